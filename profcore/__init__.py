@@ -1,0 +1,1 @@
+"""An embeddable sampling profiler for Python on Linux."""

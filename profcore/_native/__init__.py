@@ -1,0 +1,1 @@
+"""The C extension. Only `profcore.record` imports it."""

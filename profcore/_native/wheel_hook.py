@@ -1,0 +1,33 @@
+"""The Hatchling hook that puts the compiled extension into a wheel."""
+
+from __future__ import annotations
+
+import runpy
+import shutil
+import sys
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from hatchling.builders.hooks.plugin.interface import BuildHookInterface
+
+
+class ExtensionHook(BuildHookInterface):  # type: ignore[type-arg]
+    scratch: str | None = None
+
+    def initialize(self, version: str, build_data: dict[str, Any]) -> None:
+        if sys.platform != "linux" or sys.implementation.name != "cpython":
+            return  # Elsewhere the package only reads profiles.
+        sources = Path(self.root, "profcore", "_native")
+        build = runpy.run_path(str(sources / "build.py"))["build"]
+        build_data.update(pure_python=False, infer_tag=True)
+        if version == "editable":
+            build(sources)
+            return
+        self.scratch = tempfile.mkdtemp()
+        library = build(Path(self.scratch))
+        build_data["force_include"][str(library)] = f"profcore/_native/{library.name}"
+
+    def finalize(self, version: str, build_data: dict[str, Any], artifact_path: str) -> None:
+        if self.scratch:
+            shutil.rmtree(self.scratch)

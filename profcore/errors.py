@@ -1,0 +1,17 @@
+"""The exceptions and the warning that profcore raises."""
+
+
+class ProfcoreError(Exception):
+    """The base of every error that profcore raises."""
+
+
+class ConfigError(ProfcoreError, ValueError):
+    """An argument is wrong. Nothing was started."""
+
+
+class FormatError(ProfcoreError):
+    """A file is not a profile, is damaged, or comes from a newer format version."""
+
+
+class ProfcoreWarning(UserWarning):
+    """Something was wrong, such as an environment variable, and profcore went on without it."""

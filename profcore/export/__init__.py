@@ -1,0 +1,1 @@
+"""Reports and file formats, one module for each."""

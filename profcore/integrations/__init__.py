@@ -1,0 +1,1 @@
+"""profcore inside other tools."""
