@@ -1,0 +1,251 @@
+#include "unwind.h"
+
+#include "expression.h"
+#include "walk.h"
+
+/* Loads a saved register into `caller`, where it still has the callee's value. */
+static void restore(const struct pc_walk *walk, struct pc_registers *caller, unsigned column,
+                    uint64_t slot) {
+    uint64_t sp = pc_walk_sp(walk);
+    /* Compilers leave a rule in place after the epilogue has popped its register. */
+    if (slot < sp && !walk->after_call && sp - slot > walk->abi->red_zone)
+        return;
+    if ((slot >= sp || !walk->after_call) &&
+        pc_stack_word(&walk->stack, slot, &caller->value[column]))
+        caller->known |= PC_BIT(column);
+    else
+        caller->known &= ~(uint64_t)PC_BIT(column);
+}
+
+/* Ends a step, once the saved registers are back. Only those in `kept` stay known. */
+static inline bool enter_caller(struct pc_walk *walk, uint64_t sp, unsigned return_column,
+                                uint32_t kept) {
+    struct pc_registers *registers = &walk->registers;
+    /* Only a function that has called nothing can do without stack. */
+    if (sp < pc_walk_sp(walk) + walk->after_call)
+        return pc_walk_stop(walk, PC_UNWIND_BAD_STEP);
+    if (!pc_stack_holds(&walk->stack, sp, 0))
+        return pc_walk_stop(walk, pc_stack_miss(&walk->stack, sp));
+    if (!(registers->known & PC_BIT(return_column)))
+        return pc_walk_stop(walk, PC_UNWIND_REGISTER);
+    registers->pc = registers->value[return_column] & walk->abi->address_mask;
+    registers->value[walk->abi->sp] = sp;
+    registers->known = (registers->known & kept) | PC_BIT(walk->abi->sp);
+    walk->after_call = true;
+    walk->unconfirmed = walk->sp_is_floor = false;
+    return true;
+}
+
+/* After a frame record of aarch64, only the next record tells where the frame is. */
+static bool find_cfa_by_record(struct pc_walk *walk, const struct pc_rule *rule, uint64_t *cfa) {
+    int64_t offset;
+    if (!pc_rule_offset(rule, walk->abi->fp, &offset) ||
+        !pc_register_value(&walk->registers, walk->abi->fp, cfa))
+        return pc_walk_stop(walk, PC_UNWIND_REGISTER);
+    *cfa -= (uint64_t)offset;
+    return *cfa - (uint64_t)rule->cfa_offset >= pc_walk_sp(walk) ||
+           pc_walk_stop(walk, PC_UNWIND_BAD_STEP);
+}
+
+static inline bool step_by_offsets(struct pc_walk *walk, const struct pc_rule *rule) {
+    struct pc_registers *registers = &walk->registers;
+    uint64_t cfa;
+    if (!pc_register_value(registers, rule->cfa_register, &cfa))
+        return pc_walk_stop(walk, PC_UNWIND_REGISTER);
+    cfa += (uint64_t)rule->cfa_offset;
+    if (walk->sp_is_floor && rule->cfa_register == walk->abi->sp &&
+        !find_cfa_by_record(walk, rule, &cfa))
+        return false;
+    uint64_t lowest = cfa + (uint64_t)rule->lowest;
+    if (rule->saved_count && lowest >= pc_walk_sp(walk) &&
+        pc_stack_holds(&walk->stack, lowest, (uint64_t)-rule->lowest)) {
+        const uint8_t *top = walk->stack.bytes + (cfa - walk->stack.address);
+        for (size_t i = 0, count = rule->saved_count; i < count; i++)
+            memcpy(&registers->value[rule->columns[i]], top + rule->offsets[i], sizeof(uint64_t));
+        registers->known |= rule->saved;
+    } else {
+        for (size_t i = 0; i < rule->saved_count; i++)
+            restore(walk, registers, rule->columns[i], cfa + (uint64_t)rule->offsets[i]);
+    }
+    return enter_caller(walk, cfa, walk->abi->return_column, walk->abi->preserved & ~rule->lost);
+}
+
+bool pc_step_by_offsets(struct pc_walk *walk, const struct pc_rule *rule) {
+    return step_by_offsets(walk, rule);
+}
+
+static bool evaluate(struct pc_walk *walk, struct pc_place place, const uint64_t *cfa,
+                     uint64_t *result) {
+    struct pc_registers visible = walk->registers;
+    if (walk->input->arch == PC_ARCH_X86_64) { /* the rule for PLT stubs reads rip */
+        visible.value[walk->abi->return_column] = visible.pc;
+        visible.known |= PC_BIT(walk->abi->return_column);
+    }
+    struct pc_cursor program = pc_cfi_expression(&walk->code->image->table, place);
+    return pc_evaluate(program, &visible, &walk->stack, cfa, result, &walk->end);
+}
+
+static void recover(struct pc_walk *walk, const struct pc_cfi_row *row, unsigned column,
+                    uint64_t cfa, struct pc_registers *caller) {
+    struct pc_place place = row->registers[column];
+    uint64_t value = cfa + (uint64_t)place.operand;
+    bool known = place.kind != PC_PLACE_UNDEFINED;
+    if (place.kind == PC_PLACE_UNSTATED || place.kind == PC_PLACE_SAME)
+        return;
+    if (place.kind == PC_PLACE_IN_REGISTER)
+        known = pc_register_value(&walk->registers, (uint64_t)place.operand, &value);
+    else if (place.kind == PC_PLACE_AT_EXPRESSION || place.kind == PC_PLACE_IS_EXPRESSION)
+        known = evaluate(walk, place, &cfa, &value);
+    if (known && (place.kind == PC_PLACE_AT_OFFSET || place.kind == PC_PLACE_AT_EXPRESSION)) {
+        /* After GCC's epilogue for a realigned stack, the rule points outside the frame. */
+        known = value < cfa || row->signal_frame;
+        if (known) {
+            restore(walk, caller, column, value);
+            return;
+        }
+    }
+    caller->value[column] = value;
+    caller->known = (caller->known & ~(uint64_t)PC_BIT(column)) | (known ? PC_BIT(column) : 0);
+}
+
+static bool step_by_row(struct pc_walk *walk, const struct pc_cfi_row *row) {
+    uint64_t cfa;
+    if (walk->sp_is_floor)
+        return pc_walk_stop(walk, PC_UNWIND_REGISTER);
+    if (row->cfa.kind == PC_PLACE_IS_EXPRESSION) {
+        if (!evaluate(walk, row->cfa, NULL, &cfa))
+            return false;
+    } else if (pc_register_value(&walk->registers, (uint64_t)row->cfa.operand, &cfa)) {
+        cfa += (uint64_t)row->cfa_offset;
+    } else {
+        return pc_walk_stop(walk, PC_UNWIND_REGISTER);
+    }
+    struct pc_registers caller = walk->registers;
+    uint32_t kept = walk->abi->preserved;
+    for (unsigned column = 0; column < PC_REGISTER_COUNT; column++) {
+        recover(walk, row, column, cfa, &caller);
+        if (row->registers[column].kind != PC_PLACE_UNSTATED && column != row->return_column)
+            kept |= PC_BIT(column);
+    }
+    /* longjmp and its kin state the caller's SP apart from the CFA. */
+    if (row->registers[walk->abi->sp].kind > PC_PLACE_SAME &&
+        !pc_register_value(&caller, walk->abi->sp, &cfa))
+        return pc_walk_stop(walk, PC_UNWIND_REGISTER);
+    caller.value[walk->abi->sp] = pc_walk_sp(walk);
+    walk->registers = caller;
+    walk->after_call |= row->signal_frame; /* a signal frame always takes up stack */
+    if (!enter_caller(walk, cfa, row->return_column, kept))
+        return false;
+    walk->after_call = !row->signal_frame;
+    return true;
+}
+
+static bool step_by_general_rule(struct pc_walk *walk, uint64_t address) {
+    const struct pc_cfi_row *row = pc_row_at(walk->code->image, address);
+    if (!row)
+        return pc_walk_stop(walk, PC_UNWIND_NO_RULE);
+    /* The table of aarch64's vDSO, if any, skips the function that the signal stopped. */
+    if (row->signal_frame && walk->input->arch == PC_ARCH_AARCH64)
+        return pc_at_signal_return(walk) ? pc_step_out_of_signal(walk)
+                                         : pc_walk_stop(walk, PC_UNWIND_BAD_STEP);
+    if (walk->input->frame_pointers_only && walk->after_call && !row->signal_frame)
+        return pc_step_without_tables(walk, NULL);
+    return step_by_row(walk, row);
+}
+
+/* Whether the frame pointer is this frame's own, and so leads where the rule does. */
+static bool keeps_frame_record(const struct pc_walk *walk, const struct pc_rule *rule) {
+    int64_t fp_offset, return_offset;
+    uint64_t fp, base;
+    return pc_rule_offset(rule, walk->abi->fp, &fp_offset) &&
+           pc_rule_offset(rule, walk->abi->return_column, &return_offset) &&
+           return_offset == fp_offset + 8 &&
+           pc_register_value(&walk->registers, walk->abi->fp, &fp) &&
+           pc_register_value(&walk->registers, rule->cfa_register, &base) &&
+           (walk->sp_is_floor || fp == base + (uint64_t)(rule->cfa_offset + fp_offset));
+}
+
+static inline bool step(struct pc_walk *walk) {
+    const struct pc_code_range *code = walk->code;
+    if (!code)
+        return pc_walk_stop(walk, PC_UNWIND_NO_RULE);
+    if (!code->image)
+        return pc_step_without_tables(walk, NULL);
+    uint64_t address = walk->registers.pc - walk->after_call - code->bias;
+    const struct pc_rule *rule = pc_rule_at(code->image, address, walk->after_call);
+    if (rule->kind == PC_RULE_OFFSETS) {
+        /* Even code with frame pointers has none in prologues, epilogues and small leaves. */
+        if (walk->input->frame_pointers_only && walk->after_call && !keeps_frame_record(walk, rule))
+            return pc_walk_stop(walk, PC_UNWIND_NO_RULE);
+        return step_by_offsets(walk, rule);
+    }
+    if (rule->kind == PC_RULE_GENERAL)
+        return step_by_general_rule(walk, address);
+    if (rule->kind == PC_RULE_ROOT)
+        return pc_walk_stop(walk, PC_UNWIND_ROOT);
+    if (rule->kind == PC_RULE_DAMAGED)
+        return pc_walk_stop(walk, PC_UNWIND_NO_RULE);
+    return pc_step_without_tables(walk, rule);
+}
+
+static inline bool covers(const struct pc_code_range *code, uint64_t address) {
+    return code && address >= code->start && address < code->end;
+}
+
+/* Stacks mostly go back and forth between two libraries, so `other` remembers the second. */
+static inline bool enter_code(struct pc_walk *walk, const struct pc_code_range **other) {
+    uint64_t address = walk->registers.pc - walk->after_call;
+    if (covers(walk->code, address))
+        return true;
+    const struct pc_code_range *code = *other;
+    if (!covers(code, address))
+        code = walk->input->find_code(walk->input->modules, address);
+    if (!code && walk->after_call) { /* a signal trampoline can start its mapping */
+        code = walk->input->find_code(walk->input->modules, address + 1);
+        walk->after_call = false;
+        if (code && !(walk->code = code, pc_at_signal_return(walk)))
+            code = NULL;
+    }
+    *other = walk->code;
+    walk->code = code;
+    return code || pc_walk_stop(walk, PC_UNWIND_BAD_STEP);
+}
+
+size_t pc_unwind(const struct pc_unwind_input *input, struct pc_native_frame *frames,
+                 size_t capacity, enum pc_unwind_end *end) {
+    struct pc_walk walk = {
+        .input = input,
+        .abi = pc_abi_of(input->arch),
+        .stack = input->stack,
+        .registers = *input->registers,
+        .code = input->find_code(input->modules, input->registers->pc),
+    };
+    if (input->arch == PC_ARCH_X86_64) /* that column is no register there */
+        walk.registers.known &= PC_BIT(walk.abi->return_column) - 1;
+    const struct pc_code_range *other = NULL;
+    size_t count = 1, confirmed = 1;
+    frames[0] = (struct pc_native_frame){walk.registers.pc, pc_walk_sp(&walk), 0, walk.code};
+    if (!(walk.registers.known & PC_BIT(walk.abi->sp))) {
+        *end = PC_UNWIND_REGISTER;
+        return count;
+    }
+    while (step(&walk) && enter_code(&walk, &other)) {
+        uint64_t sp = pc_walk_sp(&walk);
+        frames[count - 1].cfa = sp;
+        if (count == capacity) {
+            walk.end = PC_UNWIND_TRUNCATED;
+            break;
+        }
+        frames[count++] =
+            (struct pc_native_frame){walk.registers.pc - walk.after_call, sp, 0, walk.code};
+        confirmed = walk.unconfirmed ? count - 1 : count;
+    }
+    /* A frame that only the frame pointer vouched for, and that leads nowhere, was never there. */
+    if (walk.end == PC_UNWIND_BAD_STEP && confirmed < count) {
+        count = confirmed;
+        frames[count - 1].cfa = 0;
+        walk.end = PC_UNWIND_NO_RULE;
+    }
+    *end = walk.end;
+    return count;
+}

@@ -1,0 +1,40 @@
+/* walk.h: one unwinding in progress, shared by the steps with and without tables. */
+#ifndef PC_WALK_H
+#define PC_WALK_H
+
+#include "rules.h"
+
+struct pc_walk {
+    const struct pc_unwind_input *input;
+    const struct pc_abi *abi;
+    struct pc_stack_copy stack;
+    struct pc_registers registers; /* those of the current frame */
+    bool after_call;               /* false for the leaf, and for a frame that a signal stopped */
+    const struct pc_code_range *code;
+    /* How far the last step can be trusted. */
+    bool unconfirmed; /* it rests on the frame pointer alone */
+    bool sp_is_floor; /* the true SP may be higher: aarch64 keeps locals above a frame record */
+    enum pc_unwind_end end;
+};
+
+static inline uint64_t pc_walk_sp(const struct pc_walk *walk) {
+    return walk->registers.value[walk->abi->sp];
+}
+
+/* Returns false, as every step does that cannot go on. */
+static inline bool pc_walk_stop(struct pc_walk *walk, enum pc_unwind_end end) {
+    walk->end = end;
+    return false;
+}
+
+/* Each step replaces the registers by those of the caller. */
+bool pc_step_by_offsets(struct pc_walk *walk, const struct pc_rule *rule);
+/* `rule` is of a kind without tables, or NULL for code without an image. */
+bool pc_step_without_tables(struct pc_walk *walk, const struct pc_rule *rule);
+/* For when pc_at_signal_return holds. */
+bool pc_step_out_of_signal(struct pc_walk *walk);
+
+/* Whether the kernel's signal frame lies at SP, as far as that shows without tables. */
+bool pc_at_signal_return(const struct pc_walk *walk);
+
+#endif
