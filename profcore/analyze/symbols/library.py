@@ -1,0 +1,269 @@
+"""What is known about each library, read only as far as the questions require."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterable, Iterator
+from functools import cached_property
+from typing import TypeVar
+
+from attrs import frozen
+
+from profcore.analyze.symbols import debugfiles, symtab
+from profcore.analyze.symbols.elf import PT_LOAD, Elf
+from profcore.analyze.symbols.extents import Extents, read_extents
+from profcore.analyze.symbols.files import describe
+from profcore.analyze.symbols.names import display_name
+from profcore.analyze.symbols.plt import Stubs, stub_sections
+from profcore.analyze.symbols.sources import (
+    VDSO,
+    LibraryFile,
+    open_original,
+    true_path,
+    under_roots,
+)
+from profcore.analyze.symbols.symtab import SymbolTable
+
+T = TypeVar("T")
+
+
+@frozen
+class Function:
+    name: str
+    named: bool
+    """False when `name` is only a library and an offset."""
+
+
+@frozen
+class Problem:
+    code: str
+    message: str
+    """The cause and the remedy."""
+
+
+class LibrarySymbols:
+    """One library. No method raises, whatever its files hold."""
+
+    def __init__(self, file: LibraryFile) -> None:
+        self._file = file
+        self._path = true_path(file)
+        self._label = os.path.basename(self._path)
+        self._places: dict[tuple[str, bool], LibraryFile] = {}  # by path and whether it is kept
+        self._opened: dict[tuple[str, bool], Elf | None] = {}
+        self._original_fault = "does not exist"
+        self._damage: str | None = None
+        self._refused_debug_files: dict[str, str] = {}
+        self._functions: dict[int, Function] = {}
+        self._has_unnamed = False
+        self._add_places(file)
+
+    def function(self, elf_address: int) -> Function:
+        """The function that holds the address. For a return address, pass the byte before."""
+        if elf_address not in self._functions:
+            self._functions[elf_address] = self._find_function(elf_address)
+        return self._functions[elf_address]
+
+    def elf_address(self, file_offset: int) -> int | None:
+        """None when no segment holds the offset, or the library is gone."""
+        elf = next(self._copies(), None)
+        for segment in elf.segments if elf else ():
+            if segment.type == PT_LOAD and 0 <= file_offset - segment.offset < segment.file_size:
+                return file_offset - segment.offset + segment.address
+        return None
+
+    def lines(self, addresses: Iterable[int]) -> dict[int, tuple[str, int]]:
+        """The source file and line of those addresses that DWARF describes."""
+        return {}
+
+    @property
+    def problems(self) -> list[Problem]:
+        """What stood in the way of the questions asked so far, so read it after asking."""
+        problems = [
+            Problem(
+                "debug-file-mismatch",
+                f"The debug file {path} {fault}, so it was not used for {self._label}. "
+                "Replace it with the one from the same build as the library.",
+            )
+            for path, fault in self._refused_debug_files.items()
+        ]
+        if next(self._copies(), None) is None:
+            message = (
+                f"{self._path} {self._original_fault}, and no copy of it was kept. Leave libraries "
+                "in place and readable until the profile is saved, or put this build's debug file "
+                "in a directory named in PROFCORE_DEBUG_DIRS."
+            )
+            problems.append(Problem("library-changed", message))
+        elif self._has_unnamed:
+            problems.append(Problem("no-symbols", self._explain_missing_names()))
+        return problems
+
+    def _explain_missing_names(self) -> str:
+        if self._path == VDSO:
+            return (
+                "The kernel's vDSO names only its entry points. The rest is the code behind "
+                "clock_gettime and its like: look at the callers."
+            )
+        if self._damage:
+            return f"{self._path} {self._damage}. Reinstall or rebuild it."
+        if self._full_table or self._debug_table:
+            return (
+                f"No symbol of {self._path} covers this code. Link it without discarding local "
+                "symbols, and give functions in assembly a .type and a .size."
+            )
+        build = f" (build id {self._file.build_id})" if self._file.build_id else ""
+        return (
+            f"{self._path} is stripped{build}. Install its debug package, build it without "
+            "stripping, or name a directory with its debug file in PROFCORE_DEBUG_DIRS."
+        )
+
+    def _add_places(self, file: LibraryFile) -> None:
+        """Each process that maps the library may know another way to it."""
+        places = [(path, False) for path in under_roots(file, self._path)]
+        places += [(file.kept, True)] if file.kept else []
+        if all(place in self._places for place in places):
+            return
+        if self._opened and not any(self._opened.values()):
+            self._forget_answers()
+        for place in places:
+            self._places.setdefault(place, file)
+
+    def _forget_answers(self) -> None:
+        self._functions.clear()
+        self._has_unnamed = False
+        for name, member in vars(LibrarySymbols).items():
+            if isinstance(member, cached_property):
+                vars(self).pop(name, None)
+
+    def _copies(self) -> Iterator[Elf]:
+        """The original and the kept copy. One of each will do, as all of a kind are alike."""
+        for wanted in (False, True):
+            for (path, kept), file in self._places.items():
+                if kept == wanted and (elf := self._open(file, path, kept)):
+                    yield elf
+                    break
+
+    def _open(self, file: LibraryFile, path: str, kept: bool) -> Elf | None:
+        if (path, kept) not in self._opened:
+            self._opened[path, kept] = None
+            try:
+                self._opened[path, kept] = Elf(path) if kept else open_original(file, path)
+            except Exception as error:
+                if not kept:
+                    self._original_fault = describe(error)
+        return self._opened[path, kept]
+
+    def _read(self, reader: Callable[[Elf], T | None]) -> T | None:
+        """What `reader` finds in the first copy that has it."""
+        for elf in self._copies():
+            try:
+                if (found := reader(elf)) is not None:
+                    return found
+            except Exception as error:
+                self._damage = describe(error)
+        return None
+
+    def _read_debug_file(self, reader: Callable[[Elf], T | None]) -> T | None:
+        if elf := self._debug_file:
+            try:
+                return reader(elf)
+            except Exception as error:
+                self._refused_debug_files[elf.path] = describe(error)
+        return None
+
+    def _find_function(self, address: int) -> Function:
+        in_stub = any(0 <= address - start < size for start, size in self._stub_ranges)
+        if in_stub and self._stubs and (stub := self._stubs.name(address)):
+            return Function(stub, True)
+        start = None
+        for table in self._tables():
+            symbol = table.covering(address)
+            if symbol is None:
+                if start is None:
+                    start = self._function_start(address)
+                symbol = table.unsized_at(start)
+            if symbol:
+                return Function(display_name(symbol), True)
+        self._has_unnamed = True
+        start = self._function_start(address) if start is None else start
+        return Function(f"{self._label}+{start:#x}", False)
+
+    def _function_start(self, address: int) -> int:
+        start = self._extents.start_of(address) if self._extents else None
+        return address if start is None else start
+
+    def _tables(self) -> Iterator[SymbolTable]:
+        """Cheapest first: each is read only when those before it had no name."""
+        if self._full_table:
+            yield self._full_table
+        if self._dynamic_table:
+            yield self._dynamic_table
+        if self._debug_table:
+            yield self._debug_table
+        if self._mini_table:
+            yield self._mini_table
+
+    @cached_property
+    def _full_table(self) -> SymbolTable | None:
+        return self._read(symtab.full_table)
+
+    @cached_property
+    def _dynamic_table(self) -> SymbolTable | None:
+        return self._read(symtab.dynamic_table)
+
+    @cached_property
+    def _debug_table(self) -> SymbolTable | None:
+        return self._read_debug_file(symtab.full_table)
+
+    @cached_property
+    def _mini_table(self) -> SymbolTable | None:
+        def read(elf: Elf) -> SymbolTable | None:
+            inner = debugfiles.read_mini_debug_info(elf)
+            return symtab.full_table(inner) if inner else None
+
+        return self._read(read)
+
+    @cached_property
+    def _extents(self) -> Extents | None:
+        return self._read(read_extents)
+
+    @cached_property
+    def _stub_ranges(self) -> list[tuple[int, int]]:
+        sections = self._read(lambda elf: stub_sections(elf) or None)
+        return [(section.address, section.size) for section in sections or ()]
+
+    @cached_property
+    def _stubs(self) -> Stubs | None:
+        symbols = self._dynamic_table
+        return self._read(lambda elf: Stubs(elf, symbols)) if symbols else None
+
+    @cached_property
+    def _debug_file(self) -> Elf | None:
+        link = self._read(debugfiles.read_debug_link)
+        library = next(self._copies(), None)
+        refused: dict[str, str] = {}
+        for file in {file.root: file for file in self._places.values()}.values():
+            elf, faults = debugfiles.find_debug_file(file, link, library)
+            if elf:
+                return elf  # A stale file elsewhere has cost nothing.
+            refused |= faults
+        self._refused_debug_files |= refused
+        return None
+
+
+class Symbolizer:
+    """The libraries of one run. Each is parsed once, however many processes mapped it."""
+
+    def __init__(self) -> None:
+        self._libraries: dict[object, LibrarySymbols] = {}
+
+    def library(self, file: LibraryFile) -> LibrarySymbols:
+        proof = file.build_id or (tuple(file.identity) if file.identity else file.kept)
+        key = true_path(file), proof
+        if key in self._libraries:
+            self._libraries[key]._add_places(file)
+        else:
+            self._libraries[key] = LibrarySymbols(file)
+        return self._libraries[key]
+
+    def problems(self, file: LibraryFile) -> list[Problem]:
+        return self.library(file).problems

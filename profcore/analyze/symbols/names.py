@@ -1,0 +1,53 @@
+"""From a symbol's spelling to the name that a person reads."""
+
+from __future__ import annotations
+
+import re
+
+_CLONE_SUFFIX = re.compile(
+    r"(?<=.)\.(?:cold|part|isra|constprop|lto_priv|llvm|localalias|specialized|__uniq|__part)"
+    r"(?:\.[0-9A-F]+)?(?=\.|$)"
+)
+_MOLD_STUB = re.compile(r"\$plt(?:got)?$")
+_RUST_HASH = re.compile(r"::h[0-9a-f]{16}$")
+_RUST_ESCAPE = re.compile(r"(?:(?<=::)_|^_)?\$([A-Z]{1,2}|u[0-9a-f]{2,4})\$")
+_RUST_SIGNS = {
+    "SP": "@",
+    "BP": "*",
+    "RF": "&",
+    "LT": "<",
+    "GT": ">",
+    "LP": "(",
+    "RP": ")",
+    "C": ",",
+}
+# The demangler recurses in C, on a stack that belongs to the host.
+_LONGEST_MANGLED = 4096
+
+
+def display_name(symbol: str) -> str:
+    """Demangles it, and drops its version and the suffixes of the compiler's clones."""
+    if stub := _MOLD_STUB.search(symbol):
+        return display_name(symbol[: stub.start()]) + "@plt"
+    name = _CLONE_SUFFIX.sub("", symbol.partition("@")[0] or symbol)
+    if name.startswith(("_Z", "_R")) and len(name) <= _LONGEST_MANGLED:
+        return _demangle(name)
+    return name
+
+
+def _demangle(name: str) -> str:
+    import pycxxfilt
+
+    try:
+        plain = pycxxfilt.demangle(name) or name
+    except ValueError:
+        return name
+    # Rust's older scheme is that of C++, with a hash at the end and escapes for punctuation.
+    if digest := _RUST_HASH.search(plain):
+        return _RUST_ESCAPE.sub(_rust_sign, plain[: digest.start()]).replace("..", "::")
+    return plain
+
+
+def _rust_sign(escape: re.Match[str]) -> str:
+    code = escape[1]
+    return chr(int(code[1:], 16)) if code[0] == "u" else _RUST_SIGNS.get(code, escape[0])
