@@ -13,6 +13,17 @@ ROOT = -1
 """The parent of a stack's outermost node."""
 
 
+def union(spans: Iterable[tuple[int, int]]) -> list[tuple[int, int]]:
+    """The same time as spans of start and end that are in order and do not touch."""
+    joined: list[tuple[int, int]] = []
+    for start, end in sorted(spans):
+        if joined and start <= joined[-1][1]:
+            joined[-1] = (joined[-1][0], max(end, joined[-1][1]))
+        else:
+            joined.append((start, end))
+    return joined
+
+
 @frozen(cache_hash=True)
 class Context:
     """All that a sample says besides its time, weight and stack. Many samples share one."""
@@ -56,6 +67,15 @@ class Series:
     def in_time_order(self) -> Series:
         return self.take(sorted(range(len(self)), key=self.time_ns.__getitem__))
 
+    def totals(self) -> dict[tuple[int, int], int]:
+        """The summed weight of each pair of context and stack."""
+        totals: dict[tuple[int, int], int] = {}
+        for pair, weight in zip(
+            zip(self.context, self.stack, strict=True), self.weight, strict=True
+        ):
+            totals[pair] = totals.get(pair, 0) + weight
+        return totals
+
 
 @frozen
 class Event:
@@ -96,6 +116,36 @@ class Tables:
     def located(self) -> Tables:
         """The same profile, with the files and lines of native frames."""
         return self if self.locate is None else evolve(self, frames=self.locate(), locate=None)
+
+    @property
+    def mode(self) -> str:
+        """`cpu`, `wall` or, with windows of both, `mixed`."""
+        modes = {window.mode for window in self.windows}
+        return "mixed" if len(modes) > 1 else next(iter(modes), "cpu")
+
+    @property
+    def duration_ns(self) -> int:
+        """The elapsed time during which a window was open."""
+        spans = union((window.start_ns, window.end_ns) for window in self.windows)
+        return sum(end - start for start, end in spans) + sum(w.folded_ns for w in self.windows)
+
+    def counted(self) -> Tables:
+        """The profile that totals are taken from: with windows of both modes, running time."""
+        if self.mode != "mixed":
+            return self
+        used = self.samples.context
+        running = {index for index in set(used) if self.contexts[index].state is State.RUNNING}
+        rows = [row for row, index in enumerate(used) if index in running]
+        return evolve(self, samples=self.samples.take(rows))
+
+    def nodes_under(self, leaves: Iterable[int]) -> list[int]:
+        """Every node of the stacks that end at `leaves`, once, with parents first."""
+        seen = {ROOT}
+        for node in leaves:
+            while node not in seen:
+                seen.add(node)
+                node = self.node_parent[node]
+        return sorted(seen)[1:]
 
     def frame_indexes(self, node: int) -> list[int]:
         """The stack that ends at `node`, root first."""

@@ -1,1 +1,45 @@
-"""Reports and file formats, one module for each."""
+"""Saves a profile in each format."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable
+from importlib import import_module
+
+from attrs import evolve
+
+from profcore.export.stacks import Stacks
+from profcore.formats import format_of
+from profcore.storage.atomic import write_file
+from profcore.storage.profile_file import to_bytes
+from profcore.tables import Tables
+
+
+def save(
+    tables: Tables,
+    path: str | os.PathLike[str],
+    format: str | None = None,
+    *,
+    plumbing: bool = False,
+    source: bool = True,
+    replace: bool = True,
+) -> None:
+    """Writes the file atomically. Without `replace`, one that exists is a FileExistsError."""
+    format = format_of(path, format)
+    if not source:
+        tables = evolve(tables, sources={})
+    write_file(path, _render(tables, format, plumbing), replace=replace)
+
+
+def _render(tables: Tables, format: str, plumbing: bool) -> Iterable[bytes]:
+    if format == "profcore":
+        return [to_bytes(tables)]
+    if format == "txt":
+        from profcore.export.report import report
+
+        return [report(tables, plumbing=plumbing).encode(), b"\n"]
+    render = import_module(f"profcore.export.{format}").render
+    if format == "html":
+        return [render(tables.located()).encode(errors="backslashreplace")]
+    chunks: Iterable[bytes] = render(Stacks(tables.located(), plumbing=plumbing))
+    return chunks

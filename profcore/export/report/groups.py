@@ -1,0 +1,190 @@
+"""The report's tables of time by process, thread and task, and of the GIL."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable, Iterator, Mapping
+
+from profcore.export.functions import Function
+from profcore.export.report.style import STATES, Style
+from profcore.export.text import plural, printable
+from profcore.model import FrameKind, Process, State
+from profcore.tables import Context, Tables
+
+Thread = tuple[int, int]
+"""The id of its process, and its tid."""
+
+_NUMBER = re.compile(r"\d+")
+_IDLE_SHARE = 0.99
+_LIFELONG_SHARE = 0.9
+
+
+def thread_of(context: Context) -> Thread:
+    return context.process.id, context.tid
+
+
+def idle_threads(tables: Tables, totals: Mapping[tuple[int, int], int]) -> dict[Thread, int]:
+    """The threads, other than main ones, that waited in one place throughout, with that stack."""
+    lived: Counter[Thread] = Counter()
+    longest_wait: dict[Thread, tuple[int, int]] = {}
+    for (index, stack), weight in totals.items():
+        context = tables.contexts[index]
+        thread = thread_of(context)
+        lived[thread] += weight
+        waiting = context.state is State.WAITING and context.task is None
+        if waiting and context.tid != context.process.pid:
+            longest_wait[thread] = max(longest_wait.get(thread, (0, 0)), (weight, stack))
+    longest_life: Counter[int] = Counter()
+    for (process, _), weight in lived.items():
+        longest_life[process] = max(longest_life[process], weight)
+    idle = {
+        thread: stack
+        for thread, (weight, stack) in longest_wait.items()
+        if weight >= lived[thread] * _IDLE_SHARE
+        and lived[thread] >= longest_life[thread[0]] * _LIFELONG_SHARE
+    }
+    return idle if len(idle) < len(lived) else {}
+
+
+def idle_line(tables: Tables, idle: dict[Thread, int], weight_ns: int) -> str:
+    ((stack, count),) = Counter(idle.values()).most_common(1)
+    frames = [tables.frames[index] for index in tables.frame_indexes(stack)]
+    python = [frame for frame in frames if frame.kind is FrameKind.PYTHON]
+    function = Function.of((python or frames)[-1])
+    where = f"{printable(function.name, 60)} {function.place}".rstrip()
+    return (
+        f"Left out: {plural(len(idle), 'thread')} idle throughout, {weight_ns / 1e9:,.3f} s, "
+        f"{'' if count == len(idle) else f'{count:,} '}in {where}"
+    )
+
+
+def process_name(process: Process, *, host: bool) -> str:
+    where = process.worker or (process.host if host else "")
+    return f"{where} pid {process.pid}  {printable(process.command, 70)}".lstrip()
+
+
+def group_namer(group_by: str, tables: Tables) -> Callable[[Context], str]:
+    hosts = len({process.host for process in tables.processes}) > 1
+    alike = Counter((p.host, p.pid, p.command) for p in tables.processes)
+
+    def process(p: Process) -> str:
+        repeated = alike[p.host, p.pid, p.command] > 1
+        return process_name(p, host=hosts) + f"  (process {p.id})" * repeated
+
+    def thread(c: Context) -> str:
+        name = f"{printable(c.thread_name, 50)}, tid {c.tid}"
+        return f"{name}, {process(c.process)}" if len(tables.processes) > 1 else name
+
+    namers: dict[str, Callable[[Context], str]] = {
+        "task": lambda c: "[no task]" if c.task is None else c.task,
+        "host": lambda c: c.process.host,
+        "worker": lambda c: c.process.worker or "[no worker]",
+        "process": lambda c: process(c.process),
+        "thread": thread,
+    }
+    return namers[group_by]
+
+
+class Groups:
+    def __init__(
+        self, tables: Tables, weights: Mapping[int, int], style: Style, limit: int
+    ) -> None:
+        """`weights` are by context."""
+        self.weights = [(tables.contexts[index], weight) for index, weight in weights.items()]
+        self.style, self.limit = style, limit
+        self.many_processes = len({c.process.id for c, _ in self.weights}) > 1
+
+    def lines(self) -> Iterator[str]:
+        if self.many_processes:
+            yield from self._processes()
+        if len({thread_of(c) for c, _ in self.weights}) > len(self._split(lambda c: c.process.id)):
+            yield from self._threads()
+        if any(context.task is not None for context, _ in self.weights):
+            yield from self._tasks()
+        yield from self._gil_holders()
+
+    def _split(self, key: Callable[[Context], Hashable]) -> list[list[tuple[Context, int]]]:
+        groups = defaultdict(list)
+        for context, weight in self.weights:
+            groups[key(context)].append((context, weight))
+        return list(groups.values())
+
+    def _table(
+        self,
+        title: str,
+        groups: list[list[tuple[Context, int]]],
+        label: Callable[[list[tuple[Context, int]]], str],
+    ) -> Iterator[str]:
+        def figures(group: list[tuple[Context, int]]) -> str:
+            return self.style.by_state([sum(w for c, w in group if c.state is s) for s in STATES])
+
+        groups.sort(key=lambda group: -sum(weight for _, weight in group))
+        yield from self.style.heading(title, states=True)
+        for group in groups[: self.limit]:
+            yield f"{figures(group)}  {label(group)}"
+        if rest := groups[self.limit :]:
+            yield f"{figures([item for group in rest for item in group])}  [{len(rest):,} more]"
+
+    def _processes(self) -> Iterator[str]:
+        hosts = len({context.process.host for context, _ in self.weights}) > 1
+
+        def kind(context: Context) -> Hashable:
+            p = context.process
+            return p.host, p.parent_id, p.worker is None, _NUMBER.sub("", p.command)
+
+        def label(group: list[tuple[Context, int]]) -> str:
+            each: Counter[Process] = Counter()
+            for context, weight in group:
+                each[context.process] += weight
+            first = next(iter(each))
+            if len(each) == 1:
+                return printable(process_name(first, host=hosts))
+            low, high = map(self.style.number, (min(each.values()), max(each.values())))
+            where = f" on {printable(first.host, 40)}" * hosts
+            command = _common([process.command for process in each])
+            return f"{len(each):,} processes{where}, {low} to {high} each  {command}"
+
+        return self._table("By process", self._split(kind), label)
+
+    def _threads(self) -> Iterator[str]:
+        def label(group: list[tuple[Context, int]]) -> str:
+            threads = {thread_of(context) for context, _ in group}
+            last = group[-1][0]
+            if len(threads) > 1:
+                return f"{_common([c.thread_name for c, _ in group])}  ({len(threads):,} threads)"
+            where = f"pid {last.process.pid}, " * self.many_processes + f"tid {last.tid}"
+            return f"{printable(last.thread_name, 70)}  {self.style.paint(where, 'dim')}"
+
+        groups = self._split(thread_of)
+        if len(groups) > self.limit:
+            groups = self._split(lambda context: _NUMBER.sub("", context.thread_name))
+        return self._table("By thread", groups, label)
+
+    def _tasks(self) -> Iterator[str]:
+        def label(group: list[tuple[Context, int]]) -> str:
+            names = list({context.task or "" for context, _ in group})
+            return _common(names) + f"  ({len(names):,} tasks)" * (len(names) > 1)
+
+        groups = self._split(lambda context: context.task)
+        if len(groups) > self.limit + 1:
+            groups = self._split(lambda c: c.task and _NUMBER.sub("#", c.task))
+        return self._table("By task", [g for g in groups if g[0][0].task is not None], label)
+
+    def _gil_holders(self) -> Iterator[str]:
+        waits: Counter[tuple[str, str | None]] = Counter()
+        for context, weight in self.weights:
+            if context.state is State.GIL:
+                waits[context.thread_name, context.gil_holder] += weight
+        if waits:
+            yield from self.style.heading("Waiting for the GIL")
+        for (thread, holder), weight in waits.most_common(self.limit):
+            cause = f"while {printable(holder, 90)} held it" if holder else "holder not seen"
+            yield f"{self.style.amount(weight)}  {printable(thread, 50)}, {cause}"
+
+
+def _common(names: list[str]) -> str:
+    """Names that differ only in their numbers, with a `*` for each number that differs."""
+    numbers = zip(*map(_NUMBER.findall, set(names)), strict=False)
+    shared = (column[0] if len(set(column)) == 1 else "*" for column in numbers)
+    return printable(_NUMBER.sub(lambda _: next(shared, "*"), names[0]), 70)

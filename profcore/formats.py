@@ -1,0 +1,31 @@
+"""The names of the formats in which a profile can be saved, and their suffixes."""
+
+from __future__ import annotations
+
+import os
+
+from profcore.errors import ConfigError
+
+SUFFIXES = {
+    ".profcore": "profcore",
+    ".html": "html",
+    ".folded": "folded",
+    ".txt": "txt",
+}
+FORMATS = tuple(dict.fromkeys(SUFFIXES.values()))
+
+
+def format_of(path: str | os.PathLike[str], format: str | None = None) -> str:
+    """The name of `format` or, without one, of the format that the suffix of `path` stands for."""
+    if format is not None:
+        name = str(format).lower().removeprefix(".")
+        if name in FORMATS or f".{name}" in SUFFIXES:
+            return SUFFIXES.get(f".{name}", name)
+        raise ConfigError(f"unknown format {format!r}: use one of {', '.join(FORMATS)}")
+    text = os.fsdecode(path)
+    matches = [suffix for suffix in SUFFIXES if text.lower().endswith(suffix)]
+    if not matches:
+        raise ConfigError(
+            f"cannot tell a format from the name {text!r}: end it in one of {', '.join(SUFFIXES)}"
+        )
+    return SUFFIXES[max(matches, key=len)]

@@ -1,0 +1,92 @@
+"""Writes a file so that a failure leaves the old one whole."""
+
+from __future__ import annotations
+
+import errno
+import os
+import stat
+import sys
+from collections.abc import Iterable
+from contextlib import suppress
+
+_MAX_LINKS = 40
+
+
+def write_file(
+    path: str | os.PathLike[str], chunks: Iterable[bytes], *, replace: bool = True
+) -> None:
+    """Writes through symlinks, and straight into a pipe, a device or `/dev/stdout`.
+
+    A replaced file keeps its permissions. Without `replace`, one that exists is a FileExistsError.
+    """
+    name = os.fsdecode(path)
+    try:
+        if replace:
+            _write_or_replace(name, chunks)
+        else:
+            _write_beside(name, chunks, None, replace=False)
+    except OSError as error:
+        if error.errno is None:
+            raise
+        # Name the user's file, not the temporary one.
+        raise OSError(error.errno, error.strerror, name) from None
+
+
+def _write_or_replace(name: str, chunks: Iterable[bytes]) -> None:
+    target = _follow_links(name)
+    if isinstance(target, int):
+        for stream in (sys.stdout, sys.stderr):
+            with suppress(AttributeError, ValueError):
+                stream.flush()
+        with open(target, "wb", closefd=False) as file:
+            file.writelines(chunks)
+        return
+    try:
+        old = os.stat(target)
+    except FileNotFoundError:
+        old = None
+    if old and not stat.S_ISREG(old.st_mode):
+        with open(target, "wb") as file:
+            file.writelines(chunks)
+    elif old and not os.access(target, os.W_OK, effective_ids=True):
+        raise OSError(errno.EACCES, os.strerror(errno.EACCES))
+    else:
+        _write_beside(target, chunks, old, replace=True)
+
+
+def _follow_links(name: str) -> str | int:
+    """The file that `name` leads to, or the descriptor of this process that it stands for."""
+    descriptors = os.path.realpath("/proc/self/fd")
+    for _ in range(_MAX_LINKS):
+        folder, base = os.path.split(name)
+        if base.isdecimal() and os.path.realpath(folder) == descriptors:
+            return int(base)
+        if not os.path.islink(name):
+            return name
+        name = os.path.join(folder, os.readlink(name))
+    raise OSError(errno.ELOOP, os.strerror(errno.ELOOP))
+
+
+def _write_beside(
+    target: str, chunks: Iterable[bytes], old: os.stat_result | None, *, replace: bool
+) -> None:
+    temporary = os.path.join(os.path.dirname(target), f".profcore-{os.urandom(8).hex()}.tmp")
+    descriptor = os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600 if old else 0o666)
+    try:
+        with open(descriptor, "wb") as file:
+            file.writelines(chunks)
+            file.flush()
+            if old:
+                with suppress(OSError):
+                    os.fchown(descriptor, old.st_uid, old.st_gid)
+                with suppress(OSError):
+                    os.fchmod(descriptor, stat.S_IMODE(old.st_mode))
+                os.fsync(descriptor)
+        if not replace:
+            # Claim the name first: not every file system has hard links or RENAME_NOREPLACE.
+            os.close(os.open(target, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666))
+        os.replace(temporary, target)
+    except BaseException:
+        with suppress(OSError):
+            os.unlink(temporary)
+        raise
