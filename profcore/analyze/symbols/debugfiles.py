@@ -7,7 +7,8 @@ import zlib
 from collections.abc import Iterator
 
 from profcore.analyze.symbols.cursor import Cursor
-from profcore.analyze.symbols.elf import Elf
+from profcore.analyze.symbols.dwarf import debug_section
+from profcore.analyze.symbols.elf import SHT_SYMTAB, Elf
 from profcore.analyze.symbols.files import UnusableFile, describe
 from profcore.analyze.symbols.sources import LibraryFile, same_build, true_path, under_roots
 
@@ -42,19 +43,21 @@ def read_mini_debug_info(elf: Elf) -> Elf | None:
 
 
 def find_debug_file(
-    file: LibraryFile, link: DebugLink | None, library: Elf | None
+    file: LibraryFile, build_id: str | None, link: DebugLink | None
 ) -> tuple[Elf | None, dict[str, str]]:
     """The first that provably belongs to the library, and by path why others were refused."""
     refused: dict[str, str] = {}
-    build_id = (library and library.build_id) or file.build_id
+    itself = under_roots(file, true_path(file))
     for path, crc in _candidates(file, build_id, link):
         # An empty file is how debuginfod remembers a miss.
-        if path in refused or not _has_content(path):
+        if path in refused or path in itself or not _has_content(path):
             continue
         try:
             elf = Elf(path)
-            if library and elf.identity == library.identity:
-                continue  # A link may bear the library's own name.
+            if elf.sections and not (
+                elf.section_of_type(SHT_SYMTAB) or debug_section(elf, b"line")
+            ):
+                continue  # A stripped library bears the name that was looked for.
             _verify(elf, build_id, crc)
             return elf, refused
         except Exception as error:

@@ -17,9 +17,8 @@ from profcore.analyze.symbols.cursor import string_at
 from profcore.analyze.symbols.files import Identity, UnusableFile, identity_of, open_regular
 
 PT_LOAD, PT_DYNAMIC, PT_NOTE, PT_GNU_EH_FRAME = 1, 2, 4, 0x6474E550
-SHT_SYMTAB, SHT_RELA, SHT_NOTE, SHT_NOBITS, SHT_DYNSYM = 2, 4, 7, 8, 11
+SHT_SYMTAB, SHT_RELA, SHT_DYNAMIC, SHT_NOTE, SHT_NOBITS, SHT_DYNSYM = 2, 4, 6, 7, 8, 11
 SHF_EXECINSTR, SHF_COMPRESSED = 4, 0x800
-PF_X = 1
 
 _SEGMENT = struct.Struct("<IIQQ8xQQ8x")
 _SECTION = struct.Struct("<IIQQQQI12xQ")
@@ -52,6 +51,7 @@ class Elf:
     def __init__(self, path: str, content: bytes | None = None) -> None:
         self.path = path
         self.identity: Identity | None = None
+        self.has_lost_sections = False
         self._content = content
         with self.open() as stream:
             self.size = stream.seek(0, os.SEEK_END)
@@ -76,6 +76,12 @@ class Elf:
             yield stream
             if identity_of(os.fstat(stream.fileno())) != self.identity:
                 raise UnusableFile("changed while it was being read")
+
+    def is_unchanged(self) -> bool:
+        try:
+            return self._content is not None or identity_of(os.stat(self.path)) == self.identity
+        except OSError:
+            return False
 
     def read(self, offset: int, size: int) -> bytes:
         if not 0 <= offset <= offset + size <= self.size:
@@ -116,12 +122,15 @@ class Elf:
 
     def _read_sections(self, parsed: ELFFile) -> list[Section]:
         # pyelftools' section objects would parse each hash table, which takes too long.
+        if not parsed.header["e_shoff"]:
+            return []
         try:
             table = self.read(parsed.header["e_shoff"], parsed.num_sections() * _SECTION.size)
             rows = list(_SECTION.iter_unpack(table))
             names = self.content(Section(*rows[parsed.get_shstrndx()]))
             return [Section(string_at(names, row[0]), *row[1:]) for row in rows]
         except Exception:
+            self.has_lost_sections = True
             return []  # A library loads without them, and its segments still say much.
 
     def _read_build_id(self, parsed: ELFFile) -> str | None:

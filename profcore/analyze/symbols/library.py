@@ -13,14 +13,14 @@ from profcore.analyze.symbols import debugfiles, symtab
 from profcore.analyze.symbols.elf import PT_LOAD, Elf
 from profcore.analyze.symbols.extents import Extents, read_extents
 from profcore.analyze.symbols.files import describe
+from profcore.analyze.symbols.lines import LineTables, read_line_tables
 from profcore.analyze.symbols.names import display_name
 from profcore.analyze.symbols.plt import Stubs, stub_sections
 from profcore.analyze.symbols.sources import (
     VDSO,
+    Copies,
     LibraryFile,
-    open_original,
     true_path,
-    under_roots,
 )
 from profcore.analyze.symbols.symtab import SymbolTable
 
@@ -48,14 +48,12 @@ class LibrarySymbols:
         self._file = file
         self._path = true_path(file)
         self._label = os.path.basename(self._path)
-        self._places: dict[tuple[str, bool], LibraryFile] = {}  # by path and whether it is kept
-        self._opened: dict[tuple[str, bool], Elf | None] = {}
-        self._original_fault = "does not exist"
-        self._damage: str | None = None
+        self._copies = Copies()
         self._refused_debug_files: dict[str, str] = {}
+        self._damaged_lines: str | None = None
         self._functions: dict[int, Function] = {}
-        self._has_unnamed = False
-        self._add_places(file)
+        self._has_gaps = False
+        self._copies.add(file)
 
     def function(self, elf_address: int) -> Function:
         """The function that holds the address. For a return address, pass the byte before."""
@@ -65,7 +63,7 @@ class LibrarySymbols:
 
     def elf_address(self, file_offset: int) -> int | None:
         """None when no segment holds the offset, or the library is gone."""
-        elf = next(self._copies(), None)
+        elf = self._copies.first()
         for segment in elf.segments if elf else ():
             if segment.type == PT_LOAD and 0 <= file_offset - segment.offset < segment.file_size:
                 return file_offset - segment.offset + segment.address
@@ -73,27 +71,37 @@ class LibrarySymbols:
 
     def lines(self, addresses: Iterable[int]) -> dict[int, tuple[str, int]]:
         """The source file and line of those addresses that DWARF describes."""
-        return {}
+        wanted = list(addresses)
+        tables = self._line_tables if wanted else None
+        if tables is None:
+            return {}
+        found = {address: place for address in wanted if (place := tables.find(address))}
+        if tables.damaged:
+            self._damaged_lines = tables.path
+        return found
 
     @property
     def problems(self) -> list[Problem]:
         """What stood in the way of the questions asked so far, so read it after asking."""
-        problems = [
-            Problem(
-                "debug-file-mismatch",
-                f"The debug file {path} {fault}, so it was not used for {self._label}. "
-                "Replace it with the one from the same build as the library.",
-            )
+        messages = [
+            f"The debug file {path} {fault}, so it was not used for {self._label}. "
+            "Replace it with the one from the same build as the library."
             for path, fault in self._refused_debug_files.items()
         ]
-        if next(self._copies(), None) is None:
+        if self._damaged_lines:
+            messages.append(
+                f"The line tables in {self._damaged_lines} are damaged, so frames in {self._label} "
+                "lack their file and line. Reinstall or rebuild it."
+            )
+        problems = [Problem("debug-file-mismatch", message) for message in messages]
+        if self._copies.is_lost() and (self._has_gaps or not self._functions):
             message = (
-                f"{self._path} {self._original_fault}, and no copy of it was kept. Leave libraries "
-                "in place and readable until the profile is saved, or put this build's debug file "
-                "in a directory named in PROFCORE_DEBUG_DIRS."
+                f"{self._path} {self._copies.original_fault}, and its symbols were not kept in "
+                "time. Leave libraries in place and readable until the profile is saved, or put "
+                "this build's debug file in a directory named in PROFCORE_DEBUG_DIRS."
             )
             problems.append(Problem("library-changed", message))
-        elif self._has_unnamed:
+        elif self._has_gaps:
             problems.append(Problem("no-symbols", self._explain_missing_names()))
         return problems
 
@@ -103,8 +111,8 @@ class LibrarySymbols:
                 "The kernel's vDSO names only its entry points. The rest is the code behind "
                 "clock_gettime and its like: look at the callers."
             )
-        if self._damage:
-            return f"{self._path} {self._damage}. Reinstall or rebuild it."
+        if self._copies.damage:
+            return f"{self._path} {self._copies.damage}. Reinstall or rebuild it."
         if self._full_table or self._debug_table:
             return (
                 f"No symbol of {self._path} covers this code. Link it without discarding local "
@@ -116,51 +124,14 @@ class LibrarySymbols:
             "stripping, or name a directory with its debug file in PROFCORE_DEBUG_DIRS."
         )
 
-    def _add_places(self, file: LibraryFile) -> None:
-        """Each process that maps the library may know another way to it."""
-        places = [(path, False) for path in under_roots(file, self._path)]
-        places += [(file.kept, True)] if file.kept else []
-        if all(place in self._places for place in places):
-            return
-        if self._opened and not any(self._opened.values()):
-            self._forget_answers()
-        for place in places:
-            self._places.setdefault(place, file)
-
-    def _forget_answers(self) -> None:
-        self._functions.clear()
-        self._has_unnamed = False
-        for name, member in vars(LibrarySymbols).items():
-            if isinstance(member, cached_property):
-                vars(self).pop(name, None)
-
-    def _copies(self) -> Iterator[Elf]:
-        """The original and the kept copy. One of each will do, as all of a kind are alike."""
-        for wanted in (False, True):
-            for (path, kept), file in self._places.items():
-                if kept == wanted and (elf := self._open(file, path, kept)):
-                    yield elf
-                    break
-
-    def _open(self, file: LibraryFile, path: str, kept: bool) -> Elf | None:
-        if (path, kept) not in self._opened:
-            self._opened[path, kept] = None
-            try:
-                self._opened[path, kept] = Elf(path) if kept else open_original(file, path)
-            except Exception as error:
-                if not kept:
-                    self._original_fault = describe(error)
-        return self._opened[path, kept]
-
-    def _read(self, reader: Callable[[Elf], T | None]) -> T | None:
-        """What `reader` finds in the first copy that has it."""
-        for elf in self._copies():
-            try:
-                if (found := reader(elf)) is not None:
-                    return found
-            except Exception as error:
-                self._damage = describe(error)
-        return None
+    def _add(self, file: LibraryFile) -> None:
+        was_lost = bool(self._functions) and self._copies.is_lost()
+        if self._copies.add(file) and was_lost and not self._copies.is_lost():
+            self._functions.clear()
+            self._has_gaps = False
+            for name, member in vars(LibrarySymbols).items():
+                if isinstance(member, cached_property):
+                    vars(self).pop(name, None)
 
     def _read_debug_file(self, reader: Callable[[Elf], T | None]) -> T | None:
         if elf := self._debug_file:
@@ -180,10 +151,10 @@ class LibrarySymbols:
             if symbol is None:
                 if start is None:
                     start = self._function_start(address)
-                symbol = table.unsized_at(start)
+                symbol = table.unsized(start, address)
             if symbol:
                 return Function(display_name(symbol), True)
-        self._has_unnamed = True
+        self._has_gaps = True
         start = self._function_start(address) if start is None else start
         return Function(f"{self._label}+{start:#x}", False)
 
@@ -204,11 +175,11 @@ class LibrarySymbols:
 
     @cached_property
     def _full_table(self) -> SymbolTable | None:
-        return self._read(symtab.full_table)
+        return self._copies.read(symtab.full_table)
 
     @cached_property
     def _dynamic_table(self) -> SymbolTable | None:
-        return self._read(symtab.dynamic_table)
+        return self._copies.read(symtab.dynamic_table)
 
     @cached_property
     def _debug_table(self) -> SymbolTable | None:
@@ -220,29 +191,42 @@ class LibrarySymbols:
             inner = debugfiles.read_mini_debug_info(elf)
             return symtab.full_table(inner) if inner else None
 
-        return self._read(read)
+        return self._copies.read(read)
+
+    @cached_property
+    def _line_tables(self) -> LineTables | None:
+        def read(elf: Elf) -> LineTables | None:
+            try:
+                return read_line_tables(elf)
+            except Exception:
+                if elf.is_unchanged():
+                    self._damaged_lines = elf.path
+                return None
+
+        return self._copies.read(read) or self._read_debug_file(read_line_tables)
 
     @cached_property
     def _extents(self) -> Extents | None:
-        return self._read(read_extents)
+        return self._copies.read(read_extents)
 
     @cached_property
     def _stub_ranges(self) -> list[tuple[int, int]]:
-        sections = self._read(lambda elf: stub_sections(elf) or None)
+        sections = self._copies.read(lambda elf: stub_sections(elf) or None)
         return [(section.address, section.size) for section in sections or ()]
 
     @cached_property
     def _stubs(self) -> Stubs | None:
-        symbols = self._dynamic_table
-        return self._read(lambda elf: Stubs(elf, symbols)) if symbols else None
+        symbols = self._dynamic_table or self._full_table
+        return self._copies.read(lambda elf: Stubs(elf, symbols)) if symbols else None
 
     @cached_property
     def _debug_file(self) -> Elf | None:
-        link = self._read(debugfiles.read_debug_link)
-        library = next(self._copies(), None)
+        link = self._copies.read(debugfiles.read_debug_link)
+        library = self._copies.first()
+        build_id = (library and library.build_id) or self._file.build_id
         refused: dict[str, str] = {}
-        for file in {file.root: file for file in self._places.values()}.values():
-            elf, faults = debugfiles.find_debug_file(file, link, library)
+        for file in self._copies.by_root.values():
+            elf, faults = debugfiles.find_debug_file(file, build_id, link)
             if elf:
                 return elf  # A stale file elsewhere has cost nothing.
             refused |= faults
@@ -260,7 +244,7 @@ class Symbolizer:
         proof = file.build_id or (tuple(file.identity) if file.identity else file.kept)
         key = true_path(file), proof
         if key in self._libraries:
-            self._libraries[key]._add_places(file)
+            self._libraries[key]._add(file)
         else:
             self._libraries[key] = LibrarySymbols(file)
         return self._libraries[key]

@@ -36,11 +36,11 @@ def display_name(symbol: str) -> str:
 
 
 def _demangle(name: str) -> str:
-    import pycxxfilt
-
     try:
+        import pycxxfilt
+
         plain = pycxxfilt.demangle(name) or name
-    except ValueError:
+    except (ImportError, ValueError):
         return name
     # Rust's older scheme is that of C++, with a hash at the end and escapes for punctuation.
     if digest := _RUST_HASH.search(plain):

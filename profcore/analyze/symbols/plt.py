@@ -6,6 +6,7 @@ import re
 import struct
 from bisect import bisect_right
 from collections.abc import Iterator
+from itertools import pairwise
 
 from profcore.analyze.symbols.elf import SHT_NOBITS, SHT_RELA, Elf, Section
 from profcore.analyze.symbols.names import display_name
@@ -37,9 +38,7 @@ class Stubs:
         kinds = _RELOCATIONS[elf.machine]
         slots = {slot for _, _, slot in self._stubs}
         self._targets: dict[int, tuple[int, int]] = {}
-        # .rela.dyn is large, and seldom needed.
-        tables = [section for section in elf.sections if section.type == SHT_RELA]
-        for table in sorted(tables, key=lambda section: section.name != b".rela.plt"):
+        for table in (section for section in elf.sections if section.type == SHT_RELA):
             for slot, kind, symbol, addend in struct.iter_unpack("<QIIQ", elf.content(table)):
                 if slot in slots and kind in kinds:
                     self._targets[slot] = symbol, addend
@@ -77,7 +76,7 @@ def _x86_stubs(code: bytes, address: int) -> Iterator[_Stub]:
 
 def _aarch64_stubs(code: bytes, address: int) -> Iterator[_Stub]:
     words = struct.unpack_from(f"<{len(code) // 4}I", code)
-    for index, (page, load) in enumerate(zip(words, words[1:], strict=False)):  # noqa: RUF007
+    for index, (page, load) in enumerate(pairwise(words)):
         # adrp x16, PAGE; ldr x17, [x16, OFFSET]; up to two more; br x17
         tail = words[index + 2 : index + 5]
         if page & 0x9F00001F != 0x90000010 or load & 0xFFC003FF != 0xF9400211:

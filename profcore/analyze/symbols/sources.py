@@ -2,10 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Iterator
+from typing import TypeVar
+
 from attrs import frozen
 
-from profcore.analyze.symbols.elf import Elf
-from profcore.analyze.symbols.files import UnusableFile
+from profcore.analyze.symbols.elf import SHT_DYNAMIC, SHT_SYMTAB, Elf
+from profcore.analyze.symbols.files import UnusableFile, describe
+
+T = TypeVar("T")
 
 VDSO = "[vdso]"
 
@@ -38,10 +43,79 @@ def true_path(file: LibraryFile) -> str:
 
 def under_roots(file: LibraryFile, path: str) -> list[str]:
     """`path` as the process saw it, then as this one does."""
-    return [file.root.rstrip("/") + path, path] if file.root else [path]
+    return [file.root.rstrip("/") + path, path] if file.root and path != VDSO else [path]
 
 
-def open_original(file: LibraryFile, path: str) -> Elf:
+class Copies:
+    """The files that provably hold one library: the original, and the recorder's copy."""
+
+    def __init__(self) -> None:
+        self.by_root: dict[str | None, LibraryFile] = {}
+        self.original_fault = "does not exist"
+        self.damage: str | None = None
+        self._originals: dict[str, LibraryFile] = {}
+        self._kept: dict[str, None] = {}
+        self._opened: dict[str, Elf | None] = {}
+
+    def add(self, file: LibraryFile) -> bool:
+        """Each process that maps the library may know another way to it. True if this one does."""
+        known = len(self._originals) + len(self._kept)
+        self.by_root[file.root] = file
+        self._originals.update(dict.fromkeys(under_roots(file, true_path(file)), file))
+        if file.kept:
+            self._kept[file.kept] = None
+        return len(self._originals) + len(self._kept) > known
+
+    def __iter__(self) -> Iterator[Elf]:
+        for places in (self._originals, self._kept):
+            for path in places:
+                if elf := self._open(path):
+                    yield elf
+                    if self._opened[path] and self._is_whole(elf):
+                        break  # The others of this kind are the same.
+
+    def first(self) -> Elf | None:
+        return next(iter(self), None)
+
+    def is_lost(self) -> bool:
+        """Whether the original is gone, and at most what was in memory has been kept."""
+        return not any(map(self._is_whole, self))
+
+    def read(self, reader: Callable[[Elf], T | None]) -> T | None:
+        """What `reader` finds in the first copy that has it."""
+        for elf in self:
+            try:
+                if (found := reader(elf)) is not None:
+                    return found
+            except Exception as error:
+                if elf.is_unchanged():
+                    self.damage = describe(error)
+                else:
+                    self._opened[elf.path] = None
+                    self.original_fault = "was deleted or changed while it was being read"
+        return None
+
+    def _is_whole(self, elf: Elf) -> bool:
+        # A copy made from memory has neither section.
+        sections = elf.section_of_type(SHT_DYNAMIC) or elf.section_of_type(SHT_SYMTAB)
+        return elf.path in self._originals or sections is not None
+
+    def _open(self, path: str) -> Elf | None:
+        if path not in self._opened:
+            original = self._originals.get(path)
+            try:
+                elf = _open_original(original, path) if original else Elf(path)
+            except Exception as error:
+                elf = None
+                if original:
+                    self.original_fault = describe(error)
+            if elf and elf.has_lost_sections:
+                self.damage = "is truncated or damaged"
+            self._opened[path] = elf
+        return self._opened[path]
+
+
+def _open_original(file: LibraryFile, path: str) -> Elf:
     """Raises unless `path` provably holds the library."""
     elf = Elf(VDSO, _own_vdso()) if file.path == VDSO else Elf(path)
     if file.build_id:

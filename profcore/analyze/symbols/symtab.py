@@ -53,12 +53,13 @@ class SymbolTable:
             index = first - 1
         return None
 
-    def unsized_at(self, start: int) -> str | None:
-        """A symbol without a size, as assembly code leaves them, at exactly `start`."""
-        aliases = self._entries[
-            bisect_left(self._starts, start) : bisect_right(self._starts, start)
-        ]
-        return self._best(entry for entry in aliases if entry[1] == 0)
+    def unsized(self, start: int, address: int) -> str | None:
+        """A symbol without a size, as assembly leaves them, at the `start` of the address's FDE."""
+        first, after = bisect_left(self._starts, start), bisect_right(self._starts, start)
+        between = self._entries[after : bisect_right(self._starts, address)]
+        if any(info & 15 == _STT_FUNC for *_, info in between):
+            return None  # One FDE can span several functions.
+        return self._best(entry for entry in self._entries[first:after] if entry[1] == 0)
 
     def name_of(self, index: int) -> str:
         """The name of any symbol, by the index that relocations use."""
