@@ -125,8 +125,12 @@ class LibrarySymbols:
         )
 
     def _add(self, file: LibraryFile) -> None:
+        if self._copies.knows(file):
+            return
         was_lost = bool(self._functions) and self._copies.is_lost()
-        if self._copies.add(file) and was_lost and not self._copies.is_lost():
+        self._copies.add(file)
+        if was_lost and not self._copies.is_lost():
+            # The answers so far were given without the library.
             self._functions.clear()
             self._has_gaps = False
             for name, member in vars(LibrarySymbols).items():

@@ -18,7 +18,7 @@ _EXTENDED, _COPY, _ADVANCE_PC, _ADVANCE_LINE, _SET_FILE, _SET_COLUMN, _NEGATE_ST
 _CONST_ADD_PC, _FIXED_ADVANCE_PC = 8, 9
 _END_SEQUENCE, _SET_ADDRESS = 1, 2
 _CONTENT_PATH, _CONTENT_DIRECTORY = 1, 2
-_SET_ADDRESS_BYTES = re.compile(rb"\x00\x09\x02")
+_SET_ADDRESS_BYTES = re.compile(rb"\x00\x09\x02(?=(.{8}))", re.DOTALL)
 _BYTES_PER_SPAN = 256
 _HIGHEST_ADDRESS = 2**64 - 1
 
@@ -65,8 +65,9 @@ class LineTables:
         # decode without .debug_info, which is huge, or .debug_aranges, which clang leaves out.
         # Decoding exposes a chance match.
         self._hints = sorted(
-            (int.from_bytes(self._data[match.end() : match.end() + 8], "little"), match.start())
+            (start, match.start())
             for match in _SET_ADDRESS_BYTES.finditer(self._data)
+            if (start := int.from_bytes(match[1], "little")) in self._code
         )
 
     def find(self, address: int) -> Location | None:
@@ -74,8 +75,6 @@ class LineTables:
             return None
         for index in reversed(range(bisect_right(self._hints, (address + 1,)))):
             start, position = self._hints[index]
-            if start not in self._code:
-                continue
             number = bisect_right(self._offsets, position) - 1
             try:
                 if table := self._table(number):

@@ -8,6 +8,7 @@ _CLONE_SUFFIX = re.compile(
     r"(?<=.)\.(?:cold|part|isra|constprop|lto_priv|llvm|localalias|specialized|__uniq|__part)"
     r"(?:\.[0-9A-F]+)?(?=\.|$)"
 )
+_COPY_NUMBER = re.compile(r"(?:\.\d+)+$")
 _MOLD_STUB = re.compile(r"\$plt(?:got)?$")
 _RUST_HASH = re.compile(r"::h[0-9a-f]{16}$")
 _RUST_ESCAPE = re.compile(r"(?:(?<=::)_|^_)?\$([A-Z]{1,2}|u[0-9a-f]{2,4})\$")
@@ -31,7 +32,7 @@ def display_name(symbol: str) -> str:
         return display_name(symbol[: stub.start()]) + "@plt"
     name = _CLONE_SUFFIX.sub("", symbol.partition("@")[0] or symbol)
     if name.startswith(("_Z", "_R")) and len(name) <= _LONGEST_MANGLED:
-        return _demangle(name)
+        return _demangle(_COPY_NUMBER.sub("", name))
     return name
 
 

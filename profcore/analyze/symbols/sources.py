@@ -57,14 +57,15 @@ class Copies:
         self._kept: dict[str, None] = {}
         self._opened: dict[str, Elf | None] = {}
 
-    def add(self, file: LibraryFile) -> bool:
-        """Each process that maps the library may know another way to it. True if this one does."""
-        known = len(self._originals) + len(self._kept)
+    def knows(self, file: LibraryFile) -> bool:
+        return file.root in self.by_root and (not file.kept or file.kept in self._kept)
+
+    def add(self, file: LibraryFile) -> None:
+        """Each process that maps the library may know another way to it."""
         self.by_root[file.root] = file
         self._originals.update(dict.fromkeys(under_roots(file, true_path(file)), file))
         if file.kept:
             self._kept[file.kept] = None
-        return len(self._originals) + len(self._kept) > known
 
     def __iter__(self) -> Iterator[Elf]:
         for places in (self._originals, self._kept):
