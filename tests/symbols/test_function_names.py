@@ -132,6 +132,13 @@ def test_plt_stubs_are_named_after_their_targets(tmp_path, linker, flags):
     assert_stubs_match_their_callers(stripped(path, tmp_path / "libwork.so"))
 
 
+@pytest.mark.parametrize("linker", ["lld", "mold"])
+def test_aarch64_stubs_of_other_linkers_are_named(tmp_path, linker):
+    flags = "--target=aarch64-linux-gnu", f"--ld-path={require(LINKERS[linker])}"
+    path = build(tmp_path / "work", *flags, compiler="clang")
+    assert_stubs_match_their_callers(path, "aarch64-linux-gnu-objdump")
+
+
 @pytest.mark.parametrize("flags", [[], ["-Wl,-z,force-bti,-z,pac-plt"]], ids=["plain", "guarded"])
 @pytest.mark.parametrize("kind", [("-shared", "-fPIC"), ("-no-pie",)], ids=["shared", "fixed"])
 def test_aarch64_stubs_and_functions_are_named(tmp_path, kind, flags):

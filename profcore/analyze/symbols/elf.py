@@ -6,14 +6,13 @@ import io
 import os
 import struct
 from collections.abc import Iterator
-from contextlib import contextmanager
-from functools import cached_property
+from contextlib import contextmanager, suppress
+from functools import cache, cached_property
 from typing import BinaryIO, NamedTuple
 
-from elftools.elf.elffile import ELFFile
-from elftools.elf.notes import iter_notes
+from elftools.elf.structs import ELFStructs
 
-from profcore.analyze.symbols.cursor import string_at
+from profcore.analyze.symbols.cursor import Cursor, string_at
 from profcore.analyze.symbols.files import Identity, UnusableFile, identity_of, open_regular
 
 PT_LOAD, PT_DYNAMIC, PT_NOTE, PT_GNU_EH_FRAME = 1, 2, 4, 0x6474E550
@@ -22,6 +21,8 @@ SHF_EXECINSTR, SHF_COMPRESSED = 4, 0x800
 
 _SEGMENT = struct.Struct("<IIQQ8xQQ8x")
 _SECTION = struct.Struct("<IIQQQQI12xQ")
+_HEADER_SIZE, _NOTE_HEADER_SIZE = 64, 12
+_SHN_XINDEX = 0xFFFF
 _NOTES_LIMIT = 1 << 16
 
 
@@ -54,17 +55,16 @@ class Elf:
         self.has_lost_sections = False
         self._content = content
         with self.open() as stream:
+            start = stream.read(_HEADER_SIZE)
             self.size = stream.seek(0, os.SEEK_END)
-            stream.seek(0)
-            if stream.read(6) != b"\x7fELF\x02\x01":
-                raise UnusableFile("is not a 64-bit little-endian ELF file")
-            parsed = ELFFile(stream)
-            header = parsed.header
-            self.machine = str(header["e_machine"])
-            table = self.read(header["e_phoff"], header["e_phnum"] * _SEGMENT.size)
-            self.segments = [Segment(*fields) for fields in _SEGMENT.iter_unpack(table)]
-            self.sections = self._read_sections(parsed)
-            self.build_id = self._read_build_id(parsed)
+        if not start.startswith(b"\x7fELF\x02\x01"):
+            raise UnusableFile("is not a 64-bit little-endian ELF file")
+        header = _structs().Elf_Ehdr.parse(start)
+        self.machine = str(header.e_machine)
+        table = self.read(header.e_phoff, header.e_phnum * _SEGMENT.size)
+        self.segments = [Segment(*fields) for fields in _SEGMENT.iter_unpack(table)]
+        self.sections = self._read_sections(header.e_shoff, header.e_shnum, header.e_shstrndx)
+        self.build_id = self._read_build_id()
 
     @contextmanager
     def open(self) -> Iterator[BinaryIO]:
@@ -120,27 +120,42 @@ class Elf:
         entries = self.read(segment.offset, segment.file_size // 16 * 16)
         return dict(struct.iter_unpack("<QQ", entries))
 
-    def _read_sections(self, parsed: ELFFile) -> list[Section]:
-        # pyelftools' section objects would parse each hash table, which takes too long.
-        if not parsed.header["e_shoff"]:
+    def _read_sections(self, offset: int, count: int, names_index: int) -> list[Section]:
+        if not offset:
             return []
         try:
-            table = self.read(parsed.header["e_shoff"], parsed.num_sections() * _SECTION.size)
+            # Numbers too large for the file's header stand in the first section's.
+            first = Section(*_SECTION.unpack(self.read(offset, _SECTION.size)))
+            table = self.read(offset, (count or first.size) * _SECTION.size)
             rows = list(_SECTION.iter_unpack(table))
-            names = self.content(Section(*rows[parsed.get_shstrndx()]))
+            names_index = first.link if names_index == _SHN_XINDEX else names_index
+            names = self.content(Section(*rows[names_index]))
             return [Section(string_at(names, row[0]), *row[1:]) for row in rows]
-        except Exception:
+        except (UnusableFile, ValueError, IndexError):
             self.has_lost_sections = True
             return []  # A library loads without them, and its segments still say much.
 
-    def _read_build_id(self, parsed: ELFFile) -> str | None:
+    def _read_build_id(self) -> str | None:
         places = [(s.offset, s.size) for s in self.sections if s.type == SHT_NOTE]
         places += [(s.offset, s.file_size) for s in self.segments if s.type == PT_NOTE]
         for offset, size in places:
-            try:
-                for note in iter_notes(parsed, offset, min(size, _NOTES_LIMIT)):
-                    if note["n_type"] == "NT_GNU_BUILD_ID" and note["n_name"] == "GNU":
-                        return str(note["n_desc"])
-            except Exception:
-                continue  # Another note may be sound.
+            with suppress(UnusableFile, ValueError):  # Another note may be sound.
+                notes = Cursor(self.read(offset, min(size, _NOTES_LIMIT)))
+                while notes.position < len(notes.data):
+                    note = _structs().Elf_Nhdr.parse(notes.take(_NOTE_HEADER_SIZE))
+                    owner = notes.take(note.n_namesz)
+                    notes.take(-notes.position % 4)
+                    value = notes.take(note.n_descsz)
+                    if note.n_type == "NT_GNU_BUILD_ID" and owner == b"GNU\0":
+                        return value.hex()
+                    notes.take(-notes.position % 4)
         return None
+
+
+@cache
+def _structs() -> ELFStructs:
+    """Shared by all files: `ELFFile` builds its parsers anew, and imports all of DWARF."""
+    structs = ELFStructs(little_endian=True, elfclass=64)
+    structs.create_basic_structs()
+    structs.create_advanced_structs()
+    return structs
