@@ -95,11 +95,12 @@ def test_assembly_without_sizes_is_named_only_as_far_as_its_unwind_table_proves(
         "first: .cfi_startproc\n.skip 16\nsecond: .skip 16\n.cfi_endproc\n"
         ".type outer, %function\n.type inner, %function\n"
         "outer: .skip 16\ninner: .skip 16\n.size inner, 16\n.skip 16\n.size outer, 48\n"
+        '"$x.1": .cfi_startproc\n.skip 16\n.cfi_endproc\n'
     )
     path = build(tmp_path / "bare.so", "-nostdlib", source=source)
     library, start = load(path), section(path, ".text")[0]
-    found = [library.function(start + 16 * block + 8) for block in range(7)]
-    expected = ["framed", False, "first", False, "outer", "inner", "outer"]
+    found = [library.function(start + 16 * block + 8) for block in range(8)]
+    expected = ["framed", False, "first", False, "outer", "inner", "outer", False]
     assert [function.named and function.name for function in found] == expected
 
 
