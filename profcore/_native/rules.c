@@ -2,6 +2,8 @@
 
 #include <stdlib.h>
 
+#include "lookahead.h"
+
 /* The cache of a busy image grows from 4 KiB to 512 KiB. */
 #define PAIRS_MIN 32
 #define PAIRS_MAX 4096
@@ -23,8 +25,6 @@ bool pc_rule_add_saved(struct pc_rule *rule, unsigned column, int64_t offset) {
         return false;
     if (rule->saved_count == 0 || offset < rule->lowest)
         rule->lowest = (int16_t)offset;
-    if (rule->saved_count == 0 || offset > rule->highest)
-        rule->highest = (int16_t)offset;
     rule->saved |= PC_BIT(column);
     rule->columns[rule->saved_count] = (uint8_t)column;
     rule->offsets[rule->saved_count++] = (int16_t)offset;
@@ -87,7 +87,7 @@ const struct pc_rule *pc_rule_compute(struct pc_image *image, uint64_t address, 
     struct pc_fde fde = {0};
     struct pc_cfi_row row;
     if (!pc_eh_frame_find(&image->table, address, &fde))
-        rule.kind = PC_RULE_NONE;
+        rule.kind = pc_look_ahead(image, &rule);
     else if (!pc_cfi_row(&image->table, &fde, address, &row))
         rule.kind = PC_RULE_DAMAGED;
     else

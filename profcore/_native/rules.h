@@ -26,9 +26,9 @@ struct pc_rule {
     uint64_t address;
     int32_t cfa_offset;
     uint8_t kind, cfa_register, saved_count;
-    bool after_call;         /* part of the key: `address` is a return address less one */
-    uint32_t saved, lost;    /* sets of registers */
-    int16_t lowest, highest; /* among the offsets */
+    bool after_call;      /* part of the key: `address` is a return address less one */
+    uint32_t saved, lost; /* sets of registers */
+    int16_t lowest;       /* among the offsets, which are all negative */
     int16_t offsets[PC_SAVED_MAX];
     uint8_t columns[PC_SAVED_MAX];
 };

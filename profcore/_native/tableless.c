@@ -6,6 +6,7 @@
 #define RECORD_SEARCH_BYTES 8192
 /* An entry point makes its first call within this many bytes. */
 #define ENTRY_CODE_BYTES 128
+#define FIRST_PAGE_END 4096
 
 /* The kernel's signal frames, as distances from SP in the trampoline. */
 #define X86_64_SAVED_REGISTERS 40
@@ -18,7 +19,7 @@
                                            text, sizeof(text) - 1))
 
 static bool same_words(const struct pc_stack_copy *stack, uint64_t first, uint64_t second) {
-    uint64_t a, b;
+    uint64_t a = 0, b = 0;
     return pc_stack_word(stack, first, &a) && pc_stack_word(stack, second, &b) && a == b;
 }
 
@@ -61,20 +62,20 @@ bool pc_step_out_of_signal(struct pc_walk *walk) {
 
 /* The code that a word on the stack would return to, or NULL. */
 static const struct pc_code_range *code_before(const struct pc_walk *walk, uint64_t address) {
+    if (address < FIRST_PAGE_END || pc_stack_holds(&walk->stack, address, 0))
+        return NULL;
     return walk->input->find_code(walk->input->modules, address - 1);
 }
 
-/* False when it is certain that no call ends at `address`. */
+/* False for a pointer to a function, and where the bytes before `address` are no call. */
 static bool may_follow_call(const struct pc_code_range *code, uint64_t address) {
     struct pc_image *image = code->image;
     struct pc_fde fde = {0};
     if (!image)
         return true;
     address -= code->bias;
-    if (pc_eh_frame_find(&image->table, address - 1, &fde))
-        return address != fde.start + fde.size; /* else it is a pointer to the next function */
     if (pc_eh_frame_find(&image->table, address, &fde))
-        return false;
+        return address != fde.start;
     if (image->arch == PC_ARCH_AARCH64) {
         struct pc_cursor call = pc_bare_code_at(&image->bare_code, address - 4);
         if (call.failed)
@@ -118,28 +119,54 @@ static bool is_outermost(const struct pc_walk *walk, const struct pc_code_range 
     return MATCHES(code, pc - 4, "\x20\0\x3f\xd6\xa8\x0b\x80\xd2\x01\0\0\xd4");
 }
 
+/* Finds the first word a little above SP that may be a return address. NULL if there is none. */
+static const struct pc_code_range *find_nearby_return(const struct pc_walk *walk, uint64_t *slot,
+                                                      uint64_t *address) {
+    uint64_t sp = pc_walk_sp(walk);
+    for (*slot = sp; *slot - sp < ROOT_SEARCH_BYTES && pc_stack_word(&walk->stack, *slot, address);
+         *slot += 8) {
+        *address &= walk->abi->address_mask;
+        const struct pc_code_range *code = code_before(walk, *address);
+        if (code && may_follow_call(code, *address))
+            return code;
+    }
+    return NULL;
+}
+
 /* musl calls main and thread functions from a small frame without table or frame pointer.
  * That frame is the root when the next return address above it is the outermost one. */
 static bool called_by_outermost(const struct pc_walk *walk) {
-    uint64_t sp = pc_walk_sp(walk), word;
-    for (uint64_t at = sp; at - sp < ROOT_SEARCH_BYTES && pc_stack_word(&walk->stack, at, &word);
-         at += 8) {
-        word &= walk->abi->address_mask;
-        const struct pc_code_range *code = code_before(walk, word);
-        if (!code || !may_follow_call(code, word))
-            continue;
-        /* On aarch64 the rest of the frame lies above the return address. */
-        uint64_t last = walk->input->arch == PC_ARCH_AARCH64 ? sp + ROOT_SEARCH_BYTES : at + 8;
-        for (uint64_t above = at + 8; above <= last; above += 8)
-            if (is_outermost(walk, code, word, above))
-                return true;
-        return false;
-    }
+    uint64_t slot, address;
+    const struct pc_code_range *code = find_nearby_return(walk, &slot, &address);
+    /* On aarch64 the rest of the frame lies above the return address. */
+    uint64_t rest = walk->input->arch == PC_ARCH_AARCH64 ? ROOT_SEARCH_BYTES : 0;
+    for (uint64_t above = 0; code && above <= rest; above += 8)
+        if (is_outermost(walk, code, address, slot + 8 + above))
+            return true;
     return false;
 }
 
-/* Whether a frame further out could be the one that set the frame pointer. */
-static bool record_may_be_inherited(const struct pc_walk *walk, uint64_t fp) {
+enum pc_unwind_end pc_judge_root(const struct pc_walk *walk) {
+    uint64_t slot, address;
+    if (walk->stack.truncated)
+        return PC_UNWIND_TRUNCATED;
+    if (is_outermost(walk, walk->code, walk->registers.pc, pc_walk_sp(walk)))
+        return PC_UNWIND_ROOT;
+    return find_nearby_return(walk, &slot, &address) ? PC_UNWIND_NO_RULE : PC_UNWIND_ROOT;
+}
+
+bool pc_keeps_frame_record(const struct pc_walk *walk, const struct pc_rule *rule) {
+    int64_t fp_offset, return_offset;
+    uint64_t fp, base;
+    return pc_rule_offset(rule, walk->abi->fp, &fp_offset) &&
+           pc_rule_offset(rule, walk->abi->return_column, &return_offset) &&
+           return_offset == fp_offset + 8 &&
+           pc_register_value(&walk->registers, walk->abi->fp, &fp) &&
+           pc_register_value(&walk->registers, rule->cfa_register, &base) &&
+           (walk->sp_is_floor || fp == base + (uint64_t)(rule->cfa_offset + fp_offset));
+}
+
+bool pc_record_may_be_inherited(const struct pc_walk *walk, uint64_t fp) {
     uint64_t sp = pc_walk_sp(walk), word;
     if (fp - sp > RECORD_SEARCH_BYTES)
         return true;
@@ -176,7 +203,7 @@ static bool step_by_record(struct pc_walk *walk) {
     pc &= abi->address_mask;
     const struct pc_code_range *code = code_before(walk, pc);
     if (!code || !may_follow_call(code, pc) || link_register_disagrees(walk, pc) ||
-        record_may_be_inherited(walk, fp))
+        pc_record_may_be_inherited(walk, fp))
         return pc_walk_stop(walk, PC_UNWIND_NO_RULE);
     walk->registers.pc = pc;
     walk->registers.value[abi->fp] = caller_fp;
@@ -187,13 +214,38 @@ static bool step_by_record(struct pc_walk *walk) {
     return true;
 }
 
+/* Whether the frame holds nothing yet but its return address and the caller's frame pointer. */
+static bool is_in_prologue(const struct pc_walk *walk, const struct pc_rule *rule) {
+    if (walk->after_call || rule->cfa_register != walk->abi->sp)
+        return false;
+    return walk->input->arch == PC_ARCH_X86_64 ? rule->cfa_offset <= 16
+                                               : !(rule->saved & PC_BIT(walk->abi->return_column));
+}
+
+static bool step_by_instructions(struct pc_walk *walk, const struct pc_rule *rule) {
+    if (rule->kind == PC_RULE_LIKELY && !pc_keeps_frame_record(walk, rule) &&
+        !is_in_prologue(walk, rule))
+        return pc_walk_stop(walk, PC_UNWIND_NO_RULE);
+    struct pc_walk caller = *walk;
+    if (!pc_step_by_offsets(&caller, rule))
+        return pc_walk_stop(walk,
+                            caller.end == PC_UNWIND_BAD_STEP ? PC_UNWIND_NO_RULE : caller.end);
+    caller.code = walk->input->find_code(walk->input->modules, caller.registers.pc);
+    if (!caller.code ||
+        !(may_follow_call(caller.code, caller.registers.pc) || pc_at_signal_return(&caller)))
+        return pc_walk_stop(walk, PC_UNWIND_NO_RULE);
+    *walk = caller;
+    walk->unconfirmed = true;
+    return true;
+}
+
 bool pc_step_without_tables(struct pc_walk *walk, const struct pc_rule *rule) {
-    (void)rule;
     if (pc_at_signal_return(walk))
         return pc_step_out_of_signal(walk);
     if (is_outermost(walk, walk->code, walk->registers.pc, pc_walk_sp(walk)))
         return pc_walk_stop(walk, PC_UNWIND_ROOT);
-    if (step_by_record(walk))
+    if (rule && rule->kind != PC_RULE_NONE ? step_by_instructions(walk, rule)
+                                           : step_by_record(walk))
         return true;
     if (walk->after_call && called_by_outermost(walk))
         walk->end = PC_UNWIND_ROOT;

@@ -42,6 +42,9 @@ static bool find_cfa_by_record(struct pc_walk *walk, const struct pc_rule *rule,
     if (!pc_rule_offset(rule, walk->abi->fp, &offset) ||
         !pc_register_value(&walk->registers, walk->abi->fp, cfa))
         return pc_walk_stop(walk, PC_UNWIND_REGISTER);
+    if (*cfa - (uint64_t)offset - (uint64_t)rule->cfa_offset != pc_walk_sp(walk) &&
+        pc_record_may_be_inherited(walk, *cfa))
+        return pc_walk_stop(walk, PC_UNWIND_REGISTER);
     *cfa -= (uint64_t)offset;
     return *cfa - (uint64_t)rule->cfa_offset >= pc_walk_sp(walk) ||
            pc_walk_stop(walk, PC_UNWIND_BAD_STEP);
@@ -53,9 +56,13 @@ static inline bool step_by_offsets(struct pc_walk *walk, const struct pc_rule *r
     if (!pc_register_value(registers, rule->cfa_register, &cfa))
         return pc_walk_stop(walk, PC_UNWIND_REGISTER);
     cfa += (uint64_t)rule->cfa_offset;
-    if (walk->sp_is_floor && rule->cfa_register == walk->abi->sp &&
-        !find_cfa_by_record(walk, rule, &cfa))
-        return false;
+    struct pc_rule copy;
+    if (walk->sp_is_floor && rule->cfa_register == walk->abi->sp) {
+        copy = *rule; /* the search below looks up other rules */
+        rule = &copy;
+        if (!find_cfa_by_record(walk, rule, &cfa))
+            return false;
+    }
     uint64_t lowest = cfa + (uint64_t)rule->lowest;
     if (rule->saved_count && lowest >= pc_walk_sp(walk) &&
         pc_stack_holds(&walk->stack, lowest, (uint64_t)-rule->lowest)) {
@@ -97,15 +104,22 @@ static void recover(struct pc_walk *walk, const struct pc_cfi_row *row, unsigned
     else if (place.kind == PC_PLACE_AT_EXPRESSION || place.kind == PC_PLACE_IS_EXPRESSION)
         known = evaluate(walk, place, &cfa, &value);
     if (known && (place.kind == PC_PLACE_AT_OFFSET || place.kind == PC_PLACE_AT_EXPRESSION)) {
-        /* After GCC's epilogue for a realigned stack, the rule points outside the frame. */
-        known = value < cfa || row->signal_frame;
-        if (known) {
-            restore(walk, caller, column, value);
-            return;
-        }
+        restore(walk, caller, column, value);
+        return;
     }
     caller->value[column] = value;
     caller->known = (caller->known & ~(uint64_t)PC_BIT(column)) | (known ? PC_BIT(column) : 0);
+}
+
+/* With a realigned stack, GCC describes saved registers by the frame pointer, and goes on doing
+ * so after it has popped them and the frame pointer too. */
+static bool has_left_realigned_frame(const struct pc_walk *walk, const struct pc_cfi_row *row,
+                                     uint64_t cfa) {
+    uint64_t fp;
+    return !walk->after_call && !row->signal_frame &&
+           row->registers[walk->abi->fp].kind == PC_PLACE_AT_EXPRESSION &&
+           pc_register_value(&walk->registers, walk->abi->fp, &fp) &&
+           (fp < pc_walk_sp(walk) || fp >= cfa);
 }
 
 static bool step_by_row(struct pc_walk *walk, const struct pc_cfi_row *row) {
@@ -122,8 +136,10 @@ static bool step_by_row(struct pc_walk *walk, const struct pc_cfi_row *row) {
     }
     struct pc_registers caller = walk->registers;
     uint32_t kept = walk->abi->preserved;
+    bool popped = has_left_realigned_frame(walk, row, cfa);
     for (unsigned column = 0; column < PC_REGISTER_COUNT; column++) {
-        recover(walk, row, column, cfa, &caller);
+        if (!popped || row->registers[column].kind != PC_PLACE_AT_EXPRESSION)
+            recover(walk, row, column, cfa, &caller);
         if (row->registers[column].kind != PC_PLACE_UNSTATED && column != row->return_column)
             kept |= PC_BIT(column);
     }
@@ -153,18 +169,6 @@ static bool step_by_general_rule(struct pc_walk *walk, uint64_t address) {
     return step_by_row(walk, row);
 }
 
-/* Whether the frame pointer is this frame's own, and so leads where the rule does. */
-static bool keeps_frame_record(const struct pc_walk *walk, const struct pc_rule *rule) {
-    int64_t fp_offset, return_offset;
-    uint64_t fp, base;
-    return pc_rule_offset(rule, walk->abi->fp, &fp_offset) &&
-           pc_rule_offset(rule, walk->abi->return_column, &return_offset) &&
-           return_offset == fp_offset + 8 &&
-           pc_register_value(&walk->registers, walk->abi->fp, &fp) &&
-           pc_register_value(&walk->registers, rule->cfa_register, &base) &&
-           (walk->sp_is_floor || fp == base + (uint64_t)(rule->cfa_offset + fp_offset));
-}
-
 static inline bool step(struct pc_walk *walk) {
     const struct pc_code_range *code = walk->code;
     if (!code)
@@ -175,14 +179,15 @@ static inline bool step(struct pc_walk *walk) {
     const struct pc_rule *rule = pc_rule_at(code->image, address, walk->after_call);
     if (rule->kind == PC_RULE_OFFSETS) {
         /* Even code with frame pointers has none in prologues, epilogues and small leaves. */
-        if (walk->input->frame_pointers_only && walk->after_call && !keeps_frame_record(walk, rule))
+        if (walk->input->frame_pointers_only && walk->after_call &&
+            !pc_keeps_frame_record(walk, rule))
             return pc_walk_stop(walk, PC_UNWIND_NO_RULE);
         return step_by_offsets(walk, rule);
     }
     if (rule->kind == PC_RULE_GENERAL)
         return step_by_general_rule(walk, address);
     if (rule->kind == PC_RULE_ROOT)
-        return pc_walk_stop(walk, PC_UNWIND_ROOT);
+        return pc_walk_stop(walk, pc_judge_root(walk));
     if (rule->kind == PC_RULE_DAMAGED)
         return pc_walk_stop(walk, PC_UNWIND_NO_RULE);
     return pc_step_without_tables(walk, rule);
@@ -240,7 +245,7 @@ size_t pc_unwind(const struct pc_unwind_input *input, struct pc_native_frame *fr
             (struct pc_native_frame){walk.registers.pc - walk.after_call, sp, 0, walk.code};
         confirmed = walk.unconfirmed ? count - 1 : count;
     }
-    /* A frame that only the frame pointer vouched for, and that leads nowhere, was never there. */
+    /* A frame that was found without tables, and that leads nowhere, was never there. */
     if (walk.end == PC_UNWIND_BAD_STEP && confirmed < count) {
         count = confirmed;
         frames[count - 1].cfa = 0;

@@ -30,7 +30,8 @@ struct pc_code_range {
     uint64_t bias;
 };
 
-/* NULL when `address` is not code. The range stays valid until pc_unwind returns. */
+/* NULL when `address` is not code. The range stays valid until pc_unwind returns.
+ * It is also asked about arbitrary words from the stack, so a miss must be cheap. */
 typedef const struct pc_code_range *(*pc_find_code_fn)(void *modules, uint64_t address);
 
 struct pc_native_frame {

@@ -12,7 +12,7 @@ struct pc_walk {
     bool after_call;               /* false for the leaf, and for a frame that a signal stopped */
     const struct pc_code_range *code;
     /* How far the last step can be trusted. */
-    bool unconfirmed; /* it rests on the frame pointer alone */
+    bool unconfirmed; /* no table stands behind it */
     bool sp_is_floor; /* the true SP may be higher: aarch64 keeps locals above a frame record */
     enum pc_unwind_end end;
 };
@@ -36,5 +36,11 @@ bool pc_step_out_of_signal(struct pc_walk *walk);
 
 /* Whether the kernel's signal frame lies at SP, as far as that shows without tables. */
 bool pc_at_signal_return(const struct pc_walk *walk);
+/* Whether the frame pointer is this frame's own, and so leads where the rule does. */
+bool pc_keeps_frame_record(const struct pc_walk *walk, const struct pc_rule *rule);
+/* Whether a frame further out could be the one that set the frame pointer. It looks up rules. */
+bool pc_record_may_be_inherited(const struct pc_walk *walk, uint64_t fp);
+/* For a table that says "no caller": coroutines and careless assembly say so in mid-stack. */
+enum pc_unwind_end pc_judge_root(const struct pc_walk *walk);
 
 #endif

@@ -87,8 +87,8 @@ struct sample take_sample(const ucontext_t *context) {
     registers->pc = context->uc_mcontext.pc;
     uint64_t low = registers->value[31] = context->uc_mcontext.sp;
 #endif
-    uint64_t descriptor = (uint64_t)pthread_self();
-    size_t size = (descriptor - low < (8 << 20) ? descriptor : getauxval(AT_RANDOM)) - low;
+    uint64_t main_top = getauxval(AT_RANDOM);
+    size_t size = (main_top - low < (4 << 20) ? main_top : (uint64_t)pthread_self()) - low;
     sample.stack =
         (struct pc_stack_copy){low, size, memcpy(malloc(size), (void *)low, size), false};
     return sample;

@@ -4,6 +4,12 @@
 
 #include "unwind.h"
 
+#ifdef __x86_64__
+#define SP_COLUMN 7
+#else
+#define SP_COLUMN 31
+#endif
+
 struct sample {
     struct pc_registers registers;
     struct pc_stack_copy stack;

@@ -1,0 +1,27 @@
+/* Any bytes as an ELF file: load it, look up rules in it, and keep it. */
+#include <fcntl.h>
+
+#include "harness.h"
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
+    static int sink;
+    if (!sink)
+        sink = open("/dev/null", O_WRONLY);
+    for (int layout = PC_LAYOUT_FILE; layout <= PC_LAYOUT_LOADED; layout++) {
+        pc_image_keep(read_memory, &(struct pc_cursor){data, data + size, false}, layout, sink);
+        struct pc_image *image = load(data, size, layout);
+        if (!image)
+            continue;
+        uint8_t id[PC_BUILD_ID_MAX];
+        uint64_t bias;
+        pc_image_build_id(image, id);
+        pc_image_bias(image, 0x10000, 0x12000, 0, &bias);
+        assert(pc_image_fingerprint(image)->size <= PC_FINGERPRINT_MAX);
+        for (size_t i = 0; i < image->table.count && i < 16; i++)
+            pc_rule_at(image, image->table.base + image->table.index[i].start + 5, false);
+        for (size_t i = 0; i < image->bare_code.count && i < 4; i++)
+            pc_rule_at(image, image->bare_code.spans[i].address, false);
+        pc_image_free(image);
+    }
+    return 0;
+}

@@ -1,0 +1,218 @@
+/* Runs subject.c in the surroundings that SCENE names, and prints the stacks that it samples. */
+#include <pthread.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "process.h"
+
+#define KEPT __attribute__((noinline))
+#define NO_TAIL_CALL __asm__ volatile("" ::: "memory")
+#define SAMPLES_MAX 20000
+
+long outer(long n, void (*innermost)(void));
+long recurse(long depth, void (*innermost)(void));
+
+static struct sample samples[SAMPLES_MAX];
+static volatile size_t sample_count;
+
+static bool scene_is(const char *name) {
+    return strcmp(getenv("SCENE"), name) == 0;
+}
+
+static void on_sample(int number, siginfo_t *info, void *context) {
+    (void)info;
+    if (sample_count < SAMPLES_MAX)
+        samples[sample_count++] = take_sample(context);
+#ifdef __aarch64__
+    if (number == SIGTRAP)
+        ((ucontext_t *)context)->uc_mcontext.pc += 4;
+#else
+    (void)number;
+#endif
+}
+
+static void handle(int number, void (*handler)(int, siginfo_t *, void *)) {
+    sigaction(number, &(struct sigaction){.sa_sigaction = handler, .sa_flags = SA_SIGINFO}, NULL);
+}
+
+KEPT void sample_here(void) {
+#ifdef __aarch64__
+    __asm__ volatile("brk 0" ::: "memory");
+#else
+    __asm__ volatile("int3; nop" ::: "memory");
+#endif
+}
+
+KEPT void run_subject(void) {
+    outer(1, sample_here);
+    NO_TAIL_CALL;
+}
+
+void before_main(void) {
+    handle(SIGTRAP, on_sample);
+    if (scene_is("constructor"))
+        run_subject();
+    NO_TAIL_CALL;
+}
+
+#ifdef __x86_64__
+/* The processor traps after each instruction while this flag is set. */
+KEPT static void set_trap_flag(long flag) {
+    __builtin_ia32_writeeflags_u64((__builtin_ia32_readeflags_u64() & ~0x100ul) | flag);
+}
+
+KEPT static void single_step(void) {
+    set_trap_flag(0x100);
+    outer(1, NULL);
+    set_trap_flag(0);
+    NO_TAIL_CALL;
+}
+#else
+/* There is no such flag, so a breakpoint is put on each instruction of the subject in turn. */
+static uint32_t *breakpoint, replaced;
+
+static void patch(uint32_t word) {
+    *breakpoint = word;
+    __builtin___clear_cache((char *)breakpoint, (char *)(breakpoint + 1));
+}
+
+static void on_breakpoint(int number, siginfo_t *info, void *context) {
+    (void)number;
+    on_sample(0, info, context);
+    patch(replaced);
+}
+
+KEPT static void single_step(void) {
+    load_modules();
+    const struct pc_code_range *code = find_code(NULL, (uint64_t)outer);
+    mprotect((void *)code->start, code->end - code->start, PROT_READ | PROT_WRITE | PROT_EXEC);
+    handle(SIGTRAP, on_breakpoint);
+    uint64_t at = strtoull(getenv("CODE_START"), NULL, 0), end = strtoull(getenv("CODE_END"), NULL, 0);
+    for (; at < end; at += 4) {
+        breakpoint = (uint32_t *)(code->bias + at);
+        replaced = *breakpoint;
+        patch(0xd4200000);
+        outer(1, NULL);
+        patch(replaced);
+    }
+}
+#endif
+
+static void *thread_function(void *unused) {
+    run_subject();
+    NO_TAIL_CALL;
+    return unused;
+}
+
+static void signal_handler(int number, siginfo_t *info, void *context) {
+    (void)number, (void)info, (void)context;
+    run_subject();
+    NO_TAIL_CALL;
+#ifdef __aarch64__
+    ((ucontext_t *)context)->uc_mcontext.pc += 4;
+#else
+    ((ucontext_t *)context)->uc_mcontext.gregs[REG_RIP] += 2;
+#endif
+}
+
+/* It stops at its first byte, where an address less one would belong to its neighbour. */
+void stopped_by_signal(void);
+__asm__(".text\n.p2align 4\n.type stopped_by_signal, %function\nstopped_by_signal: .cfi_startproc\n"
+#ifdef __aarch64__
+        "udf 0\n"
+#else
+        "ud2\n"
+#endif
+        "ret\n.cfi_endproc\n.size stopped_by_signal, . - stopped_by_signal");
+
+static int compare(const void *left, const void *right) {
+    (void)left, (void)right;
+    run_subject();
+    return 0;
+}
+
+/* As a thread's function, it leaves only the C library's frames above the comparison. */
+static void *sort(void *unused) {
+    static int pair[2];
+    qsort(pair, 2, sizeof *pair, compare);
+    NO_TAIL_CALL;
+    return unused;
+}
+
+/* Calls `function` from code without a file. */
+KEPT static void call_through_jit(void (*function)(void), bool with_record) {
+#ifdef __aarch64__
+    static const uint32_t framed[] = {0xa9bf7bfd, 0x910003fd, 0xd63f0000, 0xa8c17bfd, 0xd65f03c0};
+    static const uint32_t bare[] = {0xf81f0ffe, 0xd63f0000, 0xf84107fe, 0xd65f03c0};
+#else
+    static const uint8_t framed[] = {0x55, 0x48, 0x89, 0xe5, 0xff, 0xd7, 0x5d, 0xc3};
+    static const uint8_t bare[] = {0x50, 0xff, 0xd7, 0x58, 0xc3};
+#endif
+    char *page = mmap(0, 64, PROT_READ | PROT_WRITE | PROT_EXEC, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    memcpy(page, with_record ? framed : bare, with_record ? sizeof framed : sizeof bare);
+    __builtin___clear_cache(page, page + 64);
+    ((void (*)(void (*)(void)))page)(function);
+    NO_TAIL_CALL;
+}
+
+static void run_thread(void *(*function)(void *)) {
+    pthread_t thread;
+    pthread_create(&thread, NULL, function, NULL);
+    pthread_join(thread, NULL);
+}
+
+static void report(void) {
+    load_modules();
+    frame_pointers_only = getenv("FRAME_POINTERS_ONLY");
+    for (size_t i = 0; i < sample_count; i++) {
+        struct sample *sample = &samples[i];
+        if (getenv("COPY_SIZE") && (size_t)atol(getenv("COPY_SIZE")) < sample->stack.size) {
+            sample->stack.size = (size_t)atol(getenv("COPY_SIZE"));
+            sample->stack.truncated = true;
+        }
+        if (getenv("ONLY_SP"))
+            for (unsigned column = 0; column < PC_REGISTER_COUNT; column++)
+                if (column != SP_COLUMN && column != (unsigned)atoi(getenv("ONLY_SP"))) {
+                    sample->registers.known &= ~(UINT64_C(1) << column);
+                    sample->registers.value[column] = 0;
+                }
+        print_sample(sample);
+    }
+}
+
+static void *fork_in_thread(void *unused) {
+    if (fork() == 0) {
+        run_subject();
+        report();
+        _exit(0);
+    }
+    wait(NULL);
+    return unused;
+}
+
+int main(void) {
+    handle(SIGTRAP, on_sample);
+    handle(SIGILL, signal_handler);
+    if (scene_is("main"))
+        run_subject();
+    else if (scene_is("thread"))
+        run_thread(thread_function);
+    else if (scene_is("fork"))
+        run_thread(fork_in_thread);
+    else if (scene_is("signal"))
+        stopped_by_signal();
+    else if (scene_is("sort"))
+        run_thread(sort);
+    else if (scene_is("steps"))
+        single_step();
+    else if (scene_is("deep"))
+        recurse(atol(getenv("DEPTH")), sample_here);
+    else if (scene_is("jit") || scene_is("bare-jit"))
+        call_through_jit(run_subject, scene_is("jit"));
+    report();
+    return 0;
+}
