@@ -60,7 +60,8 @@ static inline void unwind_and_check(struct pc_cursor input, enum pc_arch arch,
     for (size_t at = abi->red_zone; at + 8 <= size && !input.failed; at += 8)
         memcpy(bytes + at, &(uint64_t){take_word(&input, modules)}, 8);
     struct pc_unwind_input request = {
-        arch, options & 1, &registers, {STACK_ADDRESS, size, bytes, options & 2}, find_code, modules,
+        arch,      options & 1, &registers, {STACK_ADDRESS, size, bytes, options & 2},
+        find_code, modules,
     };
 
     size_t capacity = FRAMES_MAX - (options >> 2);

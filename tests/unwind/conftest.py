@@ -1,7 +1,6 @@
 import functools
 
 import pytest
-
 from unwind_support import Toolchain, load_probe
 
 

@@ -41,7 +41,10 @@ UNARY = {0x19: lambda value: abs(signed(value)), 0x1F: operator.neg, 0x20: opera
 
 def constant(opcode, size, is_signed):
     return st.binary(min_size=size, max_size=size).map(
-        lambda data: (bytes([opcode]) + data, int.from_bytes(data, "little", signed=is_signed) % WORD)
+        lambda data: (
+            bytes([opcode]) + data,
+            int.from_bytes(data, "little", signed=is_signed) % WORD,
+        )
     )
 
 
@@ -65,7 +68,9 @@ expressions = st.recursive(
 
 def evaluate(probe, program):
     result = ctypes.c_uint64()
-    return result.value if probe.probe_evaluate(program, len(program), ctypes.byref(result)) else None
+    return (
+        result.value if probe.probe_evaluate(program, len(program), ctypes.byref(result)) else None
+    )
 
 
 @seeded

@@ -9,7 +9,6 @@ import pytest
 from elftools.elf.elffile import ELFFile
 from hypothesis import given, settings
 from hypothesis import strategies as st
-
 from support import compile_library, require
 from unwind_support import C_FILES, loaded_image, mapped_file
 

@@ -1,7 +1,6 @@
 """The unwinder on stacks that real signals took from real compiled code."""
 
 import pytest
-
 from support import require
 from unwind_support import FRAME_POINTERS, HOST, NO_FRAME_POINTERS, NO_TABLES
 
@@ -58,6 +57,29 @@ def test_stop_inside_the_c_library_is_not_called_the_root(toolchain):
     whole = ([*CHAIN, "compare", "...", "sort", "..."], "root")
     cut_short = ([*CHAIN, "compare", "..."], "no-rule")
     assert (ours(stack), stack.end) in ([whole, cut_short] if is_musl(toolchain) else [whole])
+
+
+def test_table_that_claims_the_root_in_mid_stack_is_not_believed(toolchain):
+    (stack,) = toolchain.sample("false-root")
+    assert (ours(stack), stack.end) == ([*CHAIN, "false_root"], "no-rule")
+
+
+def test_misleading_table_of_the_aarch64_signal_trampoline_hides_no_frame(toolchains):
+    (stack,) = aarch64(toolchains).sample("signal", described_trampoline=1)
+    assert (ours(stack)[-3:], stack.end) == (["stopped_by_signal", "main", "..."], "root")
+
+
+@pytest.mark.skipif(HOST != "x86_64", reason="it needs the trap flag and a real vDSO")
+def test_every_instruction_of_the_vdso_has_a_whole_stack(toolchains):
+    stacks = toolchains("glibc").sample("steps", read_clock=1)
+    found = {(*ours(stack), stack.end) for stack in stacks if stack.names[0] == "[[vdso]]"}
+    assert found == {("...", "single_step", "main", "...", "root")}
+
+
+def test_leaf_without_table_or_frame_pointer_is_left_by_its_instructions(toolchain):
+    stacks = toolchain.sample("steps", NO_FRAME_POINTERS + NO_TABLES)
+    found = {tuple(stack.names) for stack in stacks if stack.names[0] == "leaf"}
+    assert found == {("leaf", "saves_registers")}
 
 
 def test_function_without_table_or_frame_pointer_does_not_hide_its_caller(toolchain):
@@ -136,7 +158,9 @@ def test_frame_pointers_alone_skip_no_caller_in_a_prologue(toolchain):
 
 def test_waiting_thread_learns_registers_from_the_frames_that_saved_them(toolchain):
     # On aarch64 this leaf holds its return address in x30, so that is known too.
-    (stack,) = toolchain.sample("main", NO_FRAME_POINTERS, only_sp=30)
+    # These flags make the leaf's caller save the frame pointer without depending on it.
+    flags = FRAME_POINTERS if toolchain.arch == "aarch64" else NO_FRAME_POINTERS
+    (stack,) = toolchain.sample("main", flags, only_sp=30)
     assert (ours(stack), stack.end) == ([*CHAIN, "main", "..."], "root")
 
 
@@ -163,4 +187,7 @@ def test_stack_that_outgrows_the_copy_or_the_frames_is_truncated(toolchain, limi
 def test_leaf_is_kept_without_any_stack(toolchain):
     (stack,) = toolchain.sample("main", copy_size=0)
     # On aarch64 the caller is in a register.
-    assert (stack.names, stack.end) == (CHAIN[: 2 if toolchain.arch == "aarch64" else 1], "truncated")
+    assert (stack.names, stack.end) == (
+        CHAIN[: 2 if toolchain.arch == "aarch64" else 1],
+        "truncated",
+    )

@@ -7,14 +7,16 @@ from pathlib import Path
 
 import pytest
 from numpy._core import _multiarray_umath
-
 from support import missing, require
 from unwind_support import HOST, OTHER, loaded_image, mapped_file
 
-UNSTATED, UNDEFINED, SAME, AT_OFFSET, IS_OFFSET, IN_REGISTER, AT_EXPRESSION, IS_EXPRESSION = range(8)
+UNSTATED, UNDEFINED, SAME, AT_OFFSET, IS_OFFSET, IN_REGISTER, AT_EXPRESSION, IS_EXPRESSION = range(
+    8
+)
 OFFSETS, GENERAL, ROOT, DAMAGED, NO_RULE, PROVEN, LIKELY = range(1, 8)
+NUMBERED = [f"r{n}" for n in range(8, 16)]
 REGISTERS = {
-    "x86_64": [*"rax rdx rcx rbx rsi rdi rbp rsp".split(), *(f"r{n}" for n in range(8, 16)), "rip"],
+    "x86_64": ["rax", "rdx", "rcx", "rbx", "rsi", "rdi", "rbp", "rsp", *NUMBERED, "rip"],
     "aarch64": [*(f"x{n}" for n in range(31)), "sp"],
 }
 RETURN_COLUMN = {"x86_64": 16, "aarch64": 30}

@@ -5,6 +5,7 @@
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/wait.h>
+#include <time.h>
 #include <unistd.h>
 
 #include "process.h"
@@ -66,8 +67,12 @@ KEPT static void set_trap_flag(long flag) {
 }
 
 KEPT static void single_step(void) {
+    bool read_clock = getenv("READ_CLOCK");
     set_trap_flag(0x100);
-    outer(1, NULL);
+    if (read_clock)
+        clock_gettime(CLOCK_MONOTONIC, &(struct timespec){0});
+    else
+        outer(1, NULL);
     set_trap_flag(0);
     NO_TAIL_CALL;
 }
@@ -91,7 +96,8 @@ KEPT static void single_step(void) {
     const struct pc_code_range *code = find_code(NULL, (uint64_t)outer);
     mprotect((void *)code->start, code->end - code->start, PROT_READ | PROT_WRITE | PROT_EXEC);
     handle(SIGTRAP, on_breakpoint);
-    uint64_t at = strtoull(getenv("CODE_START"), NULL, 0), end = strtoull(getenv("CODE_END"), NULL, 0);
+    uint64_t at = strtoull(getenv("CODE_START"), NULL, 0),
+             end = strtoull(getenv("CODE_END"), NULL, 0);
     for (; at < end; at += 4) {
         breakpoint = (uint32_t *)(code->bias + at);
         replaced = *breakpoint;
@@ -129,6 +135,30 @@ __asm__(".text\n.p2align 4\n.type stopped_by_signal, %function\nstopped_by_signa
 #endif
         "ret\n.cfi_endproc\n.size stopped_by_signal, . - stopped_by_signal");
 
+/* Calls its argument, and claims to have no caller itself. */
+void false_root(void (*function)(void));
+__asm__(".text\n.p2align 4\n.type false_root, %function\nfalse_root: .cfi_startproc\n"
+#ifdef __aarch64__
+        ".cfi_undefined x30\nstr x30, [sp, -16]!\nblr x0\nldr x30, [sp], 16\n"
+#else
+        ".cfi_undefined rip\npush %rax\ncall *%rdi\npop %rax\n"
+#endif
+        "ret\n.cfi_endproc\n.size false_root, . - false_root");
+
+/* qemu has no vDSO. This is the trampoline of the kernels whose table for it skips a frame. */
+static void use_described_trampoline(void) {
+#ifdef __aarch64__
+    void described_trampoline(void);
+    __asm__(".pushsection .text.trampoline, \"ax\"\n.p2align 2\n.cfi_startproc\n.cfi_signal_frame\n"
+            ".cfi_def_cfa x29, 0\n.cfi_offset x29, 0\n.cfi_offset x30, 8\nnop\n"
+            ".globl described_trampoline\n"
+            "described_trampoline: mov x8, 139\nsvc 0\n.cfi_endproc\n.popsection");
+    struct sigaction action = {.sa_sigaction = signal_handler, .sa_restorer = described_trampoline};
+    action.sa_flags = SA_SIGINFO | 0x04000000; /* SA_RESTORER */
+    sigaction(SIGILL, &action, NULL);
+#endif
+}
+
 static int compare(const void *left, const void *right) {
     (void)left, (void)right;
     run_subject();
@@ -152,7 +182,8 @@ KEPT static void call_through_jit(void (*function)(void), bool with_record) {
     static const uint8_t framed[] = {0x55, 0x48, 0x89, 0xe5, 0xff, 0xd7, 0x5d, 0xc3};
     static const uint8_t bare[] = {0x50, 0xff, 0xd7, 0x58, 0xc3};
 #endif
-    char *page = mmap(0, 64, PROT_READ | PROT_WRITE | PROT_EXEC, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    char *page =
+        mmap(0, 64, PROT_READ | PROT_WRITE | PROT_EXEC, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     memcpy(page, with_record ? framed : bare, with_record ? sizeof framed : sizeof bare);
     __builtin___clear_cache(page, page + 64);
     ((void (*)(void (*)(void)))page)(function);
@@ -197,6 +228,8 @@ static void *fork_in_thread(void *unused) {
 int main(void) {
     handle(SIGTRAP, on_sample);
     handle(SIGILL, signal_handler);
+    if (getenv("DESCRIBED_TRAMPOLINE"))
+        use_described_trampoline();
     if (scene_is("main"))
         run_subject();
     else if (scene_is("thread"))
@@ -205,6 +238,8 @@ int main(void) {
         run_thread(fork_in_thread);
     else if (scene_is("signal"))
         stopped_by_signal();
+    else if (scene_is("false-root"))
+        false_root(run_subject);
     else if (scene_is("sort"))
         run_thread(sort);
     else if (scene_is("steps"))
