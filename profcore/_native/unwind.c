@@ -42,6 +42,8 @@ static bool find_cfa_by_record(struct pc_walk *walk, const struct pc_rule *rule,
     if (!pc_rule_offset(rule, walk->abi->fp, &offset) ||
         !pc_register_value(&walk->registers, walk->abi->fp, cfa))
         return pc_walk_stop(walk, PC_UNWIND_REGISTER);
+    if (!pc_stack_holds(&walk->stack, *cfa, 16))
+        return pc_walk_stop(walk, pc_stack_miss(&walk->stack, *cfa));
     if (*cfa - (uint64_t)offset - (uint64_t)rule->cfa_offset != pc_walk_sp(walk) &&
         pc_record_may_be_inherited(walk, *cfa))
         return pc_walk_stop(walk, PC_UNWIND_REGISTER);

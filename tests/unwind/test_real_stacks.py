@@ -53,8 +53,8 @@ def test_constructor_is_unwound_to_the_loaders_entry_point(toolchain):
 
 
 def test_stop_inside_the_c_library_is_not_called_the_root(toolchain):
-    stack = toolchain.sample("sort")[0]
-    whole = ([*CHAIN, "compare", "...", "sort", "..."], "root")
+    (stack,) = toolchain.sample("search")
+    whole = ([*CHAIN, "compare", "...", "search", "..."], "root")
     cut_short = ([*CHAIN, "compare", "..."], "no-rule")
     assert (ours(stack), stack.end) in ([whole, cut_short] if is_musl(toolchain) else [whole])
 
@@ -87,8 +87,9 @@ def test_function_without_table_or_frame_pointer_does_not_hide_its_caller(toolch
     assert (ours(stack), stack.end) == (CHAIN[:2], "no-rule")
 
 
-def test_generated_code_without_frame_pointer_does_not_hide_its_caller(toolchain):
-    (stack,) = toolchain.sample("bare-jit")
+@pytest.mark.parametrize("variant", [1, 2], ids=["inherited record", "false record"])
+def test_generated_code_without_frame_pointer_does_not_hide_its_caller(toolchain, variant):
+    (stack,) = toolchain.sample("jit", variant=variant)
     assert (ours(stack), stack.end) == ([*CHAIN, "..."], "no-rule")
 
 

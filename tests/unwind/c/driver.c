@@ -165,28 +165,36 @@ static int compare(const void *left, const void *right) {
     return 0;
 }
 
-/* As a thread's function, it leaves only the C library's frames above the comparison. */
-static void *sort(void *unused) {
-    static int pair[2];
-    qsort(pair, 2, sizeof *pair, compare);
+/* The C library's frame for this call is as small as the one at the root of a thread. */
+static void *search(void *unused) {
+    __typeof__(bsearch) *volatile not_inlined = bsearch;
+    not_inlined("", "", 1, 1, compare);
     NO_TAIL_CALL;
     return unused;
 }
 
-/* Calls `function` from code without a file. */
-KEPT static void call_through_jit(void (*function)(void), bool with_record) {
+/* Code without a file that calls its first argument: with a frame record, without one, and with
+ * a frame pointer at a zero and its second argument, which only look like one. */
 #ifdef __aarch64__
-    static const uint32_t framed[] = {0xa9bf7bfd, 0x910003fd, 0xd63f0000, 0xa8c17bfd, 0xd65f03c0};
-    static const uint32_t bare[] = {0xf81f0ffe, 0xd63f0000, 0xf84107fe, 0xd65f03c0};
+static const uint32_t generated[][8] = {
+    {0xa9bf7bfd, 0x910003fd, 0xd63f0000, 0xa8c17bfd, 0xd65f03c0},
+    {0xf81f0ffe, 0xd63f0000, 0xf84107fe, 0xd65f03c0},
+    {0xa9bf7bfd, 0xa9bf07ff, 0x910003fd, 0xd63f0000, 0x910043ff, 0xa8c17bfd, 0xd65f03c0},
+};
 #else
-    static const uint8_t framed[] = {0x55, 0x48, 0x89, 0xe5, 0xff, 0xd7, 0x5d, 0xc3};
-    static const uint8_t bare[] = {0x50, 0xff, 0xd7, 0x58, 0xc3};
+static const uint8_t generated[][16] = {
+    {0x55, 0x48, 0x89, 0xe5, 0xff, 0xd7, 0x5d, 0xc3},
+    {0x50, 0xff, 0xd7, 0x58, 0xc3},
+    {0x55, 0x56, 0x6a, 0x00, 0x48, 0x89, 0xe5, 0xff, 0xd7, 0x58, 0x58, 0x5d, 0xc3},
+};
 #endif
+
+KEPT static void call_through_jit(size_t variant) {
     char *page =
         mmap(0, 64, PROT_READ | PROT_WRITE | PROT_EXEC, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    memcpy(page, with_record ? framed : bare, with_record ? sizeof framed : sizeof bare);
+    memcpy(page, generated[variant], sizeof *generated);
     __builtin___clear_cache(page, page + 64);
-    ((void (*)(void (*)(void)))page)(function);
+    ((void (*)(void (*)(void), void *))page)(run_subject, __builtin_return_address(0));
     NO_TAIL_CALL;
 }
 
@@ -240,14 +248,14 @@ int main(void) {
         stopped_by_signal();
     else if (scene_is("false-root"))
         false_root(run_subject);
-    else if (scene_is("sort"))
-        run_thread(sort);
+    else if (scene_is("search"))
+        run_thread(search);
     else if (scene_is("steps"))
         single_step();
     else if (scene_is("deep"))
         recurse(atol(getenv("DEPTH")), sample_here);
-    else if (scene_is("jit") || scene_is("bare-jit"))
-        call_through_jit(run_subject, scene_is("jit"));
+    else if (scene_is("jit"))
+        call_through_jit(getenv("VARIANT") ? (size_t)atoi(getenv("VARIANT")) : 0);
     report();
     return 0;
 }
