@@ -1,0 +1,135 @@
+#include "pylayout.h"
+
+#include "hooks.h"
+
+#include "clock.h"
+#include "codecache.h"
+#include "collector.h"
+#include "linetable.h"
+#include "pyframes.h"
+#include "saferead.h"
+#include "threads.h"
+
+#define CHECKED_FRAMES 64
+
+static destructor free_code_object;
+
+uint64_t pc_interpreter_address(void) {
+    return (uint64_t)PyEval_EvalCode;
+}
+
+uint64_t pc_generator_of_frame(uint64_t frame) {
+    return frame - PC_GENERATOR_FRAME_OFFSET;
+}
+
+/* Unlike a code watcher, this exists on every version and covers every interpreter. */
+static void on_code_freed(PyObject *code) {
+    pc_code_dying((uint64_t)code);
+    free_code_object(code);
+}
+
+static PyObject *add_record(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    unsigned int kind;
+    PyObject *payload;
+    if (!PyArg_ParseTuple(arguments, "IS", &kind, &payload))
+        return NULL;
+    pc_spool_add(kind, PyBytes_AS_STRING(payload), (size_t)PyBytes_GET_SIZE(payload), NULL, 0);
+    Py_RETURN_NONE;
+}
+
+static PyObject *on_collection(PyObject *Py_UNUSED(module), PyObject *const *arguments,
+                               Py_ssize_t count) {
+    PyThreadState *state = PyThreadState_Get();
+    bool starts = count && PyUnicode_Check(arguments[0]) &&
+                  PyUnicode_CompareWithASCIIString(arguments[0], "start") == 0;
+    if (pc_python_is_readable())
+        pc_python_note_collection(starts ? (uint64_t)state : 0, pc_current_frame(state));
+    Py_RETURN_NONE;
+}
+
+static PyObject *thread_started(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unused)) {
+    if (!pc_threads_are_watched())
+        pc_collector_introduce(pc_tid());
+    Py_RETURN_NONE;
+}
+
+/* Nobody can read a thread's clock once it has gone. */
+static PyObject *thread_ending(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unused)) {
+    int tid = pc_tid();
+    for (int slot = 0; slot < pc_thread_slots; slot++)
+        if (pc_threads[slot].tid == tid)
+            pc_threads[slot].final_cpu_ns = pc_thread_cpu(0);
+    Py_RETURN_NONE;
+}
+
+static PyObject *describe_frame(const struct pc_python_frame *frame) {
+    struct pc_code *code = pc_code_copy(frame->code, pc_read_directly);
+    int64_t index;
+    if (!code || !pc_code_index(code, frame->instruction, pc_read_directly, &index)) {
+        free(code);
+        Py_RETURN_NONE;
+    }
+    uint32_t line =
+        pc_line_at(code->bytes + code->text_size, code->table_size, code->first_line, index);
+    PyObject *name = PyBytes_FromStringAndSize((char *)code->bytes, (Py_ssize_t)code->name_size);
+    free(code);
+    return Py_BuildValue("NI", name, line);
+}
+
+/* Walks the caller's own frames as the handler would, for comparison with sys._getframe().
+ * Only the code objects in `expected`, a set of addresses, are known to be safe to read. */
+static PyObject *walk_frames(PyObject *Py_UNUSED(module), PyObject *expected) {
+    struct pc_python_frame frames[CHECKED_FRAMES];
+    struct pc_python_walk walk = {.frames = frames, .capacity = CHECKED_FRAMES};
+    PyThreadState *state = PyThreadState_Get();
+    PyObject *found = PyList_New(0);
+    /* These fields follow the ones that the walk uses, so they move if those do. */
+    if (!found || state->thread_id != PyThread_get_thread_ident() ||
+        state->id != PyThreadState_GetID(state))
+        return found;
+    bool was_readable = pc_python_is_readable();
+    pc_python_set_readable(true);
+    pc_python_walk_own(&walk, (uint64_t)&walk, UINT64_MAX, false);
+    pc_python_set_readable(was_readable);
+    for (size_t i = 0; i < PC_MIN(walk.count, CHECKED_FRAMES); i++) {
+        PyObject *address = PyLong_FromUnsignedLongLong(frames[i].code);
+        int known = address ? PySet_Contains(expected, address) : -1;
+        PyObject *frame = known > 0 ? describe_frame(&frames[i]) : NULL;
+        bool failed = known < 0 || (known && (!frame || PyList_Append(found, frame)));
+        Py_XDECREF(address);
+        Py_XDECREF(frame);
+        if (failed) {
+            Py_DECREF(found);
+            return NULL;
+        }
+    }
+    return found;
+}
+
+static PyObject *trust_layout(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unused)) {
+    if (!free_code_object) {
+        free_code_object = PyCode_Type.tp_dealloc;
+        PyCode_Type.tp_dealloc = on_code_freed;
+    }
+    pc_python_set_readable(true);
+    Py_RETURN_NONE;
+}
+
+static PyMethodDef functions[] = {
+    {"add_record", add_record, METH_VARARGS, "Appends a record to the spool."},
+    {"on_collection", (PyCFunction)(void (*)(void))on_collection, METH_FASTCALL,
+     "Lets profcore mark garbage collections in its stacks."},
+    {"thread_started", thread_started, METH_NOARGS, "Call it on a new thread."},
+    {"thread_ending", thread_ending, METH_NOARGS, "Call it on a thread that is about to end."},
+    {"walk_frames", walk_frames, METH_O, "The name and line of the caller's frames."},
+    {"trust_layout", trust_layout, METH_NOARGS, "Turns the reading of Python frames on."},
+    {NULL, NULL, 0, NULL},
+};
+
+int pc_hooks_install(uintptr_t address) {
+    PyGILState_STATE gil = PyGILState_Ensure();
+    int result = PyModule_AddFunctions((PyObject *)address, functions);
+    PyErr_Clear();
+    PyGILState_Release(gil);
+    return result;
+}

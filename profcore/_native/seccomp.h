@@ -1,0 +1,23 @@
+/* seccomp.h: which optional system calls are safe to make. A filter may kill instead of refusing,
+ * so under one, each is first tried in a throwaway child. Collector only. */
+#ifndef PC_SECCOMP_H
+#define PC_SECCOMP_H
+
+#include <stdbool.h>
+
+enum pc_optional_call {
+    PC_CALL_CLOSE_RANGE,
+    PC_CALL_UNSHARE,
+    PC_CALL_PROCESS_VM_READV,
+    PC_CALL_PERF_EVENT_OPEN,
+    PC_CALL_COUNT,
+};
+
+/* Looks again when the calling thread has gained a filter. */
+void pc_seccomp_probe(void);
+/* It may still fail, but it does not kill. */
+bool pc_seccomp_survives(enum pc_optional_call call);
+/* Whether a thread with this text in its /proc status file has just the filters that were tried. */
+bool pc_seccomp_same_filters(const char *status);
+
+#endif

@@ -1,0 +1,31 @@
+/* stackcopy.h: which bytes of a thread's C stack may be copied. */
+#ifndef PC_STACKCOPY_H
+#define PC_STACKCOPY_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#define PC_STACK_COPY_MAX (1024 * 1024)
+
+struct pc_stack_range {
+    uint64_t low, top; /* both 0 when the stack is unknown */
+};
+
+enum pc_stack_fit { PC_STACK_WHOLE, PC_STACK_TRUNCATED, PC_STACK_OUTSIDE };
+
+struct pc_stack_span {
+    uint64_t address;
+    size_t size;
+    enum pc_stack_fit fit;
+};
+
+/* Pure. The bytes from `sp` less the red zone toward the top: none when `sp` is outside. */
+struct pc_stack_span pc_stack_span(struct pc_stack_range stack, uint64_t sp, size_t red_zone);
+
+/* Call from a thread that pthread_create made, before any signal. */
+void pc_stack_calibrate(void);
+/* Signal-safe. The calling thread's stack. `sp` tells how far the main one may have grown. */
+struct pc_stack_range pc_own_stack(uint64_t sp);
+
+#endif

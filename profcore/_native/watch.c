@@ -1,0 +1,184 @@
+#include "watch.h"
+
+#include <limits.h>
+#include <poll.h>
+#include <string.h>
+#include <sys/epoll.h>
+#include <sys/mman.h>
+#include <sys/signalfd.h>
+
+#include "clock.h"
+#include "mappings.h"
+#include "signals.h"
+#include "timers.h"
+
+#define DATA_PAGES 2
+#define EVENTS_AT_ONCE 64
+
+static struct watch {
+    bool open;
+    int epoll_fd, signal_fd, anchor_fd;
+    size_t page_size;
+} watch;
+
+struct report {
+    struct perf_event_header header;
+    uint32_t pid;
+    union {
+        struct {
+            uint32_t parent_pid, tid;
+        } fork;
+        struct __attribute__((packed)) {
+            uint32_t tid;
+            uint64_t start, size, offset, device, inode, generation;
+            uint32_t protection, flags;
+            char path[PATH_MAX + 32]; /* and the time, in the record's last 8 bytes */
+        } map;
+    };
+};
+
+static sigset_t wake_signal(void) {
+    sigset_t set;
+    sigemptyset(&set);
+    sigaddset(&set, PC_WAKE_SIGNAL);
+    return set;
+}
+
+void pc_watch_open(void) {
+    if (watch.open)
+        return;
+    /* While the system has no event at all, opening one takes milliseconds. This one stays. */
+    int anchor_fd =
+        pc_open_event((struct perf_event_attr){.config = PERF_COUNT_SW_DUMMY, .disabled = 1}, 0);
+    if (anchor_fd < 0)
+        return;
+    sigset_t wake = wake_signal();
+    watch = (struct watch){.open = true,
+                           .epoll_fd = epoll_create1(EPOLL_CLOEXEC),
+                           .signal_fd = signalfd(-1, &wake, SFD_CLOEXEC | SFD_NONBLOCK),
+                           .anchor_fd = anchor_fd,
+                           .page_size = (size_t)sysconf(_SC_PAGESIZE)};
+    if (watch.epoll_fd < 0 || watch.signal_fd < 0)
+        pc_watch_close();
+}
+
+void pc_watch_close(void) {
+    if (watch.open) {
+        close(watch.epoll_fd);
+        close(watch.signal_fd);
+        close(watch.anchor_fd);
+    }
+    pc_watch_forget();
+}
+
+void pc_watch_forget(void) {
+    watch.open = false;
+}
+
+bool pc_watch_start(struct pc_thread *thread) {
+    struct perf_event_attr attributes = {.config = PERF_COUNT_SW_DUMMY,
+                                         .sample_type = PERF_SAMPLE_TIME,
+                                         .sample_id_all = 1,
+                                         .use_clockid = 1,
+                                         .clockid = CLOCK_MONOTONIC,
+                                         .task = 1,
+                                         .mmap = 1,
+                                         .mmap2 = 1,
+                                         .watermark = 1,
+                                         .wakeup_watermark = 1};
+    if (!watch.open || (thread->watch_fd = pc_open_event(attributes, thread->tid)) < 0)
+        return false;
+    void *ring = mmap(NULL, (1 + DATA_PAGES) * watch.page_size, PROT_READ | PROT_WRITE, MAP_SHARED,
+                      thread->watch_fd, 0);
+    thread->watch_ring = ring == MAP_FAILED ? NULL : ring;
+    struct epoll_event interest = {.events = EPOLLIN, .data.ptr = thread};
+    if (thread->watch_ring && !epoll_ctl(watch.epoll_fd, EPOLL_CTL_ADD, thread->watch_fd, &interest))
+        return true;
+    pc_watch_stop(thread);
+    return false;
+}
+
+void pc_watch_stop(struct pc_thread *thread) {
+    if (thread->watch_ring)
+        munmap(thread->watch_ring, (1 + DATA_PAGES) * watch.page_size);
+    if (thread->watch_fd >= 0) {
+        epoll_ctl(watch.epoll_fd, EPOLL_CTL_DEL, thread->watch_fd, NULL);
+        close(thread->watch_fd);
+    }
+    thread->watch_ring = NULL;
+    thread->watch_fd = -1;
+}
+
+static void copy_out(const struct pc_thread *thread, uint64_t position, void *out, size_t size) {
+    const uint8_t *data = (const uint8_t *)thread->watch_ring + watch.page_size;
+    size_t capacity = DATA_PAGES * watch.page_size, start = position % capacity;
+    size_t first = PC_MIN(size, capacity - start);
+    memcpy(out, data + start, first);
+    memcpy((uint8_t *)out + first, data, size - first);
+}
+
+static void act_on(struct report *report) {
+    if (report->header.type == PERF_RECORD_FORK && report->pid == report->fork.parent_pid) {
+        pc_thread_started((int)report->fork.tid);
+    } else if (report->header.type == PERF_RECORD_MMAP2) {
+        int64_t time_ns;
+        memcpy(&time_ns, (char *)report + report->header.size - sizeof time_ns, sizeof time_ns);
+        pc_mappings_announce(&(struct pc_mapped_file){.start = report->map.start,
+                                                      .end = report->map.start + report->map.size,
+                                                      .offset = report->map.offset,
+                                                      .inode = report->map.inode,
+                                                      .path = report->map.path},
+                             time_ns);
+    }
+}
+
+static void read_reports(struct pc_thread *thread) {
+    struct perf_event_mmap_page *page = thread->watch_ring;
+    uint64_t head = PC_LOAD(page->data_head), tail = page->data_tail;
+    bool may_have_overflowed = head - tail > DATA_PAGES * watch.page_size - 512;
+    struct report report;
+    for (; tail < head; tail += report.header.size) {
+        copy_out(thread, tail, &report.header, sizeof report.header);
+        if (report.header.size < sizeof report.header || report.header.size > sizeof report)
+            break;
+        copy_out(thread, tail, &report, report.header.size);
+        act_on(&report);
+    }
+    PC_STORE(page->data_tail, head);
+    if (may_have_overflowed) {
+        pc_mappings_refresh();
+        pc_threads_scan();
+    }
+}
+
+void pc_watch_poll(void) {
+    struct epoll_event ready[EVENTS_AT_ONCE];
+    for (int count = EVENTS_AT_ONCE; watch.open && count == EVENTS_AT_ONCE;) {
+        count = epoll_wait(watch.epoll_fd, ready, EVENTS_AT_ONCE, 0);
+        /* Polling an event uses up its readiness, so every buffer is looked at instead. */
+        PC_EACH_THREAD(thread) {
+            struct perf_event_mmap_page *page = thread->watch_ring;
+            if (page && PC_LOAD(page->data_head) != page->data_tail)
+                read_reports(thread);
+        }
+        for (int i = 0; i < count; i++)
+            if (ready[i].events & EPOLLHUP)
+                pc_thread_died(ready[i].data.ptr);
+    }
+}
+
+void pc_watch_sleep(int64_t timeout_ns) {
+    struct timespec timeout = pc_timespec(timeout_ns);
+    if (!watch.open) {
+        sigset_t wake = wake_signal();
+        sigtimedwait(&wake, NULL, &timeout);
+        return;
+    }
+    struct pollfd sources[] = {{watch.signal_fd, POLLIN, 0}, {watch.epoll_fd, POLLIN, 0}};
+    struct signalfd_siginfo consumed;
+    int ready = ppoll(sources, 2, &timeout, NULL);
+    if (ready < 0) /* as under a descriptor limit of 0 */
+        nanosleep(&timeout, NULL);
+    else if (sources[0].revents && read(watch.signal_fd, &consumed, sizeof consumed) < 0)
+        return;
+}

@@ -1,0 +1,28 @@
+/* weave.h: one stack from a thread's native and Python frames. Collector only. */
+#ifndef PC_WEAVE_H
+#define PC_WEAVE_H
+
+#include "control.h"
+#include "pyframes.h"
+#include "spool.h"
+#include "stackcopy.h"
+#include "unwind.h"
+
+struct pc_raw_stack {
+    int64_t time_ns;
+    const struct pc_registers *registers; /* NULL when they could not be read */
+    struct pc_stack_span span;
+    const uint8_t *bytes;
+    struct pc_python_walk python;
+};
+
+struct pc_woven {
+    uint32_t node; /* 0 when the Python frames were torn, and `accept_torn` was false */
+    uint64_t coroutine;
+    bool torn, wants_more_stack;
+};
+
+struct pc_woven pc_weave(const struct pc_raw_stack *raw, struct pc_settings settings,
+                         bool accept_torn);
+
+#endif
