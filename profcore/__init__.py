@@ -1,1 +1,77 @@
-"""An embeddable sampling profiler for Python on Linux."""
+"""An embeddable sampling profiler for Python on Linux.
+
+    with profcore.profile() as session:
+        work()
+    if session.profile:  # None unless PROFCORE=1 is set
+        print(session.profile.report())
+"""
+
+from profcore.api import (
+    Session,
+    is_profiling,
+    profile,
+    shutdown,
+    snapshot,
+    start_profiling,
+    stop_profiling,
+)
+from profcore.errors import ConfigError, FormatError, ProfcoreError, ProfcoreWarning
+
+TYPE_CHECKING = False  # Importing typing would cost more than all of the above.
+if TYPE_CHECKING:
+    from profcore.model import (
+        Diagnostic,
+        Frame,
+        FrameKind,
+        Library,
+        Process,
+        ProfileInfo,
+        Sample,
+        Stage,
+        State,
+        Window,
+    )
+    from profcore.reading import Profile, load, merge, read_info
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "ConfigError",
+    "Diagnostic",
+    "FormatError",
+    "Frame",
+    "FrameKind",
+    "Library",
+    "Process",
+    "ProfcoreError",
+    "ProfcoreWarning",
+    "Profile",
+    "ProfileInfo",
+    "Sample",
+    "Session",
+    "Stage",
+    "State",
+    "Window",
+    "is_profiling",
+    "load",
+    "merge",
+    "profile",
+    "read_info",
+    "shutdown",
+    "snapshot",
+    "start_profiling",
+    "stop_profiling",
+]
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        if name not in __all__:
+            raise AttributeError(f"module 'profcore' has no attribute {name!r}")
+        from profcore import model, reading
+
+        value = globals()[name] = getattr(reading if name in reading.__all__ else model, name)
+        return value
+
+    def __dir__() -> list[str]:
+        return sorted({*__all__, "__version__"})

@@ -201,6 +201,10 @@ static bool await_answer(uint32_t question) {
     return true;
 }
 
+bool pc_collector_is_running(void) {
+    return collector.running;
+}
+
 bool pc_collector_sync(void) {
     if (!collector.running)
         return false;

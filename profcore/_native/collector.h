@@ -9,6 +9,7 @@
 /* cffi: begin */
 /* After pc_control_join. Returns 0 or an errno, once it records if a window asks for that. */
 int pc_collector_start(void);
+bool pc_collector_is_running(void);
 /* Waits until it has acted on the control pages as they are now. False if it does not answer. */
 bool pc_collector_sync(void);
 /* Writes all that it has, and ends the thread. */

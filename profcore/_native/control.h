@@ -25,7 +25,7 @@ struct pc_page {
     char magic[8];
     /* Written by the process's Python side. */
     int64_t ending; /* how it ended, see page.py */
-    int64_t saves;  /* whether it will save the run's file */
+    int64_t role;   /* what it does for the run's file, see page.py */
     int64_t rate, native, frame_pointers_only, spool_limit;
     int64_t flush_request_ns;
     struct pc_channel channels[4];

@@ -53,6 +53,11 @@ static PyObject *thread_started(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED
     Py_RETURN_NONE;
 }
 
+/* gevent replaces the interpreter's own function for this. */
+static PyObject *thread_ident(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unused)) {
+    return PyLong_FromUnsignedLong(PyThread_get_thread_ident());
+}
+
 /* Nobody can read a thread's clock once it has gone. */
 static PyObject *thread_ending(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unused)) {
     int tid = pc_tid();
@@ -120,6 +125,7 @@ static PyMethodDef functions[] = {
     {"on_collection", (PyCFunction)(void (*)(void))on_collection, METH_FASTCALL,
      "Lets profcore mark garbage collections in its stacks."},
     {"thread_started", thread_started, METH_NOARGS, "Call it on a new thread."},
+    {"thread_ident", thread_ident, METH_NOARGS, "The identity of the real thread."},
     {"thread_ending", thread_ending, METH_NOARGS, "Call it on a thread that is about to end."},
     {"walk_frames", walk_frames, METH_O, "The name and line of the caller's frames."},
     {"trust_layout", trust_layout, METH_NOARGS, "Turns the reading of Python frames on."},

@@ -1,0 +1,190 @@
+"""Every reason for a hole in a profile, with its remedy. docs/troubleshooting.md says more."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from profcore.model import Diagnostic, Process, Stage
+
+
+class Cause(NamedTuple):
+    code: str
+    stage: Stage
+    message: str
+    """`{library}` stands for the library at fault."""
+
+    def saying(self, **fields: object) -> Cause:
+        return self._replace(message=self.message.format(**fields))
+
+
+def _capture(code: str, message: str) -> Cause:
+    return Cause(code, Stage.CAPTURE, message)
+
+
+def _unwind(message: str) -> Cause:
+    return Cause("unwind-failed", Stage.UNWIND, message)
+
+
+SP_OUTSIDE = _capture(
+    "sp-outside-stack",
+    "The thread ran on a stack that is not its own (a coroutine library's, a signal stack or a "
+    "debugger's), so only the leaf and the Python frames were kept. For the native callers, run "
+    "that code on an ordinary thread.",
+)
+TRUNCATED = _capture(
+    "stack-truncated",
+    "The stack was deeper than 1 MiB or 16,384 Python frames, so its outermost frames are "
+    "missing. Profile a shallower case, or use native=False if the Python frames are enough.",
+)
+PYTHON_UNREADABLE = _capture(
+    "python-frames-unreadable",
+    "The interpreter's frames could not be followed, so only native ones were kept. If that is "
+    "true of every sample, rebuild profcore with this very interpreter. Otherwise a library "
+    "replaces the evaluator or switches stacks there.",
+)
+STATE_UNREADABLE = _capture(
+    "thread-not-sampled",
+    "/proc/self/task/*/syscall could not be read, so waiting threads have Python frames alone "
+    "and waiting for the GIL is not told apart. Mount /proc, and keep the process dumpable "
+    "(it is not after a change of user).",
+)
+DAMAGED = _capture(
+    "samples-lost",
+    "Records of the spool were damaged, and what they held is missing. Check the disk, or set "
+    "TMPDIR to another one.",
+)
+RING_FULL = _capture(
+    "samples-lost",
+    "The collector fell behind, so samples were dropped and their time went to the thread's next "
+    "one. Lower the rate, or leave a processor free.",
+)
+THROTTLED = _capture(
+    "rate-reduced",
+    "Sampling would have taken more than a quarter of the thread's time, so samples were skipped "
+    "and their time went to the next one. Lower the rate.",
+)
+NO_EVENT = _capture(
+    "rate-reduced",
+    "perf_event_open was refused ({reason}), so threads were sampled at the kernel's tick, "
+    "commonly 250 Hz. Weights are still true. {remedy}",
+)
+NO_TIMER = _capture(
+    "thread-not-sampled",
+    "A timer was refused ({reason}), so time in the kernel is charged to the thread's other "
+    "samples. Raise RLIMIT_SIGPENDING (ulimit -i), or allow timer_create.",
+)
+NO_SIGNAL = _capture(
+    "thread-not-sampled",
+    "The program replaced profcore's handlers of both SIGURG and SIGWINCH, so sampling stopped. "
+    "Install those handlers before the first window.",
+)
+NO_PROC = _capture(
+    "thread-not-sampled",
+    "/proc is missing, so threads that C code had started and some libraries could not be found. "
+    "Mount /proc.",
+)
+NOT_SAMPLED = _capture(
+    "thread-not-sampled",
+    "A thread used CPU time while it blocked profcore's signal, or before it was found. Leave "
+    "SIGURG unblocked in threads that work; on a busy machine, leave a processor free.",
+)
+TOO_SHORT = _capture(
+    "thread-not-sampled",
+    "Threads ended before their first sample. Raise the rate, or reuse threads.",
+)
+STARTUP = _capture(
+    "thread-not-sampled",
+    "A new interpreter is sampled only once it has loaded profcore; the time before that is "
+    "shown as [interpreter start-up]. To see into it, use perf=True.",
+)
+CUT_SHORT = _capture(
+    "process-cut-short",
+    "The process was killed or crashed, so about its last 10 ms are missing. To keep them, let "
+    "it exit by itself: close() and join() a pool instead of terminating it.",
+)
+FROZEN = _capture(
+    "process-cut-short",
+    "The process did not hand in its latest samples within a second. It may be stopped or "
+    "starved: let it run before the profile is read.",
+)
+UNCAPTURED = _capture(
+    "uncaptured-child",
+    "Child processes used {seconds:.2f} s of CPU time that nothing captured: they are not Python, "
+    "lack profcore or its PROFCORE_RUN variable, or started before they could join. Use "
+    "perf=True, install profcore for their interpreter, or set PROFCORE=1 before the program "
+    "starts.",
+)
+OPTIONS_IGNORED = _capture(
+    "options-ignored",
+    "A window asked for another rate, native or unwind than the one that was already open, which "
+    "records at {rate} Hz. Give overlapping windows the same options.",
+)
+WRITE_FAILED = _capture(
+    "write-failed",
+    "The spool could not be written ({reason}). Samples wait in memory up to 4 MB, and later ones "
+    "are dropped; a child's are missing. Free some space, or set TMPDIR to another disk.",
+)
+SPOOL_LIMIT = _capture(
+    "samples-lost",
+    "The process's spool reached its limit, and later samples were dropped. Raise "
+    "PROFCORE_SPOOL_LIMIT_MB, lower the rate, or call profcore.shutdown() to start a new spool.",
+)
+NO_RULE = _unwind(
+    "Code in {library} has neither unwind tables nor frame pointers that lead to its caller, so "
+    "native callers are missing. Build it with -fasynchronous-unwind-tables, or for "
+    'unwind="fp" with -fno-omit-frame-pointer.'
+)
+REGISTER = _unwind(
+    "A frame in {library} needs a register that the kernel does not show for a waiting thread, "
+    "so its native callers are missing. The Python frames are whole; CPU mode has the rest."
+)
+BAD_STEP = _unwind(
+    "The unwind rule of a frame in {library} led nowhere, so native callers are missing. "
+    "Hand-written assembly needs correct .cfi directives; generated code needs frame pointers."
+)
+LIBRARY_GONE = Cause(
+    "library-changed",
+    Stage.SYMBOLS,
+    "{library} was unloaded and removed or replaced before its first sample was read, so its "
+    "frames are offsets in the file. Leave it in place a moment longer.",
+)
+GENERATED_CODE = Cause(
+    "no-symbols",
+    Stage.SYMBOLS,
+    "Code ran that belongs to no known library. If a JIT compiler made it, have that write "
+    "/tmp/perf-PID.map.",
+)
+
+
+class Findings:
+    """Adds up the holes of one profile."""
+
+    def __init__(self) -> None:
+        self._found: dict[tuple[Cause, Process | None, str | None], list[int]] = {}
+
+    def add(
+        self,
+        cause: Cause,
+        process: Process | None = None,
+        library: str | None = None,
+        *,
+        count: int = 1,
+        weight_ns: int = 0,
+    ) -> None:
+        totals = self._found.setdefault((cause, process, library), [0, 0])
+        totals[0] += count
+        totals[1] += weight_ns
+
+    def diagnostics(self) -> tuple[Diagnostic, ...]:
+        return tuple(
+            Diagnostic(
+                cause.code,
+                cause.stage,
+                count,
+                cause.message.replace("{library}", library or "generated code"),
+                process,
+                library,
+                weight_ns or None,
+            )
+            for (cause, process, library), (count, weight_ns) in self._found.items()
+        )

@@ -1,0 +1,204 @@
+"""From a spool directory to the tables of chosen windows, across the tree of processes."""
+
+from __future__ import annotations
+
+import os
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Sequence
+
+from attrs import evolve
+
+from profcore.analyze import causes, holes, source_text
+from profcore.analyze.causes import Cause, Findings
+from profcore.analyze.coverage import Coverage
+from profcore.analyze.samples import ProcessSamples
+from profcore.analyze.select import select_windows
+from profcore.analyze.stacks import Namer
+from profcore.analyze.symbols import LibraryFile, Symbolizer
+from profcore.errors import FormatError
+from profcore.model import Diagnostic, Library, Process, Stage, Window
+from profcore.storage import spool_layout as layout
+from profcore.storage.spool import Spool, SpooledWindow
+from profcore.storage.spool_directory import SpoolDirectory
+from profcore.tables import Series, Tables, TablesBuilder
+
+Chosen = Sequence[tuple[Spool, SpooledWindow]]
+
+_LAST_SLICE_NS = 100_000_000
+
+
+def _fault(what: str, error: Exception) -> Cause:
+    message = f"{what} ({error!r}). If it was not removed or damaged, this is a bug: report it."
+    return Cause("samples-lost", Stage.CAPTURE, message)
+
+
+def failure(what: str, error: Exception) -> Tables:
+    """An empty profile that says why it is empty."""
+    cause = _fault(what, error)
+    return Tables(diagnostics=(Diagnostic(cause.code, cause.stage, 1, cause.message),))
+
+
+class Run:
+    """Reads each spool once, and each library once, however many profiles are made of them."""
+
+    def __init__(self, directory: SpoolDirectory, *, with_sources: bool) -> None:
+        self.directory = directory
+        self.spools: dict[str, Spool] = {}
+        self.symbolizer = Symbolizer()
+        self._with_sources = with_sources
+        self._children: dict[str, list[Spool]] = defaultdict(list)
+        self._ids: dict[str, int] = {}
+
+    def discover(self) -> None:
+        names = [name for name in self.directory.names() if name not in self.spools]
+        pages = [(page, name) for name in names if (page := self.directory.page(name))]
+        for page, name in sorted(pages, key=lambda pair: pair[0].started_ns):
+            spool = self.spools[name] = Spool(self.directory, name, page)
+            self._ids[name] = len(self._ids)
+            # A parent starts before its child, so no damage can make a cycle.
+            has_parent = page.parent in self.spools and page.parent != name
+            self._children[page.parent if has_parent else ""].append(spool)
+
+    def subtree(self, top: str, follow: Callable[[Spool], bool] | None = None) -> list[Spool]:
+        """`top` and its descendants, parents first. The empty name stands for all spools."""
+        found = [self.spools[top]] if top else list(self._children[""])
+        for spool in found:
+            found += filter(follow, self._children.get(spool.name, ()))
+        return found
+
+    def update(self, top: str) -> None:
+        for spool in self.subtree(top):
+            spool.update()
+
+    def windows(self, spools: Iterable[Spool]) -> list[tuple[Spool, SpooledWindow]]:
+        """One that was never closed ends where its spool does."""
+        found = [
+            (spool, w if w.end_ns else w._replace(end_ns=max(w.start_ns, spool.page.written_ns)))
+            for spool in spools
+            for w in spool.windows.values()
+        ]
+        return sorted(found, key=lambda pair: pair[1].start_ns)
+
+    def _coverages(self, chosen: Chosen) -> dict[str, Coverage]:
+        """For each process that a window reached while it lived, and those that link them."""
+        own: dict[str, list[SpooledWindow]] = defaultdict(list)
+        for spool, window in chosen:
+            own[spool.name].append(window)
+        handed_down: dict[str, tuple[list[SpooledWindow], Coverage]] = {}
+        coverages = {}
+        for spool in self.subtree(""):
+            inherited, coverage = handed_down.get(spool.page.parent) or ([], Coverage([]))
+            handed_down[spool.name] = inherited, coverage
+            if spool.name in own:
+                inherited_by_children = inherited + [
+                    w for w in own[spool.name] if w.flags & layout.CHILDREN
+                ]
+                handed_down[spool.name] = inherited_by_children, Coverage(inherited_by_children)
+                coverage = Coverage(inherited + own[spool.name])
+            if coverage.spans:
+                coverages[spool.name] = coverage
+        needed = set(own)
+        for name in reversed(coverages):
+            spool = self.spools[name]
+            last_ns = max(spool.page.written_ns, spool.page.write_failed_ns) + _LAST_SLICE_NS
+            lifetime = spool.page.started_ns, 1 << 62 if spool.alive else last_ns
+            if name in needed or coverages[name].overlaps(*lifetime):
+                needed |= {name, spool.page.parent}
+        return {name: coverage for name, coverage in coverages.items() if name in needed}
+
+    def _process(self, name: str, included: Collection[str]) -> Process:
+        page = self.spools[name].page
+        parent_id = self._ids[page.parent] if page.parent in included else None
+        return Process(self._ids[name], page.pid, page.parent_pid, page.host, page.command, parent_id)
+
+    def tables(self, chosen: Chosen, late: Collection[str] = ()) -> Tables:
+        """`late` names the spools of processes that did not hand in their latest samples."""
+        coverages = self._coverages(chosen)
+        processes = {name: self._process(name, coverages) for name in coverages}
+        namer = Namer(TablesBuilder(), self.symbolizer)
+        findings, series = Findings(), Series()
+        unnamed: dict[LibraryFile | None, list[int]] = defaultdict(lambda: [0, 0])
+        for name, coverage in coverages.items():
+            spool, process = self.spools[name], processes[name]
+            try:
+                ProcessSamples(spool, process, coverage, namer).add_to(series, findings, unnamed)
+                holes.find_in_process(spool, process, coverage, findings, name in late)
+            except Exception as error:
+                del series.time_ns[len(series.context) :], series.weight[len(series.context) :]
+                findings.add(_fault("The process's spool was unreadable", error), process)
+        self._explain_names(namer, unnamed, findings)
+
+        windows = [_window(w, processes[s.name], s.page.epoch_ns) for s, w in chosen]
+        tables = evolve(
+            namer.builder.tables(),
+            samples=series.in_time_order(),
+            processes=tuple(processes.values()),
+            libraries=_libraries(self.spools[name] for name in coverages),
+            windows=tuple(windows),
+            rate=max((w.rate for _, w in chosen), default=None),
+            locate=namer.locate,
+        )
+        if any(window.tid or window.task_scope for window in windows):
+            tables = select_windows(tables, windows)
+        child_cpu = [(window, w.child_cpu_ns) for window, (_, w) in zip(windows, chosen, strict=True)]
+        holes.find_uncaptured(tables, child_cpu, findings)
+        for spool, w in chosen:
+            if w.flags & layout.OPTIONS_IGNORED:
+                findings.add(causes.OPTIONS_IGNORED.saying(rate=w.rate), processes[spool.name])
+        if self._with_sources and windows and all(w.flags & layout.SOURCE for _, w in chosen):
+            last_ns = max(window.end_ns for window in windows)
+            tables = evolve(tables, sources=source_text.capture(tables.frames, last_ns))
+        return evolve(tables, diagnostics=findings.diagnostics())
+
+    def _explain_names(
+        self, namer: Namer, unnamed: dict[LibraryFile | None, list[int]], findings: Findings
+    ) -> None:
+        if unnamed[None][0]:
+            findings.add(causes.GENERATED_CODE, count=unnamed[None][0], weight_ns=unnamed[None][1])
+        for file in namer.addresses:
+            count, weight_ns = unnamed[file]
+            for problem in self.symbolizer.problems(file):
+                if count or problem.code == "debug-file-mismatch":
+                    cause = Cause(problem.code, Stage.SYMBOLS, problem.message)
+                    findings.add(cause, None, file.path, count=count or 1, weight_ns=weight_ns)
+
+
+def _window(window: SpooledWindow, process: Process, epoch_ns: int) -> Window:
+    return Window(
+        window.name,
+        process,
+        "wall" if window.flags & layout.WALL else "cpu",
+        window.start_ns + epoch_ns,
+        window.end_ns + epoch_ns,
+        children=bool(window.flags & layout.CHILDREN),
+        tid=window.tid or None,
+        task_scope=window.task_scope or None,
+        calls=window.calls,
+        folded_ns=window.folded_ns,
+    )
+
+
+def _libraries(spools: Iterable[Spool]) -> tuple[Library, ...]:
+    pids: dict[tuple[str, str], set[int]] = defaultdict(set)
+    for spool in spools:
+        identified = {path for path, build_id in spool.listed if build_id}
+        for path, build_id in spool.listed:
+            if build_id or path not in identified:
+                pids[path, build_id or ""].add(spool.page.pid)
+    return tuple(
+        Library(path, build_id or None, tuple(sorted(pids[path, build_id])))
+        for path, build_id in sorted(pids)
+    )
+
+
+def read_directory(path: str | os.PathLike[str]) -> Tables:
+    """All windows in the spool directory that a crashed run left."""
+    run = Run(SpoolDirectory(os.path.abspath(path)), with_sources=False)
+    run.discover()
+    if not run.spools:
+        raise FormatError(
+            f"{os.fsdecode(path)} is a directory with no spool of this version of profcore in it: "
+            "give a .profcore file, or the profcore-PID-* directory that a crashed run left"
+        )
+    run.update("")
+    return run.tables(run.windows(run.subtree("")))

@@ -1,0 +1,175 @@
+"""The weighted, named samples of one process."""
+
+from __future__ import annotations
+
+from bisect import bisect_left
+from collections import defaultdict
+from operator import itemgetter
+
+from profcore.analyze import causes
+from profcore.analyze.causes import Findings
+from profcore.analyze.coverage import Coverage
+from profcore.analyze.stacks import Namer, Stack, Stacks, note
+from profcore.analyze.symbols import LibraryFile
+from profcore.analyze.weights import Weighed, cut_at_edges, weigh_running
+from profcore.model import FrameKind, Process, State
+from profcore.storage import spool_layout as layout
+from profcore.storage.spool import RawSample, Spool
+from profcore.tables import ROOT, Context, Series
+
+_LONGEST_WAIT_RECORD_NS = 40_000_000_000
+_NEAR_NS = 10_000_000
+_WORTH_REPORTING = 0.01
+_TIME, _CPU, _AMOUNT, _DETAIL, _COROUTINE, _NODE, _THREAD, _KIND, _LOST, _THROTTLED = range(10)
+_STATES = {layout.WAITING: State.WAITING, layout.GIL: State.GIL}
+
+
+class ProcessSamples:
+    """Reads and weighs them. `add_to` then names them."""
+
+    def __init__(self, spool: Spool, process: Process, coverage: Coverage, namer: Namer) -> None:
+        self.spool = spool
+        self.process = process
+        self.coverage = coverage
+        self.stacks = Stacks(spool, namer)
+        self._builder = namer.builder
+        self._contexts: dict[tuple[int, State, bool, str | None], int] = {}
+        self._running_by_tid: dict[int, list[Weighed]] = defaultdict(list)
+        self.running: dict[int, list[Weighed]] = {}
+        """By the thread's serial, in order of time."""
+        self.waiting: list[Weighed] = []
+        self._startup: Weighed | None = None
+        self._unsampled_ns = 0
+        self._read()
+
+    def _read(self) -> None:
+        by_thread: dict[int, list[RawSample]] = defaultdict(list)
+        reach_ns = _LONGEST_WAIT_RECORD_NS if self.coverage.wall_spans else 0
+        for sample in self.spool.samples(*self.coverage.extent(), reach_ns):
+            if sample[_KIND] not in _STATES:
+                by_thread[sample[_THREAD]].append(sample)
+            elif self.coverage.wall_spans:
+                self.waiting += self._pieces(sample[_TIME], sample[_AMOUNT], sample)
+        for serial, samples in by_thread.items():
+            if serial not in self.spool.threads:
+                self.spool.damaged = self.spool.damaged or 1
+                continue
+            samples.sort(key=itemgetter(_TIME))
+            self.running[serial] = self._weigh(samples)
+            self._running_by_tid[self.spool.threads[serial].tid] += self.running[serial]
+            self._find_startup(serial, samples[0])
+
+    def _pieces(self, time_ns: int, weight_ns: int, sample: RawSample) -> list[Weighed]:
+        waiting = sample[_KIND] in _STATES
+        pieces = cut_at_edges(time_ns, weight_ns, self.coverage.edges)
+        return [(t, w, sample) for t, w in pieces if self.coverage.holds(t, waiting)]
+
+    def _weigh(self, samples: list[RawSample]) -> list[Weighed]:
+        kept = []
+        holds = self.coverage.holds
+        for row in weigh_running(samples, self.coverage.major_edges):
+            time_ns, weight_ns, sample = row
+            if sample[_NODE]:
+                if holds(time_ns):
+                    kept.append(row)
+            elif sample[_KIND] == layout.MISSED:
+                kept += self._pieces(*row)
+            elif sample[_KIND] == layout.END and holds(time_ns):
+                self._unsampled_ns += weight_ns
+        return kept
+
+    def _find_startup(self, serial: int, first: RawSample) -> None:
+        page = self.spool.page
+        is_first = first[_KIND] == layout.BEGIN and self.spool.threads[serial].tid == page.pid
+        if is_first and page.startup_cpu_ns and self.coverage.holds(page.started_ns):
+            self._startup = self._startup or (page.started_ns, page.startup_cpu_ns, first)
+
+    def context(
+        self, serial: int, state: State, complete: bool, gil_holder: str | None = None
+    ) -> int:
+        key = serial, state, complete, gil_holder
+        if key not in self._contexts:
+            thread = self.spool.threads[serial]
+            name = self.spool.thread_name(thread)
+            self._contexts[key] = self._builder.context(
+                Context(self.process, thread.tid, name, state, complete, gil_holder=gil_holder)
+            )
+        return self._contexts[key]
+
+    def _innermost_function(self, node: int) -> str | None:
+        while node != ROOT:
+            frame = self._builder.frames[self._builder.node_frame[node]]
+            if frame.kind is FrameKind.PYTHON:
+                return frame.name
+            node = self._builder.node_parent[node]
+        return None
+
+    def _gil_holder(self, tid: int, time_ns: int) -> str | None:
+        """The function of the holder's sample that is nearest in time, if one is near."""
+        rows = self._running_by_tid.get(tid, [])
+        index = bisect_left(rows, time_ns, key=itemgetter(0))
+        nearest = min(
+            rows[max(index - 1, 0) : index + 1], key=lambda r: abs(r[0] - time_ns), default=None
+        )
+        if nearest is None:
+            return None
+        thread = self.spool.thread_name(self.spool.threads[nearest[2][_THREAD]])
+        is_near = abs(nearest[0] - time_ns) <= max(_NEAR_NS, 2 * nearest[1])
+        name = self._innermost_function(self.stacks[nearest[2][_NODE]].node) if is_near else None
+        return f"{name or '[not sampled]'} ({thread})"
+
+    def add_to(
+        self, series: Series, findings: Findings, unnamed: dict[LibraryFile | None, list[int]]
+    ) -> None:
+        """`unnamed` gets the count and weight of the samples that each library lacks names in."""
+        totals: dict[Stack, list[int]] = defaultdict(lambda: [0, 0])
+        places: dict[tuple[int, int, int, str | None], tuple[int, int, list[int]]] = {}
+        epoch_ns = self.spool.page.epoch_ns
+        rows = [row for rows in self.running.values() for row in rows]
+        rows += [row for row in self.waiting if row[2][_THREAD] in self.spool.threads]
+        if self._startup:
+            rows.append(self._startup)
+        for time_ns, weight_ns, sample in rows:
+            node, serial, kind, lost, throttled = sample[_NODE:]
+            holder = self._gil_holder(sample[_DETAIL], time_ns) if kind == layout.GIL else None
+            place = places.get((node, serial, kind, holder))
+            if place is None:
+                stack = self._stack_of(node, kind)
+                context = self.context(
+                    serial, _STATES.get(kind, State.RUNNING), not stack.gaps, holder
+                )
+                place = places[node, serial, kind, holder] = stack.node, context, totals[stack]
+            if place[0] == ROOT:
+                continue
+            series.append(time_ns + epoch_ns, weight_ns, place[0], place[1])
+            place[2][0] += 1
+            place[2][1] += weight_ns
+            if lost:
+                findings.add(causes.RING_FULL, self.process, count=lost, weight_ns=weight_ns)
+            if throttled:
+                findings.add(causes.THROTTLED, self.process, count=throttled, weight_ns=weight_ns)
+        self._report(totals, findings, unnamed)
+
+    def _stack_of(self, node: int, kind: int) -> Stack:
+        if kind == layout.BEGIN:
+            return self.stacks.gap(Stack(), note("interpreter start-up"), causes.STARTUP)
+        if kind == layout.MISSED:
+            return self.stacks.gap(Stack(), note("not sampled"), causes.NOT_SAMPLED)
+        return self.stacks[node]
+
+    def _report(
+        self,
+        totals: dict[Stack, list[int]],
+        findings: Findings,
+        unnamed: dict[LibraryFile | None, list[int]],
+    ) -> None:
+        for stack, (count, weight_ns) in totals.items():
+            for cause, library in stack.gaps if count else ():
+                findings.add(cause, self.process, library, count=count, weight_ns=weight_ns)
+            for file in stack.unnamed:
+                unnamed[file][0] += count
+                unnamed[file][1] += weight_ns
+        # Any thread's last moments fall after its last sample. That matters only in bulk.
+        total_ns = sum(weight_ns for _, weight_ns in totals.values())
+        if self._unsampled_ns > max(_NEAR_NS, _WORTH_REPORTING * total_ns):
+            findings.add(causes.TOO_SHORT, self.process, weight_ns=self._unsampled_ns)

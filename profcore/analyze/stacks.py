@@ -1,0 +1,178 @@
+"""Turns the numbered stacks of a spool into named frames, without profcore's own."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from attrs import evolve
+
+from profcore.analyze import causes
+from profcore.analyze.causes import Cause
+from profcore.analyze.symbols import JitMap, LibraryFile, Symbolizer
+from profcore.model import Frame, FrameKind
+from profcore.storage import spool_layout as layout
+from profcore.storage.spool import Module, Spool
+from profcore.tables import ROOT, TablesBuilder
+
+_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+_CALLS_USER_CODE = ("decorator.py", "__main__.py", "cli", "integrations", "dask")
+"""Our code that the user's runs under. Any other of our frames ends the stack."""
+_EVALUATOR = ("_PyEval_EvalFrameDefault", "_TAIL_CALL_")
+
+
+def note(name: str) -> Frame:
+    return Frame(FrameKind.NOTE, f"[{name}]")
+
+
+_NOTES = {
+    layout.SP_OUTSIDE: (note("unknown stack"), causes.SP_OUTSIDE),
+    layout.TRUNCATED: (note("stack truncated"), causes.TRUNCATED),
+    layout.NO_RULE: (note("unwind failed"), causes.NO_RULE),
+    layout.REGISTER: (note("unwind failed"), causes.REGISTER),
+    layout.BAD_STEP: (note("unwind failed"), causes.BAD_STEP),
+    layout.PYTHON_UNREADABLE: (note("Python frames unreadable"), causes.PYTHON_UNREADABLE),
+    layout.STATE_UNREADABLE: (note("native frames unreadable"), causes.STATE_UNREADABLE),
+    layout.GARBAGE_COLLECTION: (note("garbage collection"), None),
+    layout.RUNNABLE: (note("waiting for a processor"), None),
+    layout.NO_PYTHON: (note("no Python code"), None),
+}
+
+
+class Stack(NamedTuple):
+    node: int = ROOT
+    gaps: frozenset[tuple[Cause, str | None]] = frozenset()
+    """Why frames are missing, and in which library."""
+    unnamed: frozenset[LibraryFile | None] = frozenset()
+    """The libraries of frames without a name. None stands for generated code."""
+    has_python: bool = False
+    ended: bool = False
+
+
+class Namer:
+    """Names the frames of one profile. File and line of native ones wait for `locate`."""
+
+    def __init__(self, builder: TablesBuilder, symbolizer: Symbolizer) -> None:
+        self.builder = builder
+        self.symbolizer = symbolizer
+        self.addresses: dict[LibraryFile, dict[int, int]] = {}
+
+    def native(self, file: LibraryFile, address: int, interpreter: bool = False) -> int:
+        """The index of the frame at an ELF address."""
+        known = self.addresses.setdefault(file, {})
+        if address not in known:
+            function = self.symbolizer.library(file).function(address)
+            known[address] = self.builder.distinct_frame(
+                Frame(
+                    FrameKind.NATIVE,
+                    function.name,
+                    function.named,
+                    library=file.path,
+                    interpreter=interpreter,
+                )
+            )
+        return known[address]
+
+    def locate(self) -> Sequence[Frame]:
+        frames = list(self.builder.frames)
+        for file, indexes in self.addresses.items():
+            for address, (path, line) in self.symbolizer.library(file).lines(indexes).items():
+                frames[indexes[address]] = evolve(frames[indexes[address]], file=path, line=line)
+        return frames
+
+
+class Stacks:
+    """The stacks of one process."""
+
+    def __init__(self, spool: Spool, namer: Namer) -> None:
+        self._spool = spool
+        self._namer = namer
+        self._builder = namer.builder
+        self._stacks = {0: Stack()}
+        self._python_frames: dict[int, int] = {}
+        self._files: dict[int, LibraryFile] = {}
+        self._jit: JitMap | None = None
+
+    def __getitem__(self, node: int) -> Stack:
+        path = []
+        while node not in self._stacks and node in self._spool.nodes:
+            path.append(node)
+            node = self._spool.nodes[node][0]
+        stack = self._stacks.get(node) or self.gap(Stack(), note("damaged record"), causes.DAMAGED)
+        for node in reversed(path):
+            if not stack.ended:
+                stack = self._extend(stack, self._spool.nodes[node][1])
+            self._stacks[node] = stack
+        return stack
+
+    def gap(self, stack: Stack, frame: Frame, cause: Cause, library: str | None = None) -> Stack:
+        node = self._builder.stack([frame], stack.node)
+        return stack._replace(node=node, gaps=stack.gaps | {(cause, library)})
+
+    def _extend(self, stack: Stack, frame_id: int) -> Stack:
+        kind, owner, value = self._spool.frames.get(frame_id, (-1, 0, 0))
+        module = self._spool.modules.get(owner)
+        if kind == layout.PYTHON_FRAME and owner in self._spool.codes:
+            return self._add_python(stack, frame_id, owner, value)
+        if kind == layout.NATIVE_FRAME and module:
+            return self._add_native(stack, owner, module, value)
+        if kind == layout.NATIVE_FRAME and not owner:
+            return self._add_generated(stack, value)
+        if kind == layout.NOTE_FRAME and value in _NOTES:
+            frame, cause = _NOTES[value]
+            if cause:
+                return self.gap(stack, frame, cause, module.path if module else None)
+            return stack._replace(node=self._builder.stack([frame], stack.node))
+        return self.gap(stack, note("damaged record"), causes.DAMAGED)
+
+    def _add_python(self, stack: Stack, frame_id: int, code_id: int, line: int) -> Stack:
+        code = self._spool.codes[code_id]
+        if code.file.startswith(_PACKAGE):
+            passes = code.file[len(_PACKAGE) :].startswith(_CALLS_USER_CODE)
+            return stack._replace(has_python=True, ended=not passes)
+        index = self._python_frames.get(frame_id)
+        if index is None:
+            index = self._python_frames[frame_id] = self._builder.frame(
+                Frame(
+                    FrameKind.PYTHON,
+                    code.name,
+                    file=code.file,
+                    line=line or None,
+                    first_line=code.first_line,
+                )
+            )
+        return Stack(self._builder.node(stack.node, index), stack.gaps, stack.unnamed, True)
+
+    def _file_of(self, module_id: int, module: Module) -> LibraryFile:
+        if module_id not in self._files:
+            kept = module.kept_name and os.path.join(self._spool.directory.path, module.kept_name)
+            self._files[module_id] = LibraryFile(module.path, module.build_id, module.identity, kept)
+        return self._files[module_id]
+
+    def _add_native(self, stack: Stack, module_id: int, module: Module, address: int) -> Stack:
+        if module.flags & layout.OURS:
+            return stack._replace(ended=True)
+        label = os.path.basename(module.path)
+        if module.flags & layout.LOST:
+            frame = Frame(FrameKind.NATIVE, f"{label}+{address:#x}", False, library=module.path)
+            return self.gap(stack, frame, causes.LIBRARY_GONE, module.path)
+        if label.startswith("_greenlet.") and not stack.has_python:
+            # A greenlet's stack is laid over its creator's, whose frames there are long stale.
+            stack = Stack(self._builder.stack([note("greenlet")]))
+        file = self._file_of(module_id, module)
+        index = self._namer.native(file, address, bool(module.flags & layout.INTERPRETER))
+        frame = self._builder.frames[index]
+        if frame.interpreter and frame.name.startswith(_EVALUATOR):
+            return stack  # It is on its way in or out, and runs no Python frame.
+        unnamed = stack.unnamed if frame.named or file in stack.unnamed else stack.unnamed | {file}
+        return Stack(self._builder.node(stack.node, index), stack.gaps, unnamed, stack.has_python)
+
+    def _add_generated(self, stack: Stack, address: int) -> Stack:
+        self._jit = self._jit or JitMap.load(self._spool.page.pid)
+        name = self._jit.name(address)
+        if name and name.startswith("py::"):
+            return stack  # The trampoline of `python -X perf` repeats the Python frame.
+        frame = Frame(FrameKind.NATIVE, name or "[unknown code]", named=bool(name))
+        unnamed = stack.unnamed if name else stack.unnamed | {None}
+        return stack._replace(node=self._builder.stack([frame], stack.node), unnamed=unnamed)

@@ -1,0 +1,171 @@
+"""The calls that open and close windows. With the gate closed they import nothing."""
+
+from __future__ import annotations
+
+import sys
+from _thread import RLock  # type: ignore[attr-defined]
+
+from profcore import config
+from profcore.errors import ConfigError
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import ParamSpec, TypeVar, Unpack
+
+    from profcore.reading import Profile
+    from profcore.record.window import OpenWindow, Tally
+
+    _P = ParamSpec("_P")
+    _R = TypeVar("_R")
+
+_started: OpenWindow | None = None
+_opener: Callable[[config.Request, bool, Tally | None], OpenWindow | None] | None = None
+_start_locks: dict[int, RLock] = {}
+
+
+def _open(request: config.Request, tally: Tally | None = None) -> OpenWindow | None:
+    global _opener
+    enabled = request.options.get("enabled")
+    if enabled is False:
+        return None
+    gate = config.read_gate()
+    if gate is config.OFF or (gate is config.UNSET and not enabled):
+        return None
+    if _opener is None:
+        try:
+            from profcore.record.process import open_window
+        except ImportError as error:
+            config.warn_once(
+                f"profcore cannot record here ({error}). Recording needs CPython on Linux, on "
+                "x86_64 or aarch64, and a profcore that was built for it. Profiles can be read."
+            )
+            return None
+        _opener = open_window
+    return _opener(request, gate is not config.UNSET, tally)
+
+
+def _start_lock() -> RLock:
+    import os
+
+    # One for each process: a forked child may inherit its parent's while it is held.
+    return _start_locks.setdefault(os.getpid(), RLock())
+
+
+class Session:
+    """What `with profcore.profile() as session` yields."""
+
+    __slots__ = ("_window",)
+
+    def __init__(self, window: OpenWindow | None) -> None:
+        self._window = window
+
+    @property
+    def profile(self) -> Profile | None:
+        """The block's profile, once it has been left. None while profiling is off."""
+        return self._window.profile() if self._window else None
+
+    def snapshot(self) -> Profile | None:
+        """The block's profile so far. None while profiling is off."""
+        return self._window.snapshot() if self._window else None
+
+
+class _Block:
+    """A context manager, plain or asynchronous, and a decorator."""
+
+    __slots__ = ("_entered", "_request")
+
+    def __init__(self, request: config.Request) -> None:
+        self._request = request
+        self._entered: list[OpenWindow | None] = []
+
+    def __enter__(self) -> Session:
+        window = _open(self._request)
+        self._entered.append(window)
+        return Session(window)
+
+    def __exit__(self, *exception: object) -> None:
+        window = self._entered.pop()
+        if window and window.close():
+            window.save()
+
+    async def __aenter__(self) -> Session:
+        return self.__enter__()
+
+    async def __aexit__(self, *exception: object) -> None:
+        window = self._entered.pop()
+        if window and window.close():
+            await window.save_off_the_loop()
+
+    def __call__(self, function: Callable[_P, _R]) -> Callable[_P, _R]:
+        from profcore.decorator import decorate
+
+        if not callable(function):
+            raise ConfigError(f"profile() decorates functions, not {function!r}")
+        return decorate(function, self._request, _open)
+
+
+def profile(name: str | None = None, **options: Unpack[config.Options]) -> _Block:
+    """Profiles a `with` block or a decorated function, if the gate (`PROFCORE=1`) is open.
+
+    An option that is left out comes from its variable, such as `PROFCORE_RATE`.
+
+    enabled: True records without the gate, and False never does.
+    mode: "cpu" (the default), or "wall" for waiting too.
+    rate: samples a second for each running thread, 1 to 10,000; 1,000 by default.
+    native: False records Python frames alone.
+    unwind: "auto", or "fp" for frame pointers alone.
+    children: False leaves child processes out.
+    scope: "process" (the default), or "thread" for the calling thread alone.
+    probability: the share of entries to record, 0 to 1.
+    source: False keeps source text out of the profile.
+    output: a file to save the window to, in the format of its suffix.
+    """
+    return _Block(config.Request(name, options))
+
+
+def start_profiling(name: str | None = None, **options: Unpack[config.Options]) -> bool:
+    """Opens a window, with the options of `profile`.
+
+    False when the gate is closed, or a window that it opened is still open.
+    """
+    global _started
+    request = config.Request(name, options)
+    with _start_lock():
+        if _started and _started.is_open():
+            return False
+        _started = _open(request)
+        return _started is not None
+
+
+def stop_profiling() -> Profile | None:
+    """Closes the window of `start_profiling`, from any thread. None when there is none."""
+    global _started
+    with _start_lock():
+        window, _started = _started, None
+    if not (window and window.close()):
+        return None
+    window.save()
+    return window.profile()
+
+
+def is_profiling() -> bool:
+    """Whether any window of this process is open."""
+    process = sys.modules.get("profcore.record.process")
+    return bool(process and process.newest_window())
+
+
+def snapshot() -> Profile | None:
+    """The profile so far of the window that was opened last, which stays open. None without one."""
+    process = sys.modules.get("profcore.record.process")
+    window: OpenWindow | None = process and process.newest_window()
+    return window.snapshot() if window else None
+
+
+def shutdown() -> None:
+    """Closes all windows, saves the run's file, and releases every child, thread and descriptor.
+
+    It also runs at exit. A later window starts a new run.
+    """
+    if process := sys.modules.get("profcore.record.process"):
+        process.shutdown()

@@ -1,0 +1,34 @@
+"""Runs as an interpreter starts, if one of profcore's variables is set. See `profcore.pth`."""
+
+import _signal  # type: ignore[import-not-found]
+import os
+import sys
+
+from profcore import config
+
+
+def _in_main_interpreter() -> bool:
+    try:
+        _signal.signal(_signal.SIGKILL, _signal.SIG_DFL)  # Always fails, and its error tells.
+    except ValueError:
+        return False
+    except OSError:
+        pass
+    return True
+
+
+def _start() -> None:
+    if sys.platform != "linux" or not _in_main_interpreter():
+        return
+    gate = config.read_gate()
+    if gate == config.OFF or (gate == config.UNSET and not os.environ.get(config.RUN_VARIABLE)):
+        return
+    from profcore.record import process
+
+    process.start_with_interpreter(gate)
+
+
+try:
+    _start()
+except Exception as error:  # The program must start, whatever is wrong with profcore.
+    sys.stderr.write(f"profcore: this process is not profiled: {error}\n")

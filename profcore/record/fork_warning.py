@@ -1,0 +1,58 @@
+"""Keeps the collector thread from causing the warning about a fork with threads (3.12 and later).
+
+Ending the thread around each fork would cost its events and a millisecond, and some versions
+count threads only after every hook has run. So a filter takes the one warning that follows a
+fork, removes itself, and raises that warning again if the program has threads of its own.
+"""
+
+from __future__ import annotations
+
+import sys
+import warnings
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+own_threads = 1
+
+
+def _count_threads() -> int | None:
+    try:
+        with open("/proc/self/stat", "rb", buffering=0) as file:
+            return int(file.read().rpartition(b")")[2].split()[17])
+    except (OSError, IndexError, ValueError):
+        return None
+
+
+def _filters() -> Any:
+    return getattr(warnings, "_get_filters", lambda: warnings.filters)()
+
+
+class _ForkMessage:
+    pattern = "multi-threaded, use of fork"
+
+    def match(self, text: str) -> bool:
+        if self.pattern not in text:
+            return False
+        remove_filter()
+        count = _count_threads()
+        if count is None or count > 1 + own_threads:
+            warnings.warn(text, DeprecationWarning, stacklevel=2)
+        return True
+
+
+_FILTER = ("ignore", _ForkMessage(), DeprecationWarning, None, 0)
+
+
+def add_filter() -> None:
+    if sys.version_info >= (3, 12):
+        remove_filter()
+        _filters().insert(0, _FILTER)
+
+
+def remove_filter() -> None:
+    try:
+        _filters().remove(_FILTER)
+    except ValueError:
+        return

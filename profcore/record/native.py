@@ -1,0 +1,45 @@
+"""Loads the extension, and checks that it reads this interpreter's frames correctly."""
+
+from __future__ import annotations
+
+import sys
+from importlib import import_module
+from types import ModuleType
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterator
+    from types import FrameType
+    from typing import Any
+
+_core = import_module("profcore._native._core")
+ffi: Any = _core.ffi
+lib: Any = _core.lib
+builtins: Any = ModuleType("profcore")
+"""The functions of `_native/hooks.c`, which keep the GIL."""
+
+_CHECKED_FRAMES = 4
+
+
+def _layout_matches() -> bool:
+    """Compares a walk through a call, a generator and an entry from C with `sys._getframe`."""
+
+    def walk() -> bool:
+        frames: list[FrameType] = list(map(sys._getframe, range(_CHECKED_FRAMES)))
+        codes = {id(frame.f_code) for frame in frames}
+        found = builtins.walk_frames(codes)[1:]
+        return bool(found == [(f.f_code.co_qualname.encode(), f.f_lineno) for f in frames[1:]])
+
+    def call() -> bool:
+        return walk()
+
+    def generate() -> Iterator[bool]:
+        yield call()
+
+    return all(generate())
+
+
+if lib.pc_hooks_install(id(builtins)):
+    raise ImportError("the extension could not add its functions")
+if _layout_matches():
+    builtins.trust_layout()

@@ -1,0 +1,288 @@
+"""The life of the process's recorder: its start, forks, `exec`, `os._exit` and its end."""
+
+from __future__ import annotations
+
+import atexit
+import gc
+import os
+import sys
+from _thread import RLock  # type: ignore[attr-defined]
+
+from profcore import config, outputs
+from profcore.record import fork_warning, threads
+from profcore.record.native import builtins, lib
+from profcore.record.patches import Patches
+from profcore.record.recorder import Recorder
+from profcore.record.run_file import RunFile
+from profcore.record.tree import Member
+from profcore.record.window import OpenWindow, Tally, say
+from profcore.storage import page
+from profcore.storage import spool_layout as layout
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any
+
+_EXIT_PATIENCE_SECONDS = 5
+_RANDOM_BYTES = 7
+
+_recorder: Recorder | None = None
+_run_file: RunFile | None = None
+_lock = RLock()
+_patches = Patches()
+_fork_hooks_registered = False
+_exiting = False
+
+
+def _install(member: Member) -> Recorder:
+    global _recorder, _fork_hooks_registered
+    if lib.pc_collector_is_running():
+        raise OSError("another interpreter of this process is recording")
+    recorder = _recorder = Recorder(member)
+    if not _fork_hooks_registered:
+        _fork_hooks_registered = True
+        os.register_at_fork(before=_before_fork, after_in_child=_after_fork_in_child)
+    atexit.unregister(_at_exit)
+    atexit.register(_at_exit)
+    if builtins.on_collection not in gc.callbacks:
+        gc.callbacks.append(builtins.on_collection)
+    _patches.wrap(os, "_exit", _wrap_exit)
+    for name in ("execv", "execve"):
+        _patches.wrap(os, name, _wrap_exec)
+    if getattr(os.execve, "__wrapped__", None) in os.supports_fd:
+        os.supports_fd.add(os.execve)
+    return recorder
+
+
+def _join_or_found() -> Recorder:
+    with _lock:
+        if _recorder and not os.path.exists(_recorder.member.path):
+            _finish(may_be_read=True)  # Its tree has ended without it.
+        if _recorder:
+            return _recorder
+        member = Member.join(os.environ.get(config.RUN_VARIABLE, ""), forked=True)
+        return _install(member or Member.found())
+
+
+def _is_drawn(probability: float) -> bool:
+    """Leaves the state of the program's `random` alone."""
+    return int.from_bytes(os.urandom(_RANDOM_BYTES)) < probability * 256**_RANDOM_BYTES
+
+
+def _checked_output(request: config.Request, settings: config.Settings) -> str | None:
+    if settings.output is None:
+        return None
+    path = outputs.fill_in(settings.output, request.name or "profile")
+    outputs.check_writable(path)
+    return path
+
+
+def open_window(request: config.Request, for_run: bool, tally: Tally | None) -> OpenWindow | None:
+    """None when the entry is not drawn, or nothing can be recorded."""
+    global _run_file
+    settings = request.settings()
+    if _exiting or (settings.probability < 1 and not _is_drawn(settings.probability)):
+        return None
+    recorder = _recorder
+    is_known_call = tally and recorder and tally.recorder is recorder
+    output = None if is_known_call else _checked_output(request, settings)
+    if for_run and not _run_file:
+        run_file = RunFile()
+    try:
+        if not recorder or not recorder.page.role:
+            recorder = _join_or_found()
+        window = OpenWindow(recorder, request.name, settings, tally)
+        if tally is None:
+            window.output = output
+        elif not is_known_call:
+            recorder.enrol(tally, output)
+        window.flags = layout.FOR_RUN if for_run else 0
+        recorder.open(window)
+    except OSError as error:
+        config.warn_once(f"profcore cannot record: {error}")
+        return None
+    if for_run and not _run_file:
+        _run_file = run_file
+        recorder.page.role |= page.SAVES
+    return window
+
+
+def newest_window() -> OpenWindow | None:
+    windows = list(_recorder.open_windows.values()) if _recorder else []
+    return windows[-1] if windows else None
+
+
+def start_with_interpreter(gate: str) -> None:
+    """Follows the windows of ancestors and, with the gate open, lets children follow ours."""
+    request = config.Request(None, {})
+    member = Member.join(os.environ.get(config.RUN_VARIABLE, ""))
+    if not member and (gate == config.UNSET or gate == config.ON and not _wants_children(request)):
+        return
+    recorder = _install(member or Member.found())
+    if member or _wants_children(request):
+        recorder.member.share()
+    if member:
+        recorder.start_collecting()
+        _take_over_run(recorder)
+    if gate == config.ALL and not recorder.member.ancestor_has_role(page.WHOLE_PROGRAM):
+        request = config.Request(None, {"probability": 1})
+        if window := open_window(request, True, None):
+            recorder.member.share()  # Even without children, so that they start no run of their own.
+            window.recorder.page.role |= page.WHOLE_PROGRAM
+
+
+def _wants_children(request: config.Request) -> bool:
+    return request.settings().children
+
+
+def _take_over_run(recorder: Recorder) -> None:
+    """After an `exec`, this program saves what the one before it would have."""
+    global _run_file
+    before = next(reversed(recorder.member.ancestors.values()))
+    if before.pid == recorder.member.pid and before.role & page.SAVES:
+        _run_file = RunFile()
+        recorder.page.role |= page.SAVES | page.HAS_WINDOWS
+
+
+def _before_fork() -> None:
+    if _recorder and _recorder.collecting and not _forks_for_subprocess():
+        fork_warning.add_filter()
+
+
+def _forks_for_subprocess() -> bool:
+    """With a `preexec_fn`, subprocess runs the fork hooks on its way to an exec."""
+    caller = sys._getframe(1).f_back
+    return caller is not None and caller.f_code.co_name == "_execute_child"
+
+
+def _after_fork_in_child() -> None:
+    global _recorder, _run_file, _lock
+    parent, _recorder, _run_file, _lock = _recorder, None, None, RLock()
+    fork_warning.remove_filter()
+    if not parent:
+        return
+    parent.inherited = True
+    threads.unfollow()
+    lib.pc_control_leave()
+    if not parent.member.is_shared or _forks_for_subprocess():
+        return
+    member = Member.join(parent.member.path, forked=True)
+    try:
+        if member:
+            member.share()
+            _install(member).start_collecting()
+    except OSError:
+        return  # The parent reports its time as not captured.
+
+
+def _own_recorder() -> Recorder | None:
+    """None in a child that was forked behind Python's back."""
+    return _recorder if _recorder and _recorder.member.pid == os.getpid() else None
+
+
+def _wrap_exit(original: Callable[..., None]) -> Callable[..., None]:
+    def exit_at_once(*args: Any, **kwargs: Any) -> None:
+        if len(args) + len(kwargs) == 1 and hasattr((*args, *kwargs.values())[0], "__index__"):
+            try:
+                _finish_safely(may_be_read=False)
+            finally:
+                original(*args, **kwargs)
+        original(*args, **kwargs)
+
+    return exit_at_once
+
+
+def _looks_like_python(path: str) -> bool:
+    if os.path.basename(os.path.realpath(path)).startswith("python"):
+        return True
+    try:
+        with open(path, "rb") as file:
+            first_line = file.readline(256)
+    except OSError:
+        return False
+    return first_line.startswith(b"#!") and b"python" in first_line
+
+
+def _wrap_exec(original: Callable[..., None]) -> Callable[..., None]:
+    def execute(*args: Any, **kwargs: Any) -> None:
+        recorder = _own_recorder()
+        path = args[0] if args else kwargs.get("path")
+        if isinstance(path, int):
+            path = f"/proc/self/fd/{path}"
+        # execvp tries each directory of PATH in turn.
+        if not (recorder and isinstance(path, (str, bytes, os.PathLike)) and os.path.isfile(path)):
+            return original(*args, **kwargs)
+        environment = args[2] if len(args) > 2 else kwargs.get("env", os.environ)
+        will_join = config.RUN_VARIABLE in environment and _looks_like_python(os.fsdecode(path))
+        if os.access(path, os.X_OK) and not will_join and _must_finish_before_exec(recorder):
+            _finish_safely(may_be_read=True)
+            return original(*args, **kwargs)
+        recorder.pause_for_exec()
+        try:
+            return original(*args, **kwargs)
+        finally:
+            recorder.resume()
+
+    return execute
+
+
+def _must_finish_before_exec(recorder: Recorder) -> bool:
+    return bool(recorder.page.role) or not recorder.member.ancestors
+
+
+def _finish(*, may_be_read: bool) -> None:
+    global _recorder, _run_file
+    recorder, run_file = _own_recorder(), _run_file
+    if not recorder:
+        return
+    with recorder.lock:
+        _recorder = _run_file = None
+        still_open = recorder.close_all()
+        recorder.stop_collecting()
+    keep_directory = True
+    try:
+        keep_directory = not _save_all(recorder, still_open, run_file)
+    finally:
+        recorder.leave(keep_directory=keep_directory, may_be_read=may_be_read)
+        _patches.undo()
+        fork_warning.remove_filter()
+        if builtins.on_collection in gc.callbacks:
+            gc.callbacks.remove(builtins.on_collection)
+
+
+def _save_all(recorder: Recorder, windows: list[OpenWindow], run_file: RunFile | None) -> bool:
+    """False when the run's file could not be written."""
+    for window in windows:
+        window.save()
+    for tally in recorder.tallies:
+        if tally.output:
+            recorder.results.save(recorder.results.profile_of_calls(tally.group), tally.output)
+    if not run_file or recorder.member.ancestor_has_role(page.SAVES):
+        return True
+    saved = run_file.save(recorder.results.profile_of_run(), recorder.member.directory.path)
+    if saved:
+        recorder.page.role |= page.HAS_SAVED
+    return saved
+
+
+def _finish_safely(*, may_be_read: bool) -> None:
+    """On the way out, neither an error nor a thread that holds the lock may hold the process."""
+    if _own_recorder() and _lock.acquire(timeout=_EXIT_PATIENCE_SECONDS):
+        try:
+            _finish(may_be_read=may_be_read)
+        except Exception as error:
+            say(f"the profile could not be finished: {error!r}")
+        finally:
+            _lock.release()
+
+
+def _at_exit() -> None:
+    global _exiting
+    _exiting = True
+    _finish_safely(may_be_read=True)
+
+
+def shutdown() -> None:
+    with _lock:
+        _finish(may_be_read=True)

@@ -1,0 +1,251 @@
+"""The recorder of one process, which all of its windows share."""
+
+from __future__ import annotations
+
+import os
+from _thread import RLock, get_native_id  # type: ignore[attr-defined]
+from _weakrefset import WeakSet
+from time import monotonic_ns
+
+from profcore.record import child_cpu, threads
+from profcore.record.native import builtins, ffi, lib
+from profcore.record.results import Results
+from profcore.record.tree import Member
+from profcore.record.window import OpenWindow, Tally
+from profcore.storage import page
+from profcore.storage import spool_layout as layout
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from profcore.reading import Profile
+
+_LINGERING_NS = lib.PC_LINGER_NS // 2
+"""A window that opens this soon after another finds the timers still running."""
+_CHILD_CPU_RESOLUTION_NS = 20_000_000
+_SHORTEST_WAIT_NS = 50_000
+_ANNOUNCED = 1 << 16
+"""A flag of our own for a window whose opening is in the spool."""
+_CHANNELS = {
+    (mode, children): tuple(
+        wall | descendants
+        for wall in {0, lib.PC_CHANNEL_WALL if mode == "wall" else 0}
+        for descendants in {0, lib.PC_CHANNEL_CHILDREN if children else 0}
+    )
+    for mode in ("cpu", "wall")
+    for children in (False, True)
+}
+
+
+class Recorder:
+    def __init__(self, member: Member) -> None:
+        paths = [ffi.new("char[]", path) for path in member.paths(lib.PC_MAX_PAGES)]
+        self.page = lib.pc_control_join(paths, len(paths))
+        if not self.page:
+            raise OSError(f"cannot map {member.path}")
+        self.member = member
+        self.results = Results(member, self._flush)
+        self.lock = RLock()
+        self.collecting = False
+        self.inherited = False
+        """Whether this is the parent's recorder, seen from a forked child."""
+        self.open_windows: dict[int, OpenWindow] = {}
+        self.tallies: list[Tally] = []
+        self._closed_windows: WeakSet[OpenWindow] = WeakSet()
+        self._first_page = lib.pc_control_first_page()
+        self._channels = list(self.page.channels)
+        self._sampling: tuple[int, bool, str] = (0, False, "")
+        self._serial = 0
+        self._child_cpu = (0, 0)
+
+    def start_collecting(self) -> None:
+        if self.collecting:
+            return
+        if error := lib.pc_collector_start():
+            raise OSError(error, f"cannot start the collector thread: {os.strerror(error)}")
+        self.collecting = True
+        threads.follow()
+
+    def note(self, kind: str, **fields: object) -> None:
+        """Leaves a small record for analysis, in `Spool.notes`."""
+        import json
+
+        if self.collecting:
+            builtins.add_record(layout.NOTE, json.dumps([kind, fields]).encode())
+
+    def open(self, window: OpenWindow) -> None:
+        settings = window.settings
+        if settings.scope == "thread":
+            window.tid = get_native_id()
+        with self.lock:
+            if not self.page.role & page.HAS_WINDOWS:
+                self.start_collecting()
+                self.page.role |= page.HAS_WINDOWS
+            must_tell = self._adopt_options(window)
+            self._serial = window.serial = self._serial + 1
+            window.channels = _CHANNELS[settings.mode, settings.children]
+            for index in window.channels:
+                channel = self._channels[index]
+                channel.open = count = channel.open + 1
+                # The clock is read last: a collector that goes idle after that saw the count.
+                must_tell |= count == 1 and monotonic_ns() - channel.closed_ns > _LINGERING_NS
+            self.open_windows[window.serial] = window
+            try:
+                self._begin(window, must_tell)
+            except BaseException:
+                self._release(window)
+                raise
+
+    def _adopt_options(self, window: OpenWindow) -> bool:
+        """The first open window decides how to sample. Returns whether that changed."""
+        settings = window.settings
+        sampling = settings.rate, settings.native, settings.unwind
+        changed = sampling != self._sampling and not self.open_windows
+        if changed:
+            self._sampling = sampling
+            self.page.rate, self.page.native = settings.rate, settings.native
+            self.page.frame_pointers_only = settings.unwind == "fp"
+        elif sampling != self._sampling:
+            window.flags |= layout.OPTIONS_IGNORED
+        window.rate = self._sampling[0]
+        return changed
+
+    def _begin(self, window: OpenWindow, must_tell: bool) -> None:
+        settings = window.settings
+        if settings.children:
+            if must_tell or not window.tally:
+                self.member.share()
+            window.child_cpu_ns = self._descendants_cpu(_CHILD_CPU_RESOLUTION_NS)
+        if must_tell:
+            self.page.spool_limit = settings.spool_limit_mb << 20
+            lib.pc_collector_sync()
+        window.start_ns = monotonic_ns()
+        if not window.tally or must_tell:  # Should the process be killed, this is all there is.
+            builtins.add_record(layout.WINDOW, window.pack(0, 0))
+            window.flags |= _ANNOUNCED
+
+    def _descendants_cpu(self, tolerated_age_ns: int) -> int:
+        now = monotonic_ns()
+        if now - self._child_cpu[0] >= tolerated_age_ns:
+            self._child_cpu = now, child_cpu.descendants_cpu_ns()
+        return self._child_cpu[1]
+
+    def _child_cpu_since_start(self, window: OpenWindow, now: int) -> int:
+        if not window.settings.children or now - window.start_ns < _CHILD_CPU_RESOLUTION_NS:
+            return 0
+        return self._descendants_cpu(0) - window.child_cpu_ns
+
+    def _release(self, window: OpenWindow) -> None:
+        window.end_ns = now = monotonic_ns()
+        for index in window.channels:
+            channel = self._channels[index]
+            channel.closed_ns = now
+            channel.open -= 1
+        del self.open_windows[window.serial]
+
+    def close(self, window: OpenWindow) -> bool:
+        if self.inherited:
+            return False
+        with self.lock:
+            if window.end_ns:
+                return False
+            self._release(window)
+            window.child_cpu_ns = self._child_cpu_since_start(window, window.end_ns)
+            if window.tally:
+                self._count_call(window, window.tally)
+            else:
+                self._closed_windows.add(window)
+                builtins.add_record(layout.WINDOW, window.pack(window.end_ns, window.child_cpu_ns))
+        return True
+
+    def _count_call(self, window: OpenWindow, tally: Tally) -> None:
+        elapsed_ns = window.end_ns - window.start_ns
+        shortest_ns = (
+            _SHORTEST_WAIT_NS if window.settings.mode == "wall" else _CHILD_CPU_RESOLUTION_NS
+        )
+        tally.calls += 1
+        tally.last = window
+        if (
+            self._first_page.last_sample_ns > window.start_ns
+            or elapsed_ns > shortest_ns
+            or window.flags & _ANNOUNCED
+        ):
+            self._write_calls(window, tally)
+        else:
+            tally.folded_ns += elapsed_ns
+
+    def _write_calls(self, window: OpenWindow, tally: Tally) -> None:
+        record = window.pack(window.end_ns, window.child_cpu_ns, tally.calls, tally.folded_ns)
+        builtins.add_record(layout.WINDOW, record)
+        tally.calls = tally.folded_ns = 0
+
+    def enrol(self, tally: Tally, output: str | None) -> None:
+        with self.lock:
+            if tally.recorder is not self:
+                self.tallies.append(tally)
+                tally.group, tally.output = len(self.tallies), output
+                tally.calls = tally.folded_ns = 0
+                tally.recorder = self
+
+    def snapshot(self, window: OpenWindow) -> Profile:
+        now = monotonic_ns()
+        return self.results.profile(window.pack(now, self._child_cpu_since_start(window, now)))
+
+    def close_all(self) -> list[OpenWindow]:
+        """Returns the windows that were open."""
+        windows = list(self.open_windows.values())
+        for window in reversed(windows):
+            self.close(window)
+        for tally in self.tallies:
+            if tally.calls and tally.last:
+                tally.folded_ns -= tally.last.end_ns - tally.last.start_ns
+                self._write_calls(tally.last, tally)
+        return windows
+
+    def _flush(self, until_ns: int) -> None:
+        """Has this process's samples written, and asks the same of its descendants."""
+        if self.inherited:
+            return
+        with self.lock:
+            if self.collecting and self.page.flushed_ns < until_ns:
+                threads.name_all()
+                self.page.flush_request_ns = monotonic_ns()
+                lib.pc_collector_sync()
+                self._supply_unwritten()
+
+    def _supply_unwritten(self) -> None:
+        position = ffi.new("int64_t *")
+        buffer, size = ffi.new("char[]", 0), 0
+        while (size := lib.pc_spool_unwritten(buffer, len(buffer), position)) > len(buffer):
+            buffer = ffi.new("char[]", 2 * size)
+        unwritten = ffi.buffer(buffer, size)[:]
+        self.member.directory.supply_unwritten(self.member.name, position[0], unwritten)
+
+    def pause_for_exec(self) -> None:
+        """Writes everything and silences the timers. `resume` undoes it, should the exec fail."""
+        threads.name_all()
+        self.page.ending = page.EXECUTED
+        lib.pc_collector_sync()
+
+    def resume(self) -> None:
+        self.page.ending = page.RUNNING
+        lib.pc_collector_sync()
+
+    def stop_collecting(self) -> None:
+        if self.collecting:
+            threads.name_all()
+            threads.unfollow()
+            self.page.flush_request_ns = self.results.stopped_ns = monotonic_ns()
+            lib.pc_collector_stop()
+            self._supply_unwritten()
+            self.collecting = False
+
+    def leave(self, *, keep_directory: bool, may_be_read: bool) -> None:
+        """After `stop_collecting`. With `may_be_read`, living sessions keep their data."""
+        if may_be_read and (self._closed_windows or self.results.has_unread()):
+            self.results.detach()
+        self.page.ending = page.EXITED
+        self.member.unshare()
+        if not lib.pc_collector_is_running():
+            lib.pc_control_leave()
+        if not keep_directory:
+            self.member.remove_if_last()

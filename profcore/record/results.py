@@ -1,0 +1,123 @@
+"""From a recorder's spool directory to profiles and files. Analysis is imported at first need."""
+
+from __future__ import annotations
+
+import os
+from _thread import RLock  # type: ignore[attr-defined]
+from _weakrefset import WeakSet
+
+from profcore.record.window import say
+from profcore.storage import page
+from profcore.storage import spool_layout as layout
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+    from profcore.analyze.run import Run
+    from profcore.reading import Profile
+    from profcore.record.tree import Member
+    from profcore.storage.spool import Spool, SpooledWindow
+    from profcore.tables import Tables
+
+    Choice = Callable[[Run], list[tuple[Spool, SpooledWindow]]]
+
+
+class Results:
+    def __init__(self, member: Member, flush: Callable[[int], None]) -> None:
+        self._member = member
+        self._flush = flush
+        self._run: Run | None = None
+        self._locks: dict[int, RLock] = {}
+        self._unread: WeakSet[Callable[[], Tables]] = WeakSet()
+        self._detached = False
+        self.stopped_ns = 0
+        """When the recorder stopped, and asked its descendants for all that they have."""
+
+    def profile(self, packed_window: bytes) -> Profile:
+        """The profile of one of this process's windows. The work is done when it is first read."""
+        from profcore.reading import Profile
+
+        def build() -> Tables:
+            from profcore.storage.spool import parse_window
+
+            window = parse_window(packed_window)
+            own = self._member.name
+            return self._tables(own, window.end_ns, lambda run: [(run.spools[own], window)])
+
+        self._unread.add(build)
+        return Profile._deferred(build)
+
+    def profile_of_calls(self, group: int) -> Profile:
+        own = self._member.name
+        return self._read(
+            own, lambda run: [(s, w) for s, w in run.windows([run.spools[own]]) if w.group == group]
+        )
+
+    def profile_of_run(self) -> Profile:
+        """All windows that the gate opened here and in descendants, unless those saved them."""
+        first = self._member.first_program()
+
+        def choose(run: Run) -> list[tuple[Spool, SpooledWindow]]:
+            spools = run.subtree(first, lambda spool: not spool.page.role & page.HAS_SAVED)
+            return [(s, w) for s, w in run.windows(spools) if w.flags & layout.FOR_RUN]
+
+        return self._read(first, choose)
+
+    def _read(self, top: str, choose: Choice) -> Profile:
+        from profcore.reading import Profile
+
+        return Profile._of(self._tables(top, None, choose))
+
+    def _lock(self) -> RLock:
+        # One for each process: a forked child may inherit its parent's while it is held.
+        return self._locks.setdefault(os.getpid(), RLock())
+
+    def _tables(self, top: str, until_ns: int | None, choose: Choice) -> Tables:
+        from profcore.analyze.run import Run, failure
+
+        if until_ns is not None:
+            self._flush(until_ns)
+        with self._lock():
+            try:
+                run = self._run = self._run or Run(self._member.directory, with_sources=True)
+                run.discover()
+                late = self._await_descendants(run, top, until_ns)
+                run.update(top)
+                return run.tables(choose(run), late=late)
+            except Exception as error:
+                return failure(f"The spool in {self._member.directory.path} was unreadable", error)
+
+    def _await_descendants(self, run: Run, top: str, until_ns: int | None) -> list[str]:
+        if self._detached:
+            return []
+        living = [spool.name for spool in run.subtree(top) if spool.alive]
+        return self._member.await_flush(living, until_ns or self.stopped_ns)
+
+    def has_unread(self) -> bool:
+        return bool(self._unread)
+
+    def detach(self) -> None:
+        """Takes what unread profiles need into memory, before the directory goes."""
+        with self._lock():
+            directory = self._member.directory
+            if not self._member.ancestors:
+                self._member.await_flush(directory.names(), self.stopped_ns)
+            directory.detach()
+            self._detached = True
+
+    def save(self, profile: Profile, path: str) -> Profile:
+        """Returns the profile, with a diagnostic if it could not be saved."""
+        try:
+            profile.save(path)
+        except Exception as error:
+            from attrs import evolve
+
+            from profcore.model import Diagnostic, Stage
+
+            message = f"{path} could not be written ({error}). Save the profile to another place."
+            say(message)
+            tables = profile._tables
+            failed = Diagnostic("write-failed", Stage.CAPTURE, 1, message)
+            return profile._of(evolve(tables, diagnostics=(*tables.diagnostics, failed)))
+        return profile

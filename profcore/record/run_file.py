@@ -1,0 +1,126 @@
+"""The one file in which all windows of a run end."""
+
+from __future__ import annotations
+
+import fcntl
+import os
+import stat
+import sys
+import time
+
+from profcore import config, outputs
+from profcore.errors import ConfigError
+from profcore.formats import SUFFIXES
+from profcore.record.window import say
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from profcore.reading import Profile
+
+_LOCK_ATTEMPTS = 200
+
+
+def _program() -> str:
+    path = sys.argv[0] if getattr(sys, "argv", None) else ""
+    if path == "-m" and "-m" in sys.orig_argv[:-1]:
+        return sys.orig_argv[sys.orig_argv.index("-m") + 1]
+    folder, name = os.path.split(path.rstrip("/"))
+    name = os.path.basename(folder) if name == "__main__.py" else name.removesuffix(".py")
+    return "python" if not name or name.startswith("-") else name
+
+
+def _version(path: str) -> tuple[int, int] | None:
+    try:
+        status = os.stat(path)
+    except OSError:
+        return None
+    return (status.st_ino, status.st_mtime_ns) if stat.S_ISREG(status.st_mode) else (0, 0)
+
+
+def _unused_name(path: str) -> str:
+    """Claims `path`, or else the first free name like it, with an empty file."""
+    suffix = max((s for s in SUFFIXES if path.lower().endswith(s)), key=len)
+    stem, suffix = path[: -len(suffix)], path[-len(suffix) :]
+    attempt = 1
+    while True:
+        try:
+            os.close(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666))
+        except FileExistsError:
+            attempt += 1
+            path = f"{stem}-{attempt}{suffix}"
+        else:
+            return path
+
+
+class RunFile:
+    """Decided when the run's first window opens."""
+
+    def __init__(self) -> None:
+        self._named: str | None = None
+        try:
+            self._directory = os.getcwd()
+        except OSError:
+            self._directory = os.environ.get("TMPDIR") or "/tmp"
+        template = os.environ.get("PROFCORE_OUTPUT", "").strip()
+        try:
+            if template:
+                path = outputs.fill_in(template, _program())
+                outputs.check_writable(path)
+                self._named = path
+        except ConfigError as error:
+            config.warn_once(f"PROFCORE_OUTPUT is ignored, and the default applies: {error}")
+        self._version_at_start = _version(self._named) if self._named else None
+
+    def save(self, profile: Profile, spool_directory: str) -> bool:
+        try:
+            path = self._save_named(profile, self._named) if self._named else None
+            if path is None:
+                name = f"profcore-{outputs.as_file_name(_program())}-{os.getpid()}.profcore"
+                path = self._save_unused(profile, os.path.join(self._directory, name))
+        except Exception as error:
+            say(
+                f"the profile could not be saved ({error}). Its samples are in {spool_directory}, "
+                "which profcore.load() reads"
+            )
+            return False
+        say(f"saved {path}")
+        return True
+
+    @staticmethod
+    def _save_unused(profile: Profile, path: str) -> str:
+        path = _unused_name(path)
+        try:
+            profile.save(path)
+        except BaseException:
+            os.unlink(path)
+            raise
+        return path
+
+    def _save_named(self, profile: Profile, path: str) -> str:
+        """A file that changed during this run is another run's, which is left as it is."""
+        lock = self._lock_directory(os.path.dirname(path))
+        try:
+            if _version(path) not in (self._version_at_start, None):
+                return self._save_unused(profile, path)
+            profile.save(path)
+            return path
+        finally:
+            if lock is not None:
+                os.close(lock)
+
+    @staticmethod
+    def _lock_directory(path: str) -> int | None:
+        try:
+            descriptor = os.open(path, os.O_RDONLY | os.O_DIRECTORY)
+        except OSError:
+            return None
+        for _ in range(_LOCK_ATTEMPTS):
+            try:
+                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                time.sleep(0.025)
+                continue
+            except OSError:
+                pass  # This file system has no such locks.
+            break
+        return descriptor

@@ -1,0 +1,84 @@
+"""Tells the spool the names of Python threads, and the collector of their start and end."""
+
+from __future__ import annotations
+
+import threading
+from _thread import get_native_id
+from time import monotonic_ns
+
+from profcore.record.native import builtins, lib
+from profcore.record.patches import Patches
+from profcore.storage import spool_layout as layout
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+_NAMES_BEFORE_WAKING = 256
+_LONGEST_NAME = 1000
+
+_patches = Patches()
+_written: dict[int, str] = {}
+_names_written = 0
+_following = False
+
+
+def _write(tid: int, name: str, ending: bool = False) -> None:
+    global _names_written
+    if ending:
+        _written.pop(tid, None)
+    elif _written.get(tid) == name:
+        return
+    else:
+        _written[tid] = name
+    text = name if len(name) <= _LONGEST_NAME else f"{name[:_LONGEST_NAME]}…"
+    head = layout.THREAD_NAME_HEAD.pack(monotonic_ns(), tid, ending)
+    builtins.add_record(layout.THREAD_NAME, head + text.encode(errors="surrogatepass"))
+    _names_written += 1
+    if not _names_written % _NAMES_BEFORE_WAKING:
+        lib.pc_control_ring()  # Between windows, nothing else makes the collector write.
+
+
+def _is_real(thread: threading.Thread) -> bool:
+    """Under gevent, a Thread is a greenlet that shares a real thread with others."""
+    return bool(thread.ident == builtins.thread_ident())
+
+
+def name_all() -> None:
+    if not _following:
+        return
+    # Without threading's lock, which a signal handler's caller might hold.
+    living = list(threading._active.values())  # type: ignore[attr-defined]
+    names = {thread.native_id: thread for thread in reversed(living)}
+    names[threading.main_thread().native_id] = threading.main_thread()
+    # After a fork, old interpreters still hold the parent's id for the forking thread.
+    names.update({get_native_id(): thread for thread in living if _is_real(thread)})
+    for tid, thread in names.items():
+        if tid and not isinstance(thread, threading._DummyThread):
+            _write(tid, str(thread.name))
+
+
+def _before(original: Callable[..., None], ending: bool) -> Callable[..., None]:
+    def hook(thread: threading.Thread) -> None:
+        if _following and _is_real(thread) and not isinstance(thread, threading._DummyThread):
+            (builtins.thread_ending if ending else builtins.thread_started)()
+            _write(get_native_id(), str(thread.name), ending)
+        original(thread)
+
+    return hook
+
+
+def follow() -> None:
+    """Both hooks return before the thread's own code runs, so its stacks stay as they were."""
+    global _following
+    _following = True
+    _written.clear()
+    _patches.wrap(threading.Thread, "_set_native_id", lambda original: _before(original, False))
+    _patches.wrap(threading.Thread, "_delete", lambda original: _before(original, True))
+    name_all()
+
+
+def unfollow() -> None:
+    global _following
+    _following = False
+    _patches.undo()

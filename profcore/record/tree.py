@@ -1,0 +1,193 @@
+"""This process's place in a tree of processes that share a spool directory."""
+
+from __future__ import annotations
+
+import os
+import stat
+import sys
+import time
+
+from profcore.config import RUN_VARIABLE
+from profcore.storage import page
+from profcore.storage.page import Page
+from profcore.storage.spool_directory import SpoolDirectory
+
+_FALLBACK_DIRECTORIES = ("/tmp", "/var/tmp", "/dev/shm", ".")
+_FLUSH_TIMEOUT_NS = 800_000_000
+_FLUSH_POLL_SECONDS = 0.002
+
+
+def _is_private(path: str, kind: int) -> bool:
+    try:
+        status = os.lstat(path)
+    except (OSError, ValueError):
+        return False
+    return (
+        stat.S_IFMT(status.st_mode) == kind
+        and status.st_uid == os.geteuid()
+        and not status.st_mode & (stat.S_IRWXG | stat.S_IRWXO)
+    )
+
+
+def _command() -> bytes:
+    words = [os.path.basename(sys.executable or "python"), *sys.orig_argv[1:]]
+    return b" ".join(word.encode(errors="backslashreplace") for word in words).replace(b"\0", b"")
+
+
+class Member:
+    """A spool file of this process's own, and the chain of those of its ancestors."""
+
+    def __init__(self, directory: str, ancestors: dict[str, Page], startup_cpu_ns: int) -> None:
+        self.directory = SpoolDirectory(directory)
+        self.ancestors = ancestors
+        """Oldest first, as they were when this process joined."""
+        self.pid = os.getpid()
+        self.name = f"{self.pid}-{os.urandom(4).hex()}{page.SUFFIX}"
+        self.path = os.path.join(directory, self.name)
+        self._replaced_variable: tuple[str | None] | None = None
+        now = time.monotonic_ns()
+        epoch_ns = next(iter(ancestors.values())).epoch_ns if ancestors else time.time_ns() - now
+        first_page = page.new_page(
+            (self.pid, os.getppid(), now, epoch_ns, startup_cpu_ns),
+            next(reversed(ancestors), ""),
+            os.uname().nodename,
+            _command(),
+        )
+        descriptor = os.open(self.path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
+        try:
+            # Written in full, as touching a mapped hole on a full disk raises SIGBUS.
+            if os.write(descriptor, first_page) != len(first_page):
+                raise OSError("the disk is full")
+        except OSError:
+            os.unlink(self.path)
+            raise
+        finally:
+            os.close(descriptor)
+
+    @classmethod
+    def found(cls) -> Member:
+        """The first of a new tree. Raises OSError when no directory can be written."""
+        failure = None
+        for parent in filter(None, (os.environ.get("TMPDIR"), *_FALLBACK_DIRECTORIES)):
+            try:
+                name = f"profcore-{os.getpid()}-{os.urandom(4).hex()}"
+                directory = os.path.abspath(os.path.join(parent, name))
+                os.mkdir(directory, 0o700)
+                try:
+                    return cls(directory, {}, 0)
+                except OSError:
+                    os.rmdir(directory)
+                    raise
+            except OSError as error:
+                failure = failure or error
+        raise OSError(f"no directory can hold the spool ({failure}). Set TMPDIR to one that can")
+
+    @classmethod
+    def join(cls, parent_path: str, *, forked: bool = False) -> Member | None:
+        """None when the tree is gone, or another user could have written it."""
+        path, name = os.path.split(parent_path)
+        if not os.path.isabs(path) or not _is_private(path, stat.S_IFDIR):
+            return None
+        directory = SpoolDirectory(path)
+        chain: dict[str, Page] = {}
+        while name and name not in chain:
+            ancestor = directory.page(name) if os.sep not in name else None
+            if not ancestor or not _is_private(os.path.join(path, name), stat.S_IFREG):
+                return None
+            chain[name] = ancestor
+            name = ancestor.parent
+        if not chain:
+            return None
+        # After an exec, the clock still holds the time of the program before.
+        is_new = not forked and next(iter(chain.values())).pid != os.getpid()
+        try:
+            return cls(path, dict(reversed(chain.items())), time.process_time_ns() if is_new else 0)
+        except OSError:
+            return None
+
+    def paths(self, most: int) -> list[bytes]:
+        """The spools of the first ancestor, of the nearest ones, and its own."""
+        names = [*self.ancestors, self.name]
+        del names[1 : max(1, len(names) - most + 1)]
+        return [os.fsencode(os.path.join(self.directory.path, name)) for name in names]
+
+    def first_program(self) -> str:
+        """Its spool's name or, if it came from an `exec`, that of the process's first program."""
+        first = self.name
+        for name, ancestor in reversed(self.ancestors.items()):
+            if ancestor.pid != self.pid:
+                break
+            first = name
+        return first
+
+    def ancestor_has_role(self, role: int) -> bool:
+        for name in self.ancestors:
+            now = self.directory.page(name)
+            if now and now.role & role and not now.ending and self.directory.is_collecting(name):
+                return True
+        return False
+
+    @property
+    def is_shared(self) -> bool:
+        return self._replaced_variable is not None
+
+    def share(self) -> None:
+        """Lets new interpreters find this process."""
+        self._replaced_variable = self._replaced_variable or (os.environ.get(RUN_VARIABLE),)
+        os.environ[RUN_VARIABLE] = self.path
+
+    def unshare(self) -> None:
+        if self._replaced_variable and os.environ.get(RUN_VARIABLE) == self.path:
+            if self._replaced_variable[0] is None:
+                del os.environ[RUN_VARIABLE]
+            else:
+                os.environ[RUN_VARIABLE] = self._replaced_variable[0]
+
+    def await_flush(self, names: list[str], until_ns: int) -> list[str]:
+        """Waits until those spools hold all up to `until_ns`. Returns the ones that do not."""
+        deadline_ns = time.monotonic_ns() + _FLUSH_TIMEOUT_NS
+        while True:
+            names = [name for name in names if self._is_behind(name, until_ns)]
+            if not names or time.monotonic_ns() > deadline_ns:
+                return names
+            time.sleep(_FLUSH_POLL_SECONDS)
+
+    def _is_behind(self, name: str, until_ns: int) -> bool:
+        now = self.directory.page(name)
+        behind = now is not None and now.recording and now.flushed_ns < until_ns
+        return behind and self.directory.is_collecting(name)
+
+    def _is_needed_by(self, name: str) -> bool:
+        other = self.directory.page(name)
+        if not other or other.ending:
+            return False
+        if other.collector_tid:
+            needs = other.role & page.HAS_WINDOWS or name in self.ancestors
+            return bool(needs) and self.directory.is_collecting(name)
+        try:
+            os.kill(other.pid, 0)
+        except OSError:
+            return False
+        return name in self.ancestors and other.pid != self.pid
+
+    def _holds_a_crashed_run(self) -> bool:
+        for name, joined in self.ancestors.items():
+            now = self.directory.page(name)
+            if now and now.role & page.HAS_WINDOWS and not now.ending and joined.pid != self.pid:
+                return True
+        return False
+
+    def remove_if_last(self) -> None:
+        """Removes the directory, unless a living process needs it or a dead one left it."""
+        if self._holds_a_crashed_run() or any(map(self._is_needed_by, self.ancestors)):
+            return
+        if any(map(self._is_needed_by, self.directory.names())):
+            return
+        for _ in range(3):  # A child may be adding a file just now.
+            try:
+                for name in os.listdir(self.directory.path):
+                    os.unlink(os.path.join(self.directory.path, name))
+                os.rmdir(self.directory.path)
+                return
+            except OSError:
+                continue

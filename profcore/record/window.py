@@ -1,0 +1,120 @@
+"""One window, from its opening to its profile. Importing this loads no native code."""
+
+from __future__ import annotations
+
+import sys
+
+from profcore.storage import spool_layout as layout
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from profcore.config import Settings
+    from profcore.reading import Profile
+    from profcore.record.recorder import Recorder
+
+
+def say(line: str) -> None:
+    """Prints on stderr, if there still is one."""
+    try:
+        sys.stderr.write(f"profcore: {line}\n")
+        sys.stderr.flush()
+    except (AttributeError, OSError, ValueError):
+        return
+
+
+class Tally:
+    """The calls of one decorated function. Those that no sample fell in are only counted."""
+
+    __slots__ = ("calls", "folded_ns", "group", "last", "output", "recorder")
+
+    def __init__(self) -> None:
+        self.recorder: Recorder | None = None
+        self.group = self.calls = self.folded_ns = 0
+        self.output: str | None = None
+        self.last: OpenWindow | None = None
+
+
+class OpenWindow:
+    __slots__ = (
+        "__weakref__",
+        "_profile",
+        "channels",
+        "child_cpu_ns",
+        "end_ns",
+        "flags",
+        "name",
+        "output",
+        "rate",
+        "recorder",
+        "serial",
+        "settings",
+        "start_ns",
+        "tally",
+        "task_scope",
+        "tid",
+    )
+    serial: int
+    rate: int
+    channels: tuple[int, ...]
+
+    def __init__(
+        self, recorder: Recorder, name: str | None, settings: Settings, tally: Tally | None
+    ) -> None:
+        self.recorder = recorder
+        self.name = name
+        self.settings = settings
+        self.tally = tally
+        self.output: str | None = None
+        self._profile: Profile | None = None
+        self.start_ns = self.end_ns = self.flags = self.tid = self.task_scope = 0
+        self.child_cpu_ns = 0
+        """While it is open, the count at its start. Then, the difference."""
+
+    def pack(self, end_ns: int, child_cpu_ns: int, calls: int = 1, folded_ns: int = 0) -> bytes:
+        """Its record for the spool."""
+        head = layout.WINDOW_HEAD.pack(
+            self.serial,
+            self.start_ns,
+            end_ns,
+            self.flags
+            | (self.name is not None) * layout.NAMED
+            | (self.settings.mode == "wall") * layout.WALL
+            | self.settings.children * layout.CHILDREN
+            | self.settings.source * layout.SOURCE,
+            self.rate,
+            self.tid,
+            self.task_scope,
+            self.tally.group if self.tally else 0,
+            calls,
+            folded_ns,
+            child_cpu_ns,
+        )
+        return head + (self.name or "").encode(errors="surrogatepass")
+
+    def is_open(self) -> bool:
+        return not self.end_ns and not self.recorder.inherited
+
+    def close(self) -> bool:
+        """False when it was closed before, or belongs to the parent of this forked process."""
+        return self.recorder.close(self)
+
+    def profile(self) -> Profile | None:
+        if self._profile is None and self.end_ns:
+            self._profile = self.recorder.results.profile(self.pack(self.end_ns, self.child_cpu_ns))
+        return self._profile
+
+    def snapshot(self) -> Profile | None:
+        return self.recorder.snapshot(self) if self.is_open() else self.profile()
+
+    def save(self) -> None:
+        """Writes its `output`. A failure becomes a diagnostic of its profile."""
+        profile = self.profile() if self.output else None
+        if self.output and profile:
+            self._profile = self.recorder.results.save(profile, self.output)
+
+    async def save_off_the_loop(self) -> None:
+        asyncio = sys.modules.get("asyncio")
+        if self.output and asyncio and asyncio._get_running_loop():
+            await asyncio.to_thread(self.save)
+        else:
+            self.save()

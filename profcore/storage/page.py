@@ -1,0 +1,59 @@
+"""The first page of a spool file: the control page of `_native/control.h`, and who wrote it."""
+
+from __future__ import annotations
+
+import struct
+
+MAGIC = b"PCSPOOL1"
+"""A spool is private to one version: change this with any layout."""
+SIZE = 4096
+SUFFIX = ".spool"
+
+RUNNING, EXITED, EXECUTED = 0, 1, 2
+"""The values of `ending`. A dead process that is still RUNNING was cut short."""
+SAVES, HAS_SAVED, WHOLE_PROGRAM, HAS_WINDOWS = 1, 2, 4, 8
+"""The bits of `role`."""
+
+_CONTROL = struct.Struct("<8s2q104x7q")
+_IDENTITY = struct.Struct("<5q")
+_IDENTITY_OFFSET = 256
+_LONGEST_COMMAND = 3000
+
+
+class Page:
+    """The page as it was at one moment."""
+
+    def __init__(self, data: bytes) -> None:
+        if len(data) < SIZE or not data.startswith(MAGIC):
+            raise ValueError("it is not a spool of this version of profcore")
+        control = _CONTROL.unpack_from(data)
+        self.ending: int = control[1]
+        self.role: int = control[2]
+        self.collector_tid: int = control[3]
+        self.recording = bool(control[4])
+        self.flushed_ns: int = control[5]
+        self.written_ns: int = control[6]
+        self.write_errno: int = control[7]
+        self.write_failed_ns: int = control[8]
+        self.samples_unwritten: int = control[9]
+        identity = _IDENTITY.unpack_from(data, _IDENTITY_OFFSET)
+        self.pid: int = identity[0]
+        self.parent_pid: int = identity[1]
+        self.started_ns: int = identity[2]
+        self.epoch_ns: int = identity[3]
+        """What to add to the monotonic clock for the time of day."""
+        self.startup_cpu_ns: int = identity[4]
+        texts = data[_IDENTITY_OFFSET + _IDENTITY.size : SIZE].split(b"\0")
+        self.parent, self.host, self.command = (
+            text.decode(errors="surrogateescape") for text in texts[:3]
+        )
+
+
+def new_page(numbers: tuple[int, ...], parent: str, host: str, command: bytes) -> bytes:
+    """`numbers` are pid, parent_pid, started_ns, epoch_ns and startup_cpu_ns."""
+    if len(command) > _LONGEST_COMMAND:
+        command = command[:_LONGEST_COMMAND] + "…".encode()
+    texts = b"\0".join((parent.encode(), host.encode(errors="surrogateescape"), command))
+    return (MAGIC.ljust(_IDENTITY_OFFSET, b"\0") + _IDENTITY.pack(*numbers) + texts).ljust(
+        SIZE, b"\0"
+    )

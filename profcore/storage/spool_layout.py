@@ -1,0 +1,43 @@
+"""The records of a spool file. `_native/spool.h` explains those that the collector writes."""
+
+from struct import Struct
+
+MAGIC = 0x52C0F0A5
+HEADER = Struct("<4I")
+
+SAMPLES, NODES, FRAMES, CODE, MODULE, THREAD, NOTICE = range(1, 8)
+WINDOW, THREAD_NAME, NOTE = range(16, 19)
+
+SAMPLE = Struct("<3q2Q2I3H2x")
+"""time_ns, cpu_ns, amount, detail, coroutine, node, thread, kind, lost, throttled"""
+EVENT, KERNEL, TIMER, TIMER_KERNEL, WAITING, GIL, BEGIN, END, MISSED = range(9)
+
+NODE = Struct("<3I")
+FRAME = Struct("<2I2Q")
+PYTHON_FRAME, NATIVE_FRAME, NOTE_FRAME = range(3)
+(
+    SP_OUTSIDE,
+    TRUNCATED,
+    NO_RULE,
+    REGISTER,
+    BAD_STEP,
+    PYTHON_UNREADABLE,
+    GARBAGE_COLLECTION,
+    RUNNABLE,
+    NO_PYTHON,
+    STATE_UNREADABLE,
+) = range(10)
+
+CODE_HEAD = Struct("<3I")
+MODULE_HEAD = Struct("<I2H32s3q")
+INTERPRETER, OURS, KEPT, LOST = 1, 2, 4, 8
+THREAD_HEAD = Struct("<2Iq")
+NOTICE_BODY = Struct("<4q")
+NO_EVENT, NO_TIMER, NO_SIGNAL, UNSEEN_CPU, NO_PROC = range(5)
+
+WINDOW_HEAD = Struct("<11q")
+"""The fields of `spool.SpooledWindow`, then its name. An open window has the end 0."""
+NAMED, WALL, CHILDREN, FOR_RUN, OPTIONS_IGNORED, SOURCE = 1, 2, 4, 8, 16, 32
+
+THREAD_NAME_HEAD = Struct("<2q?")
+"""time_ns, tid, whether the thread is ending; then its name."""
