@@ -7,14 +7,24 @@ import os
 from profcore.model import ProfileInfo
 from profcore.reading.profile import Profile
 from profcore.storage.profile_file import read_file, read_header
+from profcore.tables import Tables
+
+
+def _read_spools(path: str | os.PathLike[str]) -> Tables:
+    from profcore.analyze.run import read_directory
+
+    return read_directory(path)
 
 
 def load(path: str | os.PathLike[str]) -> Profile:
-    """Reads a `.profcore` file. Raises FormatError for one that is missing, damaged or too new."""
-    return Profile._of(read_file(path))
+    """Reads a `.profcore` file, or the spool directory that a crashed run left.
+
+    Raises FormatError for one that is missing, damaged or too new.
+    """
+    return Profile._of(_read_spools(path) if os.path.isdir(path) else read_file(path))
 
 
 def read_info(path: str | os.PathLike[str]) -> ProfileInfo:
     """The processes, libraries, windows and diagnostics of a file, without decoding a sample."""
-    tables = read_header(path)
+    tables = _read_spools(path) if os.path.isdir(path) else read_header(path)
     return ProfileInfo(tables.processes, tables.libraries, tables.windows, tables.diagnostics)
