@@ -1,9 +1,9 @@
 """An embeddable sampling profiler for Python on Linux.
 
-    with profcore.profile() as session:
-        work()
-    if session.profile:  # None unless PROFCORE=1 is set
-        print(session.profile.report())
+with profcore.profile() as session:
+    work()
+if session.profile:  # None unless PROFCORE=1 is set
+    print(session.profile.report())
 """
 
 from profcore.api import (

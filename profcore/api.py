@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from _thread import RLock  # type: ignore[attr-defined]
+from _thread import RLock
 
 from profcore import config
 from profcore.errors import ConfigError
@@ -149,16 +149,19 @@ def stop_profiling() -> Profile | None:
     return window.profile()
 
 
+def _newest_window() -> OpenWindow | None:
+    newest = getattr(sys.modules.get("profcore.record.process"), "newest_window", None)
+    return newest() if newest else None
+
+
 def is_profiling() -> bool:
     """Whether any window of this process is open."""
-    process = sys.modules.get("profcore.record.process")
-    return bool(process and process.newest_window())
+    return _newest_window() is not None
 
 
 def snapshot() -> Profile | None:
     """The profile so far of the window that was opened last, which stays open. None without one."""
-    process = sys.modules.get("profcore.record.process")
-    window: OpenWindow | None = process and process.newest_window()
+    window = _newest_window()
     return window.snapshot() if window else None
 
 

@@ -39,10 +39,10 @@ static bool is_emulated(void) {
 }
 
 void pc_descriptors_isolate(void) {
-    private_table = !is_emulated() &&
-                    ((pc_seccomp_survives(PC_CALL_CLOSE_RANGE) &&
-                      syscall(PC_SYS_CLOSE_RANGE, 0, ~0U, PC_CLOSE_RANGE_UNSHARE) == 0) ||
-                     unshare_and_close_all());
+    private_table =
+        !is_emulated() && ((pc_seccomp_survives(PC_CALL_CLOSE_RANGE) &&
+                            syscall(PC_SYS_CLOSE_RANGE, 0, ~0U, PC_CLOSE_RANGE_UNSHARE) == 0) ||
+                           unshare_and_close_all());
     /* Whatever libc might print on this thread must not land in the spool. */
     for (int standard = 0; private_table && standard <= STDERR_FILENO; standard++)
         open("/", O_PATH | O_CLOEXEC);

@@ -93,9 +93,9 @@ struct pc_spooled_thread {
 };
 
 enum pc_notice {
-    PC_NOTICE_NO_EVENT,  /* value: errno */
-    PC_NOTICE_NO_TIMER,  /* value: errno */
-    PC_NOTICE_NO_SIGNAL, /* the host has taken every signal that we can use */
+    PC_NOTICE_NO_EVENT,   /* value: errno */
+    PC_NOTICE_NO_TIMER,   /* value: errno */
+    PC_NOTICE_NO_SIGNAL,  /* the host has taken every signal that we can use */
     PC_NOTICE_UNSEEN_CPU, /* value: nanoseconds used by threads that ended before they were found */
     PC_NOTICE_NO_PROC,
 };

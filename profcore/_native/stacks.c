@@ -51,9 +51,9 @@ uint32_t pc_python_frame(struct pc_code *code, uint64_t instruction, bool in_gen
     if (!in_generator && index < code->first_traceable)
         id = PC_FRAME_HIDDEN;
     else
-        id = intern_frame(PC_FRAME_PYTHON, code->id,
-                          pc_line_at(code->bytes + code->text_size, code->table_size,
-                                     code->first_line, index));
+        id = intern_frame(
+            PC_FRAME_PYTHON, code->id,
+            pc_line_at(code->bytes + code->text_size, code->table_size, code->first_line, index));
     pc_table_put(&stacks.instructions, key, code->id, id);
     return id;
 }

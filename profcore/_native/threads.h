@@ -11,7 +11,7 @@
 
 /* Only the thread's own signal handler touches this, once the thread is armed. */
 struct pc_handler_state {
-    int64_t user_ticks_ns, all_ticks_ns; /* at the last timer signal */
+    int64_t user_ticks_ns, all_ticks_ns;  /* at the last timer signal */
     int64_t owed_user_ns, owed_kernel_ns; /* time that no capture stands for yet */
     int64_t credit_ns, credited_cpu_ns;   /* what the handler may still spend */
     uint32_t python_depth;

@@ -50,8 +50,8 @@ static enum posture read_posture(int tid, struct pc_registers *registers, bool *
 
 static int64_t read_run_delay(int tid) {
     char text[128];
-    const char *second = pc_read_task_file(tid, "schedstat", text, sizeof text) ? strchr(text, ' ')
-                                                                                : NULL;
+    const char *second =
+        pc_read_task_file(tid, "schedstat", text, sizeof text) ? strchr(text, ' ') : NULL;
     return second ? strtoll(second, NULL, 10) : 0;
 }
 
@@ -184,7 +184,8 @@ static void look_at(struct pc_thread *thread, struct pc_settings settings) {
 
 static bool is_idle(const struct pc_thread *thread, int64_t now) {
     const struct pc_wall_state *wall = &thread->wall;
-    return wall->wait.node && wall->wait.kind != PC_SAMPLE_GIL && now - wall->active_ns > IDLE_AFTER;
+    return wall->wait.node && wall->wait.kind != PC_SAMPLE_GIL &&
+           now - wall->active_ns > IDLE_AFTER;
 }
 
 int64_t pc_wall_tick(struct pc_settings settings) {

@@ -92,7 +92,8 @@ bool pc_watch_start(struct pc_thread *thread) {
                       thread->watch_fd, 0);
     thread->watch_ring = ring == MAP_FAILED ? NULL : ring;
     struct epoll_event interest = {.events = EPOLLIN, .data.ptr = thread};
-    if (thread->watch_ring && !epoll_ctl(watch.epoll_fd, EPOLL_CTL_ADD, thread->watch_fd, &interest))
+    if (thread->watch_ring &&
+        !epoll_ctl(watch.epoll_fd, EPOLL_CTL_ADD, thread->watch_fd, &interest))
         return true;
     pc_watch_stop(thread);
     return false;

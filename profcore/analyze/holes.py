@@ -106,7 +106,7 @@ def find_uncaptured(
 
 def _lineage(process: Process, processes: Mapping[int, Process]) -> set[int]:
     lineage = {process.id}
-    while process.parent_id in processes and process.parent_id not in lineage:
+    while process.parent_id is not None:
         process = processes[process.parent_id]
         lineage.add(process.id)
     return lineage

@@ -109,7 +109,9 @@ class Run:
     def _process(self, name: str, included: Collection[str]) -> Process:
         page = self.spools[name].page
         parent_id = self._ids[page.parent] if page.parent in included else None
-        return Process(self._ids[name], page.pid, page.parent_pid, page.host, page.command, parent_id)
+        return Process(
+            self._ids[name], page.pid, page.parent_pid, page.host, page.command, parent_id
+        )
 
     def tables(self, chosen: Chosen, late: Collection[str] = ()) -> Tables:
         """`late` names the spools of processes that did not hand in their latest samples."""
@@ -140,7 +142,9 @@ class Run:
         )
         if any(window.tid or window.task_scope for window in windows):
             tables = select_windows(tables, windows)
-        child_cpu = [(window, w.child_cpu_ns) for window, (_, w) in zip(windows, chosen, strict=True)]
+        child_cpu = [
+            (window, w.child_cpu_ns) for window, (_, w) in zip(windows, chosen, strict=True)
+        ]
         holes.find_uncaptured(tables, child_cpu, findings)
         for spool, w in chosen:
             if w.flags & layout.OPTIONS_IGNORED:

@@ -147,7 +147,9 @@ class Stacks:
     def _file_of(self, module_id: int, module: Module) -> LibraryFile:
         if module_id not in self._files:
             kept = module.kept_name and os.path.join(self._spool.directory.path, module.kept_name)
-            self._files[module_id] = LibraryFile(module.path, module.build_id, module.identity, kept)
+            self._files[module_id] = LibraryFile(
+                module.path, module.build_id, module.identity, kept
+            )
         return self._files[module_id]
 
     def _add_native(self, stack: Stack, module_id: int, module: Module, address: int) -> Stack:

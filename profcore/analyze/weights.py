@@ -19,7 +19,7 @@ Weighed = tuple[int, int, RawSample]
 _BLOCK_NS = 500_000_000
 """Weights add up to the clock within each stretch of this much CPU time, and at windows' edges."""
 _TICK_NS = 4_000_000
-_LEAST_REPORTED_NS = 1_000_000
+_LEAST_REPORTED_NS = {layout.MISSED: 1_000_000, layout.END: 1}
 _TIME, _CPU, _AMOUNT, _KIND = 0, 1, 2, 7
 _TIMERS = (layout.TIMER, layout.TIMER_KERNEL)
 
@@ -63,9 +63,7 @@ def weigh_running(samples: Iterable[RawSample], edges: Sequence[int]) -> Iterato
         else:
             if block:
                 yield from _share(block, cpu_ns - start_cpu)
-            elif kind == layout.MISSED and cpu_ns - last_cpu >= _LEAST_REPORTED_NS:
-                yield time_ns, cpu_ns - last_cpu, sample
-            elif kind == layout.END and cpu_ns > last_cpu:
+            elif kind != layout.BEGIN and cpu_ns - last_cpu >= _LEAST_REPORTED_NS[kind]:
                 yield time_ns, cpu_ns - last_cpu, sample
             block, start_cpu = [], cpu_ns
         last_cpu = cpu_ns

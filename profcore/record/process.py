@@ -6,7 +6,7 @@ import atexit
 import gc
 import os
 import sys
-from _thread import RLock  # type: ignore[attr-defined]
+from _thread import RLock
 
 from profcore import config, outputs
 from profcore.record import fork_warning, threads
@@ -67,7 +67,7 @@ def _join_or_found() -> Recorder:
 
 def _is_drawn(probability: float) -> bool:
     """Leaves the state of the program's `random` alone."""
-    return int.from_bytes(os.urandom(_RANDOM_BYTES)) < probability * 256**_RANDOM_BYTES
+    return int.from_bytes(os.urandom(_RANDOM_BYTES)) < probability * (1 << 8 * _RANDOM_BYTES)
 
 
 def _checked_output(request: config.Request, settings: config.Settings) -> str | None:
@@ -87,8 +87,7 @@ def open_window(request: config.Request, for_run: bool, tally: Tally | None) -> 
     recorder = _recorder
     is_known_call = tally and recorder and tally.recorder is recorder
     output = None if is_known_call else _checked_output(request, settings)
-    if for_run and not _run_file:
-        run_file = RunFile()
+    run_file = RunFile() if for_run and not _run_file else None
     try:
         if not recorder or not recorder.page.role:
             recorder = _join_or_found()
@@ -102,7 +101,7 @@ def open_window(request: config.Request, for_run: bool, tally: Tally | None) -> 
     except OSError as error:
         config.warn_once(f"profcore cannot record: {error}")
         return None
-    if for_run and not _run_file:
+    if run_file:
         _run_file = run_file
         recorder.page.role |= page.SAVES
     return window
@@ -115,25 +114,20 @@ def newest_window() -> OpenWindow | None:
 
 def start_with_interpreter(gate: str) -> None:
     """Follows the windows of ancestors and, with the gate open, lets children follow ours."""
-    request = config.Request(None, {})
+    request = config.Request(None, {"probability": 1})
     member = Member.join(os.environ.get(config.RUN_VARIABLE, ""))
-    if not member and (gate == config.UNSET or gate == config.ON and not _wants_children(request)):
-        return
-    recorder = _install(member or Member.found())
-    if member or _wants_children(request):
-        recorder.member.share()
     if member:
+        recorder = _install(member)
         recorder.start_collecting()
         _take_over_run(recorder)
-    if gate == config.ALL and not recorder.member.ancestor_has_role(page.WHOLE_PROGRAM):
-        request = config.Request(None, {"probability": 1})
-        if window := open_window(request, True, None):
-            recorder.member.share()  # Even without children, so that they start no run of their own.
-            window.recorder.page.role |= page.WHOLE_PROGRAM
-
-
-def _wants_children(request: config.Request) -> bool:
-    return request.settings().children
+    elif gate == config.ALL or (gate == config.ON and request.settings().children):
+        recorder = _install(Member.found())
+    else:
+        return
+    recorder.member.share()
+    is_first = gate == config.ALL and not recorder.member.ancestor_has_role(page.WHOLE_PROGRAM)
+    if is_first and open_window(request, True, None):
+        recorder.page.role |= page.WHOLE_PROGRAM
 
 
 def _take_over_run(recorder: Recorder) -> None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from _thread import RLock, get_native_id  # type: ignore[attr-defined]
+from _thread import RLock, get_native_id
 from _weakrefset import WeakSet
 from time import monotonic_ns
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from _thread import RLock  # type: ignore[attr-defined]
+from _thread import RLock
 from _weakrefset import WeakSet
 
 from profcore.record.window import say

@@ -1,0 +1,15 @@
+import pytest
+from running import PROGRAMS, Runner
+from support import compile_library
+
+
+@pytest.fixture(scope="session")
+def helper_library(tmp_path_factory):
+    output = tmp_path_factory.mktemp("helper") / "libhelper.so"
+    flags = ["-g", "-fomit-frame-pointer", "-fno-semantic-interposition", "-Wl,-z,now"]
+    return compile_library(output, PROGRAMS / "helper.c", flags=flags)
+
+
+@pytest.fixture
+def run(tmp_path, helper_library):
+    return Runner(tmp_path, helper_library)

@@ -1,0 +1,40 @@
+"""What the programs that tests run have in common."""
+
+import ctypes
+import os
+import pickle
+import time
+
+__all__ = ["burn", "burn_a", "burn_b", "burn_child", "hand_over", "helper"]
+
+
+def burn(seconds):
+    """Spins in Python for that much of the thread's CPU time."""
+    end = time.thread_time() + seconds
+    while time.thread_time() < end:
+        for _ in range(2000):
+            pass
+
+
+def burn_a(seconds):
+    burn(seconds)
+
+
+def burn_b(seconds):
+    burn(seconds)
+
+
+def burn_child(seconds):
+    burn(seconds)
+    return os.getpid()
+
+
+def helper():
+    """The library compiled from helper.c. Its functions release the GIL."""
+    return ctypes.CDLL(os.environ["TEST_HELPER"])
+
+
+def hand_over(**values):
+    """Gives values, profiles too, to the test that runs this program."""
+    with open(os.environ["TEST_VALUES"], "ab") as file:
+        file.write(pickle.dumps(values))
