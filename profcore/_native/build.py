@@ -28,7 +28,7 @@ def describe_extension() -> FFI:
         MODULE,
         "\n".join(includes),
         sources=[str(path) for path in sorted(HERE.glob("*.c"))],
-        define_macros=[("_GNU_SOURCE", "1"), ("_CFFI_NO_LIMITED_API", "1")],
+        define_macros=[("_GNU_SOURCE", "1"), ("_CFFI_NO_LIMITED_API", "")],
         # -iquote keeps our headers from hiding the system's and CPython's of the same name.
         extra_compile_args=[
             *("-iquote", str(HERE), "-std=gnu11", "-O2", "-g1", "-fvisibility=hidden"),
