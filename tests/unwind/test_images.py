@@ -12,6 +12,8 @@ from hypothesis import strategies as st
 from support import compile_library, require
 from unwind_support import C_FILES, loaded_image, mapped_file
 
+from profcore.analyze.symbols import LibraryFile, Symbolizer
+
 
 def subject(directory, *flags):
     return compile_library(directory / "subject.so", C_FILES / "subject.c", flags=("-g", *flags))
@@ -149,3 +151,21 @@ def test_damage_to_one_functions_table_changes_no_other_rule(probe, original, da
         for entry in entries:
             last = entry["initial_location"] + entry["address_range"] - 1
             assert bytes(probe.probe_rule(bad, last)) == bytes(probe.probe_rule(good, last))
+
+
+@pytest.mark.parametrize("loaded", [False, True], ids=["from the file", "from memory"])
+def test_kept_file_gives_names_once_the_original_is_gone(probe, tmp_path, loaded):
+    path = subject(tmp_path, "-Wl,--build-id").resolve()
+    data = path.read_bytes()
+    ctypes.CDLL(str(path))
+    kept = keep(probe, tmp_path, live_memory(str(path)) if loaded else data, loaded)
+    path.unlink()
+    library = Symbolizer().library(
+        LibraryFile(str(path), build_id(kept), kept=str(tmp_path / "kept"))
+    )
+    starts = {name: address for name, address, *_ in symbols(parse(data), ".symtab")}
+    assert library.function(starts["outer"] + 1).name == "outer"
+    # Memory has no .symtab, but the unwind table still tells where the function starts.
+    unnamed = f"subject.so+{starts['saves_registers']:#x}"
+    found = library.function(starts["saves_registers"] + 1).name
+    assert found == (unnamed if loaded else "saves_registers")
