@@ -9,7 +9,14 @@ from profcore.errors import ConfigError
 SUFFIXES = {
     ".profcore": "profcore",
     ".html": "html",
+    ".speedscope.json": "speedscope",
+    ".json": "firefox",
+    ".json.gz": "firefox",
+    ".pprof": "pprof",
+    ".pb.gz": "pprof",
     ".folded": "folded",
+    ".pstats": "pstats",
+    ".prof": "pstats",
     ".txt": "txt",
 }
 FORMATS = tuple(dict.fromkeys(SUFFIXES.values()))

@@ -2,9 +2,9 @@
 
 from attrs import evolve
 
-from profcore.model import Frame, FrameKind, Process, State, Window
+from profcore.model import Diagnostic, Frame, FrameKind, Library, Process, Stage, State, Window
 from profcore.reading import Profile
-from profcore.tables import Context, Series, TablesBuilder
+from profcore.tables import Context, Event, Series, TablesBuilder
 
 MS = 1_000_000
 EPOCH = 1_700_000_000 * 10**9
@@ -59,3 +59,42 @@ class Maker:
 
     def profile(self, mode="cpu", **fields):
         return Profile._of(self.tables(mode, **fields))
+
+
+ODD_NAMES = (
+    "worker 12",
+    "a;b",
+    "</script>",
+    "quo\"te's",
+    "two\nlines",
+    "\x1b[31mred",
+    "café_функция_函数_𝒻",
+    "bad\udcffbyte",
+    "\ud83d\udc00",
+    "long" * 1250,
+)
+
+
+def everything():
+    """Tables in which every field has a value. data/version1.profcore holds them."""
+    worker = evolve(child(1), worker="worker-1")
+    maker = Maker()
+    maker.add(["main", native("sort", file="sort.c", line=7, interpreter=True)], 3)
+    maker.add(["main", native("libwork.so+0x10", named=False)], 2, complete=False)
+    maker.add(["main", Frame(FrameKind.KERNEL, "read")], 5, state="waiting")
+    maker.add([Frame(FrameKind.NOTE, "[unwind failed]"), "job"], 7, process=worker, task="job")
+    maker.add("spin", 11, tid=7, thread="T", state="gil", gil_holder="main (M)", task_scopes=(4, 5))
+    for name in ODD_NAMES:
+        maker.add([python(name, file=f"/src/{name}.py")], thread=name)
+    return maker.tables(
+        task_samples=maker.series.take([3]),
+        events=(Event("cache-misses", "misses", maker.series.take([0, 1])),),
+        libraries=(Library("/lib/libwork.so", "ab12", (100, 101)), Library("[vdso]", None, ())),
+        windows=(window(0, 38, "all", mode="wall", calls=3, folded_ns=9),
+                 window(5, 9, None, worker, "wall", children=False, tid=101, task_scope=4)),
+        diagnostics=(
+            Diagnostic("no-symbols", Stage.SYMBOLS, 2, "Install them.", worker, "/lib/libwork.so", 5),
+            Diagnostic("samples-lost", Stage.CAPTURE, 1, "Lower the rate."),
+        ),
+        sources={"/src/app.py": {1: "def main():", 2: "    work()"}},
+    )

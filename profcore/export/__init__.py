@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable
+import zlib
+from collections.abc import Iterable, Iterator
 from importlib import import_module
 
 from attrs import evolve
@@ -28,7 +29,16 @@ def save(
     format = format_of(path, format)
     if not source:
         tables = evolve(tables, sources={})
-    write_file(path, _render(tables, format, plumbing), replace=replace)
+    chunks = _render(tables, format, plumbing)
+    if format == "pprof" or (format != "profcore" and os.fsdecode(path).lower().endswith(".gz")):
+        chunks = _gzipped(chunks)
+    write_file(path, chunks, replace=replace)
+
+
+def _gzipped(chunks: Iterable[bytes]) -> Iterator[bytes]:
+    deflater = zlib.compressobj(3, wbits=16 + zlib.MAX_WBITS)
+    yield from map(deflater.compress, chunks)
+    yield deflater.flush()
 
 
 def _render(tables: Tables, format: str, plumbing: bool) -> Iterable[bytes]:

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from typing import TypeVar
 
-from profcore.tables import ROOT
+from profcore.model import FrameKind
+from profcore.tables import ROOT, Tables
 
 _K = TypeVar("_K", bound=Hashable)
 _LONGEST_CYCLE = 12
@@ -48,6 +49,21 @@ class CallTree:
             node = self.parent[node]
         self.recursive.add(node)
         return node
+
+
+def own_by_frame(tables: Tables, by_stack: Mapping[int, int]) -> dict[int, int]:
+    """Charges each stack to its innermost Python frame and, if that is not its leaf, to both."""
+    innermost: dict[int, int | None] = {ROOT: None}
+    for node in tables.nodes_under(by_stack):
+        index = tables.node_frame[node]
+        is_python = tables.frames[index].kind is FrameKind.PYTHON
+        innermost[node] = index if is_python else innermost[tables.node_parent[node]]
+    own: dict[int, int] = defaultdict(int)
+    for stack, weight in by_stack.items():
+        for charged in {innermost[stack], tables.node_frame[stack]}:
+            if charged is not None:
+                own[charged] += weight
+    return own
 
 
 def sum_upwards(parents: Sequence[int], own: Sequence[int]) -> list[int]:

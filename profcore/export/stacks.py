@@ -2,17 +2,22 @@
 
 from __future__ import annotations
 
-from functools import cached_property
+from array import array
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cache, cached_property
 
+from profcore.export.functions import Function
 from profcore.export.plumbing import fold_stacks
-from profcore.model import Frame, FrameKind, State
+from profcore.export.text import printable
+from profcore.model import Frame, FrameKind, Process, State
 from profcore.tables import ROOT, Tables, TablesBuilder
 
 MAX_DEPTH = 10_000
 """For formats that spell out each stack, whose size would grow with the square of the depth."""
 NO_SAMPLES = "[no samples]"
 
-_STATE_NOTES = {State.WAITING: "[waiting]", State.GIL: "[waiting for the GIL]"}
+STATE_NOTES = {State.WAITING: "[waiting]", State.GIL: "[waiting for the GIL]"}
 
 
 class Stacks:
@@ -20,31 +25,61 @@ class Stacks:
 
     def __init__(self, tables: Tables, *, plumbing: bool) -> None:
         self.tables = tables = tables.counted()
-        self.frames = list(tables.frames)
+        self.frames = frames = list(tables.frames)
+        self._function_of = cache(lambda index: Function.of(frames[index]))
         self._builder = builder = TablesBuilder()
         self.node_parent, self.node_frame = builder.node_parent, builder.node_frame
+        self.tree = Tables(frames, builder.node_parent, builder.node_frame)
         self.totals = tables.samples.totals()
         """The weight of each pair of context and original stack."""
         leaves = {stack for _, stack in self.totals}
         nodes = self._copy(leaves) if plumbing else fold_stacks(tables, leaves, builder)
-        notes = {state: self._note(name) for state, name in _STATE_NOTES.items()}
+        notes = {state: self._note(name) for state, name in STATE_NOTES.items()}
         self.leaf: dict[tuple[int, int], int] = {}
         """The new node of each such pair."""
         for pair in self.totals:
             node, note = nodes[pair[1]], notes.get(tables.contexts[pair[0]].state)
             self.leaf[pair] = node if note is None else builder.node(node, note)
-        self._cut_note = self._note("[stack truncated]")
+        self.title = f"{'Wall' if tables.mode == 'wall' else 'CPU'} time" if leaves else NO_SAMPLES
+
+    def rows_by_thread(self) -> dict[tuple[Process, int], array[int]]:
+        """The rows of the samples of each process and tid."""
+        contexts = self.tables.contexts
+        threads: dict[tuple[Process, int], array[int]] = defaultdict(lambda: array("i"))
+        rows_of = {i: threads[contexts[i].process, contexts[i].tid] for i, _ in self.totals}
+        for row, index in enumerate(self.tables.samples.context):
+            rows_of[index].append(row)
+        return threads
+
+    def leaves(self, rows: Iterable[int]) -> list[int]:
+        contexts, stacks, leaf = self.tables.samples.context, self.tables.samples.stack, self.leaf
+        return [leaf[contexts[row], stacks[row]] for row in rows]
+
+    def thread_name(self, rows: Sequence[int]) -> str:
+        """The last name that the thread had."""
+        return printable(self.tables.contexts[self.tables.samples.context[rows[-1]]].thread_name)
+
+    def sample_counts(self) -> Counter[tuple[int, int]]:
+        return Counter(zip(self.tables.samples.context, self.tables.samples.stack, strict=True))
+
+    def by_node(self, values: Mapping[tuple[int, int], int]) -> list[int]:
+        """Sums values that are given by context and original stack, for each new node."""
+        sums = [0] * len(self.node_parent)
+        for pair, value in values.items():
+            sums[self.leaf[pair]] += value
+        return sums
+
+    def function(self, node: int) -> Function:
+        return self._function_of(self.node_frame[node])
 
     def path(self, node: int) -> list[int]:
         """Indexes into `frames`, root first. Past MAX_DEPTH, a note replaces the middle."""
-        if not self.is_cut(node):
-            return self._climb(node, MAX_DEPTH)
-        half = MAX_DEPTH // 2
-        top = self._climb(self._depths[node][1], half)
-        return [*top, self._cut_note, *self._climb(node, half - 1)]
-
-    def is_cut(self, node: int) -> bool:
-        return len(self.node_parent) > MAX_DEPTH and self._depths[node][0] > MAX_DEPTH
+        path = self._climb(node, MAX_DEPTH + 1)
+        if len(path) <= MAX_DEPTH:
+            return path
+        half, (depth, top) = MAX_DEPTH // 2, self._depths[node]
+        note = self._note(f"[{depth - MAX_DEPTH + 1:,} frames left out]")
+        return [*self._climb(top, half), note, *path[1 - half :]]
 
     def _climb(self, node: int, count: int) -> list[int]:
         parents, frames, path = self.node_parent, self.node_frame, []

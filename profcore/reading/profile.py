@@ -14,12 +14,13 @@ from profcore import export
 from profcore.analyze.merge import merge_tables
 from profcore.analyze.select import select_contexts, select_processes, select_windows
 from profcore.errors import ConfigError
+from profcore.export.calltree import own_by_frame
 from profcore.export.report import report
-from profcore.model import Diagnostic, Frame, FrameKind, Library, Process, Sample, State, Window
+from profcore.model import Diagnostic, Frame, Library, Process, Sample, State, Window
 from profcore.reading.once import Once
 from profcore.reading.samples import Samples
 from profcore.storage.profile_file import from_bytes, to_bytes
-from profcore.tables import ROOT, Series, Tables
+from profcore.tables import Series, Tables
 
 
 @frozen(eq=False, repr=False)
@@ -98,13 +99,8 @@ class Profile:
     def self_seconds(self, name: str, *, file: str | None = None) -> float:
         """The weight of samples where it is the innermost Python frame, or else the leaf."""
         tables, matches = self._tables, self._matcher(name, file)
-        innermost = {ROOT: False}
-        for node in self._nodes:
-            index = tables.node_frame[node]
-            is_python = tables.frames[index].kind is FrameKind.PYTHON
-            innermost[node] = matches(index) if is_python else innermost[tables.node_parent[node]]
-        own = (n for n in self._weights if innermost[n] or matches(tables.node_frame[n]))
-        return sum(map(self._weights.__getitem__, own)) / 1e9
+        own = own_by_frame(tables, self._weights)
+        return sum(weight for index, weight in own.items() if matches(index)) / 1e9
 
     def filter(
         self,

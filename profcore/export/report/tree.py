@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 from functools import cache
 
-from profcore.export.calltree import CallTree, outermost, sum_upwards
+from profcore.export.calltree import CallTree, outermost, own_by_frame, sum_upwards
 from profcore.export.functions import Function
 from profcore.export.report.style import NAME_WIDTH, STATES, Style
 from profcore.export.text import is_installed, plural, printable, short_path
@@ -114,22 +114,11 @@ class Calls:
         return f"{figures}  {self.style.paint(branch, 'dim')}{label}"
 
     def hottest(self, limit: int) -> Iterator[str]:
-        """A Python function's own time includes the native code that it calls."""
         tables, style = self.tables, self.style
-        innermost: dict[int, int | None] = {ROOT: None}
-        for node in tables.nodes_under(self.by_stack):
-            index = tables.node_frame[node]
-            is_python = tables.frames[index].kind is FrameKind.PYTHON
-            innermost[node] = index if is_python else innermost[tables.node_parent[node]]
-        by_frame: dict[int, int] = defaultdict(int)
-        for stack, weight in self.by_stack.items():
-            for frame_index in {innermost[stack], tables.node_frame[stack]}:
-                if frame_index is not None:
-                    by_frame[frame_index] += weight
         python: Counter[Function] = Counter()
         native: Counter[Function] = Counter()
         lines: Counter[tuple[str, int, str]] = Counter()
-        for index, weight in by_frame.items():
+        for index, weight in own_by_frame(tables, self.by_stack).items():
             frame = tables.frames[index]
             if frame.kind is FrameKind.PYTHON:
                 python[Function.of(frame)] += weight
