@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from array import array
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from attrs import Factory, define, evolve, frozen
@@ -69,12 +70,12 @@ class Series:
 
     def totals(self) -> dict[tuple[int, int], int]:
         """The summed weight of each pair of context and stack."""
-        totals: dict[tuple[int, int], int] = {}
-        for pair, weight in zip(
-            zip(self.context, self.stack, strict=True), self.weight, strict=True
-        ):
-            totals[pair] = totals.get(pair, 0) + weight
-        return totals
+        sums: dict[int, dict[int, int]] = {
+            context: defaultdict(int) for context in set(self.context)
+        }
+        for context, stack, weight in zip(self.context, self.stack, self.weight, strict=True):
+            sums[context][stack] += weight
+        return {(c, stack): w for c, by_stack in sums.items() for stack, w in by_stack.items()}
 
 
 @frozen

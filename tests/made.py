@@ -68,7 +68,7 @@ ODD_NAMES = (
     "quo\"te's",
     "two\nlines",
     "\x1b[31mred",
-    "café_функция_函数_𝒻",
+    "café_функция_函数_🐍",
     "bad\udcffbyte",
     "\ud83d\udc00",
     "long" * 1250,
@@ -90,10 +90,14 @@ def everything():
         task_samples=maker.series.take([3]),
         events=(Event("cache-misses", "misses", maker.series.take([0, 1])),),
         libraries=(Library("/lib/libwork.so", "ab12", (100, 101)), Library("[vdso]", None, ())),
-        windows=(window(0, 38, "all", mode="wall", calls=3, folded_ns=9),
-                 window(5, 9, None, worker, "wall", children=False, tid=101, task_scope=4)),
+        windows=(
+            window(0, 38, "all", mode="wall", calls=3, folded_ns=9),
+            window(5, 9, None, worker, "wall", children=False, tid=101, task_scope=4),
+        ),
         diagnostics=(
-            Diagnostic("no-symbols", Stage.SYMBOLS, 2, "Install them.", worker, "/lib/libwork.so", 5),
+            Diagnostic(
+                "no-symbols", Stage.SYMBOLS, 2, "Install them.", worker, "/lib/libwork.so", 5
+            ),
             Diagnostic("samples-lost", Stage.CAPTURE, 1, "Lower the rate."),
         ),
         sources={"/src/app.py": {1: "def main():", 2: "    work()"}},

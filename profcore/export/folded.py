@@ -25,7 +25,7 @@ def render(stacks: Stacks) -> Iterator[bytes]:
         first_of[node] = firsts.setdefault((first_of[parent], label(index)), node)
     weights: Counter[int] = Counter()
     for pair, weight in stacks.totals.items():
-        weights[first_of[stacks.leaf[pair]]] += weight
+        weights[first_of[stacks.leaf(*pair)]] += weight
     if not weights:
         yield f"{NO_SAMPLES} 0\n".encode()
     exact_ns = written_us = 0

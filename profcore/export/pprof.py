@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterator
-from functools import cache
+from functools import cache, lru_cache
+from operator import itemgetter
 
 from profcore.export.functions import Function
 from profcore.export.stacks import Stacks
@@ -19,10 +20,16 @@ def render(stacks: Stacks) -> Iterator[bytes]:
     yield _message(1, encoder.value_type("samples", "count")) + _message(1, time_type)
     location_of = cache(lambda index: _varint(encoder.locations[stacks.frames[index]]))
     labels_of = cache(lambda index: encoder.labels(tables.contexts[index]))
-    for pair, count in stacks.sample_counts().items():
-        locations = b"".join(map(location_of, reversed(stacks.path(stacks.leaf[pair]))))
+
+    @lru_cache(1)
+    def locations_of(node: int) -> bytes:
+        return _message(1, b"".join(map(location_of, reversed(stacks.path(node)))))
+
+    counts = stacks.sample_counts()
+    for pair in sorted(counts, key=itemgetter(1)):
+        count, locations = counts[pair], locations_of(stacks.leaf(*pair))
         values = _varint(count) + _varint(stacks.totals[pair])
-        yield _message(2, _message(1, locations) + _message(2, values) + labels_of(pair[0]))
+        yield _message(2, locations + _message(2, values) + labels_of(pair[0]))
     yield from encoder.code({library.path: library.build_id for library in tables.libraries})
     yield _number(9, min((window.start_ns for window in tables.windows), default=0))
     yield _number(10, tables.duration_ns)

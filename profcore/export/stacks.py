@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from array import array
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cache, cached_property
+
+from attrs import evolve
 
 from profcore.export.functions import Function
 from profcore.export.plumbing import fold_stacks
@@ -13,8 +15,8 @@ from profcore.export.text import printable
 from profcore.model import Frame, FrameKind, Process, State
 from profcore.tables import ROOT, Tables, TablesBuilder
 
-MAX_DEPTH = 10_000
-"""For formats that spell out each stack, whose size would grow with the square of the depth."""
+MAX_DEPTH = 4_000
+"""For formats that spell out each stack. They grow fast with depth, and speedscope overflows."""
 NO_SAMPLES = "[no samples]"
 
 STATE_NOTES = {State.WAITING: "[waiting]", State.GIL: "[waiting for the GIL]"}
@@ -35,38 +37,45 @@ class Stacks:
         leaves = {stack for _, stack in self.totals}
         nodes = self._copy(leaves) if plumbing else fold_stacks(tables, leaves, builder)
         notes = {state: self._note(name) for state, name in STATE_NOTES.items()}
-        self.leaf: dict[tuple[int, int], int] = {}
-        """The new node of each such pair."""
-        for pair in self.totals:
-            node, note = nodes[pair[1]], notes.get(tables.contexts[pair[0]].state)
-            self.leaf[pair] = node if note is None else builder.node(node, note)
+        by_state: dict[State, dict[int, int]] = {State.RUNNING: nodes} | {s: {} for s in notes}
+        self._leaves: dict[int, dict[int, int]] = {}
+        for context, stack in self.totals:
+            state = tables.contexts[context].state
+            self._leaves[context] = known = by_state[state]
+            if stack not in known:
+                known[stack] = builder.node(nodes[stack], notes[state])
         self.title = f"{'Wall' if tables.mode == 'wall' else 'CPU'} time" if leaves else NO_SAMPLES
 
     def rows_by_thread(self) -> dict[tuple[Process, int], array[int]]:
         """The rows of the samples of each process and tid."""
         contexts = self.tables.contexts
         threads: dict[tuple[Process, int], array[int]] = defaultdict(lambda: array("i"))
-        rows_of = {i: threads[contexts[i].process, contexts[i].tid] for i, _ in self.totals}
+        rows_of = {i: threads[contexts[i].process, contexts[i].tid] for i in self._leaves}
         for row, index in enumerate(self.tables.samples.context):
             rows_of[index].append(row)
         return threads
 
     def leaves(self, rows: Iterable[int]) -> list[int]:
-        contexts, stacks, leaf = self.tables.samples.context, self.tables.samples.stack, self.leaf
-        return [leaf[contexts[row], stacks[row]] for row in rows]
+        contexts, stacks = self.tables.samples.context, self.tables.samples.stack
+        return [self._leaves[contexts[row]][stacks[row]] for row in rows]
+
+    def leaf(self, context: int, stack: int) -> int:
+        """The new node of a sample."""
+        return self._leaves[context][stack]
 
     def thread_name(self, rows: Sequence[int]) -> str:
         """The last name that the thread had."""
         return printable(self.tables.contexts[self.tables.samples.context[rows[-1]]].thread_name)
 
-    def sample_counts(self) -> Counter[tuple[int, int]]:
-        return Counter(zip(self.tables.samples.context, self.tables.samples.stack, strict=True))
+    def sample_counts(self) -> dict[tuple[int, int], int]:
+        samples = self.tables.samples
+        return evolve(samples, weight=array("b", [1]) * len(samples)).totals()
 
     def by_node(self, values: Mapping[tuple[int, int], int]) -> list[int]:
         """Sums values that are given by context and original stack, for each new node."""
         sums = [0] * len(self.node_parent)
         for pair, value in values.items():
-            sums[self.leaf[pair]] += value
+            sums[self.leaf(*pair)] += value
         return sums
 
     def function(self, node: int) -> Function:

@@ -9,6 +9,7 @@ import re
 import subprocess
 import sys
 import tempfile
+import time
 from collections import Counter
 from pathlib import Path
 
@@ -33,15 +34,21 @@ def run(*command, quiet=True, **options):
 
 
 def firefox(path, *queries):
-    # A socket's path is short, and pytest's folders are not.
+    """Runs the daemon in the foreground: `load` gives up on one that takes 0.5 s to start."""
+    cli, session = require("profiler-cli"), ("--session", "test")
+    # The path of a socket must be short, and pytest's folders are not.
     with tempfile.TemporaryDirectory() as state:
         env = {**os.environ, "PROFILER_CLI_NO_SYMBOLICATE": "1", "PROFILER_CLI_SESSION_DIR": state}
-        cli = require("profiler-cli")
-        try:
-            run(cli, "load", path, env=env)
-            return [json.loads(run(cli, *query.split(), "--json", env=env)) for query in queries]
-        finally:
-            subprocess.run([cli, "stop"], env=env, capture_output=True, timeout=60)
+        with subprocess.Popen([cli, "--daemon", path, *session], env=env) as daemon:
+            try:
+                deadline, status = time.monotonic() + 60, [cli, "status", *session]
+                while (done := subprocess.run(status, env=env, capture_output=True)).returncode:
+                    assert daemon.poll() is None and time.monotonic() < deadline, done.stderr
+                return [
+                    json.loads(run(cli, *q.split(), *session, "--json", env=env)) for q in queries
+                ]
+            finally:
+                daemon.kill()
 
 
 def read_firefox(path):
@@ -134,7 +141,7 @@ def test_the_real_reader_finds_the_names_totals_and_states(tmp_path, suffix):
 @pytest.mark.parametrize("suffix", READERS)
 def test_a_stack_50000_deep_keeps_its_root_and_leaf_and_marks_any_cut(tmp_path, suffix):
     Maker().add(["root", *["f"] * 50_000, "leaf"], 7).profile().save(tmp_path / f"p{suffix}")
-    cut = {} if suffix in (".json.gz", ".pstats") else {"[40,003 frames left out]": 7}
+    cut = {} if suffix in (".json.gz", ".pstats") else {"[46,003 frames left out]": 7}
     expected = {"root": 7, "f": 7, "leaf": 7, **cut}
     assert READERS[suffix](tmp_path / f"p{suffix}") == pytest.approx(expected)
 
@@ -170,7 +177,10 @@ def two_runs():
 def test_firefox_shows_processes_threads_libraries_and_windows(tmp_path):
     two_runs().save(tmp_path / "p.json")
     info, table, markers = firefox(
-        tmp_path / "p.json", "profile info", "thread functions --thread t-0", "thread markers --thread t-0"
+        tmp_path / "p.json",
+        "profile info",
+        "thread functions --thread t-0",
+        "thread markers --thread t-0",
     )
     assert (info["processCount"], info["threadCount"]) == (4, 6)
     assert "libwork.so!g" in [row["nameWithLibrary"] for row in table["functions"]]
@@ -185,7 +195,13 @@ def test_pprof_can_focus_on_a_thread_a_task_or_a_state(tmp_path):
 
 
 def test_pstats_credits_each_caller(tmp_path):
-    Maker().add("a shared", count=3).add("b shared shared", count=5).profile().save(tmp_path / "p.prof")
+    Maker().add("a shared", count=3).add("b shared shared", count=5).profile().save(
+        tmp_path / "p.prof"
+    )
     *figures, callers = pstats.Stats(str(tmp_path / "p.prof")).stats["/src/app.py", 1, "shared"]
     assert figures == [8, 8, 0.008, 0.008]
-    assert {key[2]: row[3] for key, row in callers.items()} == {"a": 0.003, "b": 0.005, "shared": 0.005}
+    assert {key[2]: row[3] for key, row in callers.items()} == {
+        "a": 0.003,
+        "b": 0.005,
+        "shared": 0.005,
+    }

@@ -32,7 +32,9 @@ def test_own_time_of_python_includes_native_code_but_not_callbacks():
 
 
 def test_file_tells_namesakes_apart_by_whole_parts_of_the_path():
-    maker = Maker().add([python("f", file="/a/util.py")], 1).add([python("f", file="/b/util.py")], 2)
+    maker = (
+        Maker().add([python("f", file="/a/util.py")], 1).add([python("f", file="/b/util.py")], 2)
+    )
     profile = maker.add([python("f", file="/a/myutil.py")], 4).add([native("f")], 8).profile()
     assert profile.total_seconds("f", file="util.py") == 0.003
     assert profile.self_seconds("f", file="/b/util.py") == 0.002
@@ -130,7 +132,9 @@ def test_windows_select_what_the_definition_says(windows):
     for n in range(64):
         state = "waiting" if n & 8 else "running"
         scopes = (9,) if n & 16 else ()
-        maker.add(f"f{n}", process=FAMILY[n % 4], tid=1 + (n >> 2 & 1), state=state, task_scopes=scopes)
+        maker.add(
+            f"f{n}", process=FAMILY[n % 4], tid=1 + (n >> 2 & 1), state=state, task_scopes=scopes
+        )
     expected = [
         f"f{n}"
         for n in range(64)
@@ -196,7 +200,7 @@ def test_merge_keeps_equal_pids_and_task_scopes_apart():
 
 
 def test_merge_interleaves_large_profiles_in_order_of_time():
-    parts = [Maker().add(f"f{ms}", ms, count=70_000)for ms in (1, 2, 3)]
+    parts = [Maker().add(f"f{ms}", ms, count=70_000) for ms in (1, 2, 3)]
     merged = merge(part.profile() for part in parts)
     expected = sorted(time for part in parts for time in part.series.time_ns)
     assert list(merged._tables.samples.time_ns) == expected

@@ -28,7 +28,11 @@ def folded(*stack):
 
 
 def test_start_up_and_calls_between_python_frames_are_folded():
-    start = [*cpython("_start"), native("libc.so.6+0x27", LIBC, named=False), *cpython("Py_RunMain")]
+    start = [
+        *cpython("_start"),
+        native("libc.so.6+0x27", LIBC, named=False),
+        *cpython("Py_RunMain"),
+    ]
     runpy = python("_run_code", file="<frozen runpy>")
     importer = python("_find_and_load", file="<frozen importlib._bootstrap>")
     stack = [*start, runpy, "main", importer, *cpython("builtin_exec", "python3+0x1"), "module"]
@@ -67,7 +71,9 @@ def test_notes_of_gaps_are_never_folded():
 
 
 def test_the_tree_is_sorted_by_time_and_leaves_out_the_small():
-    maker = Maker().add("main light", 245).add([python("main", 9), "heavy"], 750).add("main tiny", 5)
+    maker = (
+        Maker().add("main light", 245).add([python("main", 9), "heavy"], 750).add("main tiny", 5)
+    )
     assert section(maker.profile().report(), "Call tree") == [
         "1.000 100.0% main app.py:1",
         "0.750 75.0% ├─ heavy app.py:1",
@@ -138,7 +144,9 @@ def test_a_pool_of_sleepers_does_not_bury_the_work():
         maker.add("worker", 1000, tid=tid, state="waiting")
     report = maker.add("brief", 250, tid=99, state="waiting").profile("wall").report()
     assert "50 threads idle throughout, 50.000 s, in worker" in report
-    assert [line.split()[1] for line in section(report, "Call tree")[1:]] == ["80.0%"] * 2 + ["20.0%"]
+    assert [line.split()[1] for line in section(report, "Call tree")[1:]] == ["80.0%"] * 2 + [
+        "20.0%"
+    ]
 
 
 def test_wall_mode_is_suggested_only_for_a_cpu_window_that_mostly_waited():
@@ -153,7 +161,13 @@ def test_wall_mode_is_suggested_only_for_a_cpu_window_that_mostly_waited():
 
 @pytest.mark.parametrize(
     ("group_by", "label"),
-    [("task", "load"), ("host", "beta"), ("worker", "w1"), ("process", "pid 101"), ("thread", "T,")],
+    [
+        ("task", "load"),
+        ("host", "beta"),
+        ("worker", "w1"),
+        ("process", "pid 101"),
+        ("thread", "T,"),
+    ],
 )
 def test_each_group_gets_a_tree(group_by, label):
     remote = evolve(child(1), host="beta", worker="w1")
@@ -167,11 +181,16 @@ def test_each_group_gets_a_tree(group_by, label):
 
 
 def test_the_footer_gives_the_figures_and_groups_like_diagnostics():
-    maker = Maker().add("f", 2, count=30).add([native("x+0x1", named=False)], 2, count=10, complete=False)
+    maker = (
+        Maker()
+        .add("f", 2, count=30)
+        .add([native("x+0x1", named=False)], 2, count=10, complete=False)
+    )
     problem = Diagnostic("unwind-failed", Stage.UNWIND, 5, "Rebuild it.", MAIN, "/lib/x", 10 * MS)
     profile = maker.profile(diagnostics=(problem, evolve(problem, process=child(1))))
     assert section(profile.report(), "Quality") == [
-        "40 samples, 500 per CPU second (1,000 asked), 75.0% of stacks whole, 75.0% of frames named",
+        "40 samples, 500 per CPU second (1,000 asked), "
+        "75.0% of stacks whole, 75.0% of frames named",
         "unwind-failed (unwind stage, count 10, 0.020 s, 2 processes, x)",
         "Rebuild it.",
     ]

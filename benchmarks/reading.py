@@ -1,0 +1,130 @@
+"""Time and peak memory of loading, reporting, exporting and merging generated profiles.
+
+    python benchmarks/reading.py [OPERATION ...]
+
+Each figure comes from a process of its own. Times are CPU time, and peak memory includes the load.
+`filter` selects a name that has a window in every 10 ms.
+"""
+
+import random
+import subprocess
+import sys
+import tempfile
+import time
+from array import array
+from itertools import accumulate
+from pathlib import Path
+
+from attrs import evolve
+
+from profcore.formats import FORMATS
+from profcore.model import Frame, FrameKind, Process, Window
+from profcore.reading import Profile, diff, load, merge, read_info
+from profcore.tables import ROOT, Context, Series, TablesBuilder
+
+MS = 1_000_000
+START = 1_700_000_000 * 10**9
+OPERATIONS = ("load", "read_info", "report", *FORMATS, "diff", "filter", "merge")
+
+
+def generate(samples):
+    """Four threads, 2,000 functions, and a distinct stack about 30 deep for every 20 samples."""
+    dice, builder = random.Random(1), TablesBuilder()
+    process = Process(0, 100, 1, "host", "python app.py")
+    for tid in range(100, 104):
+        builder.context(Context(process, tid, f"Thread-{tid}"))
+
+    def frame():
+        n = dice.randrange(2000)
+        if n % 4 == 0:
+            return Frame(FrameKind.NATIVE, f"native_{n}", library=f"/lib/lib{n % 20}.so")
+        line = n + dice.randrange(5)
+        return Frame(FrameKind.PYTHON, f"function_{n}", True, f"/app/m{n % 97}.py", line, None, n)
+
+    leaves = [builder.stack((frame() for _ in range(12)), ROOT)]
+    while len(leaves) < samples // 20:
+        leaves.append(
+            builder.stack((frame() for _ in range(dice.randint(1, 4))), dice.choice(leaves))
+        )
+    steps = (MS + dice.randrange(-MS // 10, MS // 10) for _ in range(samples - 1))
+    weights = (MS if dice.random() < 0.9 else dice.randrange(4 * MS) for _ in range(samples))
+    popularity = [1 / rank for rank in range(10, len(leaves) + 10)]
+    series = Series(
+        array("q", accumulate(steps, initial=START + MS)),
+        array("q", weights),
+        array("i", dice.choices(leaves, popularity, k=samples)),
+        array("i", dice.choices(range(4), k=samples)),
+    )
+    window = Window("all", process, "cpu", START, series.time_ns[-1])
+    return evolve(
+        builder.tables(), samples=series, processes=(process,), windows=(window,), rate=1000
+    )
+
+
+def prepare(operation, path):
+    """What to time."""
+    if operation in ("load", "read_info"):
+        return lambda: (load if operation == "load" else read_info)(path)
+    if operation == "merge":
+        parts = [load(path) for _ in range(int(path.stem))]
+        return lambda: merge(parts)
+    profile = load(path)
+    if operation == "filter":
+        whole = profile.windows[0]
+        starts = range(whole.start_ns, whole.end_ns, 10 * MS)
+        calls = tuple(evolve(whole, start_ns=start, end_ns=start + 9 * MS) for start in starts)
+        return lambda: Profile._of(evolve(profile._tables, windows=calls)).filter(window="all")
+    if operation == "diff":
+        return lambda: diff(profile, profile).report()
+    if operation == "report":
+        return profile.report
+    return lambda: profile.save(path.with_name("output"), operation)
+
+
+def measure_here(operation, path):
+    work = prepare(operation, Path(path))
+    start = time.process_time()
+    work()
+    seconds = time.process_time() - start
+    peak_kb = Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0]
+    print(seconds, int(peak_kb) / 1000)
+
+
+def measure(operation, path):
+    output = subprocess.check_output([sys.executable, __file__, "--measure", operation, path])
+    return tuple(map(float, output.split()))
+
+
+def compare(operation, small, large):
+    (short, _), (long, megabytes) = measure(operation, small), measure(operation, large)
+    print(f"{operation:12}{short:9.3f} s{long:9.3f} s{long / short:7.1f}x{megabytes:7.0f} MB")
+
+
+def main(operations):
+    with tempfile.TemporaryDirectory() as folder:
+
+        def saved(name, samples):
+            path = Path(folder, f"{name}.profcore")
+            Profile._of(generate(samples)).save(path)
+            return path
+
+        if each := [operation for operation in operations if operation != "merge"]:
+            small, large = saved("small", 100_000), saved("large", 1_000_000)
+            print(
+                f"{large.stat().st_size / 1e6:.1f} bytes a sample"
+            )
+            print(f"{'samples':12}{'100,000':>11}{'1,000,000':>11}")
+            for operation in each:
+                compare(operation, small, large)
+        if "merge" in operations:
+            print(f"{'profiles':12}{'100':>11}{'1,000':>11}  of 10,000 samples each")
+            compare("merge", saved("100", 10_000), saved("1000", 10_000))
+
+
+if __name__ == "__main__":
+    if sys.argv[1:2] == ["--measure"]:
+        measure_here(*sys.argv[2:])
+    elif set(sys.argv[1:]) <= set(OPERATIONS):
+        main(sys.argv[1:] or OPERATIONS)
+    else:
+        sys.exit(f"usage: reading.py [{' '.join(OPERATIONS)}]")
