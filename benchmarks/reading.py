@@ -110,9 +110,7 @@ def main(operations):
 
         if each := [operation for operation in operations if operation != "merge"]:
             small, large = saved("small", 100_000), saved("large", 1_000_000)
-            print(
-                f"{large.stat().st_size / 1e6:.1f} bytes a sample"
-            )
+            print(f"{large.stat().st_size / 1e6:.1f} bytes a sample")
             print(f"{'samples':12}{'100,000':>11}{'1,000,000':>11}")
             for operation in each:
                 compare(operation, small, large)

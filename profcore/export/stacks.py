@@ -15,7 +15,7 @@ from profcore.export.text import printable
 from profcore.model import Frame, FrameKind, Process, State
 from profcore.tables import ROOT, Tables, TablesBuilder
 
-MAX_DEPTH = 4_000
+MAX_DEPTH = 2_000
 """For formats that spell out each stack. They grow fast with depth, and speedscope overflows."""
 NO_SAMPLES = "[no samples]"
 

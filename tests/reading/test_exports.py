@@ -141,7 +141,7 @@ def test_the_real_reader_finds_the_names_totals_and_states(tmp_path, suffix):
 @pytest.mark.parametrize("suffix", READERS)
 def test_a_stack_50000_deep_keeps_its_root_and_leaf_and_marks_any_cut(tmp_path, suffix):
     Maker().add(["root", *["f"] * 50_000, "leaf"], 7).profile().save(tmp_path / f"p{suffix}")
-    cut = {} if suffix in (".json.gz", ".pstats") else {"[46,003 frames left out]": 7}
+    cut = {} if suffix in (".json.gz", ".pstats") else {"[48,003 frames left out]": 7}
     expected = {"root": 7, "f": 7, "leaf": 7, **cut}
     assert READERS[suffix](tmp_path / f"p{suffix}") == pytest.approx(expected)
 
