@@ -31,13 +31,16 @@ if TYPE_CHECKING:
         State,
         Window,
     )
-    from profcore.reading import Profile, load, merge, read_info
+    from profcore.reading import Change, Diff, Difference, Profile, diff, load, merge, read_info
 
 __version__ = "0.1.0"
 
 __all__ = [
+    "Change",
     "ConfigError",
     "Diagnostic",
+    "Diff",
+    "Difference",
     "FormatError",
     "Frame",
     "FrameKind",
@@ -52,6 +55,7 @@ __all__ = [
     "Stage",
     "State",
     "Window",
+    "diff",
     "is_profiling",
     "load",
     "merge",

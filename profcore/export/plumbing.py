@@ -106,7 +106,9 @@ def fold_stacks(tables: Tables, leaves: Iterable[int], builder: TablesBuilder) -
         elif role is _Role.INTERPRETER_GLUE:
             pass
         elif role is _Role.INTERPRETER_WORK:
-            if index not in stack.work:
+            # `list_sort` only checks the arguments of `list_sort_impl`: one of them says it all.
+            name = tables.frames[index].name.removesuffix("_impl")
+            if all(tables.frames[kept].name != name for kept in stack.work):
                 stack = _Folded(stack.node, (*stack.work[: _MAX_WORK_FRAMES - 1], index))
         elif role is _Role.INTERPRETER_UNNAMED:
             stack = _Folded(stack.node, stack.work, (index,))
@@ -122,6 +124,11 @@ def fold_stacks(tables: Tables, leaves: Iterable[int], builder: TablesBuilder) -
         leaf: builder.node(ROOT, tables.node_frame[leaf]) if node == ROOT else node
         for leaf, node in folded.items()
     }
+
+
+def is_detail(frame: Frame) -> bool:
+    """Whether it is native code that few readers know: the runtime's own, or without a name."""
+    return frame.kind is FrameKind.NATIVE and (not frame.named or _role(frame) is not _Role.SHOWN)
 
 
 def _role(frame: Frame) -> _Role:

@@ -1,6 +1,6 @@
 """The public face of a finished profile."""
 
-from profcore.reading.diff import Change, Diff, Difference, diff
+from profcore.reading.comparison import Change, Diff, Difference, diff
 from profcore.reading.files import load, read_info
 from profcore.reading.profile import Profile, merge
 

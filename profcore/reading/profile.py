@@ -168,7 +168,8 @@ class Profile:
         `group_by` gives each `process`, `thread`, `task`, `host` or `worker` a tree of its own.
         `event` shows one of `events` in place of time. The tree leaves out calls below
         `min_percent`, and tables end after `limit` rows. `plumbing` shows what is otherwise folded
-        away: the interpreter's call machinery, chains of calls within libraries, and idle threads.
+        away: the interpreter's call machinery, chains of calls within libraries, idle threads, and
+        calls inside the runtime or a library that are below five times `min_percent`.
         """
         return report(
             self._tables,

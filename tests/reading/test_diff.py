@@ -7,7 +7,7 @@ from profcore.errors import ConfigError
 from profcore.reading import diff
 
 
-def run(**milliseconds):
+def spent(**milliseconds):
     maker = Maker()
     for name, count in milliseconds.items():
         maker.add(["main", name], count=count)
@@ -19,7 +19,7 @@ def grown(result, percent=0):
 
 
 def test_growth_is_listed_first_and_a_small_change_is_noise():
-    result = diff(run(slow=200, steady=500, gone=100), run(slow=500, steady=520))
+    result = diff(spent(slow=200, steady=500, gone=100), spent(slow=500, steady=520))
     assert [(c.name, c.own.within_noise) for c in result.changes[:3]] == [
         ("slow", False), ("gone", False), ("steady", True)
     ]  # fmt: skip
@@ -30,7 +30,7 @@ def test_growth_is_listed_first_and_a_small_change_is_noise():
 
 
 def test_the_threshold_is_a_share_of_the_whole_earlier_profile():
-    result = diff(run(small=100, big=900), run(small=250, big=750))
+    result = diff(spent(small=100, big=900), spent(small=250, big=750))
     assert grown(result, 14) == {"small"}
     assert grown(result, 16) == set()
     with pytest.raises(ConfigError, match="percent"):
@@ -38,7 +38,7 @@ def test_the_threshold_is_a_share_of_the_whole_earlier_profile():
 
 
 def test_growth_spread_over_many_functions_shows_in_their_caller():
-    before, after = (run(**{f"f{n}": count for n in range(100)}) for count in (10, 15))
+    before, after = (spent(**{f"f{n}": count for n in range(100)}) for count in (10, 15))
     assert grown(diff(before, after), 10) == {"main"}
 
 
@@ -85,14 +85,38 @@ def test_one_import_in_place_of_another_is_not_a_rename():
 def test_a_longer_wait_counts_only_between_wall_profiles():
     before, after = (Maker().add("nap", ms, state="waiting") for ms in (1000, 2000))
     assert "nap" in grown(diff(before.profile("wall"), after.profile("wall")))
-    assert not grown(diff(run(), after.profile("wall")))
+    assert not grown(diff(spent(), after.profile("wall")))
 
 
 def test_a_diff_is_saved_as_a_page_or_as_text(tmp_path):
-    result = diff(run(slow=100), run(slow=300))
+    result = diff(spent(slow=100), spent(slow=300))
     for name in ("d.html", "d.txt"):
         result.save(tmp_path / name)
     assert (tmp_path / "d.html").read_text().lower().startswith("<!doctype html")
     assert (tmp_path / "d.txt").read_text() == result.report() + "\n"
     with pytest.raises(ConfigError, match=r"\.html or \.txt"):
         result.save(tmp_path / "d.folded")
+
+
+def test_a_regression_is_found_in_real_runs(run):
+    before, after = run("""
+        def steady():
+            end = time.thread_time() + 0.2
+            while time.thread_time() < end: pass
+
+        def regressed(seconds):
+            end = time.thread_time() + seconds
+            while time.thread_time() < end: pass
+
+        def record(seconds):
+            with profcore.profile(enabled=True) as session:
+                steady()
+                regressed(seconds)
+            return session.profile
+
+        hand_over(profiles=[record(0.05), record(0.5)])
+    """).profiles
+    names = grown(diff(before, after), 10)
+    assert "regressed" in names
+    assert "steady" not in names
+    assert "regressed" not in grown(diff(after, before))

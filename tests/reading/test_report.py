@@ -82,6 +82,13 @@ def test_the_tree_is_sorted_by_time_and_leaves_out_the_small():
     assert "tiny" in section(maker.profile().report(min_percent=0), "Call tree")[-1]
 
 
+def test_small_details_of_the_runtime_are_left_out_of_the_tree():
+    maker = Maker().add(["f", *cpython("list_sort", "list_sort_impl")], 940)
+    maker.add(["f", *cpython("long_add")], 30).add(["f", native("mine")], 30)
+    lines = section(maker.profile().report(), "Call tree")
+    assert [line.split()[-2] for line in lines] == ["f", "list_sort", "mine"]
+
+
 def test_hot_lines_show_their_source():
     maker = Maker().add(["main", python("f", 7), native("g")], 300).add("main", 100)
     report = maker.profile(sources={"/src/app.py": {7: "    return g(x)"}}).report()

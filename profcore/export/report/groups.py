@@ -129,10 +129,6 @@ class Groups:
     def _processes(self) -> Iterator[str]:
         hosts = len({context.process.host for context, _ in self.weights}) > 1
 
-        def kind(context: Context) -> Hashable:
-            p = context.process
-            return p.host, p.parent_id, p.worker is None, _NUMBER.sub("", p.command)
-
         def label(group: list[tuple[Context, int]]) -> str:
             each: Counter[Process] = Counter()
             for context, weight in group:
@@ -145,7 +141,7 @@ class Groups:
             command = _common([process.command for process in each])
             return f"{len(each):,} processes{where}, {low} to {high} each  {command}"
 
-        return self._table("By process", self._split(kind), label)
+        return self._table("By process", self._split(lambda c: _kind(c.process)), label)
 
     def _threads(self) -> Iterator[str]:
         def label(group: list[tuple[Context, int]]) -> str:
@@ -156,7 +152,13 @@ class Groups:
             where = f"pid {last.process.pid}, " * self.many_processes + f"tid {last.tid}"
             return f"{printable(last.thread_name, 70)}  {self.style.paint(where, 'dim')}"
 
-        groups = self._split(thread_of)
+        kinds = Counter(map(_kind, {context.process for context, _ in self.weights}))
+
+        def key(context: Context) -> Hashable:
+            kind = _kind(context.process)
+            return (kind, context.thread_name) if kinds[kind] > 1 else thread_of(context)
+
+        groups = self._split(key)
         if len(groups) > self.limit:
             groups = self._split(lambda context: _NUMBER.sub("", context.thread_name))
         return self._table("By thread", groups, label)
@@ -181,6 +183,12 @@ class Groups:
         for (thread, holder), weight in waits.most_common(self.limit):
             cause = f"while {printable(holder, 90)} held it" if holder else "holder not seen"
             yield f"{self.style.amount(weight)}  {printable(thread, 50)}, {cause}"
+
+
+def _kind(process: Process) -> Hashable:
+    """What identical workers share."""
+    command = _NUMBER.sub("", process.command)
+    return process.host, process.parent_id, process.worker is None, command
 
 
 def _common(names: list[str]) -> str:

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
-from functools import cache
 
 from profcore.export.calltree import CallTree, outermost, own_by_frame, sum_upwards
 from profcore.export.functions import Function
+from profcore.export.plumbing import is_detail
 from profcore.export.report.style import NAME_WIDTH, STATES, Style
 from profcore.export.text import is_installed, plural, printable, short_path
 from profcore.model import FrameKind
@@ -15,6 +15,8 @@ from profcore.tables import ROOT, Tables
 
 _MAX_INDENT = 20
 _LONGEST_CHAIN = 12
+_DETAIL_FACTOR = 5
+"""How much more than other calls the insides of a runtime or library must weigh to be in the tree."""
 
 Weights = Mapping[tuple[int, int], int]
 """By context and stack."""
@@ -27,17 +29,19 @@ class Calls:
         self.tables, self.style = tables, style
         self.tree = tree = CallTree()
         numbers: dict[Function, int] = defaultdict(lambda: len(numbers))
-        number_of = cache(lambda index: numbers[Function.of(tables.frames[index])])
+        number_of: dict[int, int] = {}
         placed = []
         for name, weights in groups.items():
             nodes = {ROOT: ROOT}
             if name is not None:
                 nodes[ROOT] = tree.call(ROOT, numbers[Function(FrameKind.NOTE, name)])
             for node in tables.nodes_under({stack for _, stack in weights}):
-                caller = nodes[tables.node_parent[node]]
-                nodes[node] = tree.call(caller, number_of(tables.node_frame[node]))
+                if (index := tables.node_frame[node]) not in number_of:
+                    number_of[index] = numbers[Function.of(tables.frames[index])]
+                nodes[node] = tree.call(nodes[tables.node_parent[node]], number_of[index])
             placed.append((nodes, weights))
         self.functions = list(numbers)
+        self.details = {n for index, n in number_of.items() if is_detail(tables.frames[index])}
         own = {state: [0] * len(tree.parent) for state in STATES}
         self.by_stack: dict[int, int] = defaultdict(int)
         for nodes, weights in placed:
@@ -54,13 +58,16 @@ class Calls:
         for node, total in enumerate(self.totals):
             if total and total >= smallest:
                 children[self.tree.parent[node]].append(node)
+        smallest_detail = smallest * _DETAIL_FACTOR
+        if not whole:
+            self._drop_details(children, smallest_detail)
         for nodes in children.values():
             nodes.sort(key=self.totals.__getitem__, reverse=True)
         pending = [(node, "", "", 0) for node in reversed(children[ROOT])]
         while pending:
             node, branch, indent, depth = pending.pop()
             yield self._row(node, branch, self._label(node))
-            if not whole and len(chain := self._dull_chain(node, children, smallest)) > 1:
+            if not whole and len(chain := self._dull_chain(node, children, smallest_detail)) > 1:
                 yield self._row(chain[0], f"{indent}└─ ", self._chain_label(chain))
                 node, indent, depth = chain[-1], f"{indent}   ", depth + 1
             if len(indent) >= 3 * _MAX_INDENT:
@@ -73,6 +80,19 @@ class Calls:
             weights = [sum(column[node] for node in small) for column in self.by_state]
             note = self.style.paint(f"[{plural(len(small), 'smaller tree')}]", "dim")
             yield f"{self.style.by_state(weights)}  {note}"
+
+    def _drop_details(self, children: dict[int, list[int]], smallest: float) -> None:
+        """A small detail stays only where it leads to other code that is shown."""
+        for parent in sorted(children.keys() - {ROOT}, reverse=True):
+            children[parent] = [
+                node
+                for node in children[parent]
+                if self.totals[node] >= smallest or children.get(node) or not self._is_detail(node)
+            ]
+
+    def _is_detail(self, node: int) -> bool:
+        inside = self._in_library(node) and self._in_library(self.tree.parent[node])
+        return inside or self.tree.function[node] in self.details
 
     def _dull_chain(self, node: int, children: dict[int, list[int]], smallest: float) -> list[int]:
         """The calls below `node` that only pass its time on: within libraries, or very many."""
