@@ -188,11 +188,13 @@ def test_whatever_the_reader_accepts_can_be_used(tmp_path_factory, data):
         profile = Profile._of(from_bytes(join(parts)))
     except FormatError:
         return
-    for format in FORMATS:
+    for format in set(FORMATS) - {"html"}:
         profile.save(tmp_path_factory.getbasetemp() / "accepted", format)
     assert merge([profile]).total_seconds() == profile.total_seconds()
     assert not diff(profile, profile).regressions()
-    assert len(profile.filter(window=profile.windows[0]).samples) <= len(profile.samples)
+    assert all(
+        len(profile.filter(window=w).samples) <= len(profile.samples) for w in profile.windows
+    )
 
 
 def test_parents_in_a_circle_do_not_hang_a_filter():

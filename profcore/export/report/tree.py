@@ -16,7 +16,7 @@ from profcore.tables import ROOT, Tables
 _MAX_INDENT = 20
 _LONGEST_CHAIN = 12
 _DETAIL_FACTOR = 5
-"""How much more than other calls the insides of a runtime or library must weigh to be in the tree."""
+"""To be in the tree, the insides of a runtime or library must weigh this much more than others."""
 
 Weights = Mapping[tuple[int, int], int]
 """By context and stack."""
