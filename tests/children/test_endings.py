@@ -60,7 +60,9 @@ def test_a_frozen_child_does_not_hold_the_profile(run):
     assert "stopped" in late.message
 
 
-@pytest.mark.parametrize(("ending", "status"), [("os._exit(7)", 7), ("os.execlp('true', 'true')", 0)])
+@pytest.mark.parametrize(
+    ("ending", "status"), [("os._exit(7)", 7), ("os.execlp('true', 'true')", 0)]
+)
 def test_a_main_process_that_leaves_at_once_still_saves_its_run(run, ending, status):
     run(f"with profcore.profile(): burn_a(0.1); {ending}", status=status, PROFCORE="1")
     (path,) = run.cwd.iterdir()

@@ -6,7 +6,9 @@ from running import about, codes, samples_in
 
 import profcore
 
-PYTHON = 'import subprocess; python = lambda code: [sys.executable, "-c", "from work import *; " + code]'
+PYTHON = (
+    'import subprocess; python = lambda code: [sys.executable, "-c", "from work import *; " + code]'
+)
 
 
 def pids_in(profile, name):

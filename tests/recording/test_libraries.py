@@ -43,7 +43,9 @@ def native_names(profile, caller, library=""):
     return {f.name for s in samples for f in s.stack if f"/lib{library}" in (f.library or "")}
 
 
-@pytest.mark.parametrize("change", ["os.unlink('libaaa.so')", "os.rename('libbbb.so', 'libaaa.so')"])
+@pytest.mark.parametrize(
+    "change", ["os.unlink('libaaa.so')", "os.rename('libbbb.so', 'libaaa.so')"]
+)
 @pytest.mark.parametrize("when", ["before", "after"])
 @pytest.mark.parametrize("flags", [(), ("-Wl,--build-id=none",)], ids=["build id", "none"])
 def test_a_deleted_or_replaced_library_never_gets_another_files_names(
@@ -103,7 +105,9 @@ def test_a_stripped_function_is_an_offset_and_keeps_its_python_callers(run, spin
         assert names(sample, "python") == ["<module>", "first", "spin_in"]
         assert sample.complete == whole
     at_fault = {(d.code, d.stage) for d in profile.diagnostics if "libaaa" in (d.library or "")}
-    assert at_fault == {("no-symbols", "symbols")} | (set() if whole else {("unwind-failed", "unwind")})
+    assert at_fault == {("no-symbols", "symbols")} | (
+        set() if whole else {("unwind-failed", "unwind")}
+    )
 
 
 def test_a_library_that_only_a_dead_child_loaded_is_listed_and_named(run, spinner):

@@ -93,7 +93,12 @@ def test_calls_of_a_decorated_function_add_up_and_recursion_counts_once(run):
     calls = profcore.load(run.cwd / "calls.profcore")
     assert [window.name for window in calls.windows] == ["__main__.descend"] * 2
     assert calls.total_seconds() == about(0.15, 2)
-    assert names(samples_in(calls, "burn")[0], "python") == ["<module>", "descend", "burn_a", "burn"]
+    assert names(samples_in(calls, "burn")[0], "python") == [
+        "<module>",
+        "descend",
+        "burn_a",
+        "burn",
+    ]
     awaited = profcore.load(run.cwd / "run.profcore").filter(window="awaited")
     assert awaited.total_seconds("burn_b") == about(0.05)
 
