@@ -1,0 +1,327 @@
+"""What the viewer is given: JSON with packed columns, which `viewer/data.js` reads."""
+
+from __future__ import annotations
+
+import base64
+import zlib
+from array import array
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from typing import Any
+
+from attrs import evolve
+
+from profcore.export.plumbing import fold_stacks
+from profcore.export.quality import Quality, quality_of
+from profcore.export.text import plural, printable, short_path
+from profcore.model import Frame, FrameKind, Process, State
+from profcore.storage.trim import all_series, copy_series, trimmed
+from profcore.tables import ROOT, Series, Tables, TablesBuilder
+
+Data = dict[str, Any]
+
+_NOISE_DEVIATIONS = 3
+_IDLE_SHARE = 0.001
+_LONGEST_LABEL = 300
+_MESSAGES_OF_A_CODE = 5
+_MODES = {"cpu": "CPU time", "wall": "Wall time", "mixed": "CPU and wall time"}
+
+
+def profile_data(tables: Tables) -> Data:
+    tables = trimmed(tables)
+    totals = tables.samples.totals()
+    quality = quality_of(tables, totals)
+    threads = _thread_indexes(tables)
+    series = [_series(tables.samples, "Threads", idle=_idle_threads(tables, totals, threads))]
+    if tables.task_samples:
+        series.append(_series(tables.task_samples, "asyncio tasks"))
+    series += [_series(event.series, event.name, event.unit) for event in tables.events]
+    return {
+        "title": _title(tables),
+        "facts": _facts(tables),
+        "mode": tables.mode,
+        "series": series,
+        "quality": {
+            "summary": _summary(quality),
+            "warnings": len(quality.problems),
+            "lines": _explanation(quality),
+        },
+        **_stacks(tables, _function_in_a_run),
+        **_who_and_when(tables, threads),
+    }
+
+
+def comparison_data(before: Tables, after: Tables) -> Data:
+    before, after = before.located(), after.located()
+    builder = TablesBuilder()
+    newer, older = (
+        copy_series(evolve(t.counted(), task_samples=Series(), events=()), builder)[0]
+        for t in (after, before)
+    )
+    files = {frame.file for frame in builder.frames}
+    sources = {file: lines for file, lines in after.sources.items() if file in files}
+    both = evolve(builder.tables(), samples=newer, task_samples=older, sources=sources)
+    sides = {"Before": quality_of(before), "After": quality_of(after)}
+    lines = [f"{side}: {line}" for side, quality in sides.items() for line in _explanation(quality)]
+    warnings = sum(len(quality.problems) for quality in sides.values())
+    unlike = (before.mode == "wall") != (after.mode == "wall")
+    if unlike:
+        lines.insert(0, "Only one profile counts waiting. Record both in the same mode.")
+    return {
+        "title": " → ".join(dict.fromkeys(map(_title, (before, after)))),
+        "facts": ["Comparison", " against ".join({_MODES[t.mode]: 0 for t in (before, after)})],
+        "mode": "wall" if after.mode == "wall" else "cpu",
+        "series": [_series(newer, "After")],
+        "baseline": _series(older, "Before"),
+        "noiseDeviations": _NOISE_DEVIATIONS,
+        "quality": {
+            "summary": " · ".join(
+                f"{plural(quality.samples, 'sample')} {side.lower()}"
+                for side, quality in sides.items()
+            ),
+            "warnings": warnings + unlike,
+            "lines": lines,
+        },
+        **_stacks(both, _function_across_runs),
+        **_who_and_when(both, _thread_indexes(both)),
+    }
+
+
+def _pack(column: array[int]) -> str:
+    """Byte planes, whose high ones deflate to almost nothing."""
+    raw, width = column.tobytes(), column.itemsize
+    planes = b"".join(raw[plane::width] for plane in range(width))
+    return base64.b64encode(zlib.compress(planes, 1)).decode()
+
+
+def _records(fields: str, rows: Iterable[Sequence[object]]) -> Data:
+    return {"fields": fields.split(), "rows": list(rows)}
+
+
+def _label(text: str) -> str:
+    return printable(text, _LONGEST_LABEL)
+
+
+def _optional_label(text: str | None) -> str | None:
+    return None if text is None else _label(text)
+
+
+def _series(series: Series, name: str, unit: str | None = None, idle: Sequence[int] = ()) -> Data:
+    return {
+        "name": _label(name),
+        "unit": "time" if unit is None else _label(unit),
+        "timed": unit in (None, "ns", "nanoseconds"),
+        "idle": idle,
+        "time": _pack(series.time_ns),
+        "weight": _pack(series.weight),
+        "stack": _pack(series.stack),
+        "context": _pack(series.context),
+    }
+
+
+def _function_in_a_run(frame: Frame) -> tuple[str, Hashable]:
+    """The name to show, and what tells namesakes apart."""
+    if frame.kind is FrameKind.PYTHON:
+        return frame.name, (frame.file, frame.first_line)
+    return frame.name, frame.library
+
+
+def _function_across_runs(frame: Frame) -> tuple[str, Hashable]:
+    """The same, without what changes from run to run: folders, lines and addresses."""
+    if frame.kind is FrameKind.PYTHON:
+        return frame.name, short_path(frame.file or "")
+    if frame.named:
+        return frame.name, None
+    return f"{frame.name.partition('+0x')[0]} (unnamed code)", None
+
+
+def _stacks(tables: Tables, identify: Callable[[Frame], tuple[str, Hashable]]) -> Data:
+    functions: dict[Hashable, int] = {}
+    files: dict[str | None, int] = {}
+    rows: list[Sequence[object]] = []
+    frame_function, frame_file = array("i"), array("i")
+    for frame in tables.frames:
+        name, owner = identify(frame)
+        index = functions.setdefault((frame.kind, name, owner), len(functions))
+        if index == len(rows):
+            rows.append(_function(frame, name))
+        frame_function.append(index)
+        frame_file.append(files.setdefault(frame.file, len(files)))
+
+    folded = TablesBuilder()
+    leaves = set().union(*(series.stack for series in all_series(tables)))
+    folded_leaf = array("i", [ROOT]) * len(tables.node_frame)
+    for leaf, node in fold_stacks(tables, leaves, folded).items():
+        folded_leaf[leaf] = node
+    columns = {
+        "frameFunction": frame_function,
+        "frameFile": frame_file,
+        "frameLine": array("i", [frame.line or 0 for frame in tables.frames]),
+        "nodeParent": tables.node_parent,
+        "nodeFrame": tables.node_frame,
+        "foldedParent": folded.node_parent,
+        "foldedFrame": folded.node_frame,
+        "foldedLeaf": folded_leaf,
+    }
+    return {
+        "functions": _records("name kind place path firstLine", rows),
+        "files": [_file(tables, path or "") for path in files],
+        "columns": {name: _pack(column) for name, column in columns.items()},
+    }
+
+
+def _function(frame: Frame, name: str) -> Sequence[object]:
+    python = frame.kind is FrameKind.PYTHON
+    path = (frame.file if python else frame.library) or ""
+    place = short_path(path) if python else path.rpartition("/")[2]
+    if frame.first_line:
+        place += f":{frame.first_line}"
+    kind = "interpreter" if frame.interpreter else frame.kind
+    return _label(name), kind, _label(place), _label(path), frame.first_line
+
+
+def _file(tables: Tables, path: str) -> Data:
+    lines = tables.sources.get(path, {})
+    return {
+        "path": _label(path),
+        "name": _label(short_path(path)),
+        "source": {number: _label(text.expandtabs(4).rstrip()) for number, text in lines.items()},
+    }
+
+
+_Thread = tuple[Process, int, str]
+
+
+def _thread_indexes(tables: Tables) -> dict[_Thread, int]:
+    """In the order of the timeline."""
+    threads = {(c.process, c.tid, c.thread_name) for c in tables.contexts}
+    in_order = sorted(threads, key=lambda t: (t[0].id, t[1] != t[0].pid, t[1], t[2]))
+    return {thread: index for index, thread in enumerate(in_order)}
+
+
+def _idle_threads(
+    tables: Tables, totals: dict[tuple[int, int], int], threads: dict[_Thread, int]
+) -> list[int]:
+    """Those that only waited. A main thread's waiting is what the user came to see."""
+    by_context: Counter[int] = Counter()
+    for (index, _), weight in totals.items():
+        by_context[index] += weight
+    lived: Counter[_Thread] = Counter()
+    worked: Counter[_Thread] = Counter()
+    for index, weight in by_context.items():
+        context = tables.contexts[index]
+        thread = context.process, context.tid, context.thread_name
+        lived[thread] += weight
+        worked[thread] += weight * (context.state is not State.WAITING)
+    idle = [t for t in lived if worked[t] < lived[t] * _IDLE_SHARE and t[1] != t[0].pid]
+    return [threads[thread] for thread in idle] if 1 < len(idle) < len(lived) else []
+
+
+def _who_and_when(tables: Tables, threads: dict[_Thread, int]) -> Data:
+    owners = [*tables.processes, *(t[0] for t in threads), *(w.process for w in tables.windows)]
+    processes = {process.id: process for process in owners}
+    position = {process_id: index for index, process_id in enumerate(processes)}
+    several_hosts = len({process.host for process in owners}) > 1
+
+    def process_row(process: Process) -> Sequence[object]:
+        name = _label(process.worker or _command(process))
+        where = f"{_label(process.host)}, " if several_hosts else ""
+        parent = None if process.parent_id is None else position.get(process.parent_id)
+        label = f"{name} ({where}pid {process.pid})"
+        return name, label, process.pid, _label(process.host), _optional_label(process.worker), parent
+
+    def thread_row(process: Process, tid: int, name: str) -> Sequence[object]:
+        where = f"{_label(process.host)}, " if several_hosts else ""
+        where += f"pid {process.pid}, " if len(processes) > 1 else ""
+        return _label(name), f"{_label(name)} ({where}tid {tid})", tid, position[process.id]
+
+    spans = [(w.start_ns, w.end_ns) for w in tables.windows]
+    spans += [(s.time_ns[0] - 1, s.time_ns[-1]) for s in all_series(tables) if s]
+    if tables.samples and not tables.windows:
+        spans.append((tables.samples.time_ns[0] - tables.samples.weight[0], spans[0][1]))
+    origin = min((start for start, _ in spans), default=0)
+    contexts = (
+        (threads[c.process, c.tid, c.thread_name], c.state, _optional_label(c.task), list(map(str, c.task_scopes)))
+        for c in tables.contexts
+    )
+    windows = (
+        (
+            _optional_label(w.name),
+            position[w.process.id],
+            w.mode,
+            w.start_ns - origin,
+            w.end_ns - origin,
+            w.children,
+            w.tid,
+            # As text, since a token may have more bits than a JavaScript number.
+            None if w.task_scope is None else str(w.task_scope),
+        )
+        for w in tables.windows
+    )
+    return {
+        "origin": divmod(origin, 2**32),
+        "extent": max((end for _, end in spans), default=0) - origin,
+        "processes": _records("name label pid host worker parent", map(process_row, processes.values())),
+        "threads": _records("name label tid process", (thread_row(*thread) for thread in threads)),
+        "contexts": _records("thread state task taskScopes", contexts),
+        "windows": _records("name process mode start end children tid taskScope", windows),
+    }
+
+
+def _command(process: Process) -> str:
+    program, space, arguments = process.command.partition(" ")
+    return program.rpartition("/")[2] + space + arguments
+
+
+def _title(tables: Tables) -> str:
+    names = {window.name for window in tables.windows}
+    if len(names) == 1 and (name := names.pop()):
+        return _label(name)
+    processes = tables.processes or [context.process for context in tables.contexts]
+    return _label(_command(processes[0])) if processes else "Profile"
+
+
+def _facts(tables: Tables) -> list[str]:
+    processes = {context.process for context in tables.contexts}
+    counts = {
+        "host": len({process.host for process in processes}),
+        "process": len(processes),
+        "thread": len({(context.process.id, context.tid) for context in tables.contexts}),
+    }
+    return [
+        _MODES[tables.mode],
+        *([f"{_seconds(tables.duration_ns)} elapsed"] if tables.windows else []),
+        *(plural(count, noun) for noun, count in counts.items() if count > 1),
+    ]
+
+
+def _seconds(ns: int) -> str:
+    return f"{ns / 1e9:,.2f} s" if ns >= 10**9 else f"{ns / 1e6:.4g} ms"
+
+
+def _percent(share: float) -> str:
+    """Rounded down: 100% must mean all."""
+    return f"{int(share * 1000) / 10:g}%"
+
+
+def _summary(quality: Quality) -> str:
+    parts = [plural(quality.samples, "sample") if quality.samples else "no samples"]
+    if quality.rate_reached is not None:
+        asked = f" of {quality.rate_asked:,} asked for" if quality.rate_asked else ""
+        parts.append(f"{quality.rate_reached:,.0f} Hz{asked}")
+    if quality.whole_stacks is not None:
+        parts.append(f"{_percent(quality.whole_stacks)} whole stacks")
+    if quality.named_frames is not None:
+        parts.append(f"{_percent(quality.named_frames)} named frames")
+    return " · ".join(parts)
+
+
+def _explanation(quality: Quality) -> list[str]:
+    lines = [f"The whole profile, whatever the filters: {_summary(quality)}."]
+    for problem in quality.problems:
+        weight = f", {_seconds(problem.weight_ns)}" if problem.weight_ns else ""
+        messages = [printable(message) for message in problem.messages[:_MESSAGES_OF_A_CODE]]
+        if others := len(problem.messages) - len(messages):
+            messages.append(f"And {others:,} more: see Profile.diagnostics.")
+        lines.append(f"{_label(problem.code)} ({problem.count:,}{weight}): " + "\n".join(messages))
+    return [*lines, *quality.hints]

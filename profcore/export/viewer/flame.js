@@ -1,0 +1,222 @@
+// The flame graph, with its root on top. Only the rows in sight are laid out and drawn.
+
+const FLAME_ROW = 20;
+const FLAME_MARGIN = 6;
+const NARROWEST_BOX = 0.5;
+const ROWS_AHEAD = 100;
+const KINDS = { python: "Python", native: "Native", interpreter: "Interpreter", kernel: "Kernel", note: "Note" };
+
+class FlameGraph {
+  #canvas = el("canvas");
+  #spacer = el("div");
+  /** Boxes `{branch, x, width}` by depth. */
+  #rows = [];
+  #hovered = null;
+  #widths = new Map();
+  tree = null;
+  zoomed = null;
+  selected = null;
+
+  constructor(element, app) {
+    Object.assign(this, { element, app });
+    this.#spacer.append(this.#canvas);
+    element.append(this.#spacer);
+    new ResizeObserver(() => this.tree && this.#layOut()).observe(element);
+    element.onscroll = () => this.draw();
+    element.onmousemove = (event) => this.#hover(event);
+    element.onmouseleave = () => this.#hover(null);
+    this.#canvas.onclick = (event) => this.select(this.#branchAt(event));
+    this.#canvas.ondblclick = (event) => this.zoom(this.#branchAt(event) ?? this.tree.root);
+    byId("unzoom").onclick = () => (this.zoom(this.tree.root), element.focus());
+    const move = (next) => () => this.#moveTo(this.selected ? next(this.selected) : this.zoomed);
+    onKeys(element, {
+      ArrowDown: move((branch) => this.#childBelow(branch)),
+      ArrowUp: move((branch) => branch.parent),
+      ArrowLeft: move((branch) => this.#beside(branch, -1)),
+      ArrowRight: move((branch) => this.#beside(branch, 1)),
+      Home: () => this.#moveTo(this.tree.root),
+      Enter: () => this.selected && this.zoom(this.selected),
+      Escape: () => (this.zoomed.parent ? this.zoom(this.tree.root) : this.select(null)),
+    });
+  }
+
+  show(tree) {
+    if (tree !== this.tree) {
+      const sameWayUp = this.tree?.inverted === tree.inverted;
+      this.zoomed = (sameWayUp && tree.find(this.zoomed.path)) || tree.root;
+      this.selected = sameWayUp && this.selected ? tree.find(this.selected.path) : null;
+      this.tree = tree;
+    }
+    this.#layOut();
+  }
+
+  zoom(branch) {
+    this.zoomed = branch;
+    this.#hover(null);
+    this.#layOut();
+  }
+
+  select(branch) {
+    this.selected = branch;
+    this.app.selectFunction(branch?.func);
+    if (branch) announce(this.app.describe(branch));
+    this.draw();
+  }
+
+  reveal(func) {
+    const branch = this.tree.largest(func);
+    if (branch) this.#moveTo(branch);
+  }
+
+  #moveTo(branch) {
+    if (!branch) return;
+    this.#layOutTo(branch.depth);
+    if (!this.#boxOf(branch)) this.zoom(branch.size * 500 > this.tree.root.size ? this.tree.root : branch.parent);
+    this.#layOutTo(branch.depth + ROWS_AHEAD);
+    const top = branch.depth * FLAME_ROW;
+    const { scrollTop, clientHeight } = this.element;
+    this.element.scrollTop = clamp(scrollTop, top + 3 * FLAME_ROW - clientHeight, top);
+    this.select(branch);
+  }
+
+  #boxOf(branch) {
+    return this.#rows[branch.depth]?.find((box) => box.branch === branch);
+  }
+
+  #childBelow(branch) {
+    return branch.depth < this.zoomed.depth ? this.#rows[branch.depth + 1][0].branch : branch.children[0];
+  }
+
+  #beside(branch, step) {
+    const row = this.#rows[branch.depth] ?? [];
+    return row[row.indexOf(this.#boxOf(branch)) + step]?.branch;
+  }
+
+  #layOut() {
+    const width = this.element.clientWidth - 2 * FLAME_MARGIN;
+    this.#rows = [];
+    for (let branch = this.zoomed; branch; branch = branch.parent) this.#rows.push([{ branch, x: FLAME_MARGIN, width }]);
+    this.#rows.reverse();
+    this.scale = width / (this.zoomed.size || 1);
+    byId("unzoom").hidden = !this.zoomed.parent || this.element.hidden;
+    this.draw();
+  }
+
+  #layOutTo(depth) {
+    const rows = this.#rows;
+    while (rows.length <= depth && rows.at(-1).length) {
+      const row = [];
+      for (let { branch, x } of rows.at(-1)) {
+        for (const child of branch.children) {
+          const width = child.size * this.scale;
+          if (width < NARROWEST_BOX) break;
+          row.push({ branch: child, x, width });
+          x += width;
+        }
+      }
+      rows.push(row);
+    }
+    const depths = rows.at(-1).length ? this.tree.maxDepth + 2 : rows.length;
+    this.#spacer.style.height = `${Math.max(this.element.clientHeight, depths * FLAME_ROW + FLAME_MARGIN)}px`;
+  }
+
+  draw() {
+    const { element } = this;
+    if (element.hidden || !this.tree) return;
+    const rowsInSight = Math.ceil(element.clientHeight / FLAME_ROW) + 1;
+    this.#layOutTo(Math.floor(element.scrollTop / FLAME_ROW) + rowsInSight + ROWS_AHEAD);
+    const first = Math.floor(element.scrollTop / FLAME_ROW) - 1;
+    const context = sizedContext(this.#canvas, element.clientWidth, element.clientHeight);
+    const colours = themeValues(...Object.keys(KINDS), ...STATES, "group", "grew", "shrank", "text", "sans");
+    context.font = `11.5px ${colours.sans}`;
+    context.textBaseline = "middle";
+    for (const row of this.#rows.slice(Math.max(0, first), first + rowsInSight + 1)) {
+      for (const box of row) this.#drawBox(context, colours, box);
+    }
+  }
+
+  #drawBox(context, colours, { branch, x, width }) {
+    const { matches, comparison } = this.app;
+    const y = FLAME_MARGIN + branch.depth * FLAME_ROW - Math.round(this.element.scrollTop);
+    const left = Math.round(x);
+    const span = Math.max(1, Math.round(x + width) - left - (width > 3 ? 1 : 0));
+    const height = FLAME_ROW - 1;
+    const outline = () => (context.beginPath(), context.roundRect(left, y, span, height, span > 6 ? 2.5 : 0));
+    const paint = (colour, opacity) => {
+      context.fillStyle = colour;
+      context.globalAlpha = opacity;
+      context.fill();
+    };
+    const faded = matches ? !matches.has(branch.func) : branch.depth < this.zoomed.depth;
+    const opacity = faded ? 0.28 : 1;
+
+    outline();
+    if (comparison) {
+      paint(colours.group, opacity);
+      const trend = this.app.trend(branch);
+      if (trend) paint(colours[trend], opacity * (0.3 + (0.7 * Math.abs(branch.change)) / branch.size));
+    } else {
+      // Neighbours of one kind are easier to tell apart in slightly different shades.
+      paint(colours[branch.func.kind], opacity * (1 - 0.06 * ((branch.func.index ?? 0) % 4)));
+      let right = left + span;
+      for (const state of ["waiting", "gil"]) {
+        if (!branch[state]) continue;
+        const length = (span * branch[state]) / branch.size;
+        context.fillStyle = colours[state];
+        context.globalAlpha = opacity;
+        context.fillRect((right -= length), y + height - 4, length, 4);
+      }
+    }
+    if (branch === this.#hovered) paint(colours.text, 0.12);
+    if (branch === this.selected) {
+      context.globalAlpha = 1;
+      context.strokeStyle = colours.text;
+      context.lineWidth = 1.5;
+      context.stroke();
+    }
+    if (span < 24) return;
+    const name = this.#fit(context, branch.func.name, span - 9);
+    context.fillStyle = colours.text;
+    context.globalAlpha = faded ? 0.55 : 1;
+    context.fillText(name, left + 5, y + height / 2 + 0.5);
+
+    const figure = comparison ? signed(branch.change, this.app.format) : this.app.format(branch.total);
+    const after = 13 + this.#measure(context, name);
+    if (after + this.#measure(context, figure) + 5 > span) return;
+    context.globalAlpha *= 0.62;
+    context.fillText(figure, left + after, y + height / 2 + 0.5);
+  }
+
+  #measure(context, text) {
+    if (!this.#widths.has(text)) this.#widths.set(text, context.measureText(text).width);
+    return this.#widths.get(text);
+  }
+
+  #fit(context, text, room) {
+    const whole = this.#measure(context, text);
+    if (whole <= room) return text;
+    const letters = [...text];
+    for (let count = Math.floor((letters.length * room) / whole); count > 1; count--) {
+      const cut = `${letters.slice(0, count).join("")}…`;
+      if (this.#measure(context, cut) <= room) return cut;
+    }
+    return "";
+  }
+
+  #branchAt(event) {
+    const { left, top } = this.element.getBoundingClientRect();
+    const x = event.clientX - left;
+    const depth = Math.floor((event.clientY - top + this.element.scrollTop - FLAME_MARGIN) / FLAME_ROW);
+    return this.#rows[depth]?.find((box) => x >= box.x && x < box.x + box.width)?.branch ?? null;
+  }
+
+  #hover(event) {
+    const branch = event && this.#branchAt(event);
+    if (branch) showTooltip(event, heading(branch.func), figures(this.app, branch, branch.self));
+    else hideTooltip();
+    if (branch === this.#hovered) return;
+    this.#hovered = branch;
+    this.#canvas.style.cursor = branch ? "pointer" : "";
+    this.draw();
+  }
+}

@@ -1,0 +1,289 @@
+// The timeline: a track for the windows, and one for each process and thread.
+
+const TRACK_HEIGHT = 26;
+const KEYBOARD_STEPS = 20;
+/** What a track is coloured by, from the bottom up. */
+const LAYERS = ["python", "native", "kernel", "gil", "waiting"];
+
+class Timeline {
+  #unfolded = new Set();
+  #rowsOf = new Map();
+  #zoom = null;
+  #drag = null;
+
+  constructor(element, app) {
+    Object.assign(this, { element, app });
+    this.list = new VirtualList(byId("tracks"), TRACK_HEIGHT, (track) => this.#render(track));
+    new ResizeObserver(() => this.tracks && this.draw()).observe(element);
+    element.onpointerdown = (event) => this.#startDrag(event);
+    element.onpointermove = (event) => (this.#drag ? this.#continueDrag(event) : this.#hover(event));
+    element.onpointerup = (event) => this.#drag && this.#endDrag(event);
+    element.onpointercancel = () => ((this.#drag = null), this.showRange(app.view.range));
+    element.onpointerleave = hideTooltip;
+    onKeys(element, {
+      ArrowLeft: (event) => this.#nudge(-1, event.shiftKey),
+      ArrowRight: (event) => this.#nudge(1, event.shiftKey),
+      ArrowDown: () => void (this.list.element.scrollTop += TRACK_HEIGHT),
+      ArrowUp: () => void (this.list.element.scrollTop -= TRACK_HEIGHT),
+      Enter: (event) => event.target === element && this.zoomToRange(),
+      Escape: () => this.clearRange(),
+    });
+    byId("range-zoom").onclick = () => (this.zoomToRange(), element.focus());
+    byId("range-clear").onclick = () => (this.clearRange(), element.focus());
+  }
+
+  /** Takes the rows that the filters select. */
+  show(rows) {
+    const { profile, view } = this.app;
+    const { context } = view.series;
+    const threadOf = Int32Array.from(profile.contexts, (c) => c.thread.index);
+    const ends = new Int32Array(profile.threads.length + 1);
+    for (let i = 0; i < rows.length; i++) ends[threadOf[context[rows[i]]] + 1]++;
+    for (let thread = 1; thread < ends.length; thread++) ends[thread] += ends[thread - 1];
+    const byThread = new Int32Array(rows.length);
+    for (let i = 0; i < rows.length; i++) byThread[ends[threadOf[context[rows[i]]]]++] = rows[i];
+    this.#rowsOf = new Map(profile.threads.map((t) => [t, byThread.subarray(ends[t.index - 1] ?? 0, ends[t.index])]));
+
+    this.leafLayers ??= Uint8Array.from(profile.functions, ({ kind }) =>
+      LAYERS.indexOf(kind === "kernel" || kind === "native" ? kind : "python"),
+    );
+    this.#zoom = view.range && this.#zoom;
+    this.#listTracks();
+    this.draw();
+  }
+
+  /** The span of time in sight. */
+  get #span() {
+    const { view, profile } = this.app;
+    const [start, end] = this.#zoom ??
+      view.window?.reduce(([a, b], w) => [Math.min(a, w.start), Math.max(b, w.end)], [Infinity, 0]) ?? [0, profile.extent];
+    return [start, Math.max(end, start + 1)];
+  }
+
+  #listTracks() {
+    const { profile, view } = this.app;
+    const weights = this.app.filters.weightsBy("thread");
+    const byProcess = new Map();
+    for (const thread of profile.threads) if (weights.has(thread)) pushTo(byProcess, thread.process, thread);
+
+    this.tracks = profile.windows.length > 1 ? [{ kind: "windows" }] : [];
+    for (const [process, threads] of byProcess) {
+      const trackOf = (thread) => ({ kind: "thread", thread, threads: [thread] });
+      const idle = threads.filter((thread) => view.series.idle.has(thread.index));
+      const busy = threads.filter((thread) => !view.series.idle.has(thread.index));
+      if (byProcess.size > 1) this.tracks.push({ kind: "process", process, threads: busy });
+      // Beside other processes, one thread would only repeat its process.
+      if (byProcess.size > 1 && threads.length === 1 && !idle.length) continue;
+      for (const thread of busy) this.tracks.push(trackOf(thread));
+      if (idle.length) this.tracks.push({ kind: "idle", process, threads: idle });
+      if (this.#unfolded.has(process)) for (const thread of idle) this.tracks.push(trackOf(thread));
+    }
+  }
+
+  draw() {
+    const area = byId("brush-area");
+    this.width = Math.max(1, area.clientWidth);
+    this.colours = themeValues(...LAYERS, "accent", "group", "text", "page", "sans");
+    this.list.show(this.tracks);
+
+    const [start, end] = this.#span;
+    const rough = ((end - start) * 90) / this.width;
+    const power = 10 ** Math.max(0, Math.floor(Math.log10(rough)));
+    const step = power * [1, 2, 5, 10].find((factor) => factor * power >= rough);
+    const ticks = [];
+    for (let tick = Math.ceil(start / step); tick * step < end; tick++) {
+      const style = { left: `${this.#xOf(tick * step)}px` };
+      ticks.push(el("span", { style }, tick ? formatMoment(tick * step, step) : "0"));
+    }
+    fill(byId("axis"), ticks);
+    this.showRange(this.app.view.range);
+  }
+
+  showRange(range) {
+    const brush = byId("brush");
+    brush.hidden = byId("range").hidden = !range;
+    if (!range) return;
+    const [start, end] = range;
+    brush.style.left = `${this.#xOf(start)}px`;
+    brush.style.width = `${this.#xOf(end) - this.#xOf(start)}px`;
+    const step = Math.max(1, (end - start) / 20);
+    fill(byId("range-text"), `${formatMoment(start, step)} – ${formatMoment(end, step)}`);
+  }
+
+  zoomToRange() {
+    this.#zoom = this.app.view.range;
+    this.draw();
+  }
+
+  clearRange() {
+    this.#zoom = null;
+    this.app.change({ range: null });
+    this.draw();
+  }
+
+  #xOf(time) {
+    const [start, end] = this.#span;
+    return ((time - start) / (end - start)) * this.width;
+  }
+
+  #timeAt(event) {
+    const [start, end] = this.#span;
+    const x = event.clientX - byId("brush-area").getBoundingClientRect().left;
+    return start + clamp(x / this.width, 0, 1) * (end - start);
+  }
+
+  #render(track) {
+    const { kind, process, thread, threads } = track;
+    const { app } = this;
+    const canvas = el("canvas");
+    const context = sizedContext(canvas, this.width, TRACK_HEIGHT - 1);
+    const button = (label, note, attributes) =>
+      el("button", { title: label, ...attributes }, el("span.clip", {}, label), " ", el("span.muted", {}, note));
+    let label;
+    if (kind === "windows") {
+      this.#drawWindows(context);
+      label = button("Windows", formatCount(app.profile.windows.length), { onclick: () => app.filters.open("window") });
+    } else if (kind === "idle") {
+      this.#drawActivity(context, threads);
+      const open = this.#unfolded.has(process);
+      const onclick = () => {
+        if (!this.#unfolded.delete(process)) this.#unfolded.add(process);
+        this.#listTracks();
+        this.draw();
+        this.element.focus();
+      };
+      label = button(plural(threads.length, "idle thread"), open ? "Fold" : "Show", { "aria-expanded": open, onclick });
+    } else {
+      this.#drawActivity(context, threads);
+      const chosen = app.view[kind] === track[kind];
+      const onclick = () => (app.change({ process: null, thread: null, [kind]: chosen ? null : track[kind] }), this.element.focus());
+      const [name, note] = thread ? [thread.name, thread.tid] : [process.name, process.pid];
+      label = button(name, note, { "aria-pressed": chosen, title: track[kind].label, onclick });
+    }
+    return el(`div.track.${kind}`, {}, label, canvas);
+  }
+
+  /** For each column of pixels and each layer, the weight that falls there. */
+  #spread(threads, columns) {
+    const { profile, view, calls } = this.app;
+    const { time, weight, stack, context, timed } = view.series;
+    const [start, end] = this.#span;
+    const columnTime = (end - start) / columns;
+    const stateLayers = Int8Array.from(profile.contexts, ({ state }) => LAYERS.indexOf(state));
+    const sums = new Float64Array(columns * LAYERS.length);
+    for (const thread of threads) {
+      const rows = this.#rowsOf.get(thread);
+      for (let i = 0; i < rows.length; i++) {
+        const row = rows[i];
+        const to = (time[row] - start) / columnTime;
+        const from = timed ? to - weight[row] / columnTime : to;
+        if (to < 0 || from > columns) continue;
+        let layer = stateLayers[context[row]];
+        if (layer < 0) layer = this.leafLayers[calls.nodeFunction[calls.leafOf[stack[row]]]];
+        if (!timed) sums[Math.min(columns - 1, Math.floor(to)) * LAYERS.length + layer] += weight[row];
+        for (let column = Math.max(0, Math.floor(from)); timed && column < Math.min(columns, to); column++) {
+          sums[column * LAYERS.length + layer] += Math.min(to, column + 1) - Math.max(from, column);
+        }
+      }
+    }
+    return sums;
+  }
+
+  #drawActivity(context, threads) {
+    const columns = Math.ceil(this.width / 2);
+    const sums = this.#spread(threads, columns);
+    const totals = Array.from({ length: columns }, (_, column) =>
+      sums.subarray(column * LAYERS.length, (column + 1) * LAYERS.length).reduce((a, b) => a + b),
+    );
+    // One busy thread fills its track. Several threads, or a counter, are scaled to their peak.
+    const full = this.app.view.series.timed && threads.length === 1 ? 1 : Math.max(1, ...totals);
+    const height = TRACK_HEIGHT - 4;
+    context.scale(this.width / columns, 1);
+    const tops = new Float64Array(columns).fill(TRACK_HEIGHT - 1);
+    LAYERS.forEach((layer, index) => {
+      context.beginPath();
+      for (let column = 0; column < columns; column++) {
+        const part = (sums[column * LAYERS.length + index] / Math.max(full, totals[column])) * height;
+        if (part) context.rect(column, (tops[column] -= part), 1, part);
+      }
+      context.fillStyle = this.colours[layer];
+      context.globalAlpha = layer === "waiting" ? 0.35 : layer === "gil" ? 0.7 : 1;
+      context.fill();
+    });
+  }
+
+  #drawWindows(context) {
+    const { profile, view } = this.app;
+    const chosen = new Set(view.window);
+    const [start, end] = this.#span;
+    const scale = this.width / (end - start);
+    context.font = `11px ${this.colours.sans}`;
+    // The longest come first, so that those nested in them stay in sight.
+    this.windowsByLength ??= profile.windows.toSorted((a, b) => b.end - b.start - (a.end - a.start));
+    for (const window of this.windowsByLength) {
+      if (window.end < start || window.start > end) continue;
+      const left = Math.max(0, (window.start - start) * scale);
+      const width = Math.max(0.5, Math.min(this.width, (window.end - start) * scale) - left);
+      context.save();
+      context.beginPath();
+      context.roundRect(left, 4, width, TRACK_HEIGHT - 9, width > 6 ? 3 : 0);
+      context.fillStyle = chosen.has(window) ? this.colours.accent : this.colours.group;
+      context.fill();
+      context.strokeStyle = this.colours.page;
+      if (width > 3) context.stroke();
+      if (width > 30) {
+        context.clip();
+        context.fillStyle = chosen.has(window) ? this.colours.page : this.colours.text;
+        context.fillText(window.label, left + 5, TRACK_HEIGHT / 2 + 3.5);
+      }
+      context.restore();
+    }
+  }
+
+  #windowAt(event, target = event.target) {
+    if (!target.matches(".windows canvas")) return null;
+    const time = this.#timeAt(event);
+    return this.windowsByLength.findLast((window) => window.start <= time && time <= window.end);
+  }
+
+  #hover(event) {
+    const window = this.#windowAt(event);
+    if (!window) return hideTooltip();
+    showTooltip(event, el("h2", {}, window.label), el("p.muted", {}, `${formatTime(window.end - window.start)} · ${window.mode} mode`));
+  }
+
+  #startDrag(event) {
+    if (event.button !== 0 || !event.target.closest("canvas, #axis")) return;
+    this.#drag = { x: event.clientX, time: this.#timeAt(event), target: event.target, range: null };
+    this.element.setPointerCapture(event.pointerId);
+    hideTooltip();
+  }
+
+  #continueDrag(event) {
+    const drag = this.#drag;
+    if (!drag.range && Math.abs(event.clientX - drag.x) < 3) return;
+    drag.range = [drag.time, this.#timeAt(event)].sort((a, b) => a - b);
+    this.showRange(drag.range);
+  }
+
+  #endDrag(event) {
+    const { range, target } = this.#drag;
+    this.#drag = null;
+    const window = this.#windowAt(event, target);
+    if (range) this.app.change({ range });
+    else if (window) this.app.change({ window: window.namesakes, range: null });
+    else this.clearRange();
+  }
+
+  #nudge(direction, resize) {
+    const [first, last] = this.#span;
+    const step = (last - first) / KEYBOARD_STEPS;
+    let [start, end] = this.app.view.range ?? [first, first + step];
+    if (this.app.view.range && resize) end = clamp(end + direction * step, start + step, last);
+    else if (this.app.view.range) {
+      const shift = clamp(direction * step, first - start, last - end);
+      [start, end] = [start + shift, end + shift];
+    }
+    this.app.change({ range: [start, end] });
+  }
+}
