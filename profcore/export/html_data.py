@@ -5,23 +5,23 @@ from __future__ import annotations
 import base64
 import zlib
 from array import array
-from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any
 
 from attrs import evolve
 
+from profcore.export.functions import Function
 from profcore.export.plumbing import fold_stacks
 from profcore.export.quality import Quality, quality_of
+from profcore.export.report.groups import idle_threads
 from profcore.export.text import plural, printable, short_path
-from profcore.model import Frame, FrameKind, Process, State
+from profcore.model import Frame, FrameKind, Process
 from profcore.storage.trim import all_series, copy_series, trimmed
 from profcore.tables import ROOT, Series, Tables, TablesBuilder
 
 Data = dict[str, Any]
 
 _NOISE_DEVIATIONS = 3
-_IDLE_SHARE = 0.001
 _LONGEST_LABEL = 300
 _MESSAGES_OF_A_CODE = 5
 _MODES = {"cpu": "CPU time", "wall": "Wall time", "mixed": "CPU and wall time"}
@@ -32,22 +32,26 @@ def profile_data(tables: Tables) -> Data:
     totals = tables.samples.totals()
     quality = quality_of(tables, totals)
     threads = _thread_indexes(tables)
-    series = [_series(tables.samples, "Threads", idle=_idle_threads(tables, totals, threads))]
+    sleepers = idle_threads(tables, totals)
+    idle = [index for (process, tid, _), index in threads.items() if (process.id, tid) in sleepers]
+    origin, end = _span(tables)
+    series = [_series(tables.samples, origin, "Threads") | {"idle": idle}]
     if tables.task_samples:
-        series.append(_series(tables.task_samples, "asyncio tasks"))
-    series += [_series(event.series, event.name, event.unit) for event in tables.events]
+        series.append(_series(tables.task_samples, origin, "asyncio tasks"))
+    series += [_series(e.series, origin, e.name, e.unit) for e in tables.events]
     return {
         "title": _title(tables),
         "facts": _facts(tables),
         "mode": tables.mode,
         "series": series,
+        "extent": end - origin,
         "quality": {
             "summary": _summary(quality),
             "warnings": len(quality.problems),
             "lines": _explanation(quality),
         },
         **_stacks(tables, _function_in_a_run),
-        **_who_and_when(tables, threads),
+        **_who_and_when(tables, threads, origin),
     }
 
 
@@ -61,6 +65,7 @@ def comparison_data(before: Tables, after: Tables) -> Data:
     files = {frame.file for frame in builder.frames}
     sources = {file: lines for file, lines in after.sources.items() if file in files}
     both = evolve(builder.tables(), samples=newer, task_samples=older, sources=sources)
+    origin, _ = _span(both)
     sides = {"Before": quality_of(before), "After": quality_of(after)}
     lines = [f"{side}: {line}" for side, quality in sides.items() for line in _explanation(quality)]
     warnings = sum(len(quality.problems) for quality in sides.values())
@@ -71,8 +76,8 @@ def comparison_data(before: Tables, after: Tables) -> Data:
         "title": " → ".join(dict.fromkeys(map(_title, (before, after)))),
         "facts": ["Comparison", " against ".join({_MODES[t.mode]: 0 for t in (before, after)})],
         "mode": "wall" if after.mode == "wall" else "cpu",
-        "series": [_series(newer, "After")],
-        "baseline": _series(older, "Before"),
+        "series": [_series(newer, origin, "After")],
+        "baseline": _series(older, origin, "Before"),
         "noiseDeviations": _NOISE_DEVIATIONS,
         "quality": {
             "summary": " · ".join(
@@ -83,15 +88,27 @@ def comparison_data(before: Tables, after: Tables) -> Data:
             "lines": lines,
         },
         **_stacks(both, _function_across_runs),
-        **_who_and_when(both, _thread_indexes(both)),
+        **_who_and_when(both, _thread_indexes(both), origin),
     }
 
 
-def _pack(column: array[int]) -> str:
-    """Byte planes, whose high ones deflate to almost nothing."""
+def _span(tables: Tables) -> tuple[int, int]:
+    """The start and end of the timeline."""
+    times = [time for w in tables.windows for time in (w.start_ns, w.end_ns)]
+    times += [time for s in all_series(tables) if s for time in (s.time_ns[0] - 1, s.time_ns[-1])]
+    if tables.samples and not tables.windows:
+        times.append(tables.samples.time_ns[0] - tables.samples.weight[0])
+    return min(times, default=0), max(times, default=0)
+
+
+def _pack(column: array[int]) -> Data:
+    """The lowest byte of each number, then the next, and so on until the rest are zero."""
     raw, width = column.tobytes(), column.itemsize
-    planes = b"".join(raw[plane::width] for plane in range(width))
-    return base64.b64encode(zlib.compress(planes, 1)).decode()
+    planes = [raw[plane::width] for plane in range(width)]
+    while planes and not planes[-1].strip(b"\0"):
+        planes.pop()
+    packed = zlib.compress(b"".join(planes), 1)
+    return {"length": len(column), "planes": base64.b64encode(packed).decode()}
 
 
 def _records(fields: str, rows: Iterable[Sequence[object]]) -> Data:
@@ -106,13 +123,14 @@ def _optional_label(text: str | None) -> str | None:
     return None if text is None else _label(text)
 
 
-def _series(series: Series, name: str, unit: str | None = None, idle: Sequence[int] = ()) -> Data:
+def _series(series: Series, origin: int, name: str, unit: str | None = None) -> Data:
     return {
         "name": _label(name),
         "unit": "time" if unit is None else _label(unit),
         "timed": unit in (None, "ns", "nanoseconds"),
-        "idle": idle,
-        "time": _pack(series.time_ns),
+        "idle": [],
+        # A JavaScript number cannot hold a date in nanoseconds.
+        "time": _pack(array("q", [time - origin for time in series.time_ns])),
         "weight": _pack(series.weight),
         "stack": _pack(series.stack),
         "context": _pack(series.context),
@@ -121,9 +139,7 @@ def _series(series: Series, name: str, unit: str | None = None, idle: Sequence[i
 
 def _function_in_a_run(frame: Frame) -> tuple[str, Hashable]:
     """The name to show, and what tells namesakes apart."""
-    if frame.kind is FrameKind.PYTHON:
-        return frame.name, (frame.file, frame.first_line)
-    return frame.name, frame.library
+    return frame.name, Function.of(frame)
 
 
 def _function_across_runs(frame: Frame) -> tuple[str, Hashable]:
@@ -171,13 +187,9 @@ def _stacks(tables: Tables, identify: Callable[[Frame], tuple[str, Hashable]]) -
 
 
 def _function(frame: Frame, name: str) -> Sequence[object]:
-    python = frame.kind is FrameKind.PYTHON
-    path = (frame.file if python else frame.library) or ""
-    place = short_path(path) if python else path.rpartition("/")[2]
-    if frame.first_line:
-        place += f":{frame.first_line}"
+    function = Function.of(frame)
     kind = "interpreter" if frame.interpreter else frame.kind
-    return _label(name), kind, _label(place), _label(path), frame.first_line
+    return _label(name), kind, function.place, _label(function.path or ""), function.line
 
 
 def _file(tables: Tables, path: str) -> Data:
@@ -199,25 +211,7 @@ def _thread_indexes(tables: Tables) -> dict[_Thread, int]:
     return {thread: index for index, thread in enumerate(in_order)}
 
 
-def _idle_threads(
-    tables: Tables, totals: dict[tuple[int, int], int], threads: dict[_Thread, int]
-) -> list[int]:
-    """Those that only waited. A main thread's waiting is what the user came to see."""
-    by_context: Counter[int] = Counter()
-    for (index, _), weight in totals.items():
-        by_context[index] += weight
-    lived: Counter[_Thread] = Counter()
-    worked: Counter[_Thread] = Counter()
-    for index, weight in by_context.items():
-        context = tables.contexts[index]
-        thread = context.process, context.tid, context.thread_name
-        lived[thread] += weight
-        worked[thread] += weight * (context.state is not State.WAITING)
-    idle = [t for t in lived if worked[t] < lived[t] * _IDLE_SHARE and t[1] != t[0].pid]
-    return [threads[thread] for thread in idle] if 1 < len(idle) < len(lived) else []
-
-
-def _who_and_when(tables: Tables, threads: dict[_Thread, int]) -> Data:
+def _who_and_when(tables: Tables, threads: dict[_Thread, int], origin: int) -> Data:
     owners = [*tables.processes, *(t[0] for t in threads), *(w.process for w in tables.windows)]
     processes = {process.id: process for process in owners}
     position = {process_id: index for index, process_id in enumerate(processes)}
@@ -235,11 +229,6 @@ def _who_and_when(tables: Tables, threads: dict[_Thread, int]) -> Data:
         where += f"pid {process.pid}, " if len(processes) > 1 else ""
         return _label(name), f"{_label(name)} ({where}tid {tid})", tid, position[process.id]
 
-    spans = [(w.start_ns, w.end_ns) for w in tables.windows]
-    spans += [(s.time_ns[0] - 1, s.time_ns[-1]) for s in all_series(tables) if s]
-    if tables.samples and not tables.windows:
-        spans.append((tables.samples.time_ns[0] - tables.samples.weight[0], spans[0][1]))
-    origin = min((start for start, _ in spans), default=0)
     contexts = (
         (threads[c.process, c.tid, c.thread_name], c.state, _optional_label(c.task), list(map(str, c.task_scopes)))
         for c in tables.contexts
@@ -259,8 +248,6 @@ def _who_and_when(tables: Tables, threads: dict[_Thread, int]) -> Data:
         for w in tables.windows
     )
     return {
-        "origin": divmod(origin, 2**32),
-        "extent": max((end for _, end in spans), default=0) - origin,
         "processes": _records("name label pid host worker parent", map(process_row, processes.values())),
         "threads": _records("name label tid process", (thread_row(*thread) for thread in threads)),
         "contexts": _records("thread state task taskScopes", contexts),
@@ -307,12 +294,12 @@ def _percent(share: float) -> str:
 def _summary(quality: Quality) -> str:
     parts = [plural(quality.samples, "sample") if quality.samples else "no samples"]
     if quality.rate_reached is not None:
-        asked = f" of {quality.rate_asked:,} asked for" if quality.rate_asked else ""
-        parts.append(f"{quality.rate_reached:,.0f} Hz{asked}")
+        asked = f" ({quality.rate_asked:,} asked)" if quality.rate_asked else ""
+        parts.append(f"{quality.rate_reached:,.0f} per CPU second{asked}")
     if quality.whole_stacks is not None:
-        parts.append(f"{_percent(quality.whole_stacks)} whole stacks")
+        parts.append(f"{_percent(quality.whole_stacks)} of stacks whole")
     if quality.named_frames is not None:
-        parts.append(f"{_percent(quality.named_frames)} named frames")
+        parts.append(f"{_percent(quality.named_frames)} of frames named")
     return " · ".join(parts)
 
 

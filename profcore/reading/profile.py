@@ -196,6 +196,12 @@ class Profile:
         """
         export.save(self._tables, path, format, plumbing=plumbing, source=source)
 
+    def _repr_html_(self) -> str:
+        """Notebooks show the viewer."""
+        from profcore.export.html import render_embedded
+
+        return render_embedded(self._tables)
+
     def __contains__(self, name: object) -> bool:
         return name in self._names
 

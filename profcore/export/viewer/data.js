@@ -2,36 +2,25 @@
 
 const ROOT = -1;
 
-/** The bytes of a column of `width`-byte integers, which is stored as deflated byte planes. */
-async function inflate(text, width) {
-  const packed = Uint8Array.fromBase64?.(text) ?? Uint8Array.from(atob(text), (c) => c.charCodeAt(0));
+/** A column of integers, which is stored as deflated planes of their bytes, lowest first. */
+async function readColumn(Type, { length, planes }) {
+  const packed = Uint8Array.fromBase64?.(planes) ?? Uint8Array.from(atob(planes), (c) => c.charCodeAt(0));
   const stream = new Response(packed).body.pipeThrough(new DecompressionStream("deflate"));
-  const planes = new Uint8Array(await new Response(stream).arrayBuffer());
-  const bytes = new Uint8Array(planes.length);
-  for (let plane = 0, from = 0; plane < width; plane++) {
-    for (let to = plane; to < bytes.length; to += width) bytes[to] = planes[from++];
-  }
-  return bytes.buffer;
-}
-
-const readInt32 = async (text) => new Int32Array(await inflate(text, 4));
-
-/** 64-bit integers less `origin`, taken off in halves: a double cannot hold a date in nanoseconds. */
-async function readInt64(text, [originHigh, originLow] = [0, 0]) {
-  const halves = new Int32Array(await inflate(text, 8));
-  const values = new Float64Array(halves.length / 2);
-  for (let i = 0; i < values.length; i++) {
-    values[i] = (halves[2 * i + 1] - originHigh) * 2 ** 32 + ((halves[2 * i] >>> 0) - originLow);
+  const bytes = new Uint8Array(await new Response(stream).arrayBuffer());
+  const values = new Type(length);
+  for (let start = 0, place = 1; start < bytes.length; start += length, place *= 256) {
+    // An Int32Array wraps around, which restores negative numbers.
+    for (let i = 0; i < length; i++) values[i] += bytes[start + i] * place;
   }
   return values;
 }
 
-async function readSeries(stored, origin) {
+async function readSeries(stored) {
   const [time, weight, stack, context] = await Promise.all([
-    readInt64(stored.time, origin),
-    readInt64(stored.weight),
-    readInt32(stored.stack),
-    readInt32(stored.context),
+    readColumn(Float64Array, stored.time),
+    readColumn(Float64Array, stored.weight),
+    readColumn(Int32Array, stored.stack),
+    readColumn(Int32Array, stored.context),
   ]);
   const format = stored.timed ? formatTime : formatEvents;
   return { ...stored, time, weight, stack, context, format, idle: new Set(stored.idle) };
@@ -56,10 +45,10 @@ async function readProfile(text) {
   for (const process of profile.processes) process.parent = profile.processes[process.parent];
 
   const columns = Object.entries(profile.columns).map(async ([name, stored]) => {
-    profile[name] = await readInt32(stored);
+    profile[name] = await readColumn(Int32Array, stored);
   });
-  profile.series = await Promise.all(profile.series.map((stored) => readSeries(stored, profile.origin)));
-  profile.baseline &&= await readSeries(profile.baseline, profile.origin);
+  profile.series = await Promise.all(profile.series.map(readSeries));
+  profile.baseline &&= await readSeries(profile.baseline);
   await Promise.all(columns);
   return profile;
 }

@@ -64,7 +64,7 @@ function overview(app) {
     return [section("Grew, by self time", grew, SELF_MEANING), section("Shrank, by self time", shrank, SELF_MEANING)];
   }
   const hottest = (python) =>
-    ranked(rows.filter((row) => (row.func.kind === "python") === python), (row) => row.self.total).map((row) =>
+    ranked(rows.filter(({ func }) => func.kind !== "note" && (func.kind === "python") === python), (row) => row.self.total).map((row) =>
       weightEntry(app, row.func, row.self.total),
     );
   return [section("Hottest Python functions", hottest(true), SELF_MEANING), section("Hottest native functions", hottest(false))];

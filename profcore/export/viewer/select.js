@@ -6,10 +6,10 @@ const STATE_LABELS = { running: "Running", waiting: "Waiting", gil: "Waiting for
 /** What a context is called under each heading that can be filtered and grouped by. */
 const FACETS = {
   host: (context) => context.thread.process.host,
-  worker: (context) => context.thread.process.worker ?? "(no worker)",
+  worker: (context) => context.thread.process.worker ?? "[no worker]",
   process: (context) => context.thread.process,
   thread: (context) => context.thread,
-  task: (context) => context.task ?? "(no task)",
+  task: (context) => context.task ?? "[no task]",
   state: (context) => STATE_LABELS[context.state],
 };
 const facetLabel = (value) => value.label ?? value;
@@ -37,10 +37,19 @@ class PairIndex {
   constructor(capacity) {
     this.first = new Int32Array(capacity);
     this.second = new Int32Array(capacity);
-    this.slots = new Int32Array(2 ** Math.ceil(Math.log2(2 * capacity + 2))).fill(-1);
+    this.slots = new Int32Array(1024).fill(-1);
+  }
+
+  /** A table no larger than it must be stays in the processor's cache. */
+  #grow() {
+    const count = this.size;
+    this.slots = new Int32Array(4 * this.slots.length).fill(-1);
+    this.size = 0;
+    for (let index = 0; index < count; index++) this.indexOf(this.first[index], this.second[index]);
   }
 
   indexOf(first, second) {
+    if (2 * this.size > this.slots.length) this.#grow();
     const { slots } = this;
     const mask = slots.length - 1;
     const hash = Math.imul(first, 0x9e3779b1) ^ Math.imul(second, 0x85ebca6b);
@@ -101,7 +110,7 @@ function anyCovers(scopes, time) {
 /** Whether only running time counts, because no filter has chosen between the profile's modes. */
 function runningAlone(profile, view) {
   const modes = new Set((view.window ?? profile.windows).map((window) => window.mode));
-  return modes.size > 1 && view.series === profile.series[0];
+  return modes.size > 1 && view.series === profile.series[0] && view.state === null;
 }
 
 /** The rows of the series that pass every filter but the range and the idle threads, in order. */

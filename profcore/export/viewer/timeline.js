@@ -3,18 +3,19 @@
 const TRACK_HEIGHT = 26;
 const KEYBOARD_STEPS = 20;
 /** What a track is coloured by, from the bottom up. */
-const LAYERS = ["python", "native", "kernel", "gil", "waiting"];
+const LAYERS = ["python", "interpreter", "native", "kernel", "note", "gil", "waiting"];
 
 class Timeline {
   #unfolded = new Set();
   #rowsOf = new Map();
+  #spreads = new Map();
   #zoom = null;
   #drag = null;
 
   constructor(element, app) {
     Object.assign(this, { element, app });
     this.list = new VirtualList(byId("tracks"), TRACK_HEIGHT, (track) => this.#render(track));
-    new ResizeObserver(() => this.tracks && this.draw()).observe(element);
+    new ResizeObserver(() => this.tracks && this.width !== byId("brush-area").clientWidth && this.draw()).observe(element);
     element.onpointerdown = (event) => this.#startDrag(event);
     element.onpointermove = (event) => (this.#drag ? this.#continueDrag(event) : this.#hover(event));
     element.onpointerup = (event) => this.#drag && this.#endDrag(event);
@@ -34,7 +35,7 @@ class Timeline {
 
   /** Takes the rows that the filters select. */
   show(rows) {
-    const { profile, view } = this.app;
+    const { profile, view, calls } = this.app;
     const { context } = view.series;
     const threadOf = Int32Array.from(profile.contexts, (c) => c.thread.index);
     const ends = new Int32Array(profile.threads.length + 1);
@@ -44,9 +45,9 @@ class Timeline {
     for (let i = 0; i < rows.length; i++) byThread[ends[threadOf[context[rows[i]]]]++] = rows[i];
     this.#rowsOf = new Map(profile.threads.map((t) => [t, byThread.subarray(ends[t.index - 1] ?? 0, ends[t.index])]));
 
-    this.leafLayers ??= Uint8Array.from(profile.functions, ({ kind }) =>
-      LAYERS.indexOf(kind === "kernel" || kind === "native" ? kind : "python"),
-    );
+    const layers = profile.functions.map(({ kind }) => LAYERS.indexOf(kind));
+    this.stackLayers = new Int8Array(calls.leafOf.map((node) => layers[calls.nodeFunction[node]]));
+    this.stateLayers = Int8Array.from(profile.contexts, ({ state }) => LAYERS.indexOf(state));
     this.#zoom = view.range && this.#zoom;
     this.#listTracks();
     this.draw();
@@ -84,6 +85,7 @@ class Timeline {
     const area = byId("brush-area");
     this.width = Math.max(1, area.clientWidth);
     this.colours = themeValues(...LAYERS, "accent", "group", "text", "page", "sans");
+    this.#spreads.clear();
     this.list.show(this.tracks);
 
     const [start, end] = this.#span;
@@ -164,26 +166,23 @@ class Timeline {
   }
 
   /** For each column of pixels and each layer, the weight that falls there. */
-  #spread(threads, columns) {
-    const { profile, view, calls } = this.app;
-    const { time, weight, stack, context, timed } = view.series;
+  #spread(thread, columns) {
+    const { stateLayers, stackLayers } = this;
+    const { time, weight, stack, context, timed } = this.app.view.series;
     const [start, end] = this.#span;
     const columnTime = (end - start) / columns;
-    const stateLayers = Int8Array.from(profile.contexts, ({ state }) => LAYERS.indexOf(state));
-    const sums = new Float64Array(columns * LAYERS.length);
-    for (const thread of threads) {
-      const rows = this.#rowsOf.get(thread);
-      for (let i = 0; i < rows.length; i++) {
-        const row = rows[i];
-        const to = (time[row] - start) / columnTime;
-        const from = timed ? to - weight[row] / columnTime : to;
-        if (to < 0 || from > columns) continue;
-        let layer = stateLayers[context[row]];
-        if (layer < 0) layer = this.leafLayers[calls.nodeFunction[calls.leafOf[stack[row]]]];
-        if (!timed) sums[Math.min(columns - 1, Math.floor(to)) * LAYERS.length + layer] += weight[row];
-        for (let column = Math.max(0, Math.floor(from)); timed && column < Math.min(columns, to); column++) {
-          sums[column * LAYERS.length + layer] += Math.min(to, column + 1) - Math.max(from, column);
-        }
+    const sums = new Float32Array(columns * LAYERS.length);
+    const rows = this.#rowsOf.get(thread);
+    for (let i = 0; i < rows.length; i++) {
+      const row = rows[i];
+      const to = (time[row] - start) / columnTime;
+      const from = timed ? to - weight[row] / columnTime : to;
+      if (to < 0 || from > columns) continue;
+      let layer = stateLayers[context[row]];
+      if (layer < 0) layer = stackLayers[stack[row]];
+      if (!timed) sums[Math.min(columns - 1, Math.floor(to)) * LAYERS.length + layer] += weight[row];
+      for (let column = Math.max(0, Math.floor(from)); timed && column < Math.min(columns, to); column++) {
+        sums[column * LAYERS.length + layer] += Math.min(to, column + 1) - Math.max(from, column);
       }
     }
     return sums;
@@ -191,7 +190,11 @@ class Timeline {
 
   #drawActivity(context, threads) {
     const columns = Math.ceil(this.width / 2);
-    const sums = this.#spread(threads, columns);
+    const sums = new Float64Array(columns * LAYERS.length);
+    for (const thread of threads) {
+      if (!this.#spreads.has(thread)) this.#spreads.set(thread, this.#spread(thread, columns));
+      this.#spreads.get(thread).forEach((weight, index) => (sums[index] += weight));
+    }
     const totals = Array.from({ length: columns }, (_, column) =>
       sums.subarray(column * LAYERS.length, (column + 1) * LAYERS.length).reduce((a, b) => a + b),
     );
@@ -224,13 +227,17 @@ class Timeline {
       if (window.end < start || window.start > end) continue;
       const left = Math.max(0, (window.start - start) * scale);
       const width = Math.max(0.5, Math.min(this.width, (window.end - start) * scale) - left);
+      context.fillStyle = chosen.has(window) ? this.colours.accent : this.colours.group;
+      if (width < 4) {
+        context.fillRect(left, 4, width, TRACK_HEIGHT - 9);
+        continue;
+      }
       context.save();
       context.beginPath();
-      context.roundRect(left, 4, width, TRACK_HEIGHT - 9, width > 6 ? 3 : 0);
-      context.fillStyle = chosen.has(window) ? this.colours.accent : this.colours.group;
+      context.roundRect(left, 4, width, TRACK_HEIGHT - 9, 3);
       context.fill();
       context.strokeStyle = this.colours.page;
-      if (width > 3) context.stroke();
+      context.stroke();
       if (width > 30) {
         context.clip();
         context.fillStyle = chosen.has(window) ? this.colours.page : this.colours.text;
