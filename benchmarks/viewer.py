@@ -25,7 +25,9 @@ THREADS_EACH = 4
 WINDOWS = 10_000
 LOADS = 5
 
-PAINTED = "new Promise(done => requestAnimationFrame(() => setTimeout(() => done(performance.now()))))"
+PAINTED = (
+    "new Promise(done => requestAnimationFrame(() => setTimeout(() => done(performance.now()))))"
+)
 
 
 def generate(samples, stacks):
@@ -37,14 +39,18 @@ def generate(samples, stacks):
         n = int(5000 * rng.random() ** 2)
         if n % 3:
             file = f"/srv/app/module_{n % 200}.py"
-            return Frame(FrameKind.PYTHON, f"function_{n}", file=file, line=rng.randint(2, 9), first_line=1)
+            return Frame(
+                FrameKind.PYTHON, f"function_{n}", file=file, line=rng.randint(2, 9), first_line=1
+            )
         return Frame(FrameKind.NATIVE, f"routine_{n}", library=f"/usr/lib/libpart{n % 20}.so")
 
     leaves = [builder.stack([frame() for _ in range(12)], ROOT)]
     while len(leaves) < stacks:
         parent = rng.randrange(len(builder.node_frame))
         leaves.append(builder.stack([frame() for _ in range(rng.randint(1, 8))], parent))
-    processes = tuple(Process(n, 100 + n, None, "host", "python app.py", 0 if n else None) for n in range(4))
+    processes = tuple(
+        Process(n, 100 + n, None, "host", "python app.py", 0 if n else None) for n in range(4)
+    )
     contexts = [
         builder.context(Context(process, process.pid * 10 + n, f"worker-{n}"))
         for process in processes
@@ -74,7 +80,9 @@ def measure_viewer(path):
             page.goto(path.as_uri())
             page.wait_for_selector("body[data-ready]")
             loads.append(page.evaluate(PAINTED) / 1000)
-        print(f"usable after: {statistics.median(loads):.2f} s (from {min(loads):.2f} to {max(loads):.2f})")
+        print(
+            f"usable after: {statistics.median(loads):.2f} s (from {min(loads):.2f} to {max(loads):.2f})"
+        )
         actions = {
             "invert": ["i"],
             "call tree": ["2"],
@@ -106,7 +114,9 @@ def main():
     page = render(tables)
     elapsed, cpu = time.perf_counter() - began, time.process_time() - cpu_began
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
-    print(f"export: {elapsed:.2f} s ({cpu:.2f} s of CPU), peak {peak:.0f} MB, file {len(page) / 1e6:.1f} MB")
+    print(
+        f"export: {elapsed:.2f} s ({cpu:.2f} s of CPU), peak {peak:.0f} MB, file {len(page) / 1e6:.1f} MB"
+    )
     with tempfile.TemporaryDirectory() as folder:
         path = (options.keep or Path(folder, "profile.html")).resolve()
         path.write_text(page, encoding="utf-8")

@@ -24,7 +24,7 @@ def render(tables: Tables) -> str:
 
 
 def render_diff(before: Tables, after: Tables) -> str:
-    """A differential flame graph, with the call tree and the functions side by side."""
+    """A differential flame graph, of two profiles whose frames have been aligned."""
     return _page(comparison_data(before, after))
 
 

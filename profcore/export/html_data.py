@@ -5,23 +5,23 @@ from __future__ import annotations
 import base64
 import zlib
 from array import array
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from attrs import evolve
 
 from profcore.export.functions import Function
+from profcore.export.noise import DEVIATIONS, LONGEST_WAIT_STEP_NS
 from profcore.export.plumbing import fold_stacks
 from profcore.export.quality import Quality, quality_of
 from profcore.export.report.groups import idle_threads
 from profcore.export.text import plural, printable, short_path
-from profcore.model import Frame, FrameKind, Process
+from profcore.model import Frame, Process
 from profcore.storage.trim import all_series, copy_series, trimmed
 from profcore.tables import ROOT, Series, Tables, TablesBuilder
 
 Data = dict[str, Any]
 
-_NOISE_DEVIATIONS = 3
 _LONGEST_LABEL = 300
 _MESSAGES_OF_A_CODE = 5
 _MODES = {"cpu": "CPU time", "wall": "Wall time", "mixed": "CPU and wall time"}
@@ -48,46 +48,54 @@ def profile_data(tables: Tables) -> Data:
         "quality": {
             "summary": _summary(quality),
             "warnings": len(quality.problems),
-            "lines": _explanation(quality),
+            "lines": [
+                "These figures are for the whole profile, whatever the filters.",
+                *_explanation(quality),
+            ],
         },
-        **_stacks(tables, _function_in_a_run),
+        **_stacks(tables),
         **_who_and_when(tables, threads, origin),
     }
 
 
 def comparison_data(before: Tables, after: Tables) -> Data:
-    before, after = before.located(), after.located()
     builder = TablesBuilder()
     newer, older = (
-        copy_series(evolve(t.counted(), task_samples=Series(), events=()), builder)[0]
+        copy_series(evolve(t, task_samples=Series(), events=()), builder)[0]
         for t in (after, before)
     )
     files = {frame.file for frame in builder.frames}
     sources = {file: lines for file, lines in after.sources.items() if file in files}
     both = evolve(builder.tables(), samples=newer, task_samples=older, sources=sources)
     origin, _ = _span(both)
-    sides = {"Before": quality_of(before), "After": quality_of(after)}
-    lines = [f"{side}: {line}" for side, quality in sides.items() for line in _explanation(quality)]
+    # A hint about one profile's mode would mislead where only running time is compared.
+    sides = {
+        side: evolve(quality_of(tables), hints=())
+        for side, tables in (("Before", before), ("After", after))
+    }
+    lines = [
+        f"{side}: {line}"
+        for side, quality in sides.items()
+        for line in (_summary(quality), *_explanation(quality))
+    ]
     warnings = sum(len(quality.problems) for quality in sides.values())
-    unlike = (before.mode == "wall") != (after.mode == "wall")
-    if unlike:
-        lines.insert(0, "Only one profile counts waiting. Record both in the same mode.")
+    mode = "wall" if before.mode == after.mode == "wall" else "cpu"
     return {
         "title": " → ".join(dict.fromkeys(map(_title, (before, after)))),
-        "facts": ["Comparison", " against ".join({_MODES[t.mode]: 0 for t in (before, after)})],
-        "mode": "wall" if after.mode == "wall" else "cpu",
+        "facts": ["Comparison", _MODES[mode]],
+        "mode": mode,
         "series": [_series(newer, origin, "After")],
         "baseline": _series(older, origin, "Before"),
-        "noiseDeviations": _NOISE_DEVIATIONS,
+        "noise": {"deviations": DEVIATIONS, "longestWaitStep": LONGEST_WAIT_STEP_NS},
         "quality": {
             "summary": " · ".join(
                 f"{plural(quality.samples, 'sample')} {side.lower()}"
                 for side, quality in sides.items()
             ),
-            "warnings": warnings + unlike,
+            "warnings": warnings,
             "lines": lines,
         },
-        **_stacks(both, _function_across_runs),
+        **_stacks(both),
         **_who_and_when(both, _thread_indexes(both), origin),
     }
 
@@ -137,30 +145,15 @@ def _series(series: Series, origin: int, name: str, unit: str | None = None) -> 
     }
 
 
-def _function_in_a_run(frame: Frame) -> tuple[str, Hashable]:
-    """The name to show, and what tells namesakes apart."""
-    return frame.name, Function.of(frame)
-
-
-def _function_across_runs(frame: Frame) -> tuple[str, Hashable]:
-    """The same, without what changes from run to run: folders, lines and addresses."""
-    if frame.kind is FrameKind.PYTHON:
-        return frame.name, short_path(frame.file or "")
-    if frame.named:
-        return frame.name, None
-    return f"{frame.name.partition('+0x')[0]} (unnamed code)", None
-
-
-def _stacks(tables: Tables, identify: Callable[[Frame], tuple[str, Hashable]]) -> Data:
-    functions: dict[Hashable, int] = {}
+def _stacks(tables: Tables) -> Data:
+    functions: dict[Function, int] = {}
     files: dict[str | None, int] = {}
     rows: list[Sequence[object]] = []
     frame_function, frame_file = array("i"), array("i")
     for frame in tables.frames:
-        name, owner = identify(frame)
-        index = functions.setdefault((frame.kind, name, owner), len(functions))
+        index = functions.setdefault(Function.of(frame), len(functions))
         if index == len(rows):
-            rows.append(_function(frame, name))
+            rows.append(_function(frame))
         frame_function.append(index)
         frame_file.append(files.setdefault(frame.file, len(files)))
 
@@ -186,10 +179,10 @@ def _stacks(tables: Tables, identify: Callable[[Frame], tuple[str, Hashable]]) -
     }
 
 
-def _function(frame: Frame, name: str) -> Sequence[object]:
+def _function(frame: Frame) -> Sequence[object]:
     function = Function.of(frame)
     kind = "interpreter" if frame.interpreter else frame.kind
-    return _label(name), kind, function.place, _label(function.path or ""), function.line
+    return _label(frame.name), kind, function.place, _label(function.path or ""), function.line
 
 
 def _file(tables: Tables, path: str) -> Data:
@@ -222,7 +215,14 @@ def _who_and_when(tables: Tables, threads: dict[_Thread, int], origin: int) -> D
         where = f"{_label(process.host)}, " if several_hosts else ""
         parent = None if process.parent_id is None else position.get(process.parent_id)
         label = f"{name} ({where}pid {process.pid})"
-        return name, label, process.pid, _label(process.host), _optional_label(process.worker), parent
+        return (
+            name,
+            label,
+            process.pid,
+            _label(process.host),
+            _optional_label(process.worker),
+            parent,
+        )
 
     def thread_row(process: Process, tid: int, name: str) -> Sequence[object]:
         where = f"{_label(process.host)}, " if several_hosts else ""
@@ -230,7 +230,13 @@ def _who_and_when(tables: Tables, threads: dict[_Thread, int], origin: int) -> D
         return _label(name), f"{_label(name)} ({where}tid {tid})", tid, position[process.id]
 
     contexts = (
-        (threads[c.process, c.tid, c.thread_name], c.state, _optional_label(c.task), list(map(str, c.task_scopes)))
+        (
+            threads[c.process, c.tid, c.thread_name],
+            c.state,
+            _optional_label(c.task),
+            _optional_label(c.gil_holder),
+            list(map(str, c.task_scopes)),
+        )
         for c in tables.contexts
     )
     windows = (
@@ -248,9 +254,11 @@ def _who_and_when(tables: Tables, threads: dict[_Thread, int], origin: int) -> D
         for w in tables.windows
     )
     return {
-        "processes": _records("name label pid host worker parent", map(process_row, processes.values())),
+        "processes": _records(
+            "name label pid host worker parent", map(process_row, processes.values())
+        ),
         "threads": _records("name label tid process", (thread_row(*thread) for thread in threads)),
-        "contexts": _records("thread state task taskScopes", contexts),
+        "contexts": _records("thread state task gilHolder taskScopes", contexts),
         "windows": _records("name process mode start end children tid taskScope", windows),
     }
 
@@ -304,7 +312,7 @@ def _summary(quality: Quality) -> str:
 
 
 def _explanation(quality: Quality) -> list[str]:
-    lines = [f"The whole profile, whatever the filters: {_summary(quality)}."]
+    lines = []
     for problem in quality.problems:
         weight = f", {_seconds(problem.weight_ns)}" if problem.weight_ns else ""
         messages = [printable(message) for message in problem.messages[:_MESSAGES_OF_A_CODE]]

@@ -17,7 +17,7 @@ def test_dragging_on_the_timeline_selects_a_range(show):
     viewer = show(phases().tables())
     viewer.drag_range(0.9, 0.6)
     assert viewer.names() == ["second"]
-    assert viewer.text("#summary") in {f"{n}.0 ms in {n} samples" for n in (59, 60, 61)}
+    assert 59.5 < float(viewer.text("#summary b").removesuffix(" ms")) < 60.5
     viewer.page.click("#range-zoom")
     viewer.drag_range(0.01, 0.49)
     assert viewer.text("#range-text").startswith("12")
@@ -31,6 +31,15 @@ def test_range_is_selected_by_keyboard(show):
     assert viewer.rows("functions") == [(f, "10.0 ms", "10.0 ms") for f in ("first", "second")]
     viewer.press("r", "Escape")
     assert viewer.text("#summary") == "200 ms in 200 samples"
+
+
+def test_range_takes_its_part_of_a_long_wait(show):
+    viewer = show(Maker().add("work", 10).add("sleep", 990, state="waiting").tables("wall"))
+    viewer.press("r", "ArrowRight")
+    assert [row[:2] for row in viewer.rows("functions")] == [
+        ("sleep", "40.0 ms"),
+        ("work", "10.0 ms"),
+    ]
 
 
 def test_plain_profile_offers_no_pointless_filter(show):
@@ -136,13 +145,22 @@ def test_one_of_10000_windows_is_found_by_keyboard_or_on_the_timeline(show):
 
 
 def test_states_are_shown_apart(show):
-    made = Maker().add("work", 10).add("work", 20, state="waiting").add("work", 5, state="gil")
+    made = (
+        Maker()
+        .add("work", 10)
+        .add("work", 20, state="waiting")
+        .add("work", 5, state="gil", gil_holder="hog (pool)")
+    )
     viewer = show(made.tables("wall"))
     assert viewer.flame_name(0.5, 1) == "work"
     assert "Waiting 20.0 ms 57.1% Waiting for the GIL 5.00 ms" in viewer.text("#tooltip")
     assert viewer.rows("tree") == [("work", "35.0 ms", "35.0 ms", "10.0 ms", "20.0 ms", "5.00 ms")]
     viewer.pick("State", "GIL")
-    assert viewer.text("#summary b") == "5.00 ms"
+    viewer.pick("Group by", "GIL holder")
+    assert [row[:2] for row in viewer.rows("tree")] == [
+        ("hog (pool)", "5.00 ms"),
+        ("work", "5.00 ms"),
+    ]
 
 
 def test_mixed_profile_counts_running_time_until_a_wall_window_is_selected(show):

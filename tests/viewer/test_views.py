@@ -6,8 +6,9 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
+import profcore
 from made import MAIN, Maker, child, native, python, window
-from profcore.export.html import render, render_diff
+from profcore.export.html import render
 from profcore.model import Diagnostic, Frame, FrameKind, Stage
 
 
@@ -107,7 +108,7 @@ def test_hot_lines_show_captured_source_and_never_read_the_file(show, tmp_path):
 
     made.profile(sources={str(path): source}).save(tmp_path / "bare.html", source=False)
     bare = (tmp_path / "bare.html").read_text()
-    assert "on_disk" not in bare and "a = 1" not in bare
+    assert "on_disk" not in bare and "def work" not in bare
     viewer = show(bare)
     viewer.page.click("#details .entry >> text=work")
     assert "holds no source" in viewer.text("#details")
@@ -130,6 +131,16 @@ def test_kinds_have_colours_of_their_own_in_both_themes(show):
     assert len({*dark, *light}) == 6
     assert all(sum(d) < sum(bright) for d, bright in zip(dark, light, strict=True))
     assert viewer.text("#legend") == "Python Native Kernel"
+
+
+def test_dragging_the_edge_widens_the_details(show):
+    page = show(program().tables()).page
+    edge = page.locator("#details").bounding_box()["x"]
+    page.mouse.move(edge + 2, 500)
+    page.mouse.down()
+    page.mouse.move(edge - 198, 500)
+    page.mouse.up()
+    assert page.locator("#details").bounding_box()["x"] == pytest.approx(edge - 200, abs=1)
 
 
 def test_footer_gives_quality_and_remedies(show):
@@ -246,21 +257,23 @@ def test_notebook_display_works_and_cannot_reach_the_notebook(show):
     assert html.unescape(embedded).count("<!doctype html>") == 1
 
 
-def comparison():
+@pytest.fixture
+def comparison(tmp_path):
     def run(folder, line, address, **counts):
         made = Maker()
         for name, count in counts.items():
             stack = [python(f, line, f"/{folder}/app.py", line - 1) for f in ("main", name)]
             made.add(stack, count=count)
         unnamed = native(f"libz.so+{address:#x}", f"/{folder}/libz.so", named=False)
-        return made.add([stack[0], unnamed], count=50).tables()
+        return made.add([stack[0], unnamed], count=50).profile()
 
     before = run("old", 5, 0x10, slower=100, steady=200, removed=90)
-    return render_diff(before, run("new", 9, 0x80, slower=400, steady=205))
+    profcore.diff(before, run("new", 9, 0x80, slower=400, steady=205)).save(tmp_path / "diff.html")
+    return (tmp_path / "diff.html").read_text()
 
 
-def test_comparison_matches_functions_across_paths_lines_and_addresses(show):
-    viewer = show(comparison())
+def test_comparison_matches_functions_across_paths_lines_and_addresses(show, comparison):
+    viewer = show(comparison)
     assert viewer.text("#summary") == "Before 440 ms · after 655 ms · +215 ms (+48.9%)"
     assert viewer.rows("tree") == [
         ("main", "440 ms", "655 ms", "+215 ms"),
@@ -272,8 +285,8 @@ def test_comparison_matches_functions_across_paths_lines_and_addresses(show):
     assert viewer.names()[0] == "slower"
 
 
-def test_differential_flame_graph_colours_only_what_exceeds_noise(show):
-    viewer = show(comparison())
+def test_differential_flame_graph_colours_only_what_exceeds_noise(show, comparison):
+    viewer = show(comparison)
     slower, steady, removed = (viewer.flame_colour(share, 2) for share in (0.4, 0.8, 0.98))
     assert slower[0] > slower[2] + 50
     assert removed[2] > removed[0] + 50

@@ -1,6 +1,8 @@
 // The state of the page, and what must be computed and drawn again when a part of it changes.
 
-const NO_FILTERS = Object.fromEntries(["window", "range", ...Object.keys(FACETS)].map((key) => [key, null]));
+const NO_FILTERS = Object.fromEntries(
+  ["window", "range", ...Object.keys(FACETS)].map((key) => [key, null]),
+);
 const TABS = ["flame", "tree", "functions"];
 
 class App {
@@ -23,7 +25,16 @@ class App {
     showHeaderAndFooter(profile);
     this.#listen();
     const series = profile.series.find(({ time }) => time.length) ?? profile.series[0];
-    this.change({ ...NO_FILTERS, series, group: null, idle: false, plumbing: false, inverted: false, search: "", tab: "flame" });
+    this.change({
+      ...NO_FILTERS,
+      series,
+      group: null,
+      idle: false,
+      plumbing: false,
+      inverted: false,
+      search: "",
+      tab: "flame",
+    });
   }
 
   get format() {
@@ -32,12 +43,15 @@ class App {
 
   /** "grew" or "shrank", or null for a change that sampling noise could explain. */
   trend(tally) {
-    if (Math.abs(tally.change) <= this.profile.noiseDeviations * Math.sqrt(tally.squares)) return null;
+    if (Math.abs(tally.change) <= this.profile.noise.deviations * Math.sqrt(tally.variance))
+      return null;
     return tally.change > 0 ? "grew" : "shrank";
   }
 
   describe(branch) {
-    const change = this.comparison ? signed(branch.change, this.format) : formatShare(branch.total, this.selection.total);
+    const change = this.comparison
+      ? signed(branch.change, this.format)
+      : formatShare(branch.total, this.selection.total);
     return `${branch.func.name}, ${this.format(branch.total)}, ${change}`;
   }
 
@@ -49,7 +63,8 @@ class App {
 
     const rowsChanged = any("series", "window", ...Object.keys(FACETS));
     const selectionChanged = rowsChanged || any("range", "group", "idle", "plumbing");
-    if (!this.#calls.has(view.plumbing)) this.#calls.set(view.plumbing, new Calls(profile, view.plumbing));
+    if (!this.#calls.has(view.plumbing))
+      this.#calls.set(view.plumbing, new Calls(profile, view.plumbing));
     this.calls = this.#calls.get(view.plumbing);
     if (rowsChanged) this.rows = selectRows(profile, view);
     if (selectionChanged) this.#select();
@@ -61,12 +76,17 @@ class App {
     this.filters.show();
     showSummary(this);
     showLegend(this);
-    byId("timeline").hidden = this.comparison || !view.series.time.length;
+    byId("timeline").hidden = byId("timeline-splitter").hidden =
+      this.comparison || !view.series.time.length;
     if (!this.comparison && (rowsChanged || any("plumbing"))) this.timeline.show(this.rows);
     else this.timeline.showRange(view.range);
     this.#showPane();
     if (selectionChanged) showDetails(this);
-    if (any("tab", "inverted") && this.selectedFunction && this.#pane.selected?.func !== this.selectedFunction) {
+    if (
+      any("tab", "inverted") &&
+      this.selectedFunction &&
+      this.#pane.selected?.func !== this.selectedFunction
+    ) {
       this.#pane.reveal(this.selectedFunction);
     }
   }
@@ -92,11 +112,17 @@ class App {
   }
 
   #select() {
-    const selection = (this.selection = new Selection(this.profile, this.calls, this.view, this.rows));
+    const selection = (this.selection = new Selection(
+      this.profile,
+      this.calls,
+      this.view,
+      this.rows,
+    ));
     const lanes = new Set();
     for (let entry = 0; entry < selection.size; entry++) lanes.add(selection.lane(entry));
     /** The states to show apart: none when all is running time. */
-    this.states = lanes.has(WAITING) || lanes.has(GIL) ? STATES.filter((_, lane) => lanes.has(lane)) : [];
+    this.states =
+      lanes.has(WAITING) || lanes.has(GIL) ? STATES.filter((_, lane) => lanes.has(lane)) : [];
   }
 
   #search() {
@@ -104,12 +130,17 @@ class App {
     const query = this.view.search.trim().toLowerCase();
     this.matches = this.matchingCalls = null;
     if (!query) return void fill(byId("matches"));
-    const found = ({ name, path }) => name.toLowerCase().includes(query) || path?.toLowerCase().includes(query);
+    const found = ({ name, path }) =>
+      name.toLowerCase().includes(query) || path?.toLowerCase().includes(query);
     this.matches = new Set(this.hotspots.sampled.map((row) => row.func).filter(found));
-    this.matchingCalls = calls.inherit((above, call) => above || this.matches.has(calls.functionAt(call)), 0);
+    this.matchingCalls = calls.inherit(
+      (above, call) => above || this.matches.has(calls.functionAt(call)),
+      0,
+    );
     const matched = new Tally();
     for (let entry = 0; entry < selection.size; entry++) {
-      if (this.matchingCalls[calls.ofNode[selection.node[entry]]]) matched.addEntry(selection, entry);
+      if (this.matchingCalls[calls.ofNode[selection.node[entry]]])
+        matched.addEntry(selection, entry);
     }
     const share = `${plural(this.matches.size, "function")} · ${formatShare(matched.total, selection.total)}`;
     fill(byId("matches"), this.matches.size ? share : "No match");
@@ -131,13 +162,14 @@ class App {
 
     if (view.tab === "functions") this.#pane.show(this.hotspots);
     else if (view.tab === "tree" && this.matches) {
-      this.#pane.show((this.matchingTree ??= new CallTree(calls, selection, view.inverted, this.matchingCalls)));
+      this.#pane.show(
+        (this.matchingTree ??= new CallTree(calls, selection, view.inverted, this.matchingCalls)),
+      );
     } else this.#pane.show((this.wholeTree ??= new CallTree(calls, selection, view.inverted)));
   }
 
   #switchTheme() {
-    const root = document.documentElement;
-    setTheme(root.dataset.theme === "light");
+    setTheme(document.documentElement.dataset.theme === "light");
     this.#redraw();
   }
 
@@ -160,7 +192,13 @@ class App {
     for (const option of ["inverted", "plumbing", "idle"]) {
       byId(option).onchange = () => this.change({ [option]: byId(option).checked });
     }
-    byId("reset").onclick = () => (this.change(NO_FILTERS), this.timeline.clearRange(), this.#pane.element.focus());
+    byId("reset").onclick = () => (
+      this.change(NO_FILTERS),
+      this.timeline.clearRange(),
+      this.#pane.element.focus()
+    );
+    makeSplitter(byId("details-splitter"), byId("details"), "width", -1);
+    makeSplitter(byId("timeline-splitter"), byId("tracks"), "max-height", 1);
     byId("theme").onclick = () => this.#switchTheme();
     byId("show-help").onclick = () => byId("help").showModal();
     byId("close-help").onclick = () => byId("help").close();
@@ -185,8 +223,12 @@ class App {
       t: () => this.#switchTheme(),
       ...Object.fromEntries(TABS.map((tab, index) => [index + 1, () => openTab(tab)])),
     };
-    const unlessTyping = (act) => (event) => !event.target.closest("[type=search], .menu, dialog") && (act(), true);
-    onKeys(document, Object.fromEntries(Object.entries(shortcuts).map(([key, act]) => [key, unlessTyping(act)])));
+    const unlessTyping = (act) => (event) =>
+      !event.target.closest("[type=search], .menu, dialog") && (act(), true);
+    onKeys(
+      document,
+      Object.fromEntries(Object.entries(shortcuts).map(([key, act]) => [key, unlessTyping(act)])),
+    );
   }
 }
 
@@ -200,7 +242,10 @@ try {
   if (window === top) byId("flame").focus({ focusVisible: false });
   document.body.dataset.ready = "";
 } catch (error) {
-  showMessage("This profile cannot be shown", `The file is damaged, or this browser is too old (${error}). Export it again, or use a current browser.`);
+  showMessage(
+    "This profile cannot be shown",
+    `The file is damaged, or this browser is too old (${error}). Export it again, or use a current browser.`,
+  );
   fill(byId("summary"));
   throw error;
 }

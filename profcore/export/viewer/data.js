@@ -4,7 +4,8 @@ const ROOT = -1;
 
 /** A column of integers, which is stored as deflated planes of their bytes, lowest first. */
 async function readColumn(Type, { length, planes }) {
-  const packed = Uint8Array.fromBase64?.(planes) ?? Uint8Array.from(atob(planes), (c) => c.charCodeAt(0));
+  const packed =
+    Uint8Array.fromBase64?.(planes) ?? Uint8Array.from(atob(planes), (c) => c.charCodeAt(0));
   const stream = new Response(packed).body.pipeThrough(new DecompressionStream("deflate"));
   const bytes = new Uint8Array(await new Response(stream).arrayBuffer());
   const values = new Type(length);

@@ -8,12 +8,20 @@ const SELF_MEANING = "The self time of a Python function includes the native cod
 
 function heading(func, place = func.place) {
   const about = [KINDS[func.kind], place].filter(Boolean).join(" · ");
-  return [el("h2", {}, swatch(func.kind), func.name), about && el("p.muted", { title: func.path }, about)];
+  return [
+    el("h2", {}, swatch(func.kind), func.name),
+    about && el("p.muted", { title: func.path }, about),
+  ];
 }
 
 function figures(app, tally, self) {
-  const line = (label, text, note, tone = "") => [el("span.muted", {}, label), el(`span.${tone}`, {}, text), el("span.muted", {}, note)];
-  const part = (label, weight) => line(label, app.format(weight), formatShare(weight, app.selection.total));
+  const line = (label, text, note, tone = "") => [
+    el("span.muted", {}, label),
+    el(`span.${tone}`, {}, text),
+    el("span.muted", {}, note),
+  ];
+  const part = (label, weight) =>
+    line(label, app.format(weight), formatShare(weight, app.selection.total));
   if (!app.comparison) {
     const states = app.states.filter((state) => tally[state]);
     return el(
@@ -25,13 +33,20 @@ function figures(app, tally, self) {
     );
   }
   const trend = app.trend(tally);
-  const relative = tally.before ? signed(tally.change, (change) => formatShare(change, tally.before)) : "new";
+  const relative = tally.before
+    ? signed(tally.change, (change) => formatShare(change, tally.before))
+    : "new";
   return el(
     "div.figures",
     {},
     line("Before", app.format(tally.before), formatShare(tally.before, app.selection.before)),
     part("After", tally.total),
-    line(trend ? "Change" : "Change, within noise", signed(tally.change, app.format), relative, trend ?? ""),
+    line(
+      trend ? "Change" : "Change, within noise",
+      signed(tally.change, app.format),
+      relative,
+      trend ?? "",
+    ),
   );
 }
 
@@ -51,23 +66,38 @@ const weightEntry = (app, func, weight) =>
 
 function overview(app) {
   const ranked = (rows, value) =>
-    rows.filter((row) => value(row) > 0).sort((a, b) => value(b) - value(a)).slice(0, LISTED_FUNCTIONS / 2);
-  const section = (title, entries, hint) => entries.length > 0 && [el("h3", { title: hint }, title), entries];
+    rows
+      .filter((row) => value(row) > 0)
+      .sort((a, b) => value(b) - value(a))
+      .slice(0, LISTED_FUNCTIONS / 2);
+  const section = (title, entries, hint) =>
+    entries.length > 0 && [el("h3", { title: hint }, title), entries];
   const rows = app.hotspots.sampled;
   if (app.comparison) {
     const changed = (trend, sign) =>
-      ranked(rows.filter((row) => app.trend(row.self) === trend), (row) => sign * row.self.change).map((row) =>
+      ranked(
+        rows.filter((row) => app.trend(row.self) === trend),
+        (row) => sign * row.self.change,
+      ).map((row) =>
         functionEntry(app, row.func, signed(row.self.change, app.format), null, trend),
       );
     const [grew, shrank] = [changed("grew", 1), changed("shrank", -1)];
-    if (!grew.length && !shrank.length) return [el("p.muted", {}, "No function changed by more than sampling noise.")];
-    return [section("Grew, by self time", grew, SELF_MEANING), section("Shrank, by self time", shrank, SELF_MEANING)];
+    if (!grew.length && !shrank.length)
+      return [el("p.muted", {}, "No function changed by more than sampling noise.")];
+    return [
+      section("Grew, by self time", grew, SELF_MEANING),
+      section("Shrank, by self time", shrank, SELF_MEANING),
+    ];
   }
   const hottest = (python) =>
-    ranked(rows.filter(({ func }) => func.kind !== "note" && (func.kind === "python") === python), (row) => row.self.total).map((row) =>
-      weightEntry(app, row.func, row.self.total),
-    );
-  return [section("Hottest Python functions", hottest(true), SELF_MEANING), section("Hottest native functions", hottest(false))];
+    ranked(
+      rows.filter(({ func }) => func.kind !== "note" && (func.kind === "python") === python),
+      (row) => row.self.total,
+    ).map((row) => weightEntry(app, row.func, row.self.total));
+  return [
+    section("Hottest Python functions", hottest(true), SELF_MEANING),
+    section("Hottest native functions", hottest(false)),
+  ];
 }
 
 /** The sampled lines of one file, among whatever source was captured around them. */
@@ -95,7 +125,11 @@ function sourceTable(app, func, file, sampled, whole) {
     const skipped = index > 0 && number > sorted[index - 1] + 1 && texts[index];
     return [skipped ? el("tr.muted", {}, el("td", { colspan: 3 }, "⋮"), el("td")) : null, row];
   });
-  const head = el("tr", {}, ["Total", "Self", "Line", file.name].map((title) => el("th", {}, title)));
+  const head = el(
+    "tr",
+    {},
+    ["Total", "Self", "Line", file.name].map((title) => el("th", {}, title)),
+  );
   return el("div.source", {}, el("table", {}, head, rows));
 }
 
@@ -103,10 +137,13 @@ function functionDetails(app, func) {
   const { total, self } = app.hotspots.rows[func.index];
   const lines = app.hotspots.lines(func).sort((a, b) => b.total - a.total);
   const byFile = new Map();
-  for (const line of lines.slice(0, MOST_HOT_LINES)) pushTo(byFile, app.profile.files[line.file], line);
+  for (const line of lines.slice(0, MOST_HOT_LINES))
+    pushTo(byFile, app.profile.files[line.file], line);
   const callers = app.hotspots.callers(func);
-  const more = (count, limit, noun) => count > limit && el("p.muted", {}, `and ${plural(count - limit, `other ${noun}`)}`);
-  const uncaptured = func.kind === "python" && [...byFile.keys()].some((file) => !Object.keys(file.source).length);
+  const more = (count, limit, noun) =>
+    count > limit && el("p.muted", {}, `and ${plural(count - limit, `other ${noun}`)}`);
+  const uncaptured =
+    func.kind === "python" && [...byFile.keys()].some((file) => !Object.keys(file.source).length);
   return [
     el("button.link.back", { onclick: () => app.clearSelection() }, "‹ Overview"),
     heading(func),

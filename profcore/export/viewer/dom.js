@@ -9,7 +9,8 @@ function el(selector, attributes = {}, ...children) {
   element.classList.add(...classes.filter(Boolean));
   for (const [name, value] of Object.entries(attributes)) {
     if (name.startsWith("on")) element[name] = value;
-    else if (name === "style") Object.entries(value).forEach((pair) => element.style.setProperty(...pair));
+    else if (name === "style")
+      Object.entries(value).forEach((pair) => element.style.setProperty(...pair));
     else if (value != null) element.setAttribute(name, value);
   }
   return fill(element, ...children);
@@ -21,14 +22,16 @@ function fill(element, ...children) {
 }
 
 const swatch = (colour) => el("span.swatch", { style: { background: `var(--${colour})` } });
-const themeValue = (name) => getComputedStyle(document.documentElement).getPropertyValue(`--${name}`).trim();
+const themeValue = (name) =>
+  getComputedStyle(document.documentElement).getPropertyValue(`--${name}`).trim();
 const themeValues = (...names) => Object.fromEntries(names.map((name) => [name, themeValue(name)]));
 const announce = (text) => fill(byId("announcement"), text);
 
 /** Runs the handler that is named after the pressed key, unless that handler returns false. */
 function onKeys(element, handlers) {
   element.addEventListener("keydown", (event) => {
-    if (event.ctrlKey || event.metaKey || event.altKey || !Object.hasOwn(handlers, event.key)) return;
+    if (event.ctrlKey || event.metaKey || event.altKey || !Object.hasOwn(handlers, event.key))
+      return;
     if (handlers[event.key](event) === false) return;
     event.preventDefault();
     event.stopPropagation();
@@ -50,7 +53,8 @@ function showTooltip(event, ...content) {
   const tooltip = fill(byId("tooltip"), ...content);
   tooltip.hidden = false;
   const below = event.clientY + 18;
-  const top = below + tooltip.offsetHeight < innerHeight ? below : event.clientY - tooltip.offsetHeight - 10;
+  const top =
+    below + tooltip.offsetHeight < innerHeight ? below : event.clientY - tooltip.offsetHeight - 10;
   tooltip.style.left = `${clamp(event.clientX + 12, 4, innerWidth - tooltip.offsetWidth - 8)}px`;
   tooltip.style.top = `${Math.max(4, top)}px`;
 }
@@ -90,7 +94,10 @@ class VirtualList {
   #draw() {
     const { scrollTop, clientHeight } = this.element;
     const first = Math.max(0, Math.floor(scrollTop / this.rowHeight) - 2);
-    const end = Math.min(this.#items.length, Math.ceil((scrollTop + clientHeight) / this.rowHeight) + 2);
+    const end = Math.min(
+      this.#items.length,
+      Math.ceil((scrollTop + clientHeight) / this.rowHeight) + 2,
+    );
     for (const [index, row] of this.#rows) {
       if (index >= first && index < end) continue;
       row.remove();
@@ -105,4 +112,25 @@ class VirtualList {
       this.#rows.set(index, row);
     }
   }
+}
+
+/** Makes `handle` set the width or height of `panel`, which grows in `direction` (1 or -1). */
+function makeSplitter(handle, panel, property, direction) {
+  const across = property === "width";
+  const position = (event) => (across ? event.clientX : event.clientY);
+  const size = () => (across ? panel.offsetWidth : panel.offsetHeight);
+  const resize = (pixels) => {
+    const most = 0.7 * (across ? innerWidth : innerHeight);
+    panel.style.setProperty(property, `${clamp(pixels, across ? 200 : 26, most)}px`);
+  };
+  handle.onpointerdown = (down) => {
+    const before = size();
+    down.preventDefault();
+    handle.setPointerCapture(down.pointerId);
+    handle.onpointermove = (move) => resize(before + direction * (position(move) - position(down)));
+    handle.onlostpointercapture = () => (handle.onpointermove = null);
+  };
+  const step = (pixels) => () => resize(size() + direction * pixels);
+  const [back, forth] = across ? ["ArrowLeft", "ArrowRight"] : ["ArrowUp", "ArrowDown"];
+  onKeys(handle, { [back]: step(-52), [forth]: step(52) });
 }

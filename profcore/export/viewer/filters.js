@@ -1,6 +1,7 @@
 // The drop-down lists. One appears only where the profile gives it something to choose between.
 
-const capitalized = (word) => word[0].toUpperCase() + word.slice(1);
+const facetName = (facet) =>
+  facet === "holder" ? "GIL holder" : facet[0].toUpperCase() + facet.slice(1);
 
 class Filters {
   #pickers = new Map();
@@ -17,8 +18,11 @@ class Filters {
     }
     this.windowOptions = [...byName.values()].map((windows) => {
       const elapsed = formatTime(windows.reduce((sum, w) => sum + w.end - w.start, 0));
-      const mode = app.profile.mode === "mixed" ? [...new Set(windows.map((w) => w.mode))].join(", ") : null;
-      const note = [mode, windows.length > 1 && `${formatCount(windows.length)} ×`, elapsed].filter(Boolean).join(" · ");
+      const mode =
+        app.profile.mode === "mixed" ? [...new Set(windows.map((w) => w.mode))].join(", ") : null;
+      const note = [mode, windows.length > 1 && `${formatCount(windows.length)} ×`, elapsed]
+        .filter(Boolean)
+        .join(" · ");
       return { value: windows, label: windows[0].label, note };
     });
   }
@@ -29,7 +33,8 @@ class Filters {
     const { series } = view;
     if (!series.byContext) {
       series.byContext = new Float64Array(profile.contexts.length);
-      for (let row = 0; row < series.weight.length; row++) series.byContext[series.context[row]] += series.weight[row];
+      for (let row = 0; row < series.weight.length; row++)
+        series.byContext[series.context[row]] += series.weight[row];
     }
     const weights = new Map();
     for (const context of profile.contexts) {
@@ -58,14 +63,21 @@ class Filters {
     this.#series = app.view.series;
     this.#pickers.clear();
     const picker = (key, name, options, others = {}) => {
-      this.#pickers.set(key, new Picker(name, options, (value) => app.change({ ...others, [key]: value })));
+      this.#pickers.set(
+        key,
+        new Picker(name, options, (value) => app.change({ ...others, [key]: value })),
+      );
       return this.#pickers.get(key).element;
     };
     const all = { value: null, label: "All" };
     const filters = [];
     const groups = [{ value: null, label: "None" }];
     if (profile.series.length > 1) {
-      const options = profile.series.map((series) => ({ value: series, label: series.name, note: series.unit }));
+      const options = profile.series.map((series) => ({
+        value: series,
+        label: series.name,
+        note: series.unit,
+      }));
       filters.push(picker("series", "Measure", options, { ...NO_FILTERS, group: null }));
     }
     if (this.windowOptions.length > 1 || profile.mode === "mixed") {
@@ -73,10 +85,14 @@ class Filters {
     }
     for (const facet of app.comparison ? [] : Object.keys(FACETS)) {
       const weights = [...this.weightsBy(facet)].sort((a, b) => b[1] - a[1]);
-      const options = weights.map(([value, weight]) => ({ value, label: facetLabel(value), note: app.format(weight) }));
+      const options = weights.map(([value, weight]) => ({
+        value,
+        label: facetLabel(value),
+        note: app.format(weight),
+      }));
       if (options.length < 2) continue;
-      filters.push(picker(facet, capitalized(facet), [all, ...options]));
-      groups.push({ value: facet, label: capitalized(facet) });
+      filters.push(picker(facet, facetName(facet), [all, ...options]));
+      groups.push({ value: facet, label: facetName(facet) });
     }
     fill(byId("filters"), filters);
     fill(byId("grouping"), groups.length > 1 && picker("group", "Group by", groups));

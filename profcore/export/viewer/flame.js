@@ -4,7 +4,13 @@ const FLAME_ROW = 20;
 const FLAME_MARGIN = 6;
 const NARROWEST_BOX = 0.5;
 const ROWS_AHEAD = 100;
-const KINDS = { python: "Python", native: "Native", interpreter: "Interpreter", kernel: "Kernel", note: "Note" };
+const KINDS = {
+  python: "Python",
+  native: "Native",
+  interpreter: "Interpreter",
+  kernel: "Kernel",
+  note: "Note",
+};
 
 class FlameGraph {
   #canvas = el("canvas");
@@ -71,7 +77,8 @@ class FlameGraph {
   #moveTo(branch) {
     if (!branch) return;
     this.#layOutTo(branch.depth);
-    if (!this.#boxOf(branch)) this.zoom(branch.size * 500 > this.tree.root.size ? this.tree.root : branch.parent);
+    if (!this.#boxOf(branch))
+      this.zoom(branch.size * 500 > this.tree.root.size ? this.tree.root : branch.parent);
     this.#layOutTo(branch.depth + ROWS_AHEAD);
     const top = branch.depth * FLAME_ROW;
     const { scrollTop, clientHeight } = this.element;
@@ -84,7 +91,9 @@ class FlameGraph {
   }
 
   #childBelow(branch) {
-    return branch.depth < this.zoomed.depth ? this.#rows[branch.depth + 1][0].branch : branch.children[0];
+    return branch.depth < this.zoomed.depth
+      ? this.#rows[branch.depth + 1][0].branch
+      : branch.children[0];
   }
 
   #beside(branch, step) {
@@ -95,7 +104,8 @@ class FlameGraph {
   #layOut() {
     const width = this.element.clientWidth - 2 * FLAME_MARGIN;
     this.#rows = [];
-    for (let branch = this.zoomed; branch; branch = branch.parent) this.#rows.push([{ branch, x: FLAME_MARGIN, width }]);
+    for (let branch = this.zoomed; branch; branch = branch.parent)
+      this.#rows.push([{ branch, x: FLAME_MARGIN, width }]);
     this.#rows.reverse();
     this.scale = width / (this.zoomed.size || 1);
     byId("unzoom").hidden = !this.zoomed.parent || this.element.hidden;
@@ -127,7 +137,16 @@ class FlameGraph {
     this.#layOutTo(Math.floor(element.scrollTop / FLAME_ROW) + rowsInSight + ROWS_AHEAD);
     const first = Math.floor(element.scrollTop / FLAME_ROW) - 1;
     const context = sizedContext(this.#canvas, element.clientWidth, element.clientHeight);
-    const colours = themeValues(...Object.keys(KINDS), ...STATES, "group", "grew", "shrank", "text", "sans");
+    const colours = themeValues(
+      ...Object.keys(KINDS),
+      ...STATES,
+      "group",
+      "grew",
+      "shrank",
+      "text",
+      "ink",
+      "sans",
+    );
     context.font = `11.5px ${colours.sans}`;
     context.textBaseline = "middle";
     for (const row of this.#rows.slice(Math.max(0, first), first + rowsInSight + 1)) {
@@ -141,7 +160,10 @@ class FlameGraph {
     const left = Math.round(x);
     const span = Math.max(1, Math.round(x + width) - left - (width > 3 ? 1 : 0));
     const height = FLAME_ROW - 1;
-    const outline = () => (context.beginPath(), context.roundRect(left, y, span, height, span > 6 ? 2.5 : 0));
+    const outline = () => (
+      context.beginPath(),
+      context.roundRect(left, y, span, height, span > 6 ? 2.5 : 0)
+    );
     const paint = (colour, opacity) => {
       context.fillStyle = colour;
       context.globalAlpha = opacity;
@@ -154,7 +176,8 @@ class FlameGraph {
     if (comparison) {
       paint(colours.group, opacity);
       const trend = this.app.trend(branch);
-      if (trend) paint(colours[trend], opacity * (0.3 + (0.7 * Math.abs(branch.change)) / branch.size));
+      if (trend)
+        paint(colours[trend], opacity * (0.3 + (0.7 * Math.abs(branch.change)) / branch.size));
     } else {
       // Neighbours of one kind are easier to tell apart in slightly different shades.
       paint(colours[branch.func.kind], opacity * (1 - 0.06 * ((branch.func.index ?? 0) % 4)));
@@ -164,7 +187,7 @@ class FlameGraph {
         const length = (span * branch[state]) / branch.size;
         context.fillStyle = colours[state];
         context.globalAlpha = opacity;
-        context.fillRect((right -= length), y + height - 4, length, 4);
+        context.fillRect((right -= length), y + height - 3, length, 3);
       }
     }
     if (branch === this.#hovered) paint(colours.text, 0.12);
@@ -176,14 +199,18 @@ class FlameGraph {
     }
     if (span < 24) return;
     const name = this.#fit(context, branch.func.name, span - 9);
-    context.fillStyle = colours.text;
+    context.fillStyle =
+      faded || comparison || branch.func.kind === "group" ? colours.text : colours.ink;
     context.globalAlpha = faded ? 0.55 : 1;
     context.fillText(name, left + 5, y + height / 2 + 0.5);
 
-    const figure = comparison ? signed(branch.change, this.app.format) : this.app.format(branch.total);
+    if (comparison && !branch.change) return;
+    const figure = comparison
+      ? signed(branch.change, this.app.format)
+      : this.app.format(branch.total);
     const after = 13 + this.#measure(context, name);
     if (after + this.#measure(context, figure) + 5 > span) return;
-    context.globalAlpha *= 0.62;
+    context.globalAlpha *= 0.7;
     context.fillText(figure, left + after, y + height / 2 + 0.5);
   }
 
@@ -206,7 +233,9 @@ class FlameGraph {
   #branchAt(event) {
     const { left, top } = this.element.getBoundingClientRect();
     const x = event.clientX - left;
-    const depth = Math.floor((event.clientY - top + this.element.scrollTop - FLAME_MARGIN) / FLAME_ROW);
+    const depth = Math.floor(
+      (event.clientY - top + this.element.scrollTop - FLAME_MARGIN) / FLAME_ROW,
+    );
     return this.#rows[depth]?.find((box) => x >= box.x && x < box.x + box.width)?.branch ?? null;
   }
 

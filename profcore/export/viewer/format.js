@@ -1,7 +1,18 @@
 // Numbers as text.
 
-const TIME_UNITS = [[1e9, "s"], [1e6, "ms"], [1e3, "µs"], [1, "ns"]];
-const COUNT_UNITS = [[1e12, "T"], [1e9, "G"], [1e6, "M"], [1e3, "k"], [1, ""]];
+const TIME_UNITS = [
+  [1e9, "s"],
+  [1e6, "ms"],
+  [1e3, "µs"],
+  [1, "ns"],
+];
+const COUNT_UNITS = [
+  [1e12, "T"],
+  [1e9, "G"],
+  [1e6, "M"],
+  [1e3, "k"],
+  [1, ""],
+];
 const NUMBERS = new Intl.NumberFormat("en-US");
 
 function scaled(value, units) {
@@ -15,8 +26,10 @@ function scaled(value, units) {
 const formatCount = (count) => NUMBERS.format(count);
 const formatTime = (ns) => (ns ? scaled(ns, TIME_UNITS) : "0 s");
 const formatEvents = (count) => scaled(count, COUNT_UNITS);
-const plural = (count, one, many = `${one}s`) => `${formatCount(count)} ${count === 1 ? one : many}`;
-const signed = (change, format) => (change > 0 ? "+" : change < 0 ? "−" : "") + format(Math.abs(change));
+const plural = (count, one, many = `${one}s`) =>
+  `${formatCount(count)} ${count === 1 ? one : many}`;
+const signed = (change, format) =>
+  (change > 0 ? "+" : change < 0 ? "−" : "") + format(Math.abs(change));
 
 function formatShare(part, whole) {
   const percent = whole ? (100 * part) / whole : 0;
@@ -25,7 +38,8 @@ function formatShare(part, whole) {
 
 /** A moment on the timeline, with enough digits to tell apart moments that are `step` apart. */
 function formatMoment(ns, step) {
-  const [size, suffix] = TIME_UNITS.find(([size]) => Math.max(ns, step) >= size) ?? TIME_UNITS.at(-1);
+  const [size, suffix] =
+    TIME_UNITS.find(([size]) => Math.max(ns, step) >= size) ?? TIME_UNITS.at(-1);
   return `${(ns / size).toFixed(clamp(Math.ceil(Math.log10(size / step) - 1e-9), 0, 9))} ${suffix}`;
 }
 

@@ -10,7 +10,8 @@ class NodeFacts {
     this.innermostPython = new Int32Array(nodeParent.length);
     for (let node = 0; node < nodeParent.length; node++) {
       const above = nodeParent[node] === ROOT ? ROOT : this.innermostPython[nodeParent[node]];
-      this.innermostPython[node] = functions[this.functionIndex[node]].kind === "python" ? node : above;
+      this.innermostPython[node] =
+        functions[this.functionIndex[node]].kind === "python" ? node : above;
     }
   }
 }
@@ -30,12 +31,12 @@ class Hotspots {
 
     // A column for each field of a Tally: there are too many nodes to give each an object.
     const lanes = [];
-    const squares = new Float64Array(count);
+    const variance = new Float64Array(count);
     for (let entry = 0; entry < selection.size; entry++) {
       const node = selection.node[entry];
       const lane = selection.lane(entry);
       (lanes[lane] ??= new Float64Array(count))[node] += selection.weight[entry];
-      squares[node] += selection.squares[entry];
+      variance[node] += selection.variance[entry];
 
       // As in Profile.self_seconds(), a Python function owns the native code that it calls.
       const python = facts.innermostPython[node];
@@ -49,7 +50,7 @@ class Hotspots {
 
     this.#nodeTotal = new Float64Array(count);
     const columns = [...STATES, "before"].map((field, lane) => [field, lanes[lane]]);
-    for (const [field, column] of [...columns, ["squares", squares]]) {
+    for (const [field, column] of [...columns, ["variance", variance]]) {
       if (!column) continue;
       const sums = new Float64Array(functions.length);
       for (let node = count - 1; node >= 0; node--) {
@@ -57,7 +58,8 @@ class Hotspots {
         if (facts.firstOfFunction[node]) sums[facts.functionIndex[node]] += column[node];
       }
       this.rows.forEach((row, index) => (row.total[field] = sums[index]));
-      if (STATES.includes(field)) for (let node = 0; node < count; node++) this.#nodeTotal[node] += column[node];
+      if (STATES.includes(field))
+        for (let node = 0; node < count; node++) this.#nodeTotal[node] += column[node];
     }
 
     this.sampled = this.rows.filter((row) => row.total.size > 0);
@@ -65,7 +67,11 @@ class Hotspots {
 
   #eachNode(func, visit) {
     const { functionIndex } = this.facts;
-    for (let node = functionIndex.indexOf(func.index); node >= 0; node = functionIndex.indexOf(func.index, node + 1)) {
+    for (
+      let node = functionIndex.indexOf(func.index);
+      node >= 0;
+      node = functionIndex.indexOf(func.index, node + 1)
+    ) {
       if (this.#nodeTotal[node]) visit(node);
     }
   }
@@ -77,7 +83,8 @@ class Hotspots {
     this.#eachNode(func, (node) => {
       const frame = this.calls.nodeFrame[node];
       if (!frameLine[frame]) return;
-      if (!lines.has(frame)) lines.set(frame, { file: frameFile[frame], line: frameLine[frame], total: 0, self: 0 });
+      if (!lines.has(frame))
+        lines.set(frame, { file: frameFile[frame], line: frameLine[frame], total: 0, self: 0 });
       if (this.facts.firstOfLine[node]) lines.get(frame).total += this.#nodeTotal[node];
       lines.get(frame).self += this.#nodeSelf[node];
     });

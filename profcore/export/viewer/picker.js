@@ -21,7 +21,12 @@ class Picker {
   show(value) {
     this.current = this.options.find((option) => option.value === value);
     this.element.classList.toggle("active", this.current !== this.options[0]);
-    fill(this.button, el("span.muted", {}, this.name), " ", el("span.clip", {}, this.current.label));
+    fill(
+      this.button,
+      el("span.muted", {}, this.name),
+      " ",
+      el("span.clip", {}, this.current.label),
+    );
   }
 
   #open() {
@@ -31,16 +36,32 @@ class Picker {
       this.#close();
       if (option) this.onPick(option.value);
     };
-    const box = el("div.options", { id: "options", role: "listbox", "aria-label": this.name, tabindex: -1 });
+    const box = el("div.options", {
+      id: "options",
+      role: "listbox",
+      "aria-label": this.name,
+      tabindex: -1,
+    });
     const list = new VirtualList(box, 26, (option, index) =>
       el(
         "div.option",
-        { id: `option-${index}`, role: "option", "aria-selected": index === active, title: option.label, onclick: () => pick(option) },
+        {
+          id: `option-${index}`,
+          role: "option",
+          "aria-selected": index === active,
+          title: option.label,
+          onclick: () => pick(option),
+        },
         el("span.clip", {}, option.label),
         el("span.muted", {}, option.note),
       ),
     );
-    const search = el("input", { type: "search", placeholder: "Filter", "aria-label": `Filter by ${this.name}`, "aria-controls": "options" });
+    const search = el("input", {
+      type: "search",
+      placeholder: "Filter",
+      "aria-label": `Filter by ${this.name}`,
+      "aria-controls": "options",
+    });
     search.hidden = this.options.length < SEARCHABLE_FROM;
     const focused = search.hidden ? box : search;
     const move = (index) => {
@@ -64,7 +85,10 @@ class Picker {
       Enter: () => pick(shown[active]),
       Escape: () => pick(null),
     });
-    menu.addEventListener("focusout", (event) => menu.contains(event.relatedTarget) || this.#close(false));
+    menu.addEventListener(
+      "focusout",
+      (event) => menu.contains(event.relatedTarget) || this.#close(false),
+    );
     this.element.append(menu);
     this.#place(menu);
     this.button.setAttribute("aria-expanded", true);

@@ -11,15 +11,16 @@ const FACETS = {
   thread: (context) => context.thread,
   task: (context) => context.task ?? "[no task]",
   state: (context) => STATE_LABELS[context.state],
+  holder: (context) => context.gilHolder ?? "[no holder]",
 };
 const facetLabel = (value) => value.label ?? value;
 
-/** The number of sorted `values` that are below `limit`, or not above it. */
-function countBelow(values, limit, orEqual = false) {
+/** The number of sorted `values` that are below `limit`. */
+function countBelow(values, limit) {
   let [low, high] = [0, values.length];
   while (low < high) {
     const middle = (low + high) >>> 1;
-    if (values[middle] < limit || (orEqual && values[middle] === limit)) low = middle + 1;
+    if (values[middle] < limit) low = middle + 1;
     else high = middle;
   }
   return low;
@@ -68,13 +69,14 @@ class PairIndex {
 /** Merges windows that cover the same threads into sorted spans, by the process that opened them. */
 function scopesByProcess(windows) {
   const alike = new Map();
-  for (const w of windows) pushTo(alike, [w.process, w.children, w.tid, w.taskScope, w.mode].join(), w);
+  for (const w of windows)
+    pushTo(alike, [w.process, w.children, w.tid, w.taskScope, w.mode].join(), w);
   const scopes = new Map();
   for (const group of alike.values()) {
     const scope = { window: group[0], starts: [], ends: [] };
     for (const { start, end } of group.sort((a, b) => a.start - b.start)) {
       if (start <= scope.ends.at(-1)) scope.ends.push(Math.max(scope.ends.pop(), end));
-      else scope.starts.push(start), scope.ends.push(end);
+      else (scope.starts.push(start), scope.ends.push(end));
     }
     pushTo(scopes, scope.window.process, scope);
   }
@@ -120,15 +122,19 @@ function selectRows(profile, view) {
   const onlyRunning = runningAlone(profile, view);
   const wanted = Uint8Array.from(
     profile.contexts,
-    (c) => filters.every(([facet, valueOf]) => valueOf(c) === view[facet]) && (!onlyRunning || c.state === "running"),
+    (c) =>
+      filters.every(([facet, valueOf]) => valueOf(c) === view[facet]) &&
+      (!onlyRunning || c.state === "running"),
   );
   const scopes = view.window && scopesByProcess(view.window);
-  const covering = scopes && profile.contexts.map((c) => (wanted[c.index] ? scopesCovering(c, scopes) : null));
+  const covering =
+    scopes && profile.contexts.map((c) => (wanted[c.index] ? scopesCovering(c, scopes) : null));
 
   const rows = new Int32Array(time.length);
   let count = 0;
   for (let row = 0; row < time.length; row++) {
-    if (wanted[context[row]] && (!covering || anyCovers(covering[context[row]], time[row]))) rows[count++] = row;
+    if (wanted[context[row]] && (!covering || anyCovers(covering[context[row]], time[row])))
+      rows[count++] = row;
   }
   return rows.subarray(0, count);
 }
@@ -150,24 +156,28 @@ class Selection {
   constructor(profile, calls, view, rows) {
     this.leafOf = calls.leafOf;
     const { series } = view;
-    if (view.range) {
-      const [first, end] = view.range.map((time) => countBelow(series.time, time, true));
-      rows = rows.subarray(countBelow(rows, first), countBelow(rows, end));
-    }
-    const baselineRows = profile.baseline ? selectRows(profile, { ...view, series: profile.baseline }) : [];
+    this.range = view.range?.map(Math.round) ?? [-Infinity, Infinity];
+    const baselineRows = profile.baseline
+      ? selectRows(profile, { ...view, series: profile.baseline })
+      : [];
     const capacity = rows.length + baselineRows.length;
     this.pairs = new PairIndex(capacity);
     this.weight = new Float64Array(capacity);
-    this.squares = new Float64Array(capacity);
+    this.variance = new Float64Array(capacity);
 
     const groupOf = this.#groupContexts(profile, view.group);
     const leftOut = view.idle || view.thread ? new Set() : series.idle;
     const buckets = Int32Array.from(profile.contexts, (context) =>
-      leftOut.has(context.thread.index) ? -1 : groupOf(context) * LANES + STATES.indexOf(context.state),
+      leftOut.has(context.thread.index)
+        ? -1
+        : groupOf(context) * LANES + STATES.indexOf(context.state),
     );
     this.total = this.#add(profile, series, rows, buckets);
     if (profile.baseline) {
-      const older = Int32Array.from(profile.contexts, (context) => groupOf(context) * LANES + BEFORE);
+      const older = Int32Array.from(
+        profile.contexts,
+        (context) => groupOf(context) * LANES + BEFORE,
+      );
       this.before = this.#add(profile, profile.baseline, baselineRows, older);
     }
     this.size = this.pairs.size;
@@ -190,20 +200,30 @@ class Selection {
     };
   }
 
-  #add(profile, { weight, stack, context }, rows, buckets) {
+  #add(profile, { time, weight, stack, context, timed }, rows, buckets) {
+    const [start, end] = this.range;
+    const longestStep = Float64Array.from(profile.contexts, ({ state }) =>
+      state === "running" || !profile.noise ? Infinity : profile.noise.longestWaitStep,
+    );
     let total = 0;
     for (let i = 0; i < rows.length; i++) {
       const row = rows[i];
+      const now = time[row];
+      if (now <= start || (timed ? now - weight[row] >= end : now > end)) continue;
+      // A long wait is one sample, of which a range takes only its part.
+      const part = timed
+        ? Math.min(weight[row], now - start) - Math.max(0, now - end)
+        : weight[row];
       const bucket = buckets[context[row]];
       if (bucket < 0) {
-        this.idleWeight += weight[row];
+        this.idleWeight += part;
         this.idleThreads.add(profile.contexts[context[row]].thread);
         continue;
       }
       const entry = this.pairs.indexOf(this.leafOf[stack[row]], bucket);
-      this.weight[entry] += weight[row];
-      this.squares[entry] += weight[row] * weight[row];
-      total += weight[row];
+      this.weight[entry] += part;
+      this.variance[entry] += part * Math.min(part, longestStep[context[row]]);
+      total += part;
       this.samples++;
     }
     return total;

@@ -1,25 +1,54 @@
 // The text around the views: header, summary, legend and footer.
 
-function showHeaderAndFooter({ title, facts, quality }) {
+function showHeaderAndFooter({ title, facts, quality, baseline }) {
+  document.body.classList.toggle("comparison", Boolean(baseline));
   document.title = `${title} – profcore`;
   fill(byId("title"), title).title = title;
   fill(byId("facts"), facts.join(" · "));
   const notes = quality.warnings > 0 && el("b.warning", {}, plural(quality.warnings, "diagnostic"));
-  fill(document.querySelector("#quality summary"), el("b", {}, "Quality"), " ", notes, " ", quality.summary);
-  fill(document.querySelector("#quality div"), quality.lines.map((line) => el("p", {}, line)));
+  fill(
+    document.querySelector("#quality summary"),
+    el("b", {}, "Quality"),
+    " ",
+    notes,
+    " ",
+    quality.summary,
+  );
+  fill(
+    document.querySelector("#quality div"),
+    quality.lines.map((line) => el("p", {}, line)),
+  );
 }
 
 function showSummary(app) {
   const { profile, view, selection, format } = app;
   const { total, before, samples, idleThreads, idleWeight } = selection;
   byId("idle-option").hidden = !view.series.idle.size;
+  byId("range-hint").hidden =
+    app.comparison || !samples || view.range || byId("filters").children.length > 2;
   if (app.comparison) {
     const tally = new Tally();
     for (let entry = 0; entry < selection.size; entry++) tally.addEntry(selection, entry);
     const trend = app.trend(tally);
-    const relative = before ? ` (${signed(tally.change, (change) => formatShare(change, before))})` : "";
-    const change = el(`span.${trend ?? "muted"}`, {}, signed(tally.change, format), relative, !trend && ", within noise");
-    fill(byId("summary"), "Before ", el("b", {}, format(before)), " · after ", el("b", {}, format(total)), " · ", change);
+    const relative = before
+      ? ` (${signed(tally.change, (change) => formatShare(change, before))})`
+      : "";
+    const change = el(
+      `span.${trend ?? "muted"}`,
+      {},
+      signed(tally.change, format),
+      relative,
+      !trend && ", within noise",
+    );
+    fill(
+      byId("summary"),
+      "Before ",
+      el("b", {}, format(before)),
+      " · after ",
+      el("b", {}, format(total)),
+      " · ",
+      change,
+    );
     return;
   }
   fill(
@@ -28,17 +57,24 @@ function showSummary(app) {
     view.series.timed ? "" : ` ${view.series.unit}`,
     ` in ${plural(samples, "sample")}`,
     runningAlone(profile, view) && " · running time alone; select a wall window to see waiting",
-    idleThreads.size > 0 && ` · leaves out ${format(idleWeight)} in ${plural(idleThreads.size, "idle thread")}`,
+    idleThreads.size > 0 &&
+      ` · leaves out ${format(idleWeight)} in ${plural(idleThreads.size, "idle thread")}`,
   );
 }
 
 function showLegend(app) {
   const kinds = new Set(app.hotspots.sampled.map((row) => row.func.kind));
   const keys = app.comparison
-    ? [["grew", "Grew"], ["shrank", "Shrank"], ["group", "Within noise"]]
+    ? [
+        ["grew", "Grew"],
+        ["shrank", "Shrank"],
+        ["group", "Within noise"],
+      ]
     : [
         ...Object.entries(KINDS).filter(([kind]) => kinds.has(kind)),
-        ...app.states.filter((state) => state !== "running").map((state) => [state, STATE_LABELS[state]]),
+        ...app.states
+          .filter((state) => state !== "running")
+          .map((state) => [state, STATE_LABELS[state]]),
       ];
   fill(
     byId("legend"),
@@ -54,14 +90,21 @@ function showMessage(title, advice) {
 function showWhyEmpty({ profile, view, selection, matches }) {
   byId("empty").hidden = true;
   if (selection.size) {
-    if (matches?.size === 0 && view.tab !== "flame") showMessage("No function matches the search", "Esc clears it.");
+    if (matches?.size === 0 && view.tab !== "flame")
+      showMessage("No function matches the search", "Esc clears it.");
   } else if (profile.series.every(({ time }) => !time.length)) {
-    const advice = "Nothing ran for long enough to be sampled. Record for longer or at a higher rate.";
-    showMessage("This profile has no samples", profile.mode === "wall" ? advice : `${advice} To see waiting, use mode="wall".`);
+    const advice =
+      "Nothing ran for long enough to be sampled. Record for longer or at a higher rate.";
+    showMessage(
+      "This profile has no samples",
+      profile.mode === "wall" ? advice : `${advice} To see waiting, use mode="wall".`,
+    );
   } else {
     let advice = "Widen the range, or reset the filters.";
-    if (selection.idleThreads.size) advice = "Only idle threads do. Tick “Idle threads” to see them.";
-    else if (runningAlone(profile, view)) advice += " Waiting shows once a wall window is selected.";
+    if (selection.idleThreads.size)
+      advice = "Only idle threads do. Tick “Idle threads” to see them.";
+    else if (runningAlone(profile, view))
+      advice += " Waiting shows once a wall window is selected.";
     showMessage("No samples match the filters", advice);
   }
 }

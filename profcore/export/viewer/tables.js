@@ -36,7 +36,11 @@ class Table {
 
   shareColumn(value) {
     const whole = this.app.selection.total;
-    return { title: "", share: (item) => value(item) / whole, text: (item) => (value(item) ? formatShare(value(item), whole) : "") };
+    return {
+      title: "",
+      share: (item) => value(item) / whole,
+      text: (item) => (value(item) ? formatShare(value(item), whole) : ""),
+    };
   }
 
   changeColumn(title, tallyOf) {
@@ -50,14 +54,20 @@ class Table {
 
   stateColumns(tallyOf) {
     const titles = { running: "Running", waiting: "Waiting", gil: "GIL" };
-    return this.app.states.map((state) => this.weightColumn(titles[state], (item) => tallyOf(item)[state]));
+    return this.app.states.map((state) =>
+      this.weightColumn(titles[state], (item) => tallyOf(item)[state]),
+    );
   }
 
   showColumns(columns, header = (column) => [{}, column.title]) {
     this.columns = columns;
     const cells = columns.map((column) => {
       const [attributes, content] = header(column);
-      return el(column.share ? "span.cell.share" : "span.cell", { role: "columnheader", ...attributes }, content);
+      return el(
+        column.share ? "span.cell.share" : "span.cell",
+        { role: "columnheader", ...attributes },
+        content,
+      );
     });
     fill(this.#head, cells, el("span.name", { role: "columnheader" }, "Function"));
   }
@@ -76,7 +86,11 @@ class Table {
     const { func } = item;
     const cells = this.columns.map(({ text, share, tone }) => {
       const style = share ? { "--share": `${100 * share(item)}%` } : {};
-      return el(`span.cell.${share ? "share" : (tone?.(item) ?? "")}`, { role: "gridcell", style }, text(item));
+      return el(
+        `span.cell.${share ? "share" : (tone?.(item) ?? "")}`,
+        { role: "gridcell", style },
+        text(item),
+      );
     });
     const name = el(
       this.app.matches?.has(func) ? "span.name.match" : "span.name",
@@ -85,7 +99,11 @@ class Table {
       el("span.label.clip", {}, func.name),
       el("span.muted.clip", {}, func.place),
     );
-    const attributes = { id: `${this.element.id}-${index}`, role: "row", "aria-selected": item === this.selected };
+    const attributes = {
+      id: `${this.element.id}-${index}`,
+      role: "row",
+      "aria-selected": item === this.selected,
+    };
     const row = el(index % 2 ? "div.row.odd" : "div.row", attributes, cells, name);
     row.onclick = (event) => this.click(item, event);
     this.decorate?.(row, name, item);
@@ -105,13 +123,16 @@ class TreeTable extends Table {
 
   constructor(element, app) {
     super(element, app);
-    const withSelected = (act) => () => (this.selected ? act(this.selected) : this.select(this.items[0]));
+    const withSelected = (act) => () =>
+      this.selected ? act(this.selected) : this.select(this.items[0]);
     onKeys(element, {
       ArrowRight: withSelected((branch) =>
         this.#open.has(branch) ? this.select(branch.children[0] ?? branch) : this.#toggle(branch),
       ),
       ArrowLeft: withSelected((branch) =>
-        this.#open.has(branch) ? this.#toggle(branch) : this.select(branch.depth > 1 ? branch.parent : branch),
+        this.#open.has(branch)
+          ? this.#toggle(branch)
+          : this.select(branch.depth > 1 ? branch.parent : branch),
       ),
       Enter: withSelected((branch) => this.#toggle(branch)),
       "*": withSelected((branch) => (this.#openHottest(branch, Infinity), this.#flatten())),
@@ -123,11 +144,23 @@ class TreeTable extends Table {
     const total = (branch) => branch.total;
     this.showColumns(
       this.app.comparison
-        ? [this.weightColumn("Before", (branch) => branch.before), this.weightColumn("After", total), this.changeColumn("Change", (branch) => branch)]
-        : [this.weightColumn("Total", total), this.shareColumn(total), this.weightColumn("Self", (branch) => branch.self), ...this.stateColumns((branch) => branch)],
+        ? [
+            this.weightColumn("Before", (branch) => branch.before),
+            this.weightColumn("After", total),
+            this.changeColumn("Change", (branch) => branch),
+          ]
+        : [
+            this.weightColumn("Total", total),
+            this.shareColumn(total),
+            this.weightColumn("Self", (branch) => branch.self),
+            ...this.stateColumns((branch) => branch),
+          ],
     );
     if (tree !== this.tree) {
-      this.selected = this.selected && this.tree.inverted === tree.inverted ? tree.find(this.selected.path) : null;
+      this.selected =
+        this.selected && this.tree.inverted === tree.inverted
+          ? tree.find(this.selected.path)
+          : null;
       this.tree = tree;
       this.#open = new Set();
       if (!tree.inverted) this.#openHottest(tree.root, MOST_ROWS_OPENED);
@@ -167,15 +200,17 @@ class TreeTable extends Table {
   }
 
   #openHottest(branch, levels) {
-    for (; branch.children.length && levels-- > 0; branch = branch.children[0]) this.#open.add(branch);
+    for (; branch.children.length && levels-- > 0; branch = branch.children[0])
+      this.#open.add(branch);
   }
 
   #flatten() {
     this.items = [];
-    for (const pending = this.tree.root.children.toReversed(); pending.length; ) {
+    for (const pending = this.tree.root.children.toReversed(); pending.length;) {
       const branch = pending.pop();
       this.items.push(branch);
-      if (this.#open.has(branch)) for (const child of branch.children.toReversed()) pending.push(child);
+      if (this.#open.has(branch))
+        for (const child of branch.children.toReversed()) pending.push(child);
     }
     this.list.show(this.items);
     this.#reindent();
@@ -183,7 +218,10 @@ class TreeTable extends Table {
 
   #reindent() {
     const { scrollTop, clientHeight } = this.list.element;
-    const inSight = this.items.slice(Math.floor(scrollTop / TABLE_ROW), Math.ceil((scrollTop + clientHeight) / TABLE_ROW));
+    const inSight = this.items.slice(
+      Math.floor(scrollTop / TABLE_ROW),
+      Math.ceil((scrollTop + clientHeight) / TABLE_ROW),
+    );
     const depths = inSight.map((branch) => branch.depth - 1);
     const room = this.element.querySelector(".head .name").clientWidth - 240;
     const shift = clamp(Math.max(...depths) - Math.floor(room / INDENT), 0, Math.min(...depths));
@@ -222,7 +260,15 @@ class FunctionTable extends Table {
     };
     this.showColumns(columns, (column) => [
       { "aria-sort": column === order ? "descending" : null },
-      column.value && el("button", { onclick: () => sortBy(column), onkeydown: (event) => event.key === "Enter" && event.stopPropagation() }, column.title),
+      column.value &&
+        el(
+          "button",
+          {
+            onclick: () => sortBy(column),
+            onkeydown: (event) => event.key === "Enter" && event.stopPropagation(),
+          },
+          column.title,
+        ),
     ]);
     const { matches } = this.app;
     this.items = hotspots.sampled.filter((row) => !matches || matches.has(row.func));

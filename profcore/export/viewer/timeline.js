@@ -15,9 +15,12 @@ class Timeline {
   constructor(element, app) {
     Object.assign(this, { element, app });
     this.list = new VirtualList(byId("tracks"), TRACK_HEIGHT, (track) => this.#render(track));
-    new ResizeObserver(() => this.tracks && this.width !== byId("brush-area").clientWidth && this.draw()).observe(element);
+    new ResizeObserver(
+      () => this.tracks && this.width !== byId("brush-area").clientWidth && this.draw(),
+    ).observe(element);
     element.onpointerdown = (event) => this.#startDrag(event);
-    element.onpointermove = (event) => (this.#drag ? this.#continueDrag(event) : this.#hover(event));
+    element.onpointermove = (event) =>
+      this.#drag ? this.#continueDrag(event) : this.#hover(event);
     element.onpointerup = (event) => this.#drag && this.#endDrag(event);
     element.onpointercancel = () => ((this.#drag = null), this.showRange(app.view.range));
     element.onpointerleave = hideTooltip;
@@ -43,7 +46,9 @@ class Timeline {
     for (let thread = 1; thread < ends.length; thread++) ends[thread] += ends[thread - 1];
     const byThread = new Int32Array(rows.length);
     for (let i = 0; i < rows.length; i++) byThread[ends[threadOf[context[rows[i]]]]++] = rows[i];
-    this.#rowsOf = new Map(profile.threads.map((t) => [t, byThread.subarray(ends[t.index - 1] ?? 0, ends[t.index])]));
+    this.#rowsOf = new Map(
+      profile.threads.map((t) => [t, byThread.subarray(ends[t.index - 1] ?? 0, ends[t.index])]),
+    );
 
     const layers = profile.functions.map(({ kind }) => LAYERS.indexOf(kind));
     this.stackLayers = new Int8Array(calls.leafOf.map((node) => layers[calls.nodeFunction[node]]));
@@ -57,7 +62,10 @@ class Timeline {
   get #span() {
     const { view, profile } = this.app;
     const [start, end] = this.#zoom ??
-      view.window?.reduce(([a, b], w) => [Math.min(a, w.start), Math.max(b, w.end)], [Infinity, 0]) ?? [0, profile.extent];
+      view.window?.reduce(
+        ([a, b], w) => [Math.min(a, w.start), Math.max(b, w.end)],
+        [Infinity, 0],
+      ) ?? [0, profile.extent];
     return [start, Math.max(end, start + 1)];
   }
 
@@ -65,7 +73,8 @@ class Timeline {
     const { profile, view } = this.app;
     const weights = this.app.filters.weightsBy("thread");
     const byProcess = new Map();
-    for (const thread of profile.threads) if (weights.has(thread)) pushTo(byProcess, thread.process, thread);
+    for (const thread of profile.threads)
+      if (weights.has(thread)) pushTo(byProcess, thread.process, thread);
 
     this.tracks = profile.windows.length > 1 ? [{ kind: "windows" }] : [];
     for (const [process, threads] of byProcess) {
@@ -140,11 +149,19 @@ class Timeline {
     const canvas = el("canvas");
     const context = sizedContext(canvas, this.width, TRACK_HEIGHT - 1);
     const button = (label, note, attributes) =>
-      el("button", { title: label, ...attributes }, el("span.clip", {}, label), " ", el("span.muted", {}, note));
+      el(
+        "button",
+        { title: label, ...attributes },
+        el("span.clip", {}, label),
+        " ",
+        el("span.muted", {}, note),
+      );
     let label;
     if (kind === "windows") {
       this.#drawWindows(context);
-      label = button("Windows", formatCount(app.profile.windows.length), { onclick: () => app.filters.open("window") });
+      label = button("Windows", formatCount(app.profile.windows.length), {
+        onclick: () => app.filters.open("window"),
+      });
     } else if (kind === "idle") {
       this.#drawActivity(context, threads);
       const open = this.#unfolded.has(process);
@@ -154,11 +171,17 @@ class Timeline {
         this.draw();
         this.element.focus();
       };
-      label = button(plural(threads.length, "idle thread"), open ? "Fold" : "Show", { "aria-expanded": open, onclick });
+      label = button(plural(threads.length, "idle thread"), open ? "Fold" : "Show", {
+        "aria-expanded": open,
+        onclick,
+      });
     } else {
       this.#drawActivity(context, threads);
       const chosen = app.view[kind] === track[kind];
-      const onclick = () => (app.change({ process: null, thread: null, [kind]: chosen ? null : track[kind] }), this.element.focus());
+      const onclick = () => (
+        app.change({ process: null, thread: null, [kind]: chosen ? null : track[kind] }),
+        this.element.focus()
+      );
       const [name, note] = thread ? [thread.name, thread.tid] : [process.name, process.pid];
       label = button(name, note, { "aria-pressed": chosen, title: track[kind].label, onclick });
     }
@@ -180,8 +203,13 @@ class Timeline {
       if (to < 0 || from > columns) continue;
       let layer = stateLayers[context[row]];
       if (layer < 0) layer = stackLayers[stack[row]];
-      if (!timed) sums[Math.min(columns - 1, Math.floor(to)) * LAYERS.length + layer] += weight[row];
-      for (let column = Math.max(0, Math.floor(from)); timed && column < Math.min(columns, to); column++) {
+      if (!timed)
+        sums[Math.min(columns - 1, Math.floor(to)) * LAYERS.length + layer] += weight[row];
+      for (
+        let column = Math.max(0, Math.floor(from));
+        timed && column < Math.min(columns, to);
+        column++
+      ) {
         sums[column * LAYERS.length + layer] += Math.min(to, column + 1) - Math.max(from, column);
       }
     }
@@ -206,11 +234,12 @@ class Timeline {
     LAYERS.forEach((layer, index) => {
       context.beginPath();
       for (let column = 0; column < columns; column++) {
-        const part = (sums[column * LAYERS.length + index] / Math.max(full, totals[column])) * height;
+        const part =
+          (sums[column * LAYERS.length + index] / Math.max(full, totals[column])) * height;
         if (part) context.rect(column, (tops[column] -= part), 1, part);
       }
       context.fillStyle = this.colours[layer];
-      context.globalAlpha = layer === "waiting" ? 0.35 : layer === "gil" ? 0.7 : 1;
+      context.globalAlpha = layer === "waiting" ? 0.25 : layer === "gil" ? 0.7 : 1;
       context.fill();
     });
   }
@@ -222,7 +251,9 @@ class Timeline {
     const scale = this.width / (end - start);
     context.font = `11px ${this.colours.sans}`;
     // The longest come first, so that those nested in them stay in sight.
-    this.windowsByLength ??= profile.windows.toSorted((a, b) => b.end - b.start - (a.end - a.start));
+    this.windowsByLength ??= profile.windows.toSorted(
+      (a, b) => b.end - b.start - (a.end - a.start),
+    );
     for (const window of this.windowsByLength) {
       if (window.end < start || window.start > end) continue;
       const left = Math.max(0, (window.start - start) * scale);
@@ -256,7 +287,11 @@ class Timeline {
   #hover(event) {
     const window = this.#windowAt(event);
     if (!window) return hideTooltip();
-    showTooltip(event, el("h2", {}, window.label), el("p.muted", {}, `${formatTime(window.end - window.start)} · ${window.mode} mode`));
+    showTooltip(
+      event,
+      el("h2", {}, window.label),
+      el("p.muted", {}, `${formatTime(window.end - window.start)} · ${window.mode} mode`),
+    );
   }
 
   #startDrag(event) {

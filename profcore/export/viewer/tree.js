@@ -11,7 +11,10 @@ class Calls {
     const pairs = new PairIndex(this.nodeParent.length);
     this.ofNode = new Int32Array(this.nodeParent.length);
     this.nodeParent.forEach((parent, node) => {
-      this.ofNode[node] = pairs.indexOf(parent === ROOT ? ROOT : this.ofNode[parent], this.nodeFunction[node]);
+      this.ofNode[node] = pairs.indexOf(
+        parent === ROOT ? ROOT : this.ofNode[parent],
+        this.nodeFunction[node],
+      );
     });
     this.size = pairs.size;
     this.parent = pairs.first;
@@ -34,10 +37,10 @@ class Calls {
   }
 }
 
-/** Weight by lane, with the sum of the samples' squares, which measures its noise. */
+/** Weight by lane, with its variance if samples fell at random. */
 class Tally {
   constructor() {
-    this.running = this.waiting = this.gil = this.before = this.squares = 0;
+    this.running = this.waiting = this.gil = this.before = this.variance = 0;
   }
 
   get total() {
@@ -60,7 +63,7 @@ class Tally {
     else if (lane === WAITING) this.waiting += weight;
     else if (lane === GIL) this.gil += weight;
     else this.before += weight;
-    this.squares += selection.squares[entry];
+    this.variance += selection.variance[entry];
   }
 
   add(other) {
@@ -68,7 +71,7 @@ class Tally {
     this.waiting += other.waiting;
     this.gil += other.gil;
     this.before += other.before;
-    this.squares += other.squares;
+    this.variance += other.variance;
   }
 }
 
@@ -166,7 +169,7 @@ class CallTree {
   /** The largest branch of a function. No branch is larger than its parent, which bounds the search. */
   largest(func) {
     let best = null;
-    for (const pending = [this.root]; pending.length; ) {
+    for (const pending = [this.root]; pending.length;) {
       const branch = pending.pop();
       if (best && branch.size <= best.size) continue;
       if (branch.func === func) best = branch;
