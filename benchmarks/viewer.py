@@ -80,9 +80,8 @@ def measure_viewer(path):
             page.goto(path.as_uri())
             page.wait_for_selector("body[data-ready]")
             loads.append(page.evaluate(PAINTED) / 1000)
-        print(
-            f"usable after: {statistics.median(loads):.2f} s (from {min(loads):.2f} to {max(loads):.2f})"
-        )
+        spread = f"from {min(loads):.2f} to {max(loads):.2f}"
+        print(f"usable after: {statistics.median(loads):.2f} s ({spread})")
         actions = {
             "invert": ["i"],
             "call tree": ["2"],
@@ -114,9 +113,8 @@ def main():
     page = render(tables)
     elapsed, cpu = time.perf_counter() - began, time.process_time() - cpu_began
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
-    print(
-        f"export: {elapsed:.2f} s ({cpu:.2f} s of CPU), peak {peak:.0f} MB, file {len(page) / 1e6:.1f} MB"
-    )
+    print(f"export: {elapsed:.2f} s ({cpu:.2f} s of CPU), peak {peak:.0f} MB")
+    print(f"file: {len(page) / 1e6:.1f} MB")
     with tempfile.TemporaryDirectory() as folder:
         path = (options.keep or Path(folder, "profile.html")).resolve()
         path.write_text(page, encoding="utf-8")

@@ -12,6 +12,8 @@ from string import Template
 from profcore.export.html_data import Data, comparison_data, profile_data
 from profcore.tables import Tables
 
+_ESCAPES = {"css": "\\{:06x}", "js": "\\u{:04x}", "html": "&#{};"}
+_STYLES = ("theme", "controls", "views", "panels")
 _SCRIPTS = (
     "format", "dom", "data", "select", "tree", "hotspots",
     "picker", "filters", "timeline", "flame", "tables", "details", "status", "app",
@@ -39,7 +41,7 @@ def render_embedded(tables: Tables) -> str:
 
 
 def _page(data: Data) -> str:
-    style = _source("style.css")
+    style = "\n".join(_source(f"{name}.css") for name in _STYLES)
     script = "\n".join(_source(f"{name}.js") for name in _SCRIPTS)
     policy = (
         f"default-src 'none'; script-src {_digest(script)}; style-src {_digest(style)}; "
@@ -55,9 +57,7 @@ def _page(data: Data) -> str:
 def _source(name: str) -> str:
     """In ASCII, so that its digest holds in whatever encoding the page is saved or served."""
     text = (files("profcore.export") / "viewer" / name).read_text(encoding="utf-8")
-    form = "\\{:06x}" if name.endswith(".css") else "\\u{:04x}"
-    if name.endswith(".html"):
-        form = "&#{};"
+    form = _ESCAPES[name.rpartition(".")[2]]
     return text.translate({ord(c): form.format(ord(c)) for c in set(text) if not c.isascii()})
 
 
