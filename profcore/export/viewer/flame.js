@@ -116,11 +116,17 @@ class FlameGraph {
     const rows = this.#rows;
     while (rows.length <= depth && rows.at(-1).length) {
       const row = [];
-      for (let { branch, x } of rows.at(-1)) {
-        for (const child of branch.children) {
+      for (const box of rows.at(-1)) {
+        let { x } = box;
+        for (const child of box.branch.children) {
           const width = child.size * this.scale;
-          if (width < NARROWEST_BOX) break;
-          row.push({ branch: child, x, width });
+          if (width >= NARROWEST_BOX) row.push({ branch: child, x, width });
+          else {
+            // Were they only left out, their time would look like the caller's own.
+            box.narrow ??= { x, width: 0, count: 0 };
+            box.narrow.width += width;
+            box.narrow.count++;
+          }
           x += width;
         }
       }
@@ -145,18 +151,37 @@ class FlameGraph {
       "shrank",
       "text",
       "ink",
+      "still",
       "sans",
     );
     context.font = `11.5px ${colours.sans}`;
     context.textBaseline = "middle";
     for (const row of this.#rows.slice(Math.max(0, first), first + rowsInSight + 1)) {
-      for (const box of row) this.#drawBox(context, colours, box);
+      for (const box of row) {
+        this.#drawBox(context, colours, box);
+        if (box.narrow?.width > 1) this.#drawNarrow(context, colours, box);
+      }
     }
+  }
+
+  #topOf(depth) {
+    return FLAME_MARGIN + depth * FLAME_ROW - Math.round(this.element.scrollTop);
+  }
+
+  #drawNarrow(context, colours, { branch, narrow }) {
+    const y = this.#topOf(branch.depth + 1);
+    context.globalAlpha = 0.7;
+    context.fillStyle = colours.group;
+    context.fillRect(narrow.x, y, narrow.width - 1, FLAME_ROW - 1);
+    const label = `${formatCount(narrow.count)} too narrow to draw`;
+    if (narrow.width < 24 || this.#measure(context, label) > narrow.width - 9) return;
+    context.fillStyle = colours.text;
+    context.fillText(label, narrow.x + 5, y + FLAME_ROW / 2);
   }
 
   #drawBox(context, colours, { branch, x, width }) {
     const { matches, comparison } = this.app;
-    const y = FLAME_MARGIN + branch.depth * FLAME_ROW - Math.round(this.element.scrollTop);
+    const y = this.#topOf(branch.depth);
     const left = Math.round(x);
     const span = Math.max(1, Math.round(x + width) - left - (width > 3 ? 1 : 0));
     const height = FLAME_ROW - 1;
@@ -185,9 +210,13 @@ class FlameGraph {
       for (const state of ["waiting", "gil"]) {
         if (!branch[state]) continue;
         const length = (span * branch[state]) / branch.size;
+        right -= length;
+        context.fillStyle = colours.still;
+        context.globalAlpha = branch.func.kind === "group" ? 0 : opacity * 0.65;
+        context.fillRect(right, y, length, height);
         context.fillStyle = colours[state];
         context.globalAlpha = opacity;
-        context.fillRect((right -= length), y + height - 3, length, 3);
+        context.fillRect(right, y + height - 3, length, 3);
       }
     }
     if (branch === this.#hovered) paint(colours.text, 0.12);
