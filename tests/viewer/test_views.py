@@ -30,6 +30,14 @@ def test_flame_graph_lays_out_callees_by_weight(show):
     assert "Total 30.0 ms 30.0%" in viewer.text("#tooltip")
 
 
+def test_callees_too_narrow_to_draw_do_not_pass_for_self_time(show):
+    made = Maker().add("main", 2000)
+    for number in range(2000):
+        made.add(["main", f"tiny_{number}"])
+    viewer = show(made.tables())
+    assert viewer.flame_colour(0.4, 2)[3] > 0 == viewer.flame_colour(0.6, 2)[3]
+
+
 def test_double_click_zooms_and_escape_zooms_out(show):
     viewer = show(program().tables())
     viewer.page.mouse.dblclick(*viewer.flame_point(0.9, 2))

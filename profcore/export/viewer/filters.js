@@ -16,15 +16,18 @@ class Filters {
       pushTo(byName, window.name ?? window, window);
       window.namesakes = byName.get(window.name ?? window);
     }
-    this.windowOptions = [...byName.values()].map((windows) => {
+    const note = (windows) => {
       const elapsed = formatTime(windows.reduce((sum, w) => sum + w.end - w.start, 0));
-      const mode =
-        app.profile.mode === "mixed" ? [...new Set(windows.map((w) => w.mode))].join(", ") : null;
-      const note = [mode, windows.length > 1 && `${formatCount(windows.length)} ×`, elapsed]
-        .filter(Boolean)
-        .join(" · ");
-      return { value: windows, label: windows[0].label, note };
-    });
+      const modes =
+        app.profile.mode === "mixed" && [...new Set(windows.map((w) => w.mode))].join(", ");
+      const count = windows.length > 1 && `${formatCount(windows.length)} ×`;
+      return [modes, count, elapsed].filter(Boolean).join(" · ");
+    };
+    this.windowOptions = [...byName.values()].map((windows) => ({
+      value: windows,
+      label: windows[0].label,
+      note: () => note(windows),
+    }));
   }
 
   /** The weight of each value of a facet, in the whole of the current series. */
@@ -76,7 +79,7 @@ class Filters {
       const options = profile.series.map((series) => ({
         value: series,
         label: series.name,
-        note: series.unit,
+        note: () => series.unit,
       }));
       filters.push(picker("series", "Measure", options, { ...NO_FILTERS, group: null }));
     }
@@ -88,7 +91,7 @@ class Filters {
       const options = weights.map(([value, weight]) => ({
         value,
         label: facetLabel(value),
-        note: app.format(weight),
+        note: () => app.format(weight),
       }));
       if (options.length < 2) continue;
       filters.push(picker(facet, facetName(facet), [all, ...options]));

@@ -2,7 +2,7 @@
 
 const SEARCHABLE_FROM = 8;
 
-/** Options are `{value, label, note}`. The first one is the default. */
+/** Options are `{value, label, note}`, where `note()` gives a remark. The first is the default. */
 class Picker {
   #menu = null;
 
@@ -53,7 +53,7 @@ class Picker {
           onclick: () => pick(option),
         },
         el("span.clip", {}, option.label),
-        el("span.muted", {}, option.note),
+        el("span.muted", {}, option.note?.()),
       ),
     );
     const search = el("input", {

@@ -234,8 +234,10 @@ class Timeline {
     LAYERS.forEach((layer, index) => {
       context.beginPath();
       for (let column = 0; column < columns; column++) {
+        // However little a thread did, it must not look as if it did nothing.
+        const stacked = clamp((totals[column] / full) * height, 2, height);
         const part =
-          (sums[column * LAYERS.length + index] / Math.max(full, totals[column])) * height;
+          totals[column] && (sums[column * LAYERS.length + index] / totals[column]) * stacked;
         if (part) context.rect(column, (tops[column] -= part), 1, part);
       }
       context.fillStyle = this.colours[layer];
