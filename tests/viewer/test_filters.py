@@ -144,6 +144,16 @@ def test_one_of_10000_windows_is_found_by_keyboard_or_on_the_timeline(show):
     assert viewer.text("#summary") == "1.00 ms in 1 sample"
 
 
+def test_nested_windows_get_lanes_of_their_own(show):
+    windows = (window(0, 100, "a"), window(0, 200, "outer"), window(100, 200, "b"))
+    viewer = show(phases().tables(windows=windows))
+    outer, inner = viewer.page.locator(".windows canvas").all()
+    outer.hover(position={"x": 20, "y": 10})
+    assert viewer.text("#tooltip h2") == "outer"
+    inner.click(position={"x": 900, "y": 10})
+    assert viewer.names() == ["second"]
+
+
 def test_states_are_shown_apart(show):
     made = (
         Maker()

@@ -1,12 +1,16 @@
 """The flame graph, the call tree, the functions and the page around them."""
 
 import html
+import os
+import subprocess
+import sys
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
 import profcore
+from support import ROOT
 from made import MAIN, Maker, child, native, python, window
 from profcore.export.html import render
 from profcore.model import Diagnostic, Frame, FrameKind, Stage
@@ -19,6 +23,17 @@ def program():
         .add("main emit helper", 10, count=3)
         .add("main parse helper", 10)
     )
+
+
+def test_recorded_program_shows_its_threads_and_source(show, tmp_path):
+    output = tmp_path / "run.html"
+    environment = os.environ | {"PROFCORE": "1", "PROFCORE_OUTPUT": str(output)}
+    command = [sys.executable, ROOT / "examples" / "quickstart.py"]
+    subprocess.run(command, env=environment, check=True, capture_output=True)
+    viewer = show(output.read_text())
+    assert viewer.tracks() == ["MainThread", "archiver"]
+    viewer.page.click("#details .entry >> text=archive")
+    assert "zlib.compress(" in viewer.text("#details .source")
 
 
 def test_flame_graph_lays_out_callees_by_weight(show):

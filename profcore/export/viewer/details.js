@@ -29,7 +29,9 @@ function figures(app, tally, self) {
       {},
       part("Total", tally.total),
       part("Self", self),
-      states.map((state) => part([swatch(state), STATE_LABELS[state]], tally[state])),
+      states.map((state) =>
+        part([state !== "running" && swatch(state), STATE_LABELS[state]], tally[state]),
+      ),
     );
   }
   const trend = app.trend(tally);
@@ -111,6 +113,7 @@ function sourceTable(app, func, file, sampled, whole) {
     }
   }
   const sorted = [...numbers].sort((a, b) => a - b);
+  while (!hot.has(sorted.at(-1)) && !file.source[sorted.at(-1)]) sorted.pop();
   const texts = sorted.map((number) => file.source[number] ?? "");
   const margin = Math.min(...texts.filter((text) => text.trim()).map((text) => text.search(/\S/)));
   const rows = sorted.map((number, index) => {

@@ -156,6 +156,7 @@ class FlameGraph {
     );
     context.font = `11.5px ${colours.sans}`;
     context.textBaseline = "middle";
+    context.textRendering = "optimizeSpeed"; // No ligatures.
     for (const row of this.#rows.slice(Math.max(0, first), first + rowsInSight + 1)) {
       for (const box of row) {
         this.#drawBox(context, colours, box);
@@ -227,7 +228,7 @@ class FlameGraph {
       context.stroke();
     }
     if (span < 24) return;
-    const name = this.#fit(context, branch.func.name, span - 9);
+    const name = this.#fit(context, branch.func, span - 9);
     context.fillStyle =
       faded || comparison || branch.func.kind === "group" ? colours.text : colours.ink;
     context.globalAlpha = faded ? 0.55 : 1;
@@ -248,9 +249,12 @@ class FlameGraph {
     return this.#widths.get(text);
   }
 
-  #fit(context, text, room) {
+  #fit(context, { name: text, kind }, room) {
     const whole = this.#measure(context, text);
     if (whole <= room) return text;
+    // A method's name says more than the start of its class's.
+    const method = `…${text.slice(text.lastIndexOf(".") + 1)}`;
+    if (kind === "python" && this.#measure(context, method) <= room) return method;
     const letters = [...text];
     for (let count = Math.floor((letters.length * room) / whole); count > 1; count--) {
       const cut = `${letters.slice(0, count).join("")}…`;

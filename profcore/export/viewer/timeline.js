@@ -1,9 +1,21 @@
-// The timeline: a track for the windows, and one for each process and thread.
+// The timeline: tracks for the windows, and for each process and thread.
 
 const TRACK_HEIGHT = 26;
+const MOST_LANES = 3;
 const KEYBOARD_STEPS = 20;
 /** What a track is coloured by, from the bottom up. */
 const LAYERS = ["python", "interpreter", "native", "kernel", "note", "gil", "waiting"];
+
+/** Puts windows that overlap below one another, the outer ones on top. The last lane takes the rest. */
+function inLanes(windows) {
+  const lanes = [];
+  for (const window of windows.toSorted((a, b) => a.start - b.start || b.end - a.end)) {
+    const free = lanes.find((lane) => lane.at(-1).end <= window.start);
+    if (free || lanes.length === MOST_LANES) (free ?? lanes.at(-1)).push(window);
+    else lanes.push([window]);
+  }
+  return lanes;
+}
 
 class Timeline {
   #unfolded = new Set();
@@ -14,6 +26,7 @@ class Timeline {
 
   constructor(element, app) {
     Object.assign(this, { element, app });
+    this.lanes = app.profile.windows.length > 1 ? inLanes(app.profile.windows) : [];
     this.list = new VirtualList(byId("tracks"), TRACK_HEIGHT, (track) => this.#render(track));
     new ResizeObserver(
       () => this.tracks && this.width !== byId("brush-area").clientWidth && this.draw(),
@@ -76,7 +89,7 @@ class Timeline {
     for (const thread of profile.threads)
       if (weights.has(thread)) pushTo(byProcess, thread.process, thread);
 
-    this.tracks = profile.windows.length > 1 ? [{ kind: "windows" }] : [];
+    this.tracks = this.lanes.map((lane, index) => ({ kind: "windows", lane, first: index === 0 }));
     for (const [process, threads] of byProcess) {
       const trackOf = (thread) => ({ kind: "thread", thread, threads: [thread] });
       const idle = threads.filter((thread) => view.series.idle.has(thread.index));
@@ -102,7 +115,7 @@ class Timeline {
     const power = 10 ** Math.max(0, Math.floor(Math.log10(rough)));
     const step = power * [1, 2, 5, 10].find((factor) => factor * power >= rough);
     const ticks = [];
-    for (let tick = Math.ceil(start / step); tick * step < end; tick++) {
+    for (let tick = Math.ceil(start / step); this.#xOf(tick * step) < this.width - 40; tick++) {
       const style = { left: `${this.#xOf(tick * step)}px` };
       ticks.push(el("span", { style }, tick ? formatMoment(tick * step, step) : "0"));
     }
@@ -158,10 +171,11 @@ class Timeline {
       );
     let label;
     if (kind === "windows") {
-      this.#drawWindows(context);
-      label = button("Windows", formatCount(app.profile.windows.length), {
-        onclick: () => app.filters.open("window"),
-      });
+      this.#drawWindows(context, track.lane);
+      canvas.lane = track.lane;
+      const count = formatCount(app.profile.windows.length);
+      const onclick = () => app.filters.open("window");
+      label = track.first ? button("Windows", count, { onclick }) : el("span");
     } else if (kind === "idle") {
       this.#drawActivity(context, threads);
       const open = this.#unfolded.has(process);
@@ -246,17 +260,13 @@ class Timeline {
     });
   }
 
-  #drawWindows(context) {
-    const { profile, view } = this.app;
+  #drawWindows(context, lane) {
+    const { view } = this.app;
     const chosen = new Set(view.window);
     const [start, end] = this.#span;
     const scale = this.width / (end - start);
     context.font = `11px ${this.colours.sans}`;
-    // The longest come first, so that those nested in them stay in sight.
-    this.windowsByLength ??= profile.windows.toSorted(
-      (a, b) => b.end - b.start - (a.end - a.start),
-    );
-    for (const window of this.windowsByLength) {
+    for (const window of lane) {
       if (window.end < start || window.start > end) continue;
       const left = Math.max(0, (window.start - start) * scale);
       const width = Math.max(0.5, Math.min(this.width, (window.end - start) * scale) - left);
@@ -281,9 +291,9 @@ class Timeline {
   }
 
   #windowAt(event, target = event.target) {
-    if (!target.matches(".windows canvas")) return null;
+    if (!target.lane) return null;
     const time = this.#timeAt(event);
-    return this.windowsByLength.findLast((window) => window.start <= time && time <= window.end);
+    return target.lane.findLast((window) => window.start <= time && time <= window.end);
   }
 
   #hover(event) {
