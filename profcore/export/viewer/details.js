@@ -109,11 +109,12 @@ function sourceTable(app, func, file, sampled, whole) {
   const first = file.path === func.path ? (func.firstLine ?? 1) : 1;
   for (const line of hot.keys()) {
     for (let near = Math.max(first, line - LINES_AROUND); near <= line + LINES_AROUND; near++) {
+      // What follows a blank line is often another function.
+      if (near > line && !file.source[near]) break;
       if (near in file.source) numbers.add(near);
     }
   }
   const sorted = [...numbers].sort((a, b) => a - b);
-  while (!hot.has(sorted.at(-1)) && !file.source[sorted.at(-1)]) sorted.pop();
   const texts = sorted.map((number) => file.source[number] ?? "");
   const margin = Math.min(...texts.filter((text) => text.trim()).map((text) => text.search(/\S/)));
   const rows = sorted.map((number, index) => {
