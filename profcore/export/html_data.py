@@ -64,9 +64,7 @@ def comparison_data(before: Tables, after: Tables) -> Data:
         copy_series(evolve(t, task_samples=Series(), events=()), builder)[0]
         for t in (after, before)
     )
-    files = {frame.file for frame in builder.frames}
-    sources = {file: lines for file, lines in after.sources.items() if file in files}
-    both = evolve(builder.tables(), samples=newer, task_samples=older, sources=sources)
+    both = evolve(builder.tables(), samples=newer, task_samples=older)
     origin, _ = _span(both)
     # A hint about one profile's mode would mislead where only running time is compared.
     sides = {

@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 from collections import Counter, defaultdict
 from collections.abc import Mapping
-from importlib import import_module
 from math import sqrt
 from typing import NamedTuple
 
@@ -15,6 +14,8 @@ from profcore.analyze.select import select_contexts
 from profcore.errors import ConfigError
 from profcore.export.calltree import outermost, own_by_frame, sum_upwards
 from profcore.export.functions import Function
+from profcore.export.html import render_diff
+from profcore.export.noise import DEVIATIONS, LONGEST_WAIT_STEP_NS
 from profcore.export.report.style import Style
 from profcore.export.stacks import Stacks
 from profcore.export.text import plural
@@ -24,10 +25,6 @@ from profcore.reading.align import align
 from profcore.reading.profile import Profile, tables_of
 from profcore.storage.atomic import write_file
 from profcore.tables import Tables
-
-_DEVIATIONS = 4
-"""Wide enough that hundreds of functions can be compared without one standing out by chance."""
-_LONGEST_WAIT_STEP_NS = 10_000_000
 
 
 @frozen
@@ -119,7 +116,7 @@ class Diff:
         except ConfigError:
             format = None
         if format == "html":
-            text = import_module("profcore.export.html").render_diff(self._before, self._after)
+            text = render_diff(self._before, self._after)
         elif format == "txt":
             text = self.report() + "\n"
         else:
@@ -166,8 +163,7 @@ def _measure(tables: Tables) -> tuple[_Sums, _Sums]:
     running = {i: tables.contexts[i].state is State.RUNNING for i in set(series.context)}
     variances: dict[tuple[int, int], int] = defaultdict(int)
     for context, stack, weight in zip(series.context, series.stack, series.weight, strict=True):
-        # A long wait is one sample, but was watched throughout.
-        step = weight if running[context] else min(weight, _LONGEST_WAIT_STEP_NS)
+        step = weight if running[context] else min(weight, LONGEST_WAIT_STEP_NS)
         variances[context, stack] += weight * step
     counted_once = list(outermost(stacks.node_parent, stacks.function))
 
@@ -187,7 +183,7 @@ def _measure(tables: Tables) -> tuple[_Sums, _Sums]:
 
 
 def _difference(before: int, after: int, before_variance: int, after_variance: int) -> Difference:
-    noise = _DEVIATIONS * sqrt(before_variance + after_variance)
+    noise = DEVIATIONS * sqrt(before_variance + after_variance)
     return Difference(before / 1e9, after / 1e9, noise / 1e9)
 
 

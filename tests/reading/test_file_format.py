@@ -188,7 +188,7 @@ def test_whatever_the_reader_accepts_can_be_used(tmp_path_factory, data):
         profile = Profile._of(from_bytes(join(parts)))
     except FormatError:
         return
-    for format in set(FORMATS) - {"html"}:
+    for format in FORMATS:
         profile.save(tmp_path_factory.getbasetemp() / "accepted", format)
     assert merge([profile]).total_seconds() == profile.total_seconds()
     assert not diff(profile, profile).regressions()

@@ -4,9 +4,9 @@ from itertools import count
 
 import pytest
 from playwright.sync_api import sync_playwright
+from support import require
 
 from profcore.export.html import render
-from support import require
 
 FLAME_ROW, FLAME_MARGIN = 20, 6
 

@@ -3,8 +3,8 @@
 import random
 
 from attrs import evolve
-
 from made import EPOCH, MAIN, MS, Maker, child, window
+
 from profcore.model import Process
 from profcore.tables import Event
 

@@ -8,10 +8,10 @@ import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
+from made import MAIN, Maker, child, native, python, window
+from support import ROOT
 
 import profcore
-from support import ROOT
-from made import MAIN, Maker, child, native, python, window
 from profcore.export.html import render
 from profcore.model import Diagnostic, Frame, FrameKind, Stage
 
@@ -302,7 +302,7 @@ def test_comparison_matches_functions_across_paths_lines_and_addresses(show, com
         ("main", "440 ms", "655 ms", "+215 ms"),
         ("slower", "100 ms", "400 ms", "+300 ms"),
         ("steady", "200 ms", "205 ms", "+5.00 ms"),
-        ("libz.so (unnamed code)", "50.0 ms", "50.0 ms", ""),
+        ("[unnamed code in libz.so]", "50.0 ms", "50.0 ms", ""),
         ("removed", "90.0 ms", "", "−90.0 ms"),  # noqa: RUF001
     ]
     assert viewer.names()[0] == "slower"

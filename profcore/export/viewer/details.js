@@ -153,7 +153,7 @@ function functionDetails(app, func) {
     heading(func),
     el("h3", { title: SELF_MEANING }, "From all callers"),
     figures(app, total, self.total),
-    lines.length > 0 && el("h3", {}, app.comparison ? "Hot lines, after" : "Hot lines"),
+    lines.length > 0 && el("h3", {}, "Hot lines"),
     [...byFile].map(([file, sampled]) => sourceTable(app, func, file, sampled, total.total)),
     more(lines.length, MOST_HOT_LINES, "line"),
     uncaptured && el("p.muted", {}, "The profile holds no source for this file."),
