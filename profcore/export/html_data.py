@@ -104,7 +104,7 @@ def _span(tables: Tables) -> tuple[int, int]:
     times += [time for s in all_series(tables) if s for time in (s.time_ns[0] - 1, s.time_ns[-1])]
     if tables.samples and not tables.windows:
         times.append(tables.samples.time_ns[0] - tables.samples.weight[0])
-    return min(times, default=0), max(times, default=0)
+    return max(min(times, default=0), -(2**63)), max(times, default=0)
 
 
 def _pack(column: array[int]) -> Data:
@@ -136,7 +136,7 @@ def _series(series: Series, origin: int, name: str, unit: str | None = None) -> 
         "timed": unit in (None, "ns", "nanoseconds"),
         "idle": [],
         # A JavaScript number cannot hold a date in nanoseconds.
-        "time": _pack(array("q", [time - origin for time in series.time_ns])),
+        "time": _pack(array("Q", [time - origin for time in series.time_ns])),
         "weight": _pack(series.weight),
         "stack": _pack(series.stack),
         "context": _pack(series.context),

@@ -214,6 +214,11 @@ def test_tasks_and_events_are_other_measures_with_their_own_unit(show):
     assert viewer.rows("functions") == [("copy", "2.50 M", "2.50 M")]
 
 
+def test_window_that_starts_absurdly_early_does_not_cost_the_profile(show):
+    early = evolve(window(0, 200), start_ns=-(2**63))
+    assert show(phases().tables(windows=(early,))).text("#summary") == "200 ms in 200 samples"
+
+
 def test_window_edges_hold_to_the_nanosecond(show):
     made = Maker().add("before", 1).add("inside", 1e-6).add("after", 1e-6)
     exact = evolve(window(1, 1, "exact"), end_ns=EPOCH + MS + 1)
