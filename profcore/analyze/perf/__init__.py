@@ -1,0 +1,1 @@
+"""Reads what perf recorded, and adds it to the in-process profile."""

@@ -1,0 +1,205 @@
+"""The records of a perf.data file, as `linux/perf_event.h` lays them out.
+
+Decoders raise `struct.error` for a record that is shorter than its fields.
+"""
+
+from __future__ import annotations
+
+import os
+import struct
+from typing import NamedTuple
+
+MMAP, LOST, COMM, EXIT, FORK, SAMPLE, MMAP2 = 1, 2, 3, 4, 7, 9, 10
+HEADER = struct.Struct("=IHH")
+U64 = struct.Struct("=Q")
+
+_IP, _TID, _TIME, _ADDR, _READ, _CALLCHAIN, _ID, _CPU, _PERIOD, _STREAM_ID = (
+    1 << bit for bit in range(10)
+)
+_RAW, _BRANCH_STACK, _REGS_USER, _STACK_USER = (1 << bit for bit in range(10, 14))
+_IDENTIFIER = 1 << 16
+_REQUIRED = _IDENTIFIER | _IP | _TID | _TIME
+
+_CPU_MODE, _MODE_USER = 7, 2
+_COMM_EXEC, _MMAP_DATA, _MMAP_BUILD_ID = 0x2000, 0x2000, 0x4000
+_FIRST_MARKER, _KERNEL_MARKER, _USER_MARKER = (2**64 - n for n in (4095, 128, 512))
+_EXCLUDE_KERNEL, _FREQUENCY, _SAMPLE_ID_ALL = 1 << 5, 1 << 10, 1 << 18
+_BRANCH_HW_INDEX, _BRANCH_COUNTERS = 1 << 17, 1 << 19
+_READ_TIMES, _READ_PER_VALUE, _READ_GROUP = 0b11, 0b10100, 0b1000
+_SOFTWARE, _CLOCKS = 1, (0, 1)
+
+_ATTR = struct.Struct("=IIQQQQQ24xQQ")
+_SAMPLE_START = struct.Struct("=8xQIIQ")
+_MMAP2 = struct.Struct("=IIQQQB3x20s8x")
+_TASK = struct.Struct("=IIII")
+SAMPLE_TIME = struct.Struct("=32xQ")
+"""Reads the time of a whole sample record."""
+
+
+class Attr(NamedTuple):
+    """What one event counts, and which fields its records have."""
+
+    kind: int
+    config: int
+    period: int
+    sample_type: int
+    read_format: int
+    flags: int
+    branch_type: int
+    register_mask: int
+
+    @classmethod
+    def decode(cls, data: bytes) -> Attr:
+        kind, _size, *fields = _ATTR.unpack_from(data)
+        return cls(kind, *fields)
+
+    @property
+    def is_readable(self) -> bool:
+        """Whether its records say where, when and whose they are."""
+        return self.sample_type & _REQUIRED == _REQUIRED and bool(self.flags & _SAMPLE_ID_ALL)
+
+    @property
+    def is_clock(self) -> bool:
+        return self.kind == _SOFTWARE and self.config in _CLOCKS
+
+    @property
+    def excludes_kernel(self) -> bool:
+        return bool(self.flags & _EXCLUDE_KERNEL)
+
+    @property
+    def has_call_graph(self) -> bool:
+        return bool(self.sample_type & _CALLCHAIN)
+
+    def time_of(self, record: bytes) -> int:
+        """The time of a record that is not a sample, which stands among its last fields."""
+        later = (self.sample_type & (_ID | _STREAM_ID | _CPU | _IDENTIFIER)).bit_count()
+        time_ns: int = U64.unpack_from(record, len(record) - 8 * (later + 1))[0]
+        return time_ns
+
+
+class Sample(NamedTuple):
+    time_ns: int
+    event: int
+    """Its index among the file's attrs."""
+    pid: int
+    tid: int
+    period: int
+    kernel: tuple[int, ...]
+    """Leaf first, as is `user`. All but the first address of each are return addresses."""
+    user: tuple[int, ...]
+    """What following frame pointers gave, which may be garbage after the first address."""
+    registers: tuple[int, ...]
+    """The user registers that `Attr.register_mask` names."""
+    stack: bytes
+
+
+class Mapping(NamedTuple):
+    time_ns: int
+    pid: int
+    start: int
+    end: int
+    offset: int
+    build_id: str | None
+    path: str
+
+
+class Naming(NamedTuple):
+    time_ns: int
+    pid: int
+    tid: int
+    name: str
+    is_exec: bool
+
+
+class Birth(NamedTuple):
+    time_ns: int
+    pid: int
+    parent_pid: int
+    tid: int
+    parent_tid: int
+
+
+Change = Mapping | Naming | Birth
+
+
+def decode_change(kind: int, misc: int, record: bytes, time_ns: int) -> Change | None:
+    """What an MMAP2, COMM or FORK record says. `None` for a mapping that holds no code."""
+    if kind == MMAP2:
+        if misc & _MMAP_DATA:
+            return None
+        pid, _, start, size, offset, id_size, build_id = _MMAP2.unpack_from(record, HEADER.size)
+        known = build_id[:id_size].hex() if misc & _MMAP_BUILD_ID else None
+        path = _string(record, HEADER.size + _MMAP2.size)
+        return Mapping(time_ns, pid, start, start + size, offset, known or None, path)
+    if kind == COMM:
+        pid, tid = struct.unpack_from("=II", record, HEADER.size)
+        return Naming(time_ns, pid, tid, _string(record, HEADER.size + 8), bool(misc & _COMM_EXEC))
+    return Birth(time_ns, *_TASK.unpack_from(record, HEADER.size))
+
+
+def _string(record: bytes, position: int) -> str:
+    return os.fsdecode(record[position:].partition(b"\0")[0])
+
+
+def _words(record: bytes, position: int, count: int) -> tuple[int, ...]:
+    if count > len(record) // 8:
+        raise struct.error("more words than the record holds")
+    return struct.unpack_from(f"={count}Q", record, position)
+
+
+def decode_sample(record: bytes, misc: int, event: int, attr: Attr) -> Sample:
+    fields = attr.sample_type
+    ip, pid, tid, time_ns = _SAMPLE_START.unpack_from(record, HEADER.size)
+    position = HEADER.size + _SAMPLE_START.size
+    position += 8 * (fields & (_ADDR | _ID | _STREAM_ID | _CPU)).bit_count()
+    period = 1 if attr.flags & _FREQUENCY else attr.period
+    if fields & _PERIOD:
+        (period,) = U64.unpack_from(record, position)
+        position += 8
+    if fields & _READ:
+        position = _skip_counts(record, position, attr.read_format)
+    chain: tuple[int, ...] = ()
+    if fields & _CALLCHAIN:
+        chain = _words(record, position + 8, U64.unpack_from(record, position)[0])
+        position += 8 + 8 * len(chain)
+    if fields & _RAW:
+        position += 4 + struct.unpack_from("=I", record, position)[0]
+    if fields & _BRANCH_STACK:
+        entry_size = 32 if attr.branch_type & _BRANCH_COUNTERS else 24
+        index_size = 8 if attr.branch_type & _BRANCH_HW_INDEX else 0
+        position += 8 + index_size + entry_size * _words(record, min(position, len(record)), 1)[0]
+    position = min(position, len(record))
+    registers: tuple[int, ...] = ()
+    if fields & _REGS_USER:
+        if U64.unpack_from(record, position)[0]:
+            registers = _words(record, position + 8, attr.register_mask.bit_count())
+        position += 8 + 8 * len(registers)
+    stack = b""
+    if fields & _STACK_USER and (size := U64.unpack_from(record, position)[0]):
+        (valid,) = U64.unpack_from(record, min(position + 8 + size, len(record)))
+        stack = record[position + 8 : position + 8 + min(size, valid)]
+
+    kernel, user = _split_chain(chain)
+    if misc & _CPU_MODE == _MODE_USER:
+        user = user or (ip,)
+    else:
+        kernel = kernel or (ip,)
+    return Sample(time_ns, event, pid, tid, period, kernel, user, registers, stack)
+
+
+def _skip_counts(record: bytes, position: int, read_format: int) -> int:
+    value_size = 8 + 8 * (read_format & _READ_PER_VALUE).bit_count()
+    times_size = 8 * (read_format & _READ_TIMES).bit_count()
+    if not read_format & _READ_GROUP:
+        return position + value_size + times_size
+    members: int = U64.unpack_from(record, position)[0]
+    return min(position + 8 + times_size + members * value_size, len(record))
+
+
+def _split_chain(chain: tuple[int, ...]) -> tuple[tuple[int, ...], tuple[int, ...]]:
+    """The kernel's part and the user's. Those of a guest or hypervisor are left out."""
+    parts: dict[int, tuple[int, ...]] = {}
+    markers = [index for index, word in enumerate(chain) if word >= _FIRST_MARKER]
+    for start, end in zip(markers, [*markers[1:], len(chain)], strict=False):
+        parts.setdefault(chain[start], chain[start + 1 : end])
+    return parts.get(_KERNEL_MARKER, ()), parts.get(_USER_MARKER, ())

@@ -1,0 +1,1 @@
+"""The life of the `perf record` child."""

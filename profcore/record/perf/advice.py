@@ -1,0 +1,103 @@
+"""Says what went wrong with perf, in its own words, and what would help."""
+
+from __future__ import annotations
+
+import os
+import resource
+import signal
+
+from profcore.record.perf import system
+
+INSTALL = (
+    "Install it: the package is linux-perf on Debian and conda-forge, linux-tools-$(uname -r) "
+    "on Ubuntu, and perf on Fedora, Arch and Alpine."
+)
+_LOG_BYTES = 1 << 16
+_MAX_WORDS = 500
+_ROUTINE = ("Event ", "Events ", "[ perf record:", "WARNING: Ignored open failure")
+_REFUSALS = ("perf_event_paranoid", "No permission", "not permitted", "Permission denied")
+
+
+def log_lines(log_path: str, offset: int = 0) -> list[str]:
+    """The last lines that perf printed, from `offset` on."""
+    try:
+        with open(log_path, "rb") as log:
+            log.seek(max(offset, os.fstat(log.fileno()).st_size - _LOG_BYTES))
+            return os.fsdecode(log.read(_LOG_BYTES)).splitlines()
+    except OSError:
+        return []
+
+
+def perfs_words(log_path: str, events: list[str]) -> str:
+    lines = []
+    for line in log_lines(log_path):
+        if line.lstrip().startswith("Usage:"):
+            break
+        if line not in events and not line.startswith(_ROUTINE):
+            lines.append(line)
+    return " ".join(" ".join(lines).split())
+
+
+def is_refusal(words: str) -> bool:
+    return any(sign in words for sign in _REFUSALS)
+
+
+def quote(words: str) -> str:
+    if not words:
+        return "It printed nothing."
+    shown = words if len(words) <= _MAX_WORDS else f"{words[:_MAX_WORDS]}..."
+    return f'It said: "{"".join(c if c.isprintable() else "?" for c in shown)}"'
+
+
+def ending(status: int | None) -> str:
+    if status is None:
+        return "ended"
+    if os.WIFSIGNALED(status):
+        number = os.WTERMSIG(status)
+        return f"was ended by signal {number} ({signal.strsignal(number)})"
+    return f"ended with status {os.WEXITSTATUS(status)}"
+
+
+def remedy(words: str, status: int | None = None) -> str:
+    """What to do about a perf that would not start."""
+    if "Too many" in words:
+        return (
+            "perf needs a descriptor for each thread, processor and event, and RLIMIT_NOFILE "
+            f"is {_limit(resource.RLIMIT_NOFILE)}: raise it with `ulimit -n`."
+        )
+    if "perf_event_mlock_kb" in words or "failed to mmap" in words:
+        return (
+            f"perf's buffers are locked memory: RLIMIT_MEMLOCK is {_limit(resource.RLIMIT_MEMLOCK)}"
+            f" and kernel.perf_event_mlock_kb is {system.setting('perf_event_mlock_kb')}. "
+            "Raise one (`ulimit -l`), or ask for smaller buffers with perf_flags='-m 8'."
+        )
+    if "event syntax error" in words or "not supported" in words:
+        return "Check the events in perf_flags against `perf list`."
+    if "unknown option" in words or "unknown switch" in words:
+        return "Check perf_flags against `perf record -h`; profcore needs perf 5.12 or later."
+    if "not found for kernel" in words:
+        return INSTALL
+    killed = status is not None and os.WIFSIGNALED(status) and os.WTERMSIG(status) == signal.SIGSYS
+    if killed or is_refusal(words) or "not implemented" in words or "sys_perf_event_open" in words:
+        sandbox = "A seccomp filter is in force: it must allow perf_event_open. "
+        return (sandbox if system.is_filtered() else "") + (
+            f"kernel.perf_event_paranoid is {system.setting('perf_event_paranoid')}: "
+            "perf needs 2 or less, or CAP_PERFMON."
+        )
+    return "See whether `perf record true` works here, and check perf_flags."
+
+
+def kernel_hidden() -> str:
+    return (
+        "perf may not look into the kernel, so there are no kernel frames, and the kernel time of "
+        "children that are not Python is missing. kernel.perf_event_paranoid is "
+        f"{system.setting('perf_event_paranoid')}: set it to 1, or run with CAP_PERFMON and "
+        "CAP_SYSLOG."
+    )
+
+
+def _limit(which: int) -> str:
+    soft, hard = (
+        "unlimited" if n == resource.RLIM_INFINITY else str(n) for n in resource.getrlimit(which)
+    )
+    return soft if soft == hard else f"{soft} (hard limit {hard})"

@@ -1,0 +1,186 @@
+"""One perf process: spawning it, talking to it, ending it and reaping it."""
+
+from __future__ import annotations
+
+import fcntl
+import os
+import posix
+import resource
+import signal
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+
+from profcore.record.perf import descriptor, system
+from profcore.record.perf.descriptor import Descriptor
+
+CONTROL_FD, ACK_FD = 3, 4
+"""The numbers under which perf finds the control pipes."""
+_ACK = b"ack\n"
+_POLL_SECONDS = 0.001
+_LIVENESS_SECONDS = 0.1
+
+
+class Ended(Exception):
+    """perf ended, or can no longer be reached, before it answered."""
+
+
+class Silent(Exception):
+    """perf is alive but did not answer in time."""
+
+
+class Child:
+    def __init__(self, argv: Sequence[str], environment: Mapping[str, str], log_path: str) -> None:
+        self.status: int | None = None
+        """Its wait status. It stays `None` if the host reaped it."""
+        self.cpu_ns = 0
+        """What reaping it added to the host's `RUSAGE_CHILDREN`, as far as is known."""
+        self._reaped = False
+        self._pidfd: Descriptor | None = None
+        self._owned: list[Descriptor] = []
+        try:
+            self._spawn(argv, environment, log_path)
+        except BaseException:
+            if hasattr(self, "pid"):
+                self.kill(_LIVENESS_SECONDS)
+            self.close()
+            raise
+
+    def _spawn(self, argv: Sequence[str], environment: Mapping[str, str], log_path: str) -> None:
+        # The host keeps the read end too, so that writing to a dead perf raises no SIGPIPE.
+        commands_out, self._commands = descriptor.pipe(self._owned)
+        self._acks, acks_in = descriptor.pipe(self._owned)
+        lifeline, self._lifeline = descriptor.pipe(self._owned)
+        posix.set_blocking(self._commands.fileno(), False)
+        # With both ends of each control pipe, perf finishes its file even if the host dies.
+        passed = (commands_out, acks_in, self._commands, self._acks, lifeline)
+        actions: list[tuple[object, ...]] = [
+            *((posix.POSIX_SPAWN_CLOSE, fd) for fd in descriptor.inheritable()),
+            (posix.POSIX_SPAWN_OPEN, 0, "/dev/null", posix.O_RDONLY, 0),
+            (posix.POSIX_SPAWN_OPEN, 1, log_path, posix.O_WRONLY | posix.O_CREAT, 0o600),
+            (posix.POSIX_SPAWN_DUP2, 1, 2),
+            *((posix.POSIX_SPAWN_DUP2, d.fileno(), n) for n, d in enumerate(passed, CONTROL_FD)),
+        ]
+        # A group of its own keeps the terminal's Ctrl-C from it.
+        self.pid = posix.posix_spawn(
+            argv[0],
+            list(argv),
+            environment,
+            file_actions=actions,
+            setpgroup=0,
+            setsigmask=(),
+            setsigdef=(signal.SIGINT, signal.SIGTERM, signal.SIGCHLD),
+        )
+        self._birth = system.birth_tick(self.pid)
+        if not system.is_filtered():
+            with suppress(OSError, AttributeError):
+                self._pidfd = Descriptor(posix.pidfd_open(self.pid))
+                self._owned.append(self._pidfd)
+        with suppress(OSError):
+            # Killed by a seccomp filter, it would dump core into the working directory.
+            resource.prlimit(self.pid, resource.RLIMIT_CORE, (0, 0))
+        self._tie(lifeline.fileno())
+        lifeline.close()
+        acks_in.close()
+
+    def _tie(self, lifeline: int) -> None:
+        """Has the kernel send perf SIGINT once nobody holds the lifeline's write end.
+
+        So perf ends with its host. PR_SET_PDEATHSIG would end it with the spawning thread.
+        """
+        with suppress(ProcessLookupError):
+            fcntl.fcntl(lifeline, fcntl.F_SETOWN, self.pid)
+            fcntl.fcntl(lifeline, fcntl.F_SETSIG, signal.SIGINT)
+            fcntl.fcntl(lifeline, fcntl.F_SETFL, posix.O_ASYNC)
+
+    def ask(self, commands: Sequence[str], timeout: float) -> None:
+        """Sends each command and waits until perf has acknowledged it."""
+        deadline = time.monotonic() + timeout
+        try:
+            for command in commands:
+                posix.write(self._commands.fileno(), os.fsencode(command) + b"\n")
+                self._await_ack(deadline)
+        except OSError as exc:
+            raise Ended(exc.strerror) from exc
+
+    def _await_ack(self, deadline: float) -> None:
+        received = b""
+        while _ACK not in received:
+            remaining = deadline - time.monotonic()
+            if self._acks.wait_readable(min(remaining, _LIVENESS_SECONDS)):
+                more = posix.read(self._acks.fileno(), 64)
+                if not more:
+                    raise Ended
+                received = received[-len(_ACK) :] + more
+            elif self.reap():  # a concurrent fork may have kept the pipe from closing
+                raise Ended
+            if remaining <= 0 and _ACK not in received:
+                raise Silent
+
+    def interrupt(self, timeout: float) -> bool:
+        """Asks perf to finish its file. Returns whether it ended, and was reaped, in time."""
+        if not self._signal(signal.SIGINT):
+            # The lifeline signals with the rights that the host had when it started perf.
+            self._lifeline.close()
+        return self.wait(timeout)
+
+    def kill(self, timeout: float) -> bool:
+        """Returns whether perf is gone. If it cannot be signalled, nothing is waited for."""
+        return self.wait(timeout if self._signal(signal.SIGKILL) else 0)
+
+    def wait(self, timeout: float) -> bool:
+        deadline = time.monotonic() + timeout
+        while not self.reap():
+            remaining = deadline - time.monotonic()
+            if remaining <= 0:
+                return False
+            if self._pidfd is not None and self._pidfd.is_open:
+                self._pidfd.wait_readable(remaining)
+            else:
+                descriptor.sleep(_POLL_SECONDS)
+        return True
+
+    def reap(self) -> bool:
+        """Reaps perf if it has ended, without blocking. Returns whether it is gone."""
+        if self._reaped:
+            return True
+        self._reaped = not self._is_ours()
+        if not self._reaped:
+            try:
+                pid, status, usage = posix.wait4(self.pid, posix.WNOHANG)
+            except ChildProcessError:
+                self._reaped = True
+            else:
+                if pid:
+                    self._reaped, self.status = True, status
+                    self.cpu_ns = round((usage.ru_utime + usage.ru_stime) * 1e9)
+        return self._reaped
+
+    def _is_ours(self) -> bool:
+        """False once the host has reaped perf, after which its pid may be another process's."""
+        if self._pidfd is not None and self._pidfd.is_open:
+            try:
+                signal.pidfd_send_signal(self._pidfd.fileno(), 0)
+            except OSError as exc:
+                return not isinstance(exc, ProcessLookupError)
+            return True
+        birth = system.birth_tick(self.pid)
+        # Where /proc does not say, wait4 still tells a child from a stranger.
+        return birth is None or self._birth is None or birth == self._birth
+
+    def _signal(self, number: int) -> bool:
+        if self.reap():
+            return True
+        try:
+            if self._pidfd is not None and self._pidfd.is_open:
+                signal.pidfd_send_signal(self._pidfd.fileno(), number)
+            else:
+                posix.kill(self.pid, number)
+        except OSError:
+            return False
+        return True
+
+    def close(self) -> None:
+        """Closes this process's descriptors. In a forked child, that does nothing to perf."""
+        for owned in self._owned:
+            owned.close()

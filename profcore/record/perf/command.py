@@ -1,0 +1,74 @@
+"""perf's command line and environment."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+
+from profcore.perf_flags import CLOCK_EVENT, parse_flags
+from profcore.record.perf.child import ACK_FD, CONTROL_FD
+
+_MANAGED = (
+    *("--clockid=CLOCK_MONOTONIC", "--sample-identifier", "--buildid-mmap"),
+    # Without these, stopping takes a second and copies libraries to ~/.debug.
+    *("--no-buildid", "--no-buildid-cache", "--no-bpf-event"),
+    *("--delay=-1", f"--control=fd:{CONTROL_FD},{ACK_FD}"),
+)
+# perf's default takes all the memory that a user may lock, which the sampler's events need too.
+_RING_SIZE = "256K"
+_PRIVILEGED_DWARF_RING_SIZE = "4M"
+
+
+def find_perf() -> str | None:
+    for directory in os.get_exec_path():
+        path = os.path.join(directory, "perf")
+        if os.path.isfile(path) and os.access(path, os.X_OK):
+            return path
+    return None
+
+
+def arguments(flags: Sequence[str], rate: int, data_path: str, *, kernel: bool) -> list[str]:
+    """What follows `perf` on its command line. `kernel` asks for kernel call chains."""
+    options = parse_flags(flags)
+    given = dict(options)
+    call_graph = "fp"
+    words = []
+    for name, value in options:
+        if name == "no-call-graph" or (name == "call-graph" and value in ("no", "none")):
+            call_graph = ""
+        elif name == "call-graph":
+            call_graph = value or "fp"
+        elif name != "g":
+            dashes = "-" if len(name) == 1 else "--"
+            words.append(f"{dashes}{name}" if value is None else f"{dashes}{name}={value}")
+
+    # Just off a round rate, so as not to run in step with the kernel's tick or the sampler.
+    frequency = given.get("freq") or str(rate - 1 if rate >= 100 else rate)
+    if "freq" not in given and "count" not in given:
+        words.append(f"--freq={frequency}")
+    own_rate = f",freq={frequency}" if frequency.isdecimal() else ""
+    words.append(f"--event=cpu-clock/name={CLOCK_EVENT}{own_rate}/")
+
+    if call_graph:
+        words.append(f"--call-graph={call_graph}")
+        if not kernel:
+            words.append("--user-callchains")
+    elif "user-regs" not in given:
+        # Without a call chain, only this says from where the kernel was entered.
+        words.append("--user-regs=pc" if os.uname().machine == "aarch64" else "--user-regs=ip")
+    if "mmap-pages" not in given:
+        if not call_graph.startswith("dwarf"):
+            words.append(f"--mmap-pages={_RING_SIZE}")
+        elif os.geteuid() == 0 and kernel:
+            words.append(f"--mmap-pages={_PRIVILEGED_DWARF_RING_SIZE}")
+    return ["record", *words, *_MANAGED, f"--pid={os.getpid()}", f"--output={data_path}"]
+
+
+def environment() -> dict[str, str]:
+    """The host's, less what would make perf join the run, read a configuration or translate."""
+    inherited = {
+        name: value
+        for name, value in os.environ.items()
+        if not name.startswith(("PROFCORE", "_PROFCORE", "DEBUGINFOD"))
+    }
+    return {**inherited, "PERF_CONFIG": os.devnull, "LC_ALL": "C"}

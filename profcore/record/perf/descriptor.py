@@ -1,0 +1,89 @@
+"""Descriptors that stay safe to use in a host that closes or replaces them.
+
+`posix` stands in for `os` in this package, because gevent replaces functions of `os`.
+"""
+
+from __future__ import annotations
+
+import errno
+import fcntl
+import posix
+import select
+import sys
+
+LOWEST = 10
+"""Above the standard streams, which the host may have closed, and the numbers that perf gets."""
+
+
+class Descriptor:
+    """Owns a descriptor, and never touches another file that has taken its number."""
+
+    def __init__(self, fd: int) -> None:
+        try:
+            self._fd = fcntl.fcntl(fd, fcntl.F_DUPFD_CLOEXEC, LOWEST)
+        finally:
+            posix.close(fd)
+        self._identity = _identity(self._fd)
+
+    @property
+    def is_open(self) -> bool:
+        return self._fd >= 0 and _identity(self._fd) == self._identity
+
+    def fileno(self) -> int:
+        if not self.is_open:
+            raise OSError(errno.EBADF, "the program closed one of profcore's descriptors")
+        return self._fd
+
+    def wait_readable(self, seconds: float) -> bool:
+        poller = _poller()
+        poller.register(self.fileno(), select.POLLIN)
+        return bool(poller.poll(max(seconds, 0) * 1000))
+
+    def close(self) -> None:
+        fd, was_open = self._fd, self.is_open
+        self._fd = -1
+        if was_open:
+            posix.close(fd)
+
+
+def _poller() -> select.poll:
+    # gevent's poll would run other greenlets while the recorder's lock is held.
+    monkey = sys.modules.get("gevent.monkey")
+    poller: select.poll = (monkey.get_original("select", "poll") if monkey else select.poll)()
+    return poller
+
+
+def sleep(seconds: float) -> None:
+    _poller().poll(seconds * 1000)
+
+
+def _identity(fd: int) -> tuple[int, int] | None:
+    try:
+        status = posix.fstat(fd)
+    except OSError:
+        return None
+    return status.st_dev, status.st_ino
+
+
+def pipe(owned: list[Descriptor]) -> tuple[Descriptor, Descriptor]:
+    """The read end and the write end of a new pipe, which are also added to `owned`."""
+    read_fd, write_fd = posix.pipe()
+    try:
+        owned.append(Descriptor(read_fd))
+    except BaseException:
+        posix.close(write_fd)
+        raise
+    owned.append(Descriptor(write_fd))
+    return owned[-2], owned[-1]
+
+
+def inheritable() -> list[int]:
+    """The host's descriptors that a child would inherit, besides the standard streams."""
+    found = []
+    for fd in map(int, posix.listdir("/proc/self/fd")):
+        try:
+            if fd > 2 and posix.get_inheritable(fd):
+                found.append(fd)
+        except OSError:
+            continue
+    return found
