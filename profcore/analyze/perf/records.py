@@ -30,7 +30,7 @@ _SOFTWARE, _CLOCKS = 1, (0, 1)
 
 _ATTR = struct.Struct("=IIQQQQQ24xQQ")
 _SAMPLE_START = struct.Struct("=8xQIIQ")
-_MMAP2 = struct.Struct("=IIQQQB3x20s8x")
+_MMAP2 = struct.Struct("=IIQQQ24s8x")
 _TASK = struct.Struct("=IIII")
 SAMPLE_TIME = struct.Struct("=32xQ")
 """Reads the time of a whole sample record."""
@@ -100,6 +100,8 @@ class Mapping(NamedTuple):
     end: int
     offset: int
     build_id: str | None
+    inode: int | None
+    """Given in place of a build id."""
     path: str
 
 
@@ -127,10 +129,14 @@ def decode_change(kind: int, misc: int, record: bytes, time_ns: int) -> Change |
     if kind == MMAP2:
         if misc & _MMAP_DATA:
             return None
-        pid, _, start, size, offset, id_size, build_id = _MMAP2.unpack_from(record, HEADER.size)
-        known = build_id[:id_size].hex() if misc & _MMAP_BUILD_ID else None
+        pid, _, start, size, offset, proof = _MMAP2.unpack_from(record, HEADER.size)
+        build_id = inode = None
+        if misc & _MMAP_BUILD_ID:
+            build_id = proof[4 : 4 + proof[0]].hex() or None
+        else:
+            (inode,) = U64.unpack_from(proof, 8)
         path = _string(record, HEADER.size + _MMAP2.size)
-        return Mapping(time_ns, pid, start, start + size, offset, known or None, path)
+        return Mapping(time_ns, pid, start, start + size, offset, build_id, inode, path)
     if kind == COMM:
         pid, tid = struct.unpack_from("=II", record, HEADER.size)
         return Naming(time_ns, pid, tid, _string(record, HEADER.size + 8), bool(misc & _COMM_EXEC))

@@ -1,0 +1,57 @@
+"""What analysis needs from the native unwinder, which only `profcore.record` can supply."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from enum import IntEnum
+from typing import NamedTuple, Protocol
+
+from profcore.analyze.symbols import LibraryFile
+
+IS_AARCH64 = os.uname().machine == "aarch64"
+PC, SP = (32, 31) if IS_AARCH64 else (8, 7)
+"""perf's numbers for these registers."""
+
+
+class Code(NamedTuple):
+    """An executable mapping. `file` is `None` for generated code."""
+
+    start: int
+    end: int
+    offset: int
+    file: LibraryFile | None
+
+
+class FramePointer(IntEnum):
+    """What that register holds at an address. See `pc_frame_pointer`."""
+
+    OWN = 0
+    CALLERS = 1
+    OTHER = 2
+    ROOT = 3
+    UNKNOWN = 4
+
+
+class Unwound(NamedTuple):
+    addresses: list[int]
+    """Leaf first, each inside the instruction being run."""
+    reached_root: bool
+    truncated: bool
+
+
+class SpaceUnwinder(Protocol):
+    def unwind(self, registers: dict[int, int], stack: bytes) -> Unwound:
+        """`registers` go by perf's numbers, and hold at least the PC and SP."""
+
+    def frame_pointer(self, code_index: int, address: int, after_call: bool) -> FramePointer: ...
+
+
+class Unwinder(Protocol):
+    def __call__(self, code: Sequence[Code]) -> SpaceUnwinder:
+        """An unwinder for one address space. Where mappings overlap, the first one counts."""
+
+
+def registers_by_number(mask: int, values: Sequence[int]) -> dict[int, int]:
+    numbers = (number for number in range(mask.bit_length()) if mask >> number & 1)
+    return dict(zip(numbers, values, strict=False))
