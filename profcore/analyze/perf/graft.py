@@ -2,9 +2,9 @@
 
 A *tick* is an in-process sample that was taken on return from the kernel. A *probe* is one of
 perf's samples inside the kernel. Both know their *call*: the user PC from which the kernel was
-entered, and a digest of the arguments. Probes count for a tick when they lie in the very same system
-call, or else when they are of the same call and near in time. Where several stacks make the same
-call by turns, each gets only what it must have had, whichever way the probes were theirs.
+entered, and a digest of the arguments. Probes count for a tick when they lie in the very same
+system call, or else when they are of the same call and near in time. Where several stacks make the
+same call by turns, each gets only what it must have had, whoever's the probes were.
 """
 
 from __future__ import annotations
@@ -115,7 +115,7 @@ def _split_group(ticks: list[Tick], probes: list[Probe]) -> Iterator[tuple[Tick,
 
 
 def _blocks(ticks: list[Tick]) -> Iterator[tuple[list[Tick], int, int]]:
-    """Cuts the ticks of one call into blocks, each with the span of the probes that count for it."""
+    """Cuts the ticks of one call into blocks, each with the span in which probes count for it."""
     cuts = [i for i in range(1, len(ticks)) if ticks[i].time_ns - ticks[i - 1].time_ns > _NEAR_NS]
     for first, end in zip([0, *cuts], [*cuts, len(ticks)], strict=True):
         blocks = list(_steady_and_contested(ticks[first:end]))

@@ -118,7 +118,7 @@ class Copies:
 
 def _open_original(file: LibraryFile, path: str) -> Elf:
     """Raises unless `path` provably holds the library."""
-    elf = Elf(VDSO, _own_vdso()) if file.path == VDSO else Elf(path)
+    elf = Elf(VDSO, own_vdso()) if file.path == VDSO else Elf(path)
     if file.build_id:
         if not same_build(file.build_id, elf.build_id):
             raise UnusableFile("is now another build")
@@ -130,7 +130,7 @@ def _open_original(file: LibraryFile, path: str) -> Elf:
     return elf
 
 
-def _own_vdso() -> bytes:
+def own_vdso() -> bytes:
     with open("/proc/self/maps", "rb") as maps:
         line = next((line for line in maps if line.endswith(b" [vdso]\n")), None)
     if line is None:

@@ -87,15 +87,6 @@ def remedy(words: str, status: int | None = None) -> str:
     return "See whether `perf record true` works here, and check perf_flags."
 
 
-def kernel_hidden() -> str:
-    return (
-        "perf may not look into the kernel, so there are no kernel frames, and the kernel time of "
-        "children that are not Python is missing. kernel.perf_event_paranoid is "
-        f"{system.setting('perf_event_paranoid')}: set it to 1, or run with CAP_PERFMON and "
-        "CAP_SYSLOG."
-    )
-
-
 def _limit(which: int) -> str:
     soft, hard = (
         "unlimited" if n == resource.RLIM_INFINITY else str(n) for n in resource.getrlimit(which)

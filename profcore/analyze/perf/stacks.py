@@ -1,0 +1,199 @@
+"""Turns the user part of perf's samples into frames, keeping only those that can be trusted."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from functools import cached_property
+from typing import NamedTuple
+
+from profcore.analyze.perf.programs import Program, Programs
+from profcore.analyze.perf.records import Attr, Mapping, Sample
+from profcore.analyze.perf.unwinding import (
+    PC,
+    SP,
+    Code,
+    FramePointer,
+    SpaceUnwinder,
+    Unwinder,
+    registers_by_number,
+)
+from profcore.analyze.symbols import JitMap, LibraryFile, Symbolizer
+from profcore.analyze.symbols.files import identity_of
+from profcore.analyze.symbols.sources import VDSO, true_path
+from profcore.model import Frame, FrameKind
+
+UNWIND_FAILED = Frame(FrameKind.NOTE, "[unwind failed]")
+TRUNCATED = Frame(FrameKind.NOTE, "[stack truncated]")
+UNKNOWN_CODE = Frame(FrameKind.NATIVE, "[unknown code]", named=False)
+_NO_FILE = ("//anon", "/dev/zero", "/anon_hugepage", "/memfd:", "/SYSV")
+
+
+class UserStack(NamedTuple):
+    frames: tuple[Frame, ...]
+    """Root first, with a note for each gap."""
+    files: tuple[LibraryFile, ...]
+    """The libraries in which a name is missing."""
+
+
+def library_file(mapping: Mapping, wall_offset_ns: int) -> LibraryFile | None:
+    """`None` for generated code."""
+    if mapping.path != VDSO and (mapping.path[:1] != "/" or mapping.path.startswith(_NO_FILE)):
+        return None
+    identity = None
+    if mapping.inode:
+        try:
+            status = os.stat(mapping.path)
+        except OSError:
+            pass
+        else:
+            untouched = status.st_ctime_ns <= mapping.time_ns + wall_offset_ns
+            identity = identity_of(status) if status.st_ino == mapping.inode and untouched else None
+    return LibraryFile(mapping.path, mapping.build_id, identity)
+
+
+class _Space:
+    """One program's code at one time."""
+
+    def __init__(self, pid: int, code: list[Code], stacks: UserStacks) -> None:
+        self._pid = pid
+        self._code = code
+        self._stacks = stacks
+        self._indexes: dict[int, int | None] = {}
+        self._frames: dict[int, Frame] = {}
+        self._chains: dict[tuple[int, ...], UserStack] = {}
+
+    @cached_property
+    def _unwinder(self) -> SpaceUnwinder | None:
+        return self._stacks.unwinder(self._code) if self._stacks.unwinder else None
+
+    @cached_property
+    def _jit(self) -> JitMap:
+        return JitMap.load(self._pid)
+
+    def _index(self, address: int) -> int | None:
+        if address not in self._indexes:
+            holders = (i for i, code in enumerate(self._code) if code.start <= address < code.end)
+            self._indexes[address] = next(holders, None)
+        return self._indexes[address]
+
+    def _file(self, address: int) -> LibraryFile | None:
+        index = self._index(address)
+        return None if index is None else self._code[index].file
+
+    def _frame(self, address: int) -> Frame:
+        if address not in self._frames:
+            self._frames[address] = self._name(address)
+        return self._frames[address]
+
+    def _name(self, address: int) -> Frame:
+        index = self._index(address)
+        if index is None:
+            return UNKNOWN_CODE
+        start, _, offset, file = self._code[index]
+        if file is None:
+            name = self._jit.name(address)
+            return Frame(FrameKind.NATIVE, name) if name else UNKNOWN_CODE
+        path, offset = true_path(file), address - start + offset
+        library = self._stacks.symbolizer.library(file)
+        elf_address = library.elf_address(offset)
+        if elf_address is None:
+            name, named = f"{os.path.basename(path)}+{offset:#x}", False
+        else:
+            function = library.function(elf_address)
+            name, named = function.name, function.named
+        interpreter = path in self._stacks.interpreter_paths
+        return Frame(FrameKind.NATIVE, name, named, library=path, interpreter=interpreter)
+
+    def _stack(self, entries: Sequence[int | Frame]) -> UserStack:
+        frames = [e if isinstance(e, Frame) else self._frame(e) for e in entries]
+        files = {
+            self._file(entry)
+            for entry, frame in zip(entries, frames, strict=True)
+            if isinstance(entry, int) and not frame.named
+        }
+        return UserStack(tuple(reversed(frames)), tuple(file for file in files if file))
+
+    def unwound(self, registers: dict[int, int], stack: bytes) -> UserStack:
+        if self._unwinder is None:
+            return self._stack([registers[PC], UNWIND_FAILED])
+        addresses, reached_root, truncated = self._unwinder.unwind(registers, stack)
+        gap = [] if reached_root else [TRUNCATED if truncated else UNWIND_FAILED]
+        return self._stack([*addresses, *gap])
+
+    def followed(self, chain: tuple[int, ...]) -> UserStack:
+        if chain not in self._chains:
+            self._chains[chain] = self._stack(self._trusted(chain))
+        return self._chains[chain]
+
+    def _frame_pointer(self, address: int, after_call: bool = True) -> FramePointer:
+        index = self._index(address)
+        if index is None or self._unwinder is None:
+            return FramePointer.OTHER
+        return self._unwinder.frame_pointer(index, address, after_call)
+
+    def _trusted(self, chain: tuple[int, ...]) -> list[int | Frame]:
+        """The kernel follows the frame pointer register blindly; the unwind tables say how far."""
+        addresses = [chain[0], *(address - 1 for address in chain[1:])]
+        entries: list[int | Frame] = []
+        for depth, address in enumerate(addresses):
+            entries.append(address)
+            use = self._frame_pointer(address, after_call=depth > 0)
+            if use is FramePointer.ROOT:
+                return entries
+            callers = [a for a in addresses[depth + 1 : depth + 3] if self._index(a) is not None]
+            if use is FramePointer.OTHER or callers[:1] != addresses[depth + 1 : depth + 2]:
+                break
+            if use is not FramePointer.OWN:
+                # Without proof, take the register for a frame pointer only if it leads on like one.
+                if len(callers) < 2 or self._frame_pointer(callers[0]) not in _MAY_BE_OWN:
+                    break
+                if use is FramePointer.CALLERS:
+                    entries.append(UNWIND_FAILED)
+        return [*entries, UNWIND_FAILED]
+
+
+_MAY_BE_OWN = (FramePointer.OWN, FramePointer.UNKNOWN)
+
+
+class UserStacks:
+    """For the samples of one data file."""
+
+    def __init__(
+        self,
+        programs: Programs,
+        symbolizer: Symbolizer,
+        unwinder: Unwinder | None,
+        interpreter_paths: frozenset[str],
+        wall_offset_ns: int,
+    ) -> None:
+        self.symbolizer = symbolizer
+        self.unwinder = unwinder
+        self.interpreter_paths = interpreter_paths
+        self._programs = programs
+        self._wall_offset_ns = wall_offset_ns
+        self._spaces: dict[tuple[Program, int], _Space] = {}
+        self._code: dict[Mapping, Code] = {}
+
+    def code(self, pid: int, time_ns: int) -> list[Code]:
+        code = []
+        for mapping in self._programs.mappings(pid, time_ns):
+            if mapping not in self._code:
+                # What was mapped before perf started has no time, but was mapped still.
+                dated = mapping._replace(time_ns=mapping.time_ns or time_ns)
+                file = library_file(dated, self._wall_offset_ns)
+                self._code[mapping] = Code(mapping.start, mapping.end, mapping.offset, file)
+            code.append(self._code[mapping])
+        return code
+
+    def of(self, sample: Sample, attr: Attr, program: Program) -> UserStack:
+        key = program, self._programs.mapping_count(sample.pid, sample.time_ns)
+        if key not in self._spaces:
+            self._spaces[key] = _Space(sample.pid, self.code(sample.pid, sample.time_ns), self)
+        space = self._spaces[key]
+        registers = registers_by_number(attr.register_mask, sample.registers)
+        if sample.stack and PC in registers and SP in registers:
+            return space.unwound(registers, sample.stack)
+        chain = sample.user or ((registers[PC],) if PC in registers else ())
+        # A process that is ending has no user side left.
+        return space.followed(chain) if chain else UserStack((UNWIND_FAILED,), ())

@@ -1,0 +1,98 @@
+"""One perf process from its handshake to its finished file."""
+
+from __future__ import annotations
+
+import errno
+import os
+from contextlib import suppress
+
+from profcore.perf_flags import CLOCK_EVENT
+from profcore.record.perf import advice, command, system
+from profcore.record.perf.child import Child
+
+_LONGEST_COMMAND = 62
+
+
+class Recording:
+    """`pause`, `resume`, `flush` and `shake_hands` raise what `Child.ask` raises."""
+
+    def __init__(
+        self, perf: str, flags: tuple[str, ...], rate: int, stem: str, *, kernel: bool
+    ) -> None:
+        self.flags = flags
+        self.rate = rate
+        self.data_path = f"{stem}.data"
+        self.events: list[str] = []
+        """The names of its events, in the order of its file."""
+        self.doubtful_tids: list[int] = []
+        """Threads that were born while perf attached, which it may have missed."""
+        self._log_path = f"{stem}.log"
+        self._earlier_tids = system.thread_ids()
+        argv = [perf, *command.arguments(flags, rate, self.data_path, kernel=kernel)]
+        self.child = Child(argv, command.environment(), self._log_path)
+
+    def shake_hands(self, timeout: float) -> None:
+        """Returns once perf is recording."""
+        self.child.ask(["enable"], timeout)
+        self.doubtful_tids = sorted(system.thread_ids() - self._earlier_tids)
+        # perf prints a line for `enable` after its answer, and the list before it.
+        self.child.ask(["ping"], timeout)
+        with suppress(OSError):
+            offset = os.stat(self._log_path).st_size
+            self.child.ask(["evlist"], timeout)
+            self.events = advice.log_lines(self._log_path, offset)
+
+    def _switch(self, verb: str) -> list[str]:
+        """The dummy event stays on: without it, forks and libraries would leave no record."""
+        names = dict.fromkeys(name for name in self.events if not name.startswith("dummy"))
+        commands = [f"{verb} {name}" for name in names]
+        by_name = any(name.startswith(CLOCK_EVENT) for name in names)
+        return commands if by_name and max(map(len, commands)) <= _LONGEST_COMMAND else [verb]
+
+    def resume(self, timeout: float) -> None:
+        self.child.ask(self._switch("enable"), timeout)
+
+    def pause(self, timeout: float) -> None:
+        self.child.ask([*self._switch("disable"), "ping"], timeout)
+
+    def flush(self, timeout: float) -> None:
+        """perf empties its buffers into its file between two commands."""
+        self.child.ask(["ping", "ping"], timeout)
+
+    def words(self) -> str:
+        return advice.perfs_words(self._log_path, self.events)
+
+    def is_complete(self) -> bool:
+        """The header says so. The status cannot, since the host may have reaped perf."""
+        try:
+            with open(self.data_path, "rb") as file:
+                return any(file.read(56)[48:])
+        except OSError as exc:
+            return exc.errno in (errno.EMFILE, errno.ENFILE) and self.child.status in (0, 2)
+
+    def remove_log(self) -> None:
+        with suppress(OSError):
+            os.unlink(self._log_path)
+
+    def keep_copy(self, directory: str) -> None:
+        """Puts the data file into `directory`, under a name that is not taken."""
+        import shutil
+
+        from profcore.analyze.perf.datafile import DataFile, NotPerfData
+
+        os.makedirs(directory, exist_ok=True)
+        stem = os.path.join(directory, os.path.basename(self.data_path).removesuffix(".data"))
+        path, number = f"{stem}.data", 1
+        with open(self.data_path, "rb") as source:
+            while True:
+                try:
+                    fd = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
+                    break
+                except FileExistsError:
+                    number += 1
+                    path = f"{stem}-{number}.data"
+            with open(fd, "wb") as copy:
+                shutil.copyfileobj(source, copy)
+        if not self.is_complete():
+            with suppress(NotPerfData):
+                DataFile(path).repair()
