@@ -17,7 +17,9 @@ def resources():
     children = sum(len((task / "children").read_text().split()) for task in tasks)
     resident_pages = int(Path("/proc/self/statm").read_text().split()[1])
     megabytes = resident_pages * os.sysconf("SC_PAGESIZE") / 1e6
-    return f"{children} children, {len(os.listdir('/proc/self/fd'))} descriptors, {megabytes:.1f} MB"
+    return (
+        f"{children} children, {len(os.listdir('/proc/self/fd'))} descriptors, {megabytes:.1f} MB"
+    )
 
 
 def spin(seconds):

@@ -53,7 +53,9 @@ def test_overlapping_windows_share_one_perf(host):
     """)
     inner = host.load("inner")
     assert saw_tool(inner)
-    assert any(d.code == "options-ignored" and "page-faults" in d.message for d in inner.diagnostics)
+    assert any(
+        d.code == "options-ignored" and "page-faults" in d.message for d in inner.diagnostics
+    )
 
 
 def test_a_kept_perf_serves_later_windows_until_the_flags_change(host):

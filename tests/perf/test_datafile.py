@@ -1,0 +1,125 @@
+"""The reader against real files, with `perf script` as the oracle, and against damaged ones."""
+
+import random
+import subprocess
+import tracemalloc
+from collections import Counter
+
+import pytest
+
+from profcore.analyze.perf.datafile import DataFile, NotPerfData
+from profcore.analyze.perf.kallsyms import KernelSymbols
+from profcore.analyze.perf.programs import Programs
+
+COMMAND = "head -c 10000000 /dev/zero | sha256sum | cat >/dev/null"
+BASE = "--sample-identifier --buildid-mmap --no-buildid -N --no-bpf-event --user-callchains"
+
+
+def record(perf, path, flags):
+    command = [perf, "record", "-o", path, *f"{flags} {BASE}".split(), "sh", "-c", COMMAND]
+    subprocess.run(command, check=True, capture_output=True)
+    return path
+
+
+def read(path):
+    data, programs = DataFile(str(path)), Programs()
+    programs.add(data.read_on())
+    return data, programs, list(data.samples())
+
+
+@pytest.fixture(scope="module")
+def recorded(perf, tmp_path_factory):
+    return record(perf, tmp_path_factory.mktemp("perf") / "data", "-e cpu-clock -F 2000 -g")
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        "-e cpu-clock -g",
+        "-e cpu-clock -F 500 --call-graph dwarf,512 --sample-cpu",
+        "-e page-faults -e cpu-clock/freq=999/ -c 3 -d -R",
+    ],
+)
+def test_samples_and_periods_agree_with_perf_script(perf, tmp_path, flags):
+    path = record(perf, tmp_path / "data", flags)
+    script = [perf, "script", "-i", path, "-G", "-F", "comm,tid,period"]
+    lines = subprocess.run(script, check=True, capture_output=True, text=True).stdout.splitlines()
+    _, programs, samples = read(path)
+    ours = [f"{programs.thread_name(s.tid, s.time_ns)} {s.tid} {s.period}" for s in samples]
+    assert ours and Counter(ours) == Counter(" ".join(line.split()) for line in lines)
+
+
+def test_a_span_gives_just_its_samples(recorded):
+    data, _, samples = read(recorded)
+    times = sorted(sample.time_ns for sample in samples)
+    assert sorted(s.time_ns for s in data.samples(times[4], times[9])) == times[5:10]
+
+
+def test_a_growing_file_is_read_on_from_where_it_ended(recorded, tmp_path):
+    whole, _, samples = read(recorded)
+    content = bytearray(recorded.read_bytes()[: whole._position])
+    content[48:56] = bytes(8)
+    path = tmp_path / "growing"
+    path.write_bytes(content[: len(content) // 2 + 3])
+    data, _, first = read(path)
+    assert 0 < len(first) < len(samples) and data.unread_bytes
+    path.write_bytes(content)
+    data.read_on()
+    assert list(data.samples()) == samples and not data.unread_bytes
+
+
+@pytest.mark.parametrize(
+    "content", [b"", b"PERFILE2", b"\x7fELF" * 99, b"PERFILE2" + b"\xff" * 999]
+)
+def test_a_foreign_file_is_refused(tmp_path, content):
+    (tmp_path / "data").write_bytes(content)
+    with pytest.raises(NotPerfData):
+        DataFile(str(tmp_path / "data"))
+
+
+def test_damage_anywhere_is_survived_in_little_memory(recorded, tmp_path):
+    content, chance = recorded.read_bytes(), random.Random(4)
+    outcomes = Counter()
+    for _ in range(300):
+        damaged = bytearray(
+            content[: chance.choice([len(content), chance.randrange(len(content))])]
+        )
+        for _ in range(chance.choice([1, 5, 50])):
+            at = chance.randrange(chance.choice([500, len(content)])) & ~7
+            damaged[at : at + 8] = chance.choice([b"\xff" * 8, bytes(8), chance.randbytes(8)])
+        (tmp_path / "data").write_bytes(damaged)
+        tracemalloc.start()
+        try:
+            _, programs, samples = read(tmp_path / "data")
+            for sample in filter(None, samples[::10]):
+                programs.mappings(sample.pid, sample.time_ns)
+                programs.lineage(programs.at(sample.pid, sample.time_ns))
+            outcomes["read" if samples else "empty"] += 1
+        except NotPerfData:
+            outcomes["refused"] += 1
+        finally:
+            peak = tracemalloc.get_traced_memory()[1]
+            tracemalloc.stop()
+        assert peak < 50 * len(content) + 1_000_000
+    assert outcomes["read"] and outcomes["refused"]
+
+
+def test_kernel_addresses_get_the_name_of_their_function_or_none():
+    symbols = KernelSymbols(
+        [
+            b"ffffffff81000000 T _text\n",
+            b"ffffffff81000000 T start\n",
+            b"ffffffff81000100 T _etext\n",
+            b"ffffffff81000200 D table\n",
+            b"ffffffffc0000000 t probe\t[driver]\n",
+        ]
+    )
+    assert symbols.frame(0xFFFFFFFF81000010).name == "start"
+    assert symbols.frame(0xFFFFFFFFC0000010).library == "[driver]"
+    for address in (0x1000, 0xFFFFFFFF81000110, 0xFFFFFFFF81000210, 0xFFFFFFFFD0000000):
+        assert not symbols.frame(address).named
+
+
+def test_hidden_kernel_addresses_name_nothing():
+    symbols = KernelSymbols([b"0000000000000000 T one\n", b"0000000000000000 T two\n"])
+    assert not symbols and not symbols.frame(0x10).named
