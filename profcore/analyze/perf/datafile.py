@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import os
 import struct
-from collections.abc import Iterator
+import sys
+from collections.abc import Callable, Iterator
 from typing import BinaryIO, NamedTuple
 
 from profcore.analyze.perf import records
@@ -16,9 +17,14 @@ _DATA_SIZE_AT, _FEATURES_AT, _FEATURES_SIZE = 48, 72, 32
 _SECTION = struct.Struct("=QQ")
 _MIN_ATTR_SIZE = 96 + _SECTION.size
 _LAST_RECORD_KIND = 127
-_LAST_TIME = 2**62
+_LARGEST = 2**62
+_RECORD_MAX = 1 << 16
 _BLOCK_SIZE = 1 << 18
 _CHANGES = (records.MMAP2, records.COMM, records.FORK)
+
+
+Read = Callable[[int, int], bytes]
+"""Gives at most so many bytes from an offset."""
 
 
 class NotPerfData(Exception):
@@ -37,43 +43,46 @@ class _Block(NamedTuple):
 class DataFile:
     """Indexes the file once, by time, so that reading a span costs only what the span holds."""
 
-    def __init__(self, path: str) -> None:
-        self.path = path
+    def __init__(self, read: Read) -> None:
+        self._read = read
         self.attrs: list[Attr] = []
         self.losses: list[tuple[int, int]] = []
         """When samples were lost, and how many."""
         self.damaged_records = 0
-        self.unread_bytes = 0
-        """What follows the last record that could be found."""
         self.is_finished = False
         """Whether perf completed the header, as it does when it ends in good order."""
+        self.is_cut_short = False
+        """Whether no records could be found in some of the bytes that should hold them."""
         self._events: dict[int, int] = {}
         self._blocks: list[_Block] = []
-        with open(path, "rb") as file:
-            self._data_offset = self._position = self._read_attrs(file)
+        self._data_offset = self._position = self._read_attrs()
 
-    def _read_attrs(self, file: BinaryIO) -> int:
-        file_size = os.fstat(file.fileno()).st_size
-        header = file.read(_FILE_HEADER.size)
+    def _section(self, offset: int, size: int) -> bytes:
+        data = self._read(offset, size) if offset + size < _LARGEST else b""
+        if len(data) != size:
+            raise NotPerfData("its header is damaged")
+        return data
+
+    def _read_attrs(self) -> int:
+        header = self._read(0, _FILE_HEADER.size)
         if len(header) < _FILE_HEADER.size or not header.startswith(_MAGIC):
             raise NotPerfData("it does not start with a perf.data header")
         _, header_size, attr_size, offset, size, data_offset, _ = _FILE_HEADER.unpack(header)
         if header_size < _FILE_HEADER.size:
             raise NotPerfData("it was written in pipe mode")
-        if not _MIN_ATTR_SIZE <= attr_size <= size or max(offset + size, data_offset) > file_size:
+        if attr_size < _MIN_ATTR_SIZE or offset + size > data_offset:
             raise NotPerfData("its header is damaged")
-        id_bytes_left = file_size
+        head = self._section(0, data_offset)
+        id_bytes_left = len(head)
         for position in range(offset, offset + size - attr_size + 1, attr_size):
-            file.seek(position)
-            entry = file.read(attr_size)
+            entry = head[position : position + attr_size]
             ids_offset, ids_size = _SECTION.unpack_from(entry, attr_size - _SECTION.size)
             id_bytes_left -= ids_size
-            if id_bytes_left < 0 or ids_offset + ids_size > file_size or ids_size % U64.size:
+            if id_bytes_left < 0 or ids_offset + ids_size > len(head) or ids_size % U64.size:
                 raise NotPerfData("its list of events is damaged")
             attr = Attr.decode(entry)
             if attr.is_readable:
-                file.seek(ids_offset)
-                ids = memoryview(file.read(ids_size)).cast("Q")
+                ids = memoryview(head[ids_offset : ids_offset + ids_size]).cast("Q")
                 self._events.update(dict.fromkeys(ids, len(self.attrs)))
             self.attrs.append(attr)
         if not self._events:
@@ -83,19 +92,18 @@ class DataFile:
     def read_on(self) -> list[Change]:
         """Indexes what was written since the last call, and returns its changes in time order."""
         changes: list[Change] = []
-        with open(self.path, "rb") as file:
-            file.seek(_DATA_SIZE_AT)
-            data_size = int.from_bytes(file.read(U64.size), "little")
-            self.is_finished = data_size > 0
-            file_size = os.fstat(file.fileno()).st_size
-            end = self._data_offset + data_size if self.is_finished else file_size
-            while self._position < min(end, file_size):
-                file.seek(self._position)
-                size = self._index(file.read(min(_BLOCK_SIZE, end - self._position)), changes)
-                if not size:
-                    break
-                self._position += size
-        self.unread_bytes = max(end - self._position, 0)
+        data_size = int.from_bytes(self._read(_DATA_SIZE_AT, U64.size), sys.byteorder)
+        self.is_finished = data_size > 0
+        end = self._data_offset + data_size if self.is_finished else _LARGEST
+        data = b""
+        while self._position < end:
+            data = self._read(self._position, min(_BLOCK_SIZE, end - self._position))
+            size = self._index(data, changes)
+            if not size:
+                break
+            self._position += size
+        # perf may be in the middle of writing the last record of an unfinished file.
+        self.is_cut_short = self._position < end and (self.is_finished or len(data) > _RECORD_MAX)
         # Each processor has a buffer of its own, so the file is not in time order.
         return sorted(changes, key=lambda change: change.time_ns)
 
@@ -126,35 +134,34 @@ class DataFile:
         # What perf makes up from /proc at its start belongs to no event.
         return self.attrs[self._events[identifier]].time_of(record) if identifier else 0
 
-    def samples(self, start_ns: int = 0, end_ns: int = _LAST_TIME) -> Iterator[Sample | None]:
+    def samples(self, start_ns: int = 0, end_ns: int = _LARGEST) -> Iterator[Sample | None]:
         """The indexed samples with `start_ns < time_ns <= end_ns`; `None` for a damaged one."""
-        with open(self.path, "rb") as file:
-            for block in self._blocks:
-                if block.last_ns <= start_ns or block.first_ns > end_ns:
+        for block in self._blocks:
+            if block.last_ns <= start_ns or block.first_ns > end_ns:
+                continue
+            data = self._read(block.offset, block.size)
+            for kind, misc, start, end in _records(data):
+                if kind != records.SAMPLE:
                     continue
-                file.seek(block.offset)
-                data = file.read(block.size)
-                for kind, misc, start, end in _records(data):
-                    if kind != records.SAMPLE:
-                        continue
-                    try:
-                        if start_ns < records.SAMPLE_TIME.unpack_from(data, start)[0] <= end_ns:
-                            event = self._events[U64.unpack_from(data, start + HEADER.size)[0]]
-                            record = data[start:end]
-                            yield records.decode_sample(record, misc, event, self.attrs[event])
-                    except (struct.error, KeyError):
-                        yield None
+                try:
+                    if start_ns < records.SAMPLE_TIME.unpack_from(data, start)[0] <= end_ns:
+                        event = self._events[U64.unpack_from(data, start + HEADER.size)[0]]
+                        yield records.decode_sample(data[start:end], misc, event, self.attrs[event])
+                except (struct.error, KeyError):
+                    yield None
 
-    def repair(self) -> None:
+    @classmethod
+    def repair(cls, file: BinaryIO) -> None:
         """Completes the header that a killed perf left, so that `perf report` reads the file."""
-        self.read_on()
-        if not self.is_finished:
-            with open(self.path, "r+b") as file:
-                file.truncate(self._position)
-                file.seek(_DATA_SIZE_AT)
-                file.write(U64.pack(self._position - self._data_offset))
-                file.seek(_FEATURES_AT)
-                file.write(bytes(_FEATURES_SIZE))
+        size = file.seek(0, os.SEEK_END)
+        data = cls(lambda offset, most: os.pread(file.fileno(), min(most, size), offset))
+        data.read_on()
+        if not data.is_finished:
+            file.truncate(data._position)
+            file.seek(_DATA_SIZE_AT)
+            file.write(U64.pack(data._position - data._data_offset))
+            file.seek(_FEATURES_AT)
+            file.write(bytes(_FEATURES_SIZE))
 
 
 def _records(data: bytes) -> Iterator[tuple[int, int, int, int]]:

@@ -45,20 +45,22 @@ class Programs:
         start = _latest(self._starts.get(pid, ()), time_ns)
         return Program(pid, start.time_ns if start else 0)
 
-    def parent(self, program: Program) -> Program | None:
-        """The program that forked this one's process."""
+    def birth(self, program: Program) -> Birth | None:
+        """The fork that made its process."""
         starts = self._starts.get(program.pid, [])
         index = bisect_right(starts, program.start_ns, key=_time)
-        for start in reversed(starts[max(index - _MAX_ANCESTORS, 0) : index]):
-            if isinstance(start, Birth):
-                return self.at(start.parent_pid, start.time_ns - 1) if start.time_ns else None
-        return None
+        earlier = reversed(starts[max(index - _MAX_ANCESTORS, 0) : index])
+        return next((start for start in earlier if isinstance(start, Birth)), None)
 
     def lineage(self, program: Program) -> list[Program]:
-        """`program` and its ancestors, nearest first."""
+        """`program` and all that it came from by exec or fork, nearest first."""
         line = [program]
-        while len(line) < _MAX_ANCESTORS and (parent := self.parent(line[-1])):
-            line.append(parent)
+        while len(line) < _MAX_ANCESTORS:
+            start = _latest(self._starts.get(line[-1].pid, ()), line[-1].start_ns)
+            if start is None:
+                break
+            pid = start.parent_pid if isinstance(start, Birth) else start.pid
+            line.append(self.at(pid, max(start.time_ns - 1, 0)))
         return line
 
     def mapping_count(self, pid: int, time_ns: int) -> int:

@@ -18,22 +18,30 @@ from profcore.analyze.perf.unwinding import (
     Unwinder,
     registers_by_number,
 )
-from profcore.analyze.symbols import JitMap, LibraryFile, Symbolizer
+from profcore.analyze.stacks import Namer, note
+from profcore.analyze.symbols import JitMap, LibraryFile
 from profcore.analyze.symbols.files import identity_of
-from profcore.analyze.symbols.sources import VDSO, true_path
+from profcore.analyze.symbols.sources import VDSO
 from profcore.model import Frame, FrameKind
 
-UNWIND_FAILED = Frame(FrameKind.NOTE, "[unwind failed]")
-TRUNCATED = Frame(FrameKind.NOTE, "[stack truncated]")
-UNKNOWN_CODE = Frame(FrameKind.NATIVE, "[unknown code]", named=False)
+UNWIND_FAILED = note("unwind failed")
+TRUNCATED = note("stack truncated")
+_UNKNOWN_CODE = Frame(FrameKind.NATIVE, "[unknown code]", named=False)
 _NO_FILE = ("//anon", "/dev/zero", "/anon_hugepage", "/memfd:", "/SYSV")
+_OUR_EXTENSION = "/profcore/_native/_core."
+_MAY_BE_OWN = (FramePointer.OWN, FramePointer.UNKNOWN)
 
 
 class UserStack(NamedTuple):
-    frames: tuple[Frame, ...]
-    """Root first, with a note for each gap."""
-    files: tuple[LibraryFile, ...]
-    """The libraries in which a name is missing."""
+    frames: tuple[int, ...]
+    """Indexes of frames, root first, with a note for each gap."""
+    gap: Frame | None
+    """The note of the gap that is nearest to the leaf."""
+    gap_library: str | None
+    unnamed: frozenset[LibraryFile | None]
+    """The libraries of frames without a name. None stands for generated code."""
+    is_ours: bool
+    """Whether profcore's signal handler was running."""
 
 
 def library_file(mapping: Mapping, wall_offset_ns: int) -> LibraryFile | None:
@@ -60,8 +68,9 @@ class _Space:
         self._code = code
         self._stacks = stacks
         self._indexes: dict[int, int | None] = {}
-        self._frames: dict[int, Frame] = {}
-        self._chains: dict[tuple[int, ...], UserStack] = {}
+        self._frames: dict[int, int] = {}
+        self._followed: dict[tuple[int, ...], UserStack] = {}
+        self._unwound: dict[tuple[int | Frame, ...], UserStack] = {}
 
     @cached_property
     def _unwinder(self) -> SpaceUnwinder | None:
@@ -81,50 +90,57 @@ class _Space:
         index = self._index(address)
         return None if index is None else self._code[index].file
 
-    def _frame(self, address: int) -> Frame:
+    def _frame(self, address: int) -> int:
         if address not in self._frames:
             self._frames[address] = self._name(address)
         return self._frames[address]
 
-    def _name(self, address: int) -> Frame:
-        index = self._index(address)
+    def _name(self, address: int) -> int:
+        namer, index = self._stacks.namer, self._index(address)
         if index is None:
-            return UNKNOWN_CODE
+            return namer.builder.frame(_UNKNOWN_CODE)
         start, _, offset, file = self._code[index]
         if file is None:
             name = self._jit.name(address)
-            return Frame(FrameKind.NATIVE, name) if name else UNKNOWN_CODE
-        path, offset = true_path(file), address - start + offset
-        library = self._stacks.symbolizer.library(file)
-        elf_address = library.elf_address(offset)
-        if elf_address is None:
-            name, named = f"{os.path.basename(path)}+{offset:#x}", False
-        else:
-            function = library.function(elf_address)
-            name, named = function.name, function.named
-        interpreter = path in self._stacks.interpreter_paths
-        return Frame(FrameKind.NATIVE, name, named, library=path, interpreter=interpreter)
+            return namer.builder.frame(Frame(FrameKind.NATIVE, name) if name else _UNKNOWN_CODE)
+        offset += address - start
+        elf_address = namer.symbolizer.library(file).elf_address(offset)
+        is_interpreter = file.path in self._stacks.interpreter_paths
+        return namer.native(file, offset if elf_address is None else elf_address, is_interpreter)
 
-    def _stack(self, entries: Sequence[int | Frame]) -> UserStack:
-        frames = [e if isinstance(e, Frame) else self._frame(e) for e in entries]
-        files = {
-            self._file(entry)
-            for entry, frame in zip(entries, frames, strict=True)
-            if isinstance(entry, int) and not frame.named
-        }
-        return UserStack(tuple(reversed(frames)), tuple(file for file in files if file))
+    def _stack(self, entries: Sequence[int | Frame], seen: Sequence[int]) -> UserStack:
+        """`entries` are addresses and gaps, leaf first. `seen` may hold untrusted addresses."""
+        builder = self._stacks.namer.builder
+        frames: list[int] = []
+        unnamed: set[LibraryFile | None] = set()
+        gap = gap_file = file = None
+        for entry in entries:
+            if isinstance(entry, Frame):
+                frames.append(builder.frame(entry))
+                gap, gap_file = (gap, gap_file) if gap else (entry, file)
+                continue
+            frames.append(self._frame(entry))
+            file = self._file(entry)
+            if not builder.frames[frames[-1]].named and self._index(entry) is not None:
+                unnamed.add(file)
+        is_ours = any(file and _OUR_EXTENSION in file.path for file in map(self._file, seen))
+        library = gap_file.path if gap_file else None
+        return UserStack(tuple(reversed(frames)), gap, library, frozenset(unnamed), is_ours)
 
     def unwound(self, registers: dict[int, int], stack: bytes) -> UserStack:
         if self._unwinder is None:
-            return self._stack([registers[PC], UNWIND_FAILED])
+            return self.followed((registers[PC],))
         addresses, reached_root, truncated = self._unwinder.unwind(registers, stack)
-        gap = [] if reached_root else [TRUNCATED if truncated else UNWIND_FAILED]
-        return self._stack([*addresses, *gap])
+        gap = () if reached_root else (TRUNCATED if truncated else UNWIND_FAILED,)
+        entries = (*addresses, *gap)
+        if entries not in self._unwound:
+            self._unwound[entries] = self._stack(entries, addresses)
+        return self._unwound[entries]
 
     def followed(self, chain: tuple[int, ...]) -> UserStack:
-        if chain not in self._chains:
-            self._chains[chain] = self._stack(self._trusted(chain))
-        return self._chains[chain]
+        if chain not in self._followed:
+            self._followed[chain] = self._stack(self._trusted(chain), chain)
+        return self._followed[chain]
 
     def _frame_pointer(self, address: int, after_call: bool = True) -> FramePointer:
         index = self._index(address)
@@ -134,7 +150,7 @@ class _Space:
 
     def _trusted(self, chain: tuple[int, ...]) -> list[int | Frame]:
         """The kernel follows the frame pointer register blindly; the unwind tables say how far."""
-        addresses = [chain[0], *(address - 1 for address in chain[1:])]
+        addresses = [*chain[:1], *(address - 1 for address in chain[1:])]
         entries: list[int | Frame] = []
         for depth, address in enumerate(addresses):
             entries.append(address)
@@ -142,7 +158,7 @@ class _Space:
             if use is FramePointer.ROOT:
                 return entries
             callers = [a for a in addresses[depth + 1 : depth + 3] if self._index(a) is not None]
-            if use is FramePointer.OTHER or callers[:1] != addresses[depth + 1 : depth + 2]:
+            if use is FramePointer.OTHER or not callers or callers[:1] != addresses[depth + 1 : depth + 2]:
                 break
             if use is not FramePointer.OWN:
                 # Without proof, take the register for a frame pointer only if it leads on like one.
@@ -153,21 +169,18 @@ class _Space:
         return [*entries, UNWIND_FAILED]
 
 
-_MAY_BE_OWN = (FramePointer.OWN, FramePointer.UNKNOWN)
-
-
 class UserStacks:
     """For the samples of one data file."""
 
     def __init__(
         self,
         programs: Programs,
-        symbolizer: Symbolizer,
+        namer: Namer,
         unwinder: Unwinder | None,
         interpreter_paths: frozenset[str],
         wall_offset_ns: int,
     ) -> None:
-        self.symbolizer = symbolizer
+        self.namer = namer
         self.unwinder = unwinder
         self.interpreter_paths = interpreter_paths
         self._programs = programs
@@ -195,5 +208,4 @@ class UserStacks:
         if sample.stack and PC in registers and SP in registers:
             return space.unwound(registers, sample.stack)
         chain = sample.user or ((registers[PC],) if PC in registers else ())
-        # A process that is ending has no user side left.
-        return space.followed(chain) if chain else UserStack((UNWIND_FAILED,), ())
+        return space.followed(chain)  # It is empty for a process that is ending.

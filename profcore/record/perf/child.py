@@ -11,6 +11,7 @@ import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
+from profcore.record import child_cpu
 from profcore.record.perf import descriptor, system
 from profcore.record.perf.descriptor import Descriptor
 
@@ -33,8 +34,7 @@ class Child:
     def __init__(self, argv: Sequence[str], environment: Mapping[str, str], log_path: str) -> None:
         self.status: int | None = None
         """Its wait status. It stays `None` if the host reaped it."""
-        self.cpu_ns = 0
-        """What reaping it added to the host's `RUSAGE_CHILDREN`, as far as is known."""
+        self._cpu_ns = self._reported_cpu_ns = 0
         self._reaped = False
         self._pidfd: Descriptor | None = None
         self._owned: list[Descriptor] = []
@@ -153,8 +153,16 @@ class Child:
             else:
                 if pid:
                     self._reaped, self.status = True, status
-                    self.cpu_ns = round((usage.ru_utime + usage.ru_stime) * 1e9)
+                    self._cpu_ns = round((usage.ru_utime + usage.ru_stime) * 1e9)
         return self._reaped
+
+    def new_cpu_ns(self) -> int:
+        """The CPU time that perf has used since the last call."""
+        if not self._reaped:
+            self._cpu_ns = child_cpu.process_cpu_ns(self.pid)
+        new_ns = max(self._cpu_ns - self._reported_cpu_ns, 0)
+        self._reported_cpu_ns += new_ns
+        return new_ns
 
     def _is_ours(self) -> bool:
         """False once the host has reaped perf, after which its pid may be another process's."""

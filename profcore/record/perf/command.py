@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+from typing import NamedTuple
 
 from profcore.perf_flags import CLOCK_EVENT, parse_flags
 from profcore.record.perf.child import ACK_FD, CONTROL_FD
@@ -19,6 +19,15 @@ _RING_SIZE = "256K"
 _PRIVILEGED_DWARF_RING_SIZE = "4M"
 
 
+class Plan(NamedTuple):
+    flags: tuple[str, ...]
+    rate: int
+    kernel: bool
+    """Whether to ask for kernel call chains."""
+    parents: dict[int, int]
+    """The descendants that already live and are to be recorded too, each with its parent."""
+
+
 def find_perf() -> str | None:
     for directory in os.get_exec_path():
         path = os.path.join(directory, "perf")
@@ -27,8 +36,9 @@ def find_perf() -> str | None:
     return None
 
 
-def arguments(flags: Sequence[str], rate: int, data_path: str, *, kernel: bool) -> list[str]:
-    """What follows `perf` on its command line. `kernel` asks for kernel call chains."""
+def arguments(plan: Plan, data_path: str) -> list[str]:
+    """What follows `perf` on its command line."""
+    flags, rate, kernel, parents = plan
     options = parse_flags(flags)
     given = dict(options)
     call_graph = "fp"
@@ -53,15 +63,17 @@ def arguments(flags: Sequence[str], rate: int, data_path: str, *, kernel: bool) 
         words.append(f"--call-graph={call_graph}")
         if not kernel:
             words.append("--user-callchains")
-    elif "user-regs" not in given:
-        # Without a call chain, only this says from where the kernel was entered.
-        words.append("--user-regs=pc" if os.uname().machine == "aarch64" else "--user-regs=ip")
+    if "user-regs" not in given and not call_graph.startswith("dwarf"):
+        # These tell from where the kernel was entered, and for what.
+        is_arm = os.uname().machine == "aarch64"
+        words.append("--user-regs=pc,sp,x8,x2" if is_arm else "--user-regs=ip,sp,di,dx")
     if "mmap-pages" not in given:
         if not call_graph.startswith("dwarf"):
             words.append(f"--mmap-pages={_RING_SIZE}")
         elif os.geteuid() == 0 and kernel:
             words.append(f"--mmap-pages={_PRIVILEGED_DWARF_RING_SIZE}")
-    return ["record", *words, *_MANAGED, f"--pid={os.getpid()}", f"--output={data_path}"]
+    pids = ",".join(map(str, (os.getpid(), *parents)))
+    return ["record", *words, *_MANAGED, f"--pid={pids}", f"--output={data_path}"]
 
 
 def environment() -> dict[str, str]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import errno
 import os
+import time
 from contextlib import suppress
 
 from profcore.perf_flags import CLOCK_EVENT
@@ -11,30 +12,30 @@ from profcore.record.perf import advice, command, system
 from profcore.record.perf.child import Child
 
 _LONGEST_COMMAND = 62
+_CLOCK_MONOTONIC_COARSE = 6
 
 
 class Recording:
     """`pause`, `resume`, `flush` and `shake_hands` raise what `Child.ask` raises."""
 
-    def __init__(
-        self, perf: str, flags: tuple[str, ...], rate: int, stem: str, *, kernel: bool
-    ) -> None:
-        self.flags = flags
-        self.rate = rate
+    def __init__(self, perf: str, stem: str, plan: command.Plan) -> None:
+        self.flags = plan.flags
+        self.rate = plan.rate
+        self._parents = plan.parents
         self.data_path = f"{stem}.data"
         self.events: list[str] = []
         """The names of its events, in the order of its file."""
-        self.doubtful_tids: list[int] = []
+        self._doubtful_tids: list[int] = []
         """Threads that were born while perf attached, which it may have missed."""
         self._log_path = f"{stem}.log"
         self._earlier_tids = system.thread_ids()
-        argv = [perf, *command.arguments(flags, rate, self.data_path, kernel=kernel)]
+        argv = [perf, *command.arguments(plan, self.data_path)]
         self.child = Child(argv, command.environment(), self._log_path)
 
     def shake_hands(self, timeout: float) -> None:
         """Returns once perf is recording."""
         self.child.ask(["enable"], timeout)
-        self.doubtful_tids = sorted(system.thread_ids() - self._earlier_tids)
+        self._doubtful_tids = sorted(system.thread_ids() - self._earlier_tids)
         # perf prints a line for `enable` after its answer, and the list before it.
         self.child.ask(["ping"], timeout)
         with suppress(OSError):
@@ -58,6 +59,21 @@ class Recording:
     def flush(self, timeout: float) -> None:
         """perf empties its buffers into its file between two commands."""
         self.child.ask(["ping", "ping"], timeout)
+
+    def description(self) -> dict[str, object]:
+        """What analysis needs to know beside the file."""
+        flags = " ".join(self.flags)
+        return {
+            "file": os.path.basename(self.data_path),
+            # perf adds `:u` when it may not count the kernel, and `kernel-hidden` says so.
+            "events": [name if name in flags else name.removesuffix(":u") for name in self.events],
+            "wants_kernel": "--all-user" not in self.flags,
+            "parents": list(self._parents.items()),
+            "doubtful_tids": self._doubtful_tids,
+            "tick_ns": round((time.clock_getres(_CLOCK_MONOTONIC_COARSE) + 1 / self.rate) * 1e9),
+            "boot_id": system.setting("random/boot_id"),
+            "paranoia": system.setting("perf_event_paranoid"),
+        }
 
     def words(self) -> str:
         return advice.perfs_words(self._log_path, self.events)
@@ -86,13 +102,12 @@ class Recording:
         with open(self.data_path, "rb") as source:
             while True:
                 try:
-                    fd = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
+                    fd = os.open(path, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o600)
                     break
                 except FileExistsError:
                     number += 1
                     path = f"{stem}-{number}.data"
-            with open(fd, "wb") as copy:
+            with open(fd, "w+b") as copy, suppress(NotPerfData):
                 shutil.copyfileobj(source, copy)
-        if not self.is_complete():
-            with suppress(NotPerfData):
-                DataFile(path).repair()
+                if not self.is_complete():
+                    DataFile.repair(copy)

@@ -11,22 +11,26 @@ import time
 from collections.abc import Callable
 from typing import NamedTuple
 
+from profcore.config import Settings
+from profcore.perf_flags import check_flags
+from profcore.record import child_cpu
 from profcore.record.perf import advice, command, system
 from profcore.record.perf.child import Child, Ended, Silent
+from profcore.record.perf.command import Plan
 from profcore.record.perf.recording import Recording
 
 _GRACE_SECONDS = 0.1
 _KILL_SECONDS = 1.0
-_CLOCK_MONOTONIC_COARSE = 6
 _WITHOUT_PERF = "The profile holds profcore's own samples alone."
 
 
 class Request(NamedTuple):
-    flags: tuple[str, ...]
-    rate: int
-    keep: bool
-    timeout: float
-    data_directory: str | None
+    flags: tuple[str, ...] = ()
+    rate: int = 0
+    keep: bool = False
+    children: bool = False
+    timeout: float = 0
+    data_directory: str | None = None
 
 
 class Supervisor:
@@ -39,40 +43,58 @@ class Supervisor:
         self._span = 0
         self._hang: str | None = None
         """What happened when perf hung, after which it is not started again."""
-        self._request = Request((), 0, False, 0, None)
+        self._request = Request()
 
-    def open_window(self, request: Request) -> None:
+    def open_window(self, settings: Settings) -> None:
         """Returns once perf is recording, or the reason why not is noted."""
+        request = Request(
+            check_flags(settings.perf_flags),
+            settings.rate,
+            settings.perf_keep,
+            settings.children,
+            settings.perf_timeout,
+            os.path.abspath(settings.perf_data) if settings.perf_data else None,
+        )
         if self._open_windows:
             self._join(request)
         else:
             try:
                 self._begin_span(request)
             except BaseException:  # such as Ctrl-C, after which the window does not open
-                self._release(_GRACE_SECONDS)
                 self._note("perf-end", span=self._span, end_ns=time.monotonic_ns())
+                self._release(_GRACE_SECONDS)
                 raise
         self._open_windows += 1
+        if self._recording is not None:
+            self._note_cpu(self._recording.child, time.monotonic_ns())
 
-    def close_window(self) -> None:
+    def close_window(self, end_ns: int) -> None:
         """Returns once perf's samples up to now are in its file."""
-        if not self._open_windows:
-            return
+        if self._recording is not None:
+            self._note_cpu(self._recording.child, end_ns)
         self._open_windows -= 1
         if self._open_windows:
-            self._tell(Recording.flush)
+            self.flush()
             return
-        self._note("perf-end", span=self._span, end_ns=time.monotonic_ns())
+        self._note("perf-end", span=self._span, end_ns=end_ns)
         if self._request.keep:
             self._tell(Recording.pause)
         else:
-            self._end(self._request.timeout)
+            self.end()
 
-    def shutdown(self) -> None:
+    def flush(self) -> None:
         if self._open_windows:
-            self._open_windows = 0
-            self._note("perf-end", span=self._span, end_ns=time.monotonic_ns())
+            self._tell(Recording.flush)
+
+    def end(self) -> None:
+        """Ends and reaps perf, if there is one."""
         self._end(self._request.timeout)
+
+    def restart(self) -> None:
+        """Undoes `end` for the windows that are still open, after an `exec` has failed."""
+        if self._open_windows:
+            self._note("perf-end", span=self._span, end_ns=time.monotonic_ns())
+            self._begin_span(self._request)
 
     def forget(self) -> None:
         """In a forked child: lets go of the parent's perf, without a word to it."""
@@ -108,66 +130,66 @@ class Supervisor:
             self._start()
         elif had_hung:
             self._problem("perf-killed", f"perf was not started again. Earlier, {self._hang}")
-        if (recording := self._recording) is not None:
-            self._note(
-                "perf-file",
-                span=self._span,
-                file=os.path.basename(recording.data_path),
-                events=recording.events,
-                doubtful_tids=recording.doubtful_tids,
-                tick_ns=round(time.clock_getres(_CLOCK_MONOTONIC_COARSE) * 1e9),
-                boot_id=system.setting("random/boot_id"),
-                paranoia=system.setting("perf_event_paranoid"),
-            )
+        if self._recording is not None:
+            file = os.path.basename(self._recording.data_path)
+            self._note("perf-on", span=self._span, file=file)
 
     def _start(self) -> None:
         perf = command.find_perf()
         if perf is None:
             self._unavailable(f"There is no perf on PATH. {advice.INSTALL}")
             return
-        # Rights can look sufficient and not be, as root's do in a user namespace.
-        for kernel in (True, False) if system.may_see_kernel(perf) else (False,):
-            if not self._try_start(perf, kernel=kernel):
-                return
+        request = self._request
+        parents = child_cpu.descendants() if request.children else {}
+        plan: Plan | None = Plan(request.flags, request.rate, system.may_see_kernel(perf), parents)
+        while plan is not None:
+            plan = self._try_start(perf, plan)
 
-    def _try_start(self, perf: str, *, kernel: bool) -> bool:
-        """Returns whether to try again without the kernel."""
+    def _try_start(self, perf: str, plan: Plan) -> Plan | None:
+        """Returns a more modest plan, if perf failed and there is one."""
         request = self._request
         stem = os.path.join(self._directory, f"perf-{os.getpid()}-{time.monotonic_ns()}")
         try:
-            recording = Recording(perf, request.flags, request.rate, stem, kernel=kernel)
+            recording = Recording(perf, stem, plan)
         except OSError as exc:
             remedy = advice.remedy(exc.strerror or "")
             self._unavailable(f"{perf} could not be started: {exc.strerror}. {remedy}")
-            return False
+            return None
         self._recording = recording
-        self._note("perf-process", pid=recording.child.pid, start_ns=time.monotonic_ns())
+        self._note("perf-process", pid=recording.child.pid, time_ns=time.monotonic_ns())
         try:
             recording.shake_hands(request.timeout)
         except Silent:
-            self._give_up("perf-unavailable", "did not start recording", _WITHOUT_PERF)
+            self._give_up(recording, "perf-unavailable", "did not start recording")
         except Ended:
             recording.child.wait(min(request.timeout, _KILL_SECONDS))
-            words = recording.words()
+            words, status = recording.words(), recording.child.status
             self._release(_GRACE_SECONDS)
-            if kernel and advice.is_refusal(words):
-                return True
-            status = recording.child.status
+            if plan.parents:  # One may have ended meanwhile, or belong to another user.
+                return plan._replace(parents={})
+            if plan.kernel and advice.is_refusal(words):  # So it goes for root in a user namespace.
+                return plan._replace(kernel=False)
             self._unavailable(
                 f"perf {advice.ending(status)} before it recorded. {advice.quote(words)} "
                 f"{advice.remedy(words, status)}"
             )
-        return False
+        else:
+            self._note("perf-file", span=self._span, **recording.description())
+        return None
 
     def _tell(self, action: Callable[[Recording, float], None]) -> None:
-        if self._recording is None:
+        recording = self._recording
+        if recording is None:
             return
         try:
-            action(self._recording, self._request.timeout)
+            action(recording, self._request.timeout)
         except Silent:
-            self._give_up("perf-killed", "did not answer", "Its last samples are missing.")
+            self._give_up(recording, "perf-killed", "did not answer")
         except Ended as ended:
             self._end(self._request.timeout, loss=ended.args[0] if ended.args else "")
+        except BaseException:  # After Ctrl-C, an answer might be taken for the next command's.
+            self._end(self._request.timeout, loss="the program was interrupted")
+            raise
 
     def _end(self, timeout: float, loss: str | None = None) -> None:
         """Ends and reaps perf, if there is one. `loss` says that it was lost before, and why."""
@@ -178,7 +200,7 @@ class Supervisor:
         try:
             ended_early = recording.child.reap() or loss is not None
             if not recording.child.interrupt(timeout):
-                self._give_up("perf-killed", "did not end", "Its last samples are missing.")
+                self._give_up(recording, "perf-killed", "did not end")
             elif ended_early or not recording.is_complete():
                 self._problem(
                     "perf-died",
@@ -190,9 +212,8 @@ class Supervisor:
         finally:
             self._release(0)
 
-    def _give_up(self, code: str, failure: str, consequence: str) -> None:
-        recording = self._recording
-        assert recording is not None
+    def _give_up(self, recording: Recording, code: str, failure: str) -> None:
+        consequence = "Its last samples are missing." if recording.events else _WITHOUT_PERF
         words = advice.quote(recording.words())
         is_gone = self._release(_GRACE_SECONDS)
         fate = "was ended" if is_gone else f"could not be ended (pid {recording.child.pid})"
@@ -223,9 +244,12 @@ class Supervisor:
         for child in [child for child in self._unreaped if child.reap()]:
             self._unreaped.remove(child)
             child.close()
-            self._note(
-                "perf-reaped", pid=child.pid, cpu_ns=child.cpu_ns, end_ns=time.monotonic_ns()
-            )
+            self._note_cpu(child, time.monotonic_ns())
+
+    def _note_cpu(self, child: Child, time_ns: int) -> None:
+        """So that perf is not taken for a child that nothing captured."""
+        if cpu_ns := child.new_cpu_ns():
+            self._note("perf-cpu", time_ns=time_ns, cpu_ns=cpu_ns)
 
     def _keep_data(self, recording: Recording) -> None:
         directory = self._request.data_directory

@@ -1,0 +1,62 @@
+"""The holes that only perf's part of a profile can have, with their remedies."""
+
+from profcore.analyze.causes import Cause
+from profcore.model import Stage
+
+KERNEL_HIDDEN = Cause(
+    "kernel-hidden",
+    Stage.CAPTURE,
+    "perf may not look into the kernel, so kernel frames, counts inside the kernel and the kernel "
+    "time of other programs are missing. kernel.perf_event_paranoid is {paranoia}: set it to 1, or "
+    "run with CAP_PERFMON and CAP_SYSLOG.",
+)
+KERNEL_NAMES_HIDDEN = Cause(
+    "kernel-hidden",
+    Stage.CAPTURE,
+    "/proc/kallsyms shows this user no addresses, or the machine has restarted since the "
+    "recording, so kernel frames have no names. Set kernel.kptr_restrict to 0, or run with "
+    "CAP_SYSLOG.",
+)
+DAMAGED = Cause(
+    "perf-died",
+    Stage.CAPTURE,
+    "perf's data file {fault}, so some or all of its samples are missing. See that the disk of "
+    "TMPDIR has room, and that nothing else changes profcore's directory there.",
+)
+LOST = Cause(
+    "samples-lost",
+    Stage.CAPTURE,
+    "perf's buffers overflowed, so some of its samples are missing. Enlarge them or lower its rate "
+    "with perf_flags, such as '-m 4M' or '-F 250'.",
+)
+THREAD_MISSED = Cause(
+    "thread-not-sampled",
+    Stage.CAPTURE,
+    "perf missed a thread that was born while it attached, or a child of such a thread. Its time "
+    "is in the profile, but without kernel frames or counters. Open the window before or after "
+    "starting threads, or start perf early with perf_keep=True.",
+)
+NO_FRAME_POINTERS = Cause(
+    "unwind-failed",
+    Stage.UNWIND,
+    "perf followed frame pointers, which {library} does not keep there, so callers are missing. "
+    "Use perf_flags='--call-graph dwarf', or build it with -fno-omit-frame-pointer.",
+)
+NO_RULE = Cause(
+    "unwind-failed",
+    Stage.UNWIND,
+    "The stack that perf copied could not be unwound past {library}. Build that with unwind "
+    "tables, and leave it in place until the profile has been read.",
+)
+NO_UNWINDER = Cause(
+    "unwind-failed",
+    Stage.UNWIND,
+    "A spool directory is read without native code, so perf's user stacks have only their leaf. "
+    "For their callers, run `perf report -i` on the .data file in that directory.",
+)
+TRUNCATED = Cause(
+    "stack-truncated",
+    Stage.CAPTURE,
+    "The stack was deeper than the part that perf copied, so its outermost frames are missing. "
+    "Copy more with perf_flags='--call-graph dwarf,65528'.",
+)

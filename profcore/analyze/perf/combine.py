@@ -1,0 +1,138 @@
+"""Adds all that perf recorded to the tables of one profile."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from functools import cache
+from itertools import groupby
+from typing import TYPE_CHECKING
+
+from attrs import evolve
+
+from profcore.analyze.causes import Cause, Findings
+from profcore.analyze.coverage import Coverage
+from profcore.analyze.perf import causes, notes
+from profcore.analyze.perf.datafile import NotPerfData
+from profcore.analyze.perf.files import PerfFiles
+from profcore.analyze.perf.others import OtherPrograms
+from profcore.analyze.perf.python_threads import PythonThreads
+from profcore.analyze.perf.reader import FileReader
+from profcore.analyze.samples import ProcessSamples
+from profcore.analyze.stacks import Namer
+from profcore.analyze.symbols import LibraryFile
+from profcore.model import Process, Stage
+from profcore.storage import spool_layout as layout
+from profcore.storage.spool import Spool
+from profcore.tables import Event, Series, Tables
+
+if TYPE_CHECKING:
+    from profcore.analyze.run import Chosen, Run
+
+_UNITS = ("faults", "switches", "migrations", "cycles", "instructions", "misses", "branches")
+
+
+class Combiner:
+    """Call `add_process` for each Python process, then `read`, then `finish`."""
+
+    def __init__(
+        self,
+        run: Run,
+        files: PerfFiles,
+        chosen: Chosen,
+        processes: Mapping[str, Process],
+        namer: Namer,
+        findings: Findings,
+    ) -> None:
+        self.files = files
+        self.namer = namer
+        self.findings = findings
+        self.run = run
+        self._chosen = chosen
+        self._processes = processes
+        self._python: dict[str, tuple[ProcessSamples, range]] = {}
+        self._events: dict[str, Event] = {}
+        self.threads = cache(self._threads)
+        self.children_coverage = cache(self._children_coverage)
+        self.others = OtherPrograms(namer.builder, run.process_id, self.nearest_process)
+        self.claims: dict[tuple[int, str], list[tuple[Spool, Coverage]]] = defaultdict(list)
+        """When which perf recorded an event of a thread, so that a second one is left out."""
+
+    def add_process(self, samples: ProcessSamples, rows: range) -> None:
+        self._python[samples.spool.name] = samples, rows
+
+    def _threads(self, spool: Spool) -> PythonThreads | None:
+        known = self._python.get(spool.name)
+        return PythonThreads(known[0], self.namer.builder) if known else None
+
+    def _ancestry(self, spool: Spool) -> Iterator[Spool]:
+        for _ in self.run.spools:
+            yield spool
+            if spool.page.parent not in self.run.spools:
+                return
+            spool = self.run.spools[spool.page.parent]
+
+    def nearest_process(self, spool: Spool) -> Process | None:
+        known = (self._processes.get(ancestor.name) for ancestor in self._ancestry(spool))
+        return next(filter(None, known), None)
+
+    def _children_coverage(self, spool: Spool) -> Coverage:
+        above = set(self._ancestry(spool))
+        return Coverage(w for s, w in self._chosen if s in above and w.flags & layout.CHILDREN)
+
+    def event(self, name: str, is_clock: bool) -> Series:
+        if name not in self._events:
+            last_word = name.partition(":")[0].rpartition("-")[2]
+            unit = "nanoseconds" if is_clock else last_word if last_word in _UNITS else "events"
+            self._events[name] = Event(name, unit, Series())
+        return self._events[name].series
+
+    def read(self, series: Series, unnamed: dict[LibraryFile | None, list[int]]) -> None:
+        """Splits the kernel samples in `series`, and adds those of other programs."""
+        for name, (samples, _) in self._python.items():
+            if samples.spool.notes["perf-span"]:
+                self._read_owner(samples, self._processes[name], series, unnamed)
+        for samples, rows in self._python.values():
+            if threads := self.threads(samples.spool):
+                threads.apply(series, rows)
+
+    def _read_owner(
+        self,
+        owner: ProcessSamples,
+        process: Process,
+        series: Series,
+        unnamed: dict[LibraryFile | None, list[int]],
+    ) -> None:
+        """Reads the files of the perfs that one process ran."""
+        coverage = owner.coverage
+        spans = [
+            span
+            for span in notes.spans(owner.spool, *coverage.extent())
+            if coverage.overlaps(span.start_ns, span.end_ns)
+        ]
+        for code, message in (problem for span in spans for problem in span.problems):
+            self.findings.add(Cause(code, Stage.CAPTURE, message), process)
+        for note, group in groupby(spans, lambda span: span.file):
+            if note is None:
+                continue
+            own = list(group)
+            active = Coverage(())
+            active.spans = [(span.start_ns, span.end_ns) for span in own]
+            try:
+                reader = FileReader(self, owner, note, active, series)
+            except NotPerfData as error:
+                self.findings.add(causes.DAMAGED.saying(fault=f"is unreadable ({error})"), process)
+                continue
+            reader.read()
+            reader.report(unnamed, had_trouble=any(span.problems for span in own))
+
+    def finish(self, tables: Tables) -> Tables:
+        events = (evolve(e, series=e.series.in_time_order()) for e in self._events.values())
+        return evolve(
+            tables,
+            events=tuple(events),
+            processes=(*tables.processes, *self.others.processes.values()),
+            libraries=tuple(self.others.libraries(tables.libraries)),
+        )
+
+
