@@ -116,6 +116,9 @@ def profile(name: str | None = None, **options: Unpack[config.Options]) -> _Bloc
     native: False records Python frames alone.
     unwind: "auto", or "fp" for frame pointers alone.
     children: False leaves child processes out.
+    perf: True also runs `perf record`, for kernel stacks, counters and other programs.
+    perf_flags: more arguments for it, such as "-e page-faults".
+    perf_keep: True pauses perf between windows instead of ending it.
     scope: "process" (the default), or "thread" for the calling thread alone.
     probability: the share of entries to record, 0 to 1.
     source: False keeps source text out of the profile.

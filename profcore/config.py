@@ -8,7 +8,7 @@ from profcore.errors import ConfigError, ProfcoreWarning
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Mapping
+    from collections.abc import Callable, Mapping, Sequence
     from typing import Any, Literal, TypedDict
 
     class Options(TypedDict, total=False):
@@ -18,6 +18,9 @@ if TYPE_CHECKING:
         native: bool | None
         unwind: Literal["auto", "fp"] | None
         children: bool | None
+        perf: bool | None
+        perf_flags: str | Sequence[str] | None
+        perf_keep: bool | None
         scope: Literal["process", "thread"] | None
         probability: float | None
         source: bool | None
@@ -77,21 +80,37 @@ def _whole_number(default: int, high: int) -> _Rule:
     return _Rule(default, allowed, lambda value: _is_within(value, int, 1, high), int)
 
 
+def _are_perf_flags(value: object) -> bool:
+    """Raises a ConfigError of its own, which gives the reason."""
+    from profcore.perf_flags import check_flags
+
+    check_flags(value)
+    return True
+
+
 _VARIABLE_RULES = {
     "mode": _choice("cpu", "wall"),
     "rate": _whole_number(1000, MAX_RATE),
     "native": _switch(True),
     "unwind": _choice("auto", "fp"),
     "children": _switch(True),
+    "perf": _switch(False),
+    "perf_flags": _Rule("", "arguments for `perf record`", _are_perf_flags, str),
+    "perf_keep": _switch(False),
+    "perf_timeout": _Rule(
+        3.0, "seconds, above 0 and up to 3600", lambda value: 0 < value <= 3600, float
+    ),
+    "perf_data": _Rule("", "a directory", bool, str),
     "probability": _Rule(
         1.0, "a number from 0 to 1", lambda value: _is_within(value, (int, float), 0, 1), float
     ),
     "source": _switch(True),
     "spool_limit_mb": _whole_number(1024, 1_000_000),
 }
+_VARIABLES_ONLY = ("perf_timeout", "perf_data", "spool_limit_mb")
 _ARGUMENT_RULES = {
     "enabled": _switch(None),
-    **{name: rule for name, rule in _VARIABLE_RULES.items() if name != "spool_limit_mb"},
+    **{name: rule for name, rule in _VARIABLE_RULES.items() if name not in _VARIABLES_ONLY},
     "scope": _choice("process", "thread"),
     "output": _Rule(None, "a path", lambda value: isinstance(value, (str, os.PathLike))),
 }
@@ -108,6 +127,11 @@ class Settings:
     native: bool
     unwind: str
     children: bool
+    perf: bool
+    perf_flags: str | Sequence[str]
+    perf_keep: bool
+    perf_timeout: float
+    perf_data: str
     scope: str
     probability: float
     source: bool
@@ -159,16 +183,14 @@ def _from_variable(option: str, rule: _Rule) -> object:
     text = os.environ.get(variable, "")
     if not text.strip():
         return rule.default
+    advice = f"set it to {rule.allowed_as_text}"
     try:
         value = rule.parse(text.strip())
-    except ValueError:
-        value = None
-    if value is not None and rule.accepts(value):
-        return value
-    warn_once(
-        f"{variable}={text!r} is ignored, and the default {rule.default!r} applies: "
-        f"set it to {rule.allowed_as_text}"
-    )
+        if value is not None and rule.accepts(value):
+            return value
+    except ValueError as error:
+        advice = str(error) if isinstance(error, ConfigError) else advice
+    warn_once(f"{variable}={text!r} is ignored, and the default {rule.default!r} applies: {advice}")
     return rule.default
 
 

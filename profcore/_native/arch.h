@@ -11,6 +11,7 @@
 #define PC_HOST_ARCH PC_ARCH_X86_64
 #define PC_HOST_SP 7
 #define PC_RED_ZONE 128
+#define PC_CALL_REGISTERS {PC_HOST_SP, 5, 1} /* rdi and rdx */
 
 static inline void pc_registers_at_signal(const ucontext_t *context, struct pc_registers *out) {
     static const uint8_t by_dwarf_number[] = {REG_RAX, REG_RDX, REG_RCX, REG_RBX, REG_RSI, REG_RDI,
@@ -31,6 +32,7 @@ static inline uint64_t pc_sp_at_signal(const ucontext_t *context) {
 #define PC_HOST_ARCH PC_ARCH_AARCH64
 #define PC_HOST_SP 31
 #define PC_RED_ZONE 0
+#define PC_CALL_REGISTERS {PC_HOST_SP, 8, 2}
 
 static inline void pc_registers_at_signal(const ucontext_t *context, struct pc_registers *out) {
     for (size_t i = 0; i < PC_HOST_SP; i++)
@@ -47,5 +49,15 @@ static inline uint64_t pc_sp_at_signal(const ucontext_t *context) {
 #else
 #error "profcore records on x86_64 and aarch64 only"
 #endif
+
+/* The PC from which the kernel was entered, under 16 bits that digest registers which a system call
+ * leaves unchanged. They tell a read of one file from a read of another, as perf's samples do. */
+static inline uint64_t pc_call_digest(const struct pc_registers *registers) {
+    static const uint8_t digested[] = PC_CALL_REGISTERS;
+    uint64_t digest = 0, pc_mask = UINT64_MAX >> 16;
+    for (size_t i = 0; i < sizeof digested; i++)
+        digest = (digest + registers->value[digested[i]]) * UINT64_C(0x9e3779b97f4a7c15);
+    return (digest & ~pc_mask) | (registers->pc & pc_mask);
+}
 
 #endif

@@ -32,6 +32,7 @@ def describe_extension() -> FFI:
         # -iquote keeps our headers from hiding the system's and CPython's of the same name.
         extra_compile_args=[
             *("-iquote", str(HERE), "-std=gnu11", "-O2", "-g1", "-fvisibility=hidden"),
+            "-fno-omit-frame-pointer",  # So that perf's samples of the handler can be left out.
             *("-Wall", "-Wextra", *strict),
         ],
         # Lazy binding would run the loader inside the signal handler.

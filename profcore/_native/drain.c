@@ -1,5 +1,6 @@
 #include "drain.h"
 
+#include "arch.h"
 #include "clock.h"
 #include "codecache.h"
 #include "handler.h"
@@ -40,7 +41,7 @@ static void take_capture(const void *slot) {
         }
         sample.node = thread->last_node = woven.node;
         sample.coroutine = woven.coroutine;
-        sample.detail = in_kernel ? capture->registers.pc : 0;
+        sample.detail = in_kernel ? pc_call_digest(&capture->registers) : 0;
         /* Threads name themselves as they start, which may be after they were found. */
         if (!thread->named_again && !thread->died_ns)
             pc_thread_write_name(thread);

@@ -20,9 +20,9 @@ enum pc_record_kind {
 
 enum pc_sample_kind {
     PC_SAMPLE_EVENT,        /* user code; amount: the periods that it stands for */
-    PC_SAMPLE_KERNEL,       /* a tick in the kernel; amount: system time; detail: the user PC */
+    PC_SAMPLE_KERNEL,       /* a tick in the kernel; amount: system time; detail: pc_call_digest */
     PC_SAMPLE_TIMER,        /* any tick of a thread that has no event */
-    PC_SAMPLE_TIMER_KERNEL, /* the same, in the kernel; detail: the user PC */
+    PC_SAMPLE_TIMER_KERNEL, /* the same, in the kernel; detail: pc_call_digest */
     PC_SAMPLE_WAITING,      /* amount: the time waited */
     PC_SAMPLE_GIL,          /* the same; detail: the holder's thread id */
     PC_SAMPLE_BEGIN,        /* the thread's CPU clock when its sampling began */

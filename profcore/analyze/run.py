@@ -11,6 +11,9 @@ from attrs import evolve
 from profcore.analyze import causes, holes, source_text
 from profcore.analyze.causes import Cause, Findings
 from profcore.analyze.coverage import Coverage
+from profcore.analyze.perf.combine import Combiner
+from profcore.analyze.perf.files import PerfFiles
+from profcore.analyze.perf.unwinding import Unwinder
 from profcore.analyze.samples import ProcessSamples
 from profcore.analyze.select import select_windows
 from profcore.analyze.stacks import Namer
@@ -41,8 +44,15 @@ def failure(what: str, error: Exception) -> Tables:
 class Run:
     """Reads each spool once, and each library once, however many profiles are made of them."""
 
-    def __init__(self, directory: SpoolDirectory, *, with_sources: bool) -> None:
+    def __init__(
+        self,
+        directory: SpoolDirectory,
+        *,
+        with_sources: bool,
+        make_unwinder: Callable[[], Unwinder] | None = None,
+    ) -> None:
         self.directory = directory
+        self.perf_files = PerfFiles(directory, make_unwinder)
         self.spools: dict[str, Spool] = {}
         self.symbolizer = Symbolizer()
         self._with_sources = with_sources
@@ -54,10 +64,13 @@ class Run:
         pages = [(page, name) for name in names if (page := self.directory.page(name))]
         for page, name in sorted(pages, key=lambda pair: pair[0].started_ns):
             spool = self.spools[name] = Spool(self.directory, name, page)
-            self._ids[name] = len(self._ids)
+            self.process_id(name)
             # A parent starts before its child, so no damage can make a cycle.
             has_parent = page.parent in self.spools and page.parent != name
             self._children[page.parent if has_parent else ""].append(spool)
+
+    def process_id(self, key: str) -> int:
+        return self._ids.setdefault(key, len(self._ids))
 
     def subtree(self, top: str, follow: Callable[[Spool], bool] | None = None) -> list[Spool]:
         """`top` and its descendants, parents first. The empty name stands for all spools."""
@@ -120,14 +133,18 @@ class Run:
         namer = Namer(TablesBuilder(), self.symbolizer)
         findings, series = Findings(), Series()
         unnamed: dict[LibraryFile | None, list[int]] = defaultdict(lambda: [0, 0])
+        perf = Combiner(self, chosen, processes, namer, findings)
         for name, coverage in coverages.items():
             spool, process = self.spools[name], processes[name]
             try:
-                ProcessSamples(spool, process, coverage, namer).add_to(series, findings, unnamed)
+                samples, first_row = ProcessSamples(spool, process, coverage, namer), len(series)
+                samples.add_to(series, findings, unnamed)
+                perf.add_process(samples, range(first_row, len(series)))
                 holes.find_in_process(spool, process, coverage, findings, name in late)
             except Exception as error:
                 del series.time_ns[len(series.context) :], series.weight[len(series.context) :]
                 findings.add(_fault("The process's spool was unreadable", error), process)
+        perf.read(series, unnamed)
         self._explain_names(namer, unnamed, findings)
 
         windows = [_window(w, processes[s.name], s.page.epoch_ns) for s, w in chosen]
@@ -140,10 +157,12 @@ class Run:
             rate=max((w.rate for _, w in chosen), default=None),
             locate=namer.locate,
         )
+        tables = perf.finish(tables)
         if any(window.tid or window.task_scope for window in windows):
             tables = select_windows(tables, windows)
         child_cpu = [
-            (window, w.child_cpu_ns) for window, (_, w) in zip(windows, chosen, strict=True)
+            (window, w.child_cpu_ns - perf.own_cpu_ns(s, w))
+            for window, (s, w) in zip(windows, chosen, strict=True)
         ]
         holes.find_uncaptured(tables, child_cpu, findings)
         for spool, w in chosen:

@@ -19,7 +19,7 @@ from profcore.tables import ROOT, TablesBuilder
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _CALLS_USER_CODE = ("decorator.py", "__main__.py", "cli", "integrations", "dask")
 """Our code that the user's runs under. Any other of our frames ends the stack."""
-_EVALUATOR = ("_PyEval_EvalFrameDefault", "_TAIL_CALL_")
+EVALUATOR = ("_PyEval_EvalFrameDefault", "_TAIL_CALL_")
 
 
 def note(name: str) -> Frame:
@@ -165,7 +165,7 @@ class Stacks:
         file = self._file_of(module_id, module)
         index = self._namer.native(file, address, bool(module.flags & layout.INTERPRETER))
         frame = self._builder.frames[index]
-        if frame.interpreter and frame.name.startswith(_EVALUATOR):
+        if frame.interpreter and frame.name.startswith(EVALUATOR):
             return stack  # It is on its way in or out, and runs no Python frame.
         unnamed = stack.unnamed if frame.named or file in stack.unnamed else stack.unnamed | {file}
         return Stack(self._builder.node(stack.node, index), stack.gaps, unnamed, stack.has_python)

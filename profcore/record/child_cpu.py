@@ -34,14 +34,26 @@ def _has_children() -> bool:
     return True
 
 
+def descendants() -> dict[int, int]:
+    """Those that live, each with its parent."""
+    parents = {}
+    pending = [os.getpid()] if _has_children() else []
+    while pending:
+        parent = pending.pop()
+        for child in _children_of(parent):
+            parents[child] = parent
+            pending.append(child)
+    return parents
+
+
+def process_cpu_ns(pid: int) -> int:
+    """With that of the children that it has reaped."""
+    fields = _read(f"/proc/{pid}/stat").rpartition(b")")[2].split()
+    return sum(map(int, fields[_TIMES])) * _NS_PER_TICK
+
+
 def descendants_cpu_ns() -> int:
     """Of those that were reaped, and of those that live."""
     reaped = resource.getrusage(resource.RUSAGE_CHILDREN)
     total_ns = int((reaped.ru_utime + reaped.ru_stime) * 1e9)
-    pending = _children_of(os.getpid()) if _has_children() else []
-    while pending:
-        pid = pending.pop()
-        fields = _read(f"/proc/{pid}/stat").rpartition(b")")[2].split()
-        total_ns += sum(map(int, fields[_TIMES])) * _NS_PER_TICK
-        pending += _children_of(pid)
-    return total_ns
+    return total_ns + sum(map(process_cpu_ns, descendants()))

@@ -157,6 +157,8 @@ def _after_fork_in_child() -> None:
     if not parent:
         return
     parent.inherited = True
+    if parent.perf:
+        parent.perf.forget()
     threads.unfollow()
     lib.pc_control_leave()
     if not parent.member.is_shared or _forks_for_subprocess():

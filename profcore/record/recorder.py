@@ -18,6 +18,7 @@ from profcore.storage import spool_layout as layout
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from profcore.reading import Profile
+    from profcore.record.perf.supervisor import Supervisor
 
 _LINGERING_NS = lib.PC_LINGER_NS // 2
 """A window that opens this soon after another finds the timers still running."""
@@ -50,6 +51,7 @@ class Recorder:
         """Whether this is the parent's recorder, seen from a forked child."""
         self.open_windows: dict[int, OpenWindow] = {}
         self.tallies: list[Tally] = []
+        self.perf: Supervisor | None = None
         self._closed_windows: WeakSet[OpenWindow] = WeakSet()
         self._first_page = lib.pc_control_first_page()
         self._channels = list(self.page.channels)
@@ -80,6 +82,8 @@ class Recorder:
             if not self.page.role & page.HAS_WINDOWS:
                 self.start_collecting()
                 self.page.role |= page.HAS_WINDOWS
+            if settings.perf:
+                self._supervisor().open_window(settings)
             must_tell = self._adopt_options(window)
             self._serial = window.serial = self._serial + 1
             window.channels = _CHANNELS[settings.mode, settings.children]
@@ -93,7 +97,19 @@ class Recorder:
                 self._begin(window, must_tell)
             except BaseException:
                 self._release(window)
+                self._close_perf(window)
                 raise
+
+    def _supervisor(self) -> Supervisor:
+        if self.perf is None:
+            from profcore.record.perf.supervisor import Supervisor
+
+            self.perf = Supervisor(self.member.directory.path, self.note)
+        return self.perf
+
+    def _close_perf(self, window: OpenWindow) -> None:
+        if self.perf and window.settings.perf:
+            self.perf.close_window(window.end_ns)
 
     def _adopt_options(self, window: OpenWindow) -> bool:
         """The first open window decides how to sample. Returns whether that changed."""
@@ -155,6 +171,7 @@ class Recorder:
             else:
                 self._closed_windows.add(window)
                 builtins.add_record(layout.WINDOW, window.pack(window.end_ns, window.child_cpu_ns))
+            self._close_perf(window)
         return True
 
     def _count_call(self, window: OpenWindow, tally: Tally) -> None:
@@ -206,7 +223,10 @@ class Recorder:
         if self.inherited:
             return
         with self.lock:
-            if self.collecting and self.page.flushed_ns < until_ns:
+            if self.perf:
+                self.perf.flush()
+            # What became of perf is noted after a window's end.
+            if self.collecting and (self.page.flushed_ns < until_ns or self.perf):
                 threads.name_all()
                 self.page.flush_request_ns = monotonic_ns()
                 lib.pc_collector_sync()
@@ -222,6 +242,9 @@ class Recorder:
 
     def pause_for_exec(self) -> None:
         """Writes everything and silences the timers. `resume` undoes it, should the exec fail."""
+        if self.perf:
+            with self.lock:
+                self.perf.end()
         threads.name_all()
         self.page.ending = page.EXECUTED
         lib.pc_collector_sync()
@@ -229,8 +252,13 @@ class Recorder:
     def resume(self) -> None:
         self.page.ending = page.RUNNING
         lib.pc_collector_sync()
+        if self.perf:
+            with self.lock:
+                self.perf.restart()
 
     def stop_collecting(self) -> None:
+        if self.perf:
+            self.perf.end()
         if self.collecting:
             threads.name_all()
             threads.unfollow()

@@ -14,6 +14,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
 
+    from profcore.analyze.perf.unwinding import Unwinder
     from profcore.analyze.run import Run
     from profcore.reading import Profile
     from profcore.record.tree import Member
@@ -21,6 +22,12 @@ if TYPE_CHECKING:
     from profcore.tables import Tables
 
     Choice = Callable[[Run], list[tuple[Spool, SpooledWindow]]]
+
+
+def _make_unwinder() -> Unwinder:
+    from profcore.record.perf.unwinder import NativeUnwinder
+
+    return NativeUnwinder()
 
 
 class Results:
@@ -80,7 +87,9 @@ class Results:
             self._flush(until_ns)
         with self._lock():
             try:
-                run = self._run = self._run or Run(self._member.directory, with_sources=True)
+                run = self._run = self._run or Run(
+                    self._member.directory, with_sources=True, make_unwinder=_make_unwinder
+                )
                 run.discover()
                 late = self._await_descendants(run, top, until_ns)
                 run.update(top)

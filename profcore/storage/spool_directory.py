@@ -21,13 +21,12 @@ class SpoolDirectory:
         self._detached: dict[str, tuple[bytes, bool]] | None = None
         self._unwritten: dict[str, tuple[int, bytes]] = {}
 
-    def names(self) -> list[str]:
-        if self._detached is not None:
-            return list(self._detached)
+    def names(self, suffix: str = page.SUFFIX) -> list[str]:
         try:
-            return [name for name in os.listdir(self.path) if name.endswith(page.SUFFIX)]
+            names = os.listdir(self.path) if self._detached is None else self._detached
         except OSError:
             return []
+        return [name for name in names if name.endswith(suffix)]
 
     def _open(self, name: str) -> int:
         return os.open(os.path.join(self.path, name), os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
@@ -77,7 +76,8 @@ class SpoolDirectory:
         return bool(_LOCK.unpack(lock)[0] != fcntl.F_UNLCK)
 
     def detach(self) -> None:
-        """Reads the spools into memory, for profiles that outlive the directory."""
+        """Reads the spools and perf's files into memory, for profiles that outlive them."""
+        names = self.names() + self.names(".data")
         self._detached = {
-            name: (self.read(name, 0, 1 << 62), self.is_collecting(name)) for name in self.names()
+            name: (self.read(name, 0, 1 << 62), self.is_collecting(name)) for name in names
         }

@@ -5,9 +5,9 @@ import textwrap
 from pathlib import Path
 
 import pytest
+from support import missing, require
 
 import profcore
-from support import missing, require
 
 PRELUDE = f"""\
 import os, signal, subprocess, sys, threading, time

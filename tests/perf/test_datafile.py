@@ -4,12 +4,14 @@ import random
 import subprocess
 import tracemalloc
 from collections import Counter
+from functools import partial
 
 import pytest
 
 from profcore.analyze.perf.datafile import DataFile, NotPerfData
 from profcore.analyze.perf.kallsyms import KernelSymbols
 from profcore.analyze.perf.programs import Programs
+from profcore.storage.spool_directory import SpoolDirectory
 
 COMMAND = "head -c 10000000 /dev/zero | sha256sum | cat >/dev/null"
 BASE = "--sample-identifier --buildid-mmap --no-buildid -N --no-bpf-event --user-callchains"
@@ -22,7 +24,7 @@ def record(perf, path, flags):
 
 
 def read(path):
-    data, programs = DataFile(str(path)), Programs()
+    data, programs = DataFile(partial(SpoolDirectory(str(path.parent)).read, path.name)), Programs()
     programs.add(data.read_on())
     return data, programs, list(data.samples())
 
@@ -62,10 +64,10 @@ def test_a_growing_file_is_read_on_from_where_it_ended(recorded, tmp_path):
     path = tmp_path / "growing"
     path.write_bytes(content[: len(content) // 2 + 3])
     data, _, first = read(path)
-    assert 0 < len(first) < len(samples) and data.unread_bytes
+    assert 0 < len(first) < len(samples)
     path.write_bytes(content)
     data.read_on()
-    assert list(data.samples()) == samples and not data.unread_bytes
+    assert list(data.samples()) == samples and not data.is_cut_short
 
 
 @pytest.mark.parametrize(
@@ -74,7 +76,7 @@ def test_a_growing_file_is_read_on_from_where_it_ended(recorded, tmp_path):
 def test_a_foreign_file_is_refused(tmp_path, content):
     (tmp_path / "data").write_bytes(content)
     with pytest.raises(NotPerfData):
-        DataFile(str(tmp_path / "data"))
+        read(tmp_path / "data")
 
 
 def test_damage_anywhere_is_survived_in_little_memory(recorded, tmp_path):

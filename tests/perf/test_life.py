@@ -5,7 +5,6 @@ import signal
 import subprocess
 
 import pytest
-
 from perf.perf_workloads import has_ended, wait_until
 
 TOOL = 'subprocess.run("head -c 20000000 /dev/zero | sha256sum >/dev/null", shell=True)'

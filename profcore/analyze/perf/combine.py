@@ -14,7 +14,6 @@ from profcore.analyze.causes import Cause, Findings
 from profcore.analyze.coverage import Coverage
 from profcore.analyze.perf import causes, notes
 from profcore.analyze.perf.datafile import NotPerfData
-from profcore.analyze.perf.files import PerfFiles
 from profcore.analyze.perf.others import OtherPrograms
 from profcore.analyze.perf.python_threads import PythonThreads
 from profcore.analyze.perf.reader import FileReader
@@ -23,7 +22,7 @@ from profcore.analyze.stacks import Namer
 from profcore.analyze.symbols import LibraryFile
 from profcore.model import Process, Stage
 from profcore.storage import spool_layout as layout
-from profcore.storage.spool import Spool
+from profcore.storage.spool import Spool, SpooledWindow
 from profcore.tables import Event, Series, Tables
 
 if TYPE_CHECKING:
@@ -38,17 +37,17 @@ class Combiner:
     def __init__(
         self,
         run: Run,
-        files: PerfFiles,
         chosen: Chosen,
         processes: Mapping[str, Process],
         namer: Namer,
         findings: Findings,
     ) -> None:
-        self.files = files
+        self.files = run.perf_files
         self.namer = namer
         self.findings = findings
         self.run = run
         self._chosen = chosen
+        self._owners = [spool for spool in run.spools.values() if spool.notes.get("perf-span")]
         self._processes = processes
         self._python: dict[str, tuple[ProcessSamples, range]] = {}
         self._events: dict[str, Event] = {}
@@ -59,7 +58,13 @@ class Combiner:
         """When which perf recorded an event of a thread, so that a second one is left out."""
 
     def add_process(self, samples: ProcessSamples, rows: range) -> None:
-        self._python[samples.spool.name] = samples, rows
+        if self._owners:
+            self._python[samples.spool.name] = samples, rows
+
+    def own_cpu_ns(self, spool: Spool, window: SpooledWindow) -> int:
+        """What the perfs among the window's descendants used themselves."""
+        below = (owner for owner in self._owners if spool in self._ancestry(owner))
+        return sum(notes.perf_cpu_ns(owner, window.start_ns, window.end_ns) for owner in below)
 
     def _threads(self, spool: Spool) -> PythonThreads | None:
         known = self._python.get(spool.name)
@@ -89,9 +94,12 @@ class Combiner:
 
     def read(self, series: Series, unnamed: dict[LibraryFile | None, list[int]]) -> None:
         """Splits the kernel samples in `series`, and adds those of other programs."""
-        for name, (samples, _) in self._python.items():
-            if samples.spool.notes["perf-span"]:
-                self._read_owner(samples, self._processes[name], series, unnamed)
+        for samples, _ in self._python.values():
+            try:
+                self._read_owner(samples, series, unnamed)
+            except Exception as error:
+                fault = f"could not be read to its end ({error!r})"
+                self.findings.add(causes.DAMAGED.saying(fault=fault), samples.process)
         for samples, rows in self._python.values():
             if threads := self.threads(samples.spool):
                 threads.apply(series, rows)
@@ -99,12 +107,11 @@ class Combiner:
     def _read_owner(
         self,
         owner: ProcessSamples,
-        process: Process,
         series: Series,
         unnamed: dict[LibraryFile | None, list[int]],
     ) -> None:
         """Reads the files of the perfs that one process ran."""
-        coverage = owner.coverage
+        coverage, process = owner.coverage, owner.process
         spans = [
             span
             for span in notes.spans(owner.spool, *coverage.extent())
@@ -127,6 +134,8 @@ class Combiner:
             reader.report(unnamed, had_trouble=any(span.problems for span in own))
 
     def finish(self, tables: Tables) -> Tables:
+        if not self._owners:
+            return tables
         events = (evolve(e, series=e.series.in_time_order()) for e in self._events.values())
         return evolve(
             tables,
@@ -134,5 +143,3 @@ class Combiner:
             processes=(*tables.processes, *self.others.processes.values()),
             libraries=tuple(self.others.libraries(tables.libraries)),
         )
-
-

@@ -124,7 +124,9 @@ class PythonThreads:
                 else:
                     series.stack[row], series.weight[row] = node, weight_ns
 
-    def missed(self, seen: set[int], spans: Coverage, period_ns: int, doubtful: list[int]) -> list[int]:
+    def missed(
+        self, seen: set[int], spans: Coverage, period_ns: int, doubtful: list[int]
+    ) -> list[int]:
         """The time of each thread that perf was not recording."""
         weights = []
         for tid in self._rows.keys() - seen:

@@ -158,7 +158,11 @@ class _Space:
             if use is FramePointer.ROOT:
                 return entries
             callers = [a for a in addresses[depth + 1 : depth + 3] if self._index(a) is not None]
-            if use is FramePointer.OTHER or not callers or callers[:1] != addresses[depth + 1 : depth + 2]:
+            if (
+                use is FramePointer.OTHER
+                or not callers
+                or callers[:1] != addresses[depth + 1 : depth + 2]
+            ):
                 break
             if use is not FramePointer.OWN:
                 # Without proof, take the register for a frame pointer only if it leads on like one.
