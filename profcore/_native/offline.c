@@ -79,13 +79,17 @@ void pc_offline_unwind(struct pc_offline_stack *stack) {
     struct pc_unwind_input input = {
         .arch = stack->aarch64 ? PC_ARCH_AARCH64 : PC_ARCH_X86_64,
         .registers = &registers,
-        /* perf's copy ends at its size limit, or early at a page that was not in memory. */
-        .stack = {stack->address, stack->size, stack->bytes, true},
+        .stack = {stack->address, stack->size, stack->bytes, false},
         .find_code = find_code,
         .modules = search,
     };
     enum pc_unwind_end end;
     stack->depth = pc_unwind(&input, search->frames, MAX_DEPTH, &end);
+    if (end != PC_UNWIND_ROOT && !stack->wanted) {
+        /* perf does not say whether its copy holds the whole stack. Only reaching the root does. */
+        input.stack.truncated = true;
+        stack->depth = pc_unwind(&input, search->frames, MAX_DEPTH, &end);
+    }
     for (size_t i = 0; i < stack->depth; i++)
         stack->addresses[i] = search->frames[i].address;
     stack->reached_root = end == PC_UNWIND_ROOT;

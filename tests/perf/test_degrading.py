@@ -98,6 +98,7 @@ def test_what_a_frozen_or_dead_perf_had_written_is_read(host, perf, fate, keep, 
 
 def test_perf_is_ended_and_reaped_by_a_host_that_may_no_longer_signal_it(host, kernel):
     host.run("""
+        import profcore.reading
         start()
         os.setresuid(65534, 65534, 0)
         try:

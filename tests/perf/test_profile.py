@@ -68,7 +68,8 @@ def test_kernel_frames_stand_under_the_python_caller_and_add_no_time(host, kerne
     )
     assert named >= 0.8 * reading
     assert profile.total_seconds() == pytest.approx(0.8, rel=0.05)
-    assert ("vfs_read" in profile) == (flags != "--call-graph no")
+    has_callers = any({"ksys_read", "vfs_read"} <= {*names(s)} for s in profile.samples)
+    assert has_callers == (flags != "--call-graph no")
     assert not weight(profile, lambda s: "burn" in names(s) and "vfs_read" in names(s))
     assert not codes(profile) & {"uncaptured-child", "kernel-hidden", "thread-not-sampled"}
 
@@ -116,7 +117,7 @@ def test_a_program_under_two_perfs_is_counted_once_and_perf_not_at_all(host):
         if os.fork() == 0:
             with window():
                 subprocess.run(["./tool", "{SPIN}"], stdout=subprocess.DEVNULL)
-            sys.exit()
+            os._exit(0)
         os.wait()
         stop()
     """)
