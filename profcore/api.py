@@ -119,7 +119,8 @@ def profile(name: str | None = None, **options: Unpack[config.Options]) -> _Bloc
     perf: True also runs `perf record`, for kernel stacks, counters and other programs.
     perf_flags: more arguments for it, such as "-e page-faults".
     perf_keep: True pauses perf between windows instead of ending it.
-    scope: "process" (the default), or "thread" for the calling thread alone.
+    scope: "process" (the default), "thread" for the calling thread alone, or "task" for the
+        calling asyncio task and those that it creates.
     probability: the share of entries to record, 0 to 1.
     source: False keeps source text out of the profile.
     output: a file to save the window to, in the format of its suffix.

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
         perf: bool | None
         perf_flags: str | Sequence[str] | None
         perf_keep: bool | None
-        scope: Literal["process", "thread"] | None
+        scope: Literal["process", "thread", "task"] | None
         probability: float | None
         source: bool | None
         output: str | os.PathLike[str] | None
@@ -111,7 +111,7 @@ _VARIABLES_ONLY = ("perf_timeout", "perf_data", "spool_limit_mb")
 _ARGUMENT_RULES = {
     "enabled": _switch(None),
     **{name: rule for name, rule in _VARIABLE_RULES.items() if name not in _VARIABLES_ONLY},
-    "scope": _choice("process", "thread"),
+    "scope": _choice("process", "thread", "task"),
     "output": _Rule(None, "a path", lambda value: isinstance(value, (str, os.PathLike))),
 }
 _VARIABLE_KEYS = tuple(f"PROFCORE_{name.upper()}".encode() for name in _VARIABLE_RULES)

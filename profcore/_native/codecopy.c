@@ -85,7 +85,7 @@ struct pc_code *pc_code_copy(uint64_t address, pc_memory_fn read) {
     *code = (struct pc_code){.address = address,
                              .first_line = object.co_firstlineno,
                              .first_traceable = object._co_firsttraceable,
-                             .is_coroutine = object.co_flags & CO_COROUTINE,
+                             .is_coroutine = object.co_flags & (CO_COROUTINE | CO_ASYNC_GENERATOR),
                              .units = (size_t)object.ob_base.ob_size,
                              .frame_size = pc_code_frame_size(&object),
                              .table_size = table_size};

@@ -16,6 +16,7 @@
 #include "seccomp.h"
 #include "signals.h"
 #include "stacks.h"
+#include "tasks.h"
 #include "wall.h"
 #include "watch.h"
 
@@ -62,20 +63,19 @@ static void meet_introduced_threads(void) {
 }
 
 static void set_wall(bool wall) {
-    if (collector.wall && !wall) {
-        pc_wall_flush(collector.settings);
-        PC_EACH_THREAD(thread) {
-            pc_wall_finish(thread, thread->wall.checked_ns);
-        }
-    }
-    if (wall && !collector.wall)
+    if (collector.wall && !wall)
+        pc_wall_stop(collector.settings);
+    if (wall && !collector.wall) {
+        pc_wall_start();
         collector.next_wall_ns = 0;
+    }
     collector.wall = wall;
 }
 
 static void disarm(void) {
     set_wall(false);
     pc_watch_poll();
+    pc_tasks_sweep(true);
     pc_threads_stop();
     pc_handler_configure((struct pc_settings){0});
     pc_drain(collector.settings);
@@ -114,6 +114,7 @@ static void follow(struct pc_settings wanted) {
 static int64_t record(const struct pc_wish *wish, bool flush) {
     int64_t now = pc_now();
     meet_introduced_threads();
+    pc_tasks_sweep(flush);
     if (pc_drain(collector.settings))
         collector.sampled_ns = now;
     pc_threads_audit(now, flush);
@@ -222,6 +223,7 @@ static void forget_in_child(void) {
         pc_saferead_close();
     pc_saferead_forget();
     pc_threads_forget();
+    pc_tasks_forget();
     pc_watch_forget();
     pc_codes_forget();
     pc_stacks_forget();

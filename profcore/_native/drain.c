@@ -5,6 +5,7 @@
 #include "codecache.h"
 #include "handler.h"
 #include "mappings.h"
+#include "tasks.h"
 #include "threads.h"
 #include "watch.h"
 
@@ -40,7 +41,7 @@ static void take_capture(const void *slot) {
             return;
         }
         sample.node = thread->last_node = woven.node;
-        sample.coroutine = woven.coroutine;
+        sample.task = thread->last_task = pc_task_confirm(sample.task, woven.in_coroutine);
         sample.detail = in_kernel ? pc_call_digest(&capture->registers) : 0;
         /* Threads name themselves as they start, which may be after they were found. */
         if (!thread->named_again && !thread->died_ns)
@@ -58,6 +59,7 @@ size_t pc_drain(struct pc_settings settings) {
     pc_codes_begin_pass();
     current = settings;
     size_t count = pc_ring_drain(&pc_captures, end, take_capture);
+    pc_tasks_drain();
     if (atomic_load(&pc_captures.tail) >= end)
         pc_threads_reap(horizon_ns);
     pc_codes_end_pass(horizon_ns);

@@ -7,6 +7,7 @@
 #include "clock.h"
 #include "collector.h"
 #include "signals.h"
+#include "tasks.h"
 #include "timers.h"
 
 /* The handler may take this part of its thread's time, and save up to CREDIT_MAX for a burst. */
@@ -100,6 +101,7 @@ static void take_sample(struct pc_thread *thread, enum pc_sample_kind kind, int6
         capture->sample = (struct pc_spooled_sample){.time_ns = now,
                                                      .cpu_ns = cpu_ns,
                                                      .amount = *owed_ns,
+                                                     .task = in_window ? pc_task_sample_own() : 0,
                                                      .thread = thread->serial,
                                                      .kind = kind,
                                                      .lost = state->lost,

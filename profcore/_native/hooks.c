@@ -8,6 +8,7 @@
 #include "linetable.h"
 #include "pyframes.h"
 #include "saferead.h"
+#include "taskhooks.h"
 #include "threads.h"
 
 #define CHECKED_FRAMES 64
@@ -16,10 +17,6 @@ static destructor free_code_object;
 
 uint64_t pc_interpreter_address(void) {
     return (uint64_t)PyEval_EvalCode;
-}
-
-uint64_t pc_generator_of_frame(uint64_t frame) {
-    return frame - PC_GENERATOR_FRAME_OFFSET;
 }
 
 /* Unlike a code watcher, this exists on every version and covers every interpreter. */
@@ -62,8 +59,10 @@ static PyObject *thread_ident(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(u
 static PyObject *thread_ending(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unused)) {
     int tid = pc_tid();
     for (int slot = 0; slot < pc_thread_slots; slot++)
-        if (pc_threads[slot].tid == tid)
+        if (pc_threads[slot].tid == tid) {
             pc_threads[slot].final_cpu_ns = pc_thread_cpu(0);
+            pc_threads[slot].ended_ns = pc_now();
+        }
     Py_RETURN_NONE;
 }
 
@@ -135,6 +134,8 @@ static PyMethodDef functions[] = {
 int pc_hooks_install(uintptr_t address) {
     PyGILState_STATE gil = PyGILState_Ensure();
     int result = PyModule_AddFunctions((PyObject *)address, functions);
+    if (!result)
+        result = PyModule_AddFunctions((PyObject *)address, pc_task_functions());
     PyErr_Clear();
     PyGILState_Release(gil);
     return result;

@@ -12,6 +12,5 @@ int pc_hooks_install(uintptr_t address);
 
 /* An address in the interpreter's machine code. */
 uint64_t pc_interpreter_address(void);
-uint64_t pc_generator_of_frame(uint64_t frame);
 
 #endif

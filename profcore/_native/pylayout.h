@@ -53,6 +53,16 @@ static inline uint64_t pc_frame_instruction(const _PyInterpreterFrame *frame) {
 #endif
 }
 
+/* A borrowed reference, or NULL. With the GIL, of a frame that does not run. */
+static inline PyObject *pc_frame_local(const _PyInterpreterFrame *frame, int index) {
+#if PC_PYTHON_SINCE(14)
+    const uint64_t tag_bits = 3, bits = frame->localsplus[index].bits;
+    return (bits & tag_bits) == tag_bits ? NULL : (PyObject *)(bits & ~tag_bits);
+#else
+    return frame->localsplus[index];
+#endif
+}
+
 /* Only for the calling thread, with the GIL. */
 static inline uint64_t pc_current_frame(const PyThreadState *state) {
 #if PC_PYTHON_SINCE(13)

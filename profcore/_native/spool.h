@@ -15,6 +15,7 @@ enum pc_record_kind {
     PC_RECORD_MODULE,      /* pc_spooled_module, a path */
     PC_RECORD_THREAD,      /* pc_spooled_thread, a name */
     PC_RECORD_NOTICE,      /* pc_spooled_notice */
+    PC_RECORD_TASK,        /* a task's number in 64 bits, a name */
     /* The Python side numbers its own kinds from 16. */
 };
 
@@ -28,14 +29,16 @@ enum pc_sample_kind {
     PC_SAMPLE_BEGIN,        /* the thread's CPU clock when its sampling began */
     PC_SAMPLE_END,          /* and when it ended */
     PC_SAMPLE_MISSED,       /* the CPU time up to here could not be sampled */
+    PC_SAMPLE_AWAIT,        /* a task waited; detail: whether `amount` stands for several waits */
+    PC_SAMPLE_STEP,         /* a task ran; node: the tasks that waited for it */
 };
 
 struct pc_spooled_sample {
     int64_t time_ns, cpu_ns, amount;
     uint64_t detail;
-    uint64_t coroutine; /* the address of the outermost one that runs */
-    uint32_t node;      /* 0 between windows */
-    uint32_t thread;    /* a pc_spooled_thread's serial */
+    uint64_t task;   /* see tasks.h */
+    uint32_t node;   /* 0 between windows */
+    uint32_t thread; /* a pc_spooled_thread's serial */
     uint16_t kind;
     uint16_t lost, throttled; /* earlier signals whose weight this sample carries */
     uint16_t padding;
@@ -70,7 +73,7 @@ struct pc_spooled_frame {
 };
 
 struct pc_spooled_code {
-    uint32_t id, first_line, name_size;
+    uint32_t id, first_line, name_size, is_coroutine;
 };
 
 enum pc_module_flag {

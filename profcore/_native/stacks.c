@@ -36,7 +36,8 @@ uint32_t pc_note_frame(enum pc_note note, uint32_t module) {
 
 static void write_code(struct pc_code *code) {
     code->id = ++stacks.last_code;
-    struct pc_spooled_code head = {code->id, (uint32_t)code->first_line, (uint32_t)code->name_size};
+    struct pc_spooled_code head = {code->id, (uint32_t)code->first_line, (uint32_t)code->name_size,
+                                   code->is_coroutine};
     pc_spool_add(PC_RECORD_CODE, &head, sizeof head, code->bytes, code->text_size);
 }
 

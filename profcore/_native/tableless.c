@@ -148,7 +148,9 @@ static bool called_by_outermost(const struct pc_walk *walk) {
 
 enum pc_unwind_end pc_judge_root(const struct pc_walk *walk) {
     uint64_t slot, address;
-    if (walk->stack.truncated)
+    bool may_hold_top = walk->stack.top_unknown &&
+                        pc_stack_holds(&walk->stack, pc_walk_sp(walk), ROOT_SEARCH_BYTES);
+    if (walk->stack.truncated && !may_hold_top)
         return PC_UNWIND_TRUNCATED;
     if (is_outermost(walk, walk->code, walk->registers.pc, pc_walk_sp(walk)))
         return PC_UNWIND_ROOT;

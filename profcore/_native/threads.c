@@ -77,7 +77,7 @@ static void arm_unless_blocked(struct pc_thread *thread, const char *status) {
     }
 }
 
-static struct pc_thread *find(int tid) {
+struct pc_thread *pc_thread_find(int tid) {
     uint32_t slot = pc_table_get(&roster.slots, (uint64_t)tid, 0);
     struct pc_thread *thread = slot ? &pc_threads[slot - 1] : NULL;
     return thread && thread->tid == tid ? thread : NULL;
@@ -103,7 +103,7 @@ static struct pc_thread *take_slot(int tid) {
 
 void pc_thread_started(int tid) {
     int64_t cpu_ns;
-    if (!roster.period_ns || tid == roster.collector_tid || find(tid) ||
+    if (!roster.period_ns || tid == roster.collector_tid || pc_thread_find(tid) ||
         (cpu_ns = pc_thread_cpu(tid)) < 0)
         return;
     struct pc_thread *thread = take_slot(tid);

@@ -21,7 +21,8 @@ struct pc_handler_state {
 struct pc_wall_state {
     int64_t checked_ns, cpu_ns, run_delay_ns, active_ns;
     int64_t unplaced_ns, unplaced_since_ns; /* time off the processor that has no stack yet */
-    struct pc_spooled_sample wait;          /* the current wait; node 0 when there is none */
+    uint32_t signals;
+    struct pc_spooled_sample wait; /* the current wait; node 0 when there is none */
 };
 
 struct pc_thread {
@@ -32,11 +33,13 @@ struct pc_thread {
     void *watch_ring;
     _Atomic bool has_event, may_call;
     _Atomic uint32_t signals;
-    _Atomic int64_t final_cpu_ns;
+    _Atomic int64_t final_cpu_ns, ended_ns; /* as the thread itself reports them */
     struct pc_handler_state handler;
 
     bool armed, mask_unsure, named_again;
     int64_t event_since_cpu_ns, counted_cpu_ns, quiet_since_cpu_ns, died_ns;
+    int64_t born_ns; /* 0 when the kernel did not tell */
+    uint64_t last_task;
     uint32_t audited_signals, last_node;
     uint16_t torn_in_a_row;
     struct pc_spooled_sample carried[2]; /* torn captures: of user code, and of the kernel */
@@ -58,6 +61,8 @@ void pc_threads_stop(void);
 void pc_threads_release(void);
 void pc_threads_forget(void);
 
+/* NULL when it is not sampled. */
+struct pc_thread *pc_thread_find(int tid);
 void pc_thread_started(int tid);
 void pc_thread_died(struct pc_thread *thread);
 void pc_threads_scan(void);

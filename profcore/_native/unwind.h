@@ -20,7 +20,8 @@ struct pc_stack_copy {
     uint64_t address; /* where bytes[0] was */
     size_t size;
     const uint8_t *bytes;
-    bool truncated; /* the stack goes on past the copy */
+    bool truncated;   /* the stack goes on past the copy */
+    bool top_unknown; /* or else it ends somewhere in the copy */
 };
 
 /* One executable mapping. */

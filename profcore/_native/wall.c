@@ -9,6 +9,7 @@
 #include "pystates.h"
 #include "saferead.h"
 #include "stacks.h"
+#include "tasks.h"
 #include "weave.h"
 
 #define FASTEST_TICK PC_MILLISECOND
@@ -26,6 +27,7 @@
 static uint8_t stack_bytes[PC_STACK_COPY_MAX];
 static struct pc_python_frame python_frames[PC_PYTHON_FRAMES_MAX];
 static int next_idle_slot;
+static int64_t started_ns;
 
 enum posture { RUNNABLE, BLOCKED, UNREADABLE };
 
@@ -68,6 +70,7 @@ static struct pc_woven capture(struct pc_thread *thread, const struct pc_registe
                                int64_t cpu_ns, struct pc_settings settings) {
     struct pc_raw_stack raw = {.time_ns = pc_now(),
                                .registers = registers,
+                               .top_unknown = true,
                                .python = {python_frames, PC_PYTHON_FRAMES_MAX, 0, 0, 0}};
     struct pc_woven woven = {0};
     pc_python_walk_other(&raw.python, pc_python_state_of(thread));
@@ -107,6 +110,7 @@ static void place_under_note(struct pc_thread *thread, enum pc_note note, int64_
         .time_ns = now,
         .amount = amount_ns,
         .node = pc_stack_node(thread->last_node, pc_note_frame(note, 0)),
+        .task = thread->last_task,
         .thread = thread->serial,
         .kind = PC_SAMPLE_WAITING});
 }
@@ -141,15 +145,27 @@ static bool begin_wait(struct pc_thread *thread, bool ran, struct pc_settings se
     enum posture posture = read_posture(thread->tid, &registers, &on_gil);
     if (posture == RUNNABLE || (posture == UNREADABLE && ran))
         return false;
+    uint64_t task = pc_task_sample_other(thread->tid);
     struct pc_woven woven =
         capture(thread, posture == BLOCKED ? &registers : NULL, wall->cpu_ns, settings);
     if (!woven.node)
         return false;
     write_wait(wall);
+    thread->last_task = pc_task_confirm(task, woven.in_coroutine);
     wall->wait = (struct pc_spooled_sample){.node = thread->last_node = woven.node,
+                                            .task = thread->last_task,
                                             .thread = thread->serial,
                                             .kind = on_gil ? PC_SAMPLE_GIL : PC_SAMPLE_WAITING};
     return true;
+}
+
+static void begin_following(struct pc_thread *thread, int64_t now, int64_t cpu_ns) {
+    if (thread->born_ns > started_ns)
+        thread->wall = (struct pc_wall_state){.checked_ns = thread->born_ns};
+    else
+        thread->wall = (struct pc_wall_state){
+            .checked_ns = now, .cpu_ns = cpu_ns, .run_delay_ns = read_run_delay(thread->tid)};
+    thread->wall.unplaced_since_ns = now;
 }
 
 static void look_at(struct pc_thread *thread, struct pc_settings settings) {
@@ -159,10 +175,9 @@ static void look_at(struct pc_thread *thread, struct pc_settings settings) {
         return;
     bool first = !wall->checked_ns, ran = first || cpu_ns != wall->cpu_ns;
     if (first)
-        *wall = (struct pc_wall_state){.run_delay_ns = read_run_delay(thread->tid),
-                                       .unplaced_since_ns = now};
-    else
-        wall->unplaced_ns += now - wall->checked_ns - (cpu_ns - wall->cpu_ns);
+        begin_following(thread, now, cpu_ns);
+    wall->unplaced_ns += now - wall->checked_ns - (cpu_ns - wall->cpu_ns);
+    wall->signals = thread->signals;
     wall->checked_ns = now;
     wall->cpu_ns = cpu_ns;
     if (ran)
@@ -185,7 +200,7 @@ static void look_at(struct pc_thread *thread, struct pc_settings settings) {
 static bool is_idle(const struct pc_thread *thread, int64_t now) {
     const struct pc_wall_state *wall = &thread->wall;
     return wall->wait.node && wall->wait.kind != PC_SAMPLE_GIL &&
-           now - wall->active_ns > IDLE_AFTER;
+           wall->signals == thread->signals && now - wall->active_ns > IDLE_AFTER;
 }
 
 int64_t pc_wall_tick(struct pc_settings settings) {
@@ -230,9 +245,26 @@ void pc_wall_finish(struct pc_thread *thread, int64_t now) {
     struct pc_wall_state *wall = &thread->wall;
     if (!wall->checked_ns)
         return;
-    if (wall->wait.node)
+    bool reported = thread->ended_ns;
+    if (reported)
+        now = PC_MAX(thread->ended_ns, wall->checked_ns);
+    if (wall->wait.node || reported)
         wall->unplaced_ns +=
             now - wall->checked_ns - PC_MAX(0, thread->counted_cpu_ns - wall->cpu_ns);
     write_all_time(thread, now);
     *wall = (struct pc_wall_state){0};
+}
+
+void pc_wall_start(void) {
+    started_ns = pc_now();
+    pc_tasks_set_wall(true);
+}
+
+void pc_wall_stop(struct pc_settings settings) {
+    pc_tasks_sweep(true);
+    pc_tasks_set_wall(false);
+    pc_wall_flush(settings);
+    PC_EACH_THREAD(thread) {
+        pc_wall_finish(thread, thread->wall.checked_ns);
+    }
 }

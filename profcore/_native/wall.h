@@ -8,6 +8,9 @@
 
 #include "threads.h"
 
+void pc_wall_start(void);
+/* Writes all time so far. */
+void pc_wall_stop(struct pc_settings settings);
 /* Looks at the threads that are due. Returns when to come again. */
 int64_t pc_wall_tick(struct pc_settings settings);
 /* Looks at every thread, and writes all of their time. */

@@ -119,11 +119,14 @@ static void copy_out(const struct pc_thread *thread, uint64_t position, void *ou
 }
 
 static void act_on(struct report *report) {
+    int64_t time_ns;
+    memcpy(&time_ns, (char *)report + report->header.size - sizeof time_ns, sizeof time_ns);
     if (report->header.type == PERF_RECORD_FORK && report->pid == report->fork.parent_pid) {
         pc_thread_started((int)report->fork.tid);
+        struct pc_thread *thread = pc_thread_find((int)report->fork.tid);
+        if (thread)
+            thread->born_ns = time_ns;
     } else if (report->header.type == PERF_RECORD_MMAP2) {
-        int64_t time_ns;
-        memcpy(&time_ns, (char *)report + report->header.size - sizeof time_ns, sizeof time_ns);
         pc_mappings_announce(&(struct pc_mapped_file){.start = report->map.start,
                                                       .end = report->map.start + report->map.size,
                                                       .offset = report->map.offset,

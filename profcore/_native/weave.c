@@ -2,9 +2,9 @@
 
 #include "arch.h"
 #include "codecache.h"
-#include "hooks.h"
 #include "mappings.h"
 #include "stacks.h"
+#include "taskhooks.h"
 
 #define NATIVE_FRAMES_MAX 32768
 #define NOTES_MAX 8
@@ -21,7 +21,7 @@ struct loom {
 };
 
 /* Finds the number of each Python frame. False when the frames cannot have stood together. */
-static bool resolve_python(const struct pc_raw_stack *raw, uint64_t *coroutine) {
+static bool resolve_python(const struct pc_raw_stack *raw, bool *in_coroutine) {
     const struct pc_python_frame *frames = raw->python.frames, *last = NULL;
     struct pc_code *code = NULL;
     uint64_t callee = 0;
@@ -39,8 +39,7 @@ static bool resolve_python(const struct pc_raw_stack *raw, uint64_t *coroutine) 
             return false;
         last = frame;
         if (frame->in_generator) {
-            if (code->is_coroutine)
-                *coroutine = pc_generator_of_frame(frame->address);
+            *in_coroutine |= code->is_coroutine;
             continue;
         }
         if (callee > frame->address && callee - frame->address < code->frame_size)
@@ -83,7 +82,8 @@ static uint32_t module_id(const struct pc_native_frame *frame) {
 
 static void put_native(struct loom *loom, const struct pc_native_frame *frame) {
     uint64_t bias = module_of(frame) ? frame->code->bias : 0;
-    put(loom, pc_native_frame(module_id(frame), frame->address - bias));
+    if (!pc_is_task_wrapper(frame->address))
+        put(loom, pc_native_frame(module_id(frame), frame->address - bias));
 }
 
 static bool owns_mark(const struct loom *loom, const struct pc_native_frame *frame, size_t mark) {
@@ -138,7 +138,7 @@ static enum pc_unwind_end weave_native(struct loom *loom, const struct pc_raw_st
         .frame_pointers_only = frame_pointers_only,
         .registers = raw->registers,
         .stack = {raw->span.address, raw->span.size, raw->bytes,
-                  raw->span.fit == PC_STACK_TRUNCATED},
+                  raw->span.fit == PC_STACK_TRUNCATED, raw->top_unknown},
         .find_code = pc_mappings_find,
         .modules = &time_ns,
     };
@@ -159,12 +159,12 @@ struct pc_woven pc_weave(const struct pc_raw_stack *raw, struct pc_settings sett
     struct loom loom = {.python = &raw->python, .python_count = raw->python.count};
     enum pc_python_end python_end = raw->python.end;
     pc_stacks_trim();
-    if (python_end == PC_PYTHON_TORN || !resolve_python(raw, &result.coroutine)) {
+    if (python_end == PC_PYTHON_TORN || !resolve_python(raw, &result.in_coroutine)) {
         result.torn = true;
         if (!accept_torn)
             return result;
         python_end = PC_PYTHON_TORN;
-        loom.python_count = result.coroutine = 0;
+        loom.python_count = result.in_coroutine = 0;
     }
 
     if (settings.native && raw->registers)

@@ -13,13 +13,13 @@ struct pc_raw_stack {
     const struct pc_registers *registers; /* NULL when they could not be read */
     struct pc_stack_span span;
     const uint8_t *bytes;
+    bool top_unknown; /* the bytes may go on past the stack's top */
     struct pc_python_walk python;
 };
 
 struct pc_woven {
     uint32_t node; /* 0 when the Python frames were torn, and `accept_torn` was false */
-    uint64_t coroutine;
-    bool torn, wants_more_stack;
+    bool in_coroutine, torn, wants_more_stack;
 };
 
 struct pc_woven pc_weave(const struct pc_raw_stack *raw, struct pc_settings settings,

@@ -48,6 +48,11 @@ STATE_UNREADABLE = _capture(
     "and waiting for the GIL is not told apart. Mount /proc, and keep the process dumpable "
     "(it is not after a change of user).",
 )
+TASKS_NOT_FOLLOWED = _capture(
+    "python-frames-unreadable",
+    "This interpreter's asyncio is not built as profcore expects, so samples have no task and "
+    "tasks() is empty. Rebuild profcore with this very interpreter, or upgrade it.",
+)
 DAMAGED = _capture(
     "samples-lost",
     "Records of the spool were damaged, and what they held is missing. Check the disk, or set "

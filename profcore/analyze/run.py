@@ -131,7 +131,7 @@ class Run:
         coverages = self._coverages(chosen)
         processes = {name: self._process(name, coverages) for name in coverages}
         namer = Namer(TablesBuilder(), self.symbolizer)
-        findings, series = Findings(), Series()
+        findings, series, task_series = Findings(), Series(), Series()
         unnamed: dict[LibraryFile | None, list[int]] = defaultdict(lambda: [0, 0])
         perf = Combiner(self, chosen, processes, namer, findings)
         for name, coverage in coverages.items():
@@ -140,9 +140,11 @@ class Run:
                 samples, first_row = ProcessSamples(spool, process, coverage, namer), len(series)
                 samples.add_to(series, findings, unnamed)
                 perf.add_process(samples, range(first_row, len(series)))
+                samples.add_tasks_to(task_series, findings)
                 holes.find_in_process(spool, process, coverage, findings, name in late)
             except Exception as error:
-                del series.time_ns[len(series.context) :], series.weight[len(series.context) :]
+                for each in (series, task_series):
+                    del each.time_ns[len(each.context) :], each.weight[len(each.context) :]
                 findings.add(_fault("The process's spool was unreadable", error), process)
         perf.read(series, unnamed)
         self._explain_names(namer, unnamed, findings)
@@ -151,6 +153,7 @@ class Run:
         tables = evolve(
             namer.builder.tables(),
             samples=series.in_time_order(),
+            task_samples=task_series.in_time_order(),
             processes=tuple(processes.values()),
             libraries=_libraries(self.spools[name] for name in coverages),
             windows=tuple(windows),

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from bisect import bisect_left
 from collections import defaultdict
+from itertools import chain
 from operator import itemgetter
 
 from profcore.analyze import causes
@@ -11,6 +12,7 @@ from profcore.analyze.causes import Findings
 from profcore.analyze.coverage import Coverage
 from profcore.analyze.stacks import Namer, Stack, Stacks, note
 from profcore.analyze.symbols import LibraryFile
+from profcore.analyze.tasks import Tasks
 from profcore.analyze.weights import Weighed, cut_at_edges, weigh_running
 from profcore.model import FrameKind, Process, State
 from profcore.storage import spool_layout as layout
@@ -20,8 +22,8 @@ from profcore.tables import ROOT, Context, Series
 _LONGEST_WAIT_RECORD_NS = 40_000_000_000
 _NEAR_NS = 10_000_000
 _WORTH_REPORTING = 0.01
-_TIME, _CPU, _AMOUNT, _DETAIL, _COROUTINE, _NODE, _THREAD, _KIND, _LOST, _THROTTLED = range(10)
-_STATES = {layout.WAITING: State.WAITING, layout.GIL: State.GIL}
+_TIME, _CPU, _AMOUNT, _DETAIL, _TASK, _NODE, _THREAD, _KIND, _LOST, _THROTTLED = range(10)
+_STATES = {layout.WAITING: State.WAITING, layout.GIL: State.GIL, layout.AWAIT: State.WAITING}
 
 
 class ProcessSamples:
@@ -33,11 +35,13 @@ class ProcessSamples:
         self.coverage = coverage
         self.stacks = Stacks(spool, namer)
         self._builder = namer.builder
-        self._contexts: dict[tuple[int, State, bool, str | None], int] = {}
+        self._contexts: dict[tuple[int, State, bool, str | None, int], int] = {}
         self._running_by_tid: dict[int, list[Weighed]] = defaultdict(list)
         self.running: dict[int, list[Weighed]] = {}
         """By the thread's serial, in order of time."""
         self.waiting: list[Weighed] = []
+        self._tasks = Tasks(spool, self.stacks)
+        self._awaits: list[Weighed] = []
         self._startup: Weighed | None = None
         self._unsampled_ns = 0
         self._read()
@@ -46,10 +50,12 @@ class ProcessSamples:
         by_thread: dict[int, list[RawSample]] = defaultdict(list)
         reach_ns = _LONGEST_WAIT_RECORD_NS if self.coverage.wall_spans else 0
         for sample in self.spool.samples(*self.coverage.extent(), reach_ns):
-            if sample[_KIND] not in _STATES:
+            if sample[_KIND] == layout.STEP:
+                self._tasks.add_step(sample[_TASK], sample[_TIME], sample[_NODE])
+            elif sample[_KIND] not in _STATES:
                 by_thread[sample[_THREAD]].append(sample)
-            elif self.coverage.wall_spans:
-                self.waiting += self._pieces(sample[_TIME], sample[_AMOUNT], sample)
+            elif self.coverage.wall_spans and sample[_THREAD] in self.spool.threads:
+                self._take_wait(sample)
         for serial, samples in by_thread.items():
             if serial not in self.spool.threads:
                 self.spool.damaged = self.spool.damaged or 1
@@ -58,6 +64,15 @@ class ProcessSamples:
             self.running[serial] = self._weigh(samples)
             self._running_by_tid[self.spool.threads[serial].tid] += self.running[serial]
             self._find_startup(serial, samples[0])
+
+    def _take_wait(self, sample: RawSample) -> None:
+        row = sample[_TIME], sample[_AMOUNT], sample
+        if sample[_KIND] != layout.AWAIT:
+            self.waiting += self._pieces(*row)
+        elif not sample[_DETAIL]:
+            self._awaits += self._pieces(*row)
+        elif self.coverage.holds(sample[_TIME], True):  # It stands for others, and is no span.
+            self._awaits.append(row)
 
     def _pieces(self, time_ns: int, weight_ns: int, sample: RawSample) -> list[Weighed]:
         waiting = sample[_KIND] in _STATES
@@ -85,14 +100,28 @@ class ProcessSamples:
             self._startup = self._startup or (page.started_ns, page.startup_cpu_ns, first)
 
     def context(
-        self, serial: int, state: State, complete: bool, gil_holder: str | None = None
+        self,
+        serial: int,
+        state: State,
+        complete: bool,
+        gil_holder: str | None = None,
+        task: int = 0,
     ) -> int:
-        key = serial, state, complete, gil_holder
+        key = serial, state, complete, gil_holder, task
         if key not in self._contexts:
             thread = self.spool.threads[serial]
             name = self.spool.thread_name(thread)
             self._contexts[key] = self._builder.context(
-                Context(self.process, thread.tid, name, state, complete, gil_holder=gil_holder)
+                Context(
+                    self.process,
+                    thread.tid,
+                    name,
+                    state,
+                    complete,
+                    task=self._tasks.name(task),
+                    task_scopes=self._tasks.scopes(task),
+                    gil_holder=gil_holder,
+                )
             )
         return self._contexts[key]
 
@@ -123,22 +152,25 @@ class ProcessSamples:
     ) -> None:
         """`unnamed` gets the count and weight of the samples that each library lacks names in."""
         totals: dict[Stack, list[int]] = defaultdict(lambda: [0, 0])
-        places: dict[tuple[int, int, int, str | None], tuple[int, int, list[int]]] = {}
+        places: dict[tuple[int, int, int, str | None, int], tuple[int, int, list[int]]] = {}
         epoch_ns = self.spool.page.epoch_ns
-        rows = [row for rows in self.running.values() for row in rows]
-        rows += [row for row in self.waiting if row[2][_THREAD] in self.spool.threads]
+        rows = list(chain(*self.running.values(), self.waiting))
         if self._startup:
             rows.append(self._startup)
         for time_ns, weight_ns, sample in rows:
-            node, serial, kind, lost, throttled = sample[_NODE:]
+            task, node, serial, kind, lost, throttled = sample[_TASK:]
             holder = self._gil_holder(sample[_DETAIL], time_ns) if kind == layout.GIL else None
-            place = places.get((node, serial, kind, holder))
+            place = places.get((node, serial, kind, holder, task))
             if place is None:
                 stack = self._stack_of(node, kind)
                 context = self.context(
-                    serial, _STATES.get(kind, State.RUNNING), not stack.gaps, holder
+                    serial, _STATES.get(kind, State.RUNNING), not stack.gaps, holder, task
                 )
-                place = places[node, serial, kind, holder] = stack.node, context, totals[stack]
+                place = places[node, serial, kind, holder, task] = (
+                    stack.node,
+                    context,
+                    totals[stack],
+                )
             if place[0] == ROOT:
                 continue
             series.append(time_ns + epoch_ns, weight_ns, place[0], place[1])
@@ -149,6 +181,26 @@ class ProcessSamples:
             if throttled:
                 findings.add(causes.THROTTLED, self.process, count=throttled, weight_ns=weight_ns)
         self._report(totals, findings, unnamed)
+
+    def add_tasks_to(self, series: Series, findings: Findings) -> None:
+        """A task's time is that of its awaits, and that of its thread during its steps."""
+        if "tasks-not-followed" in self.spool.notes:
+            findings.add(causes.TASKS_NOT_FOLLOWED, self.process)
+        if not (self.coverage.wall_spans and self.spool.task_names):
+            return
+        for time_ns, weight_ns, sample in chain(self._awaits, *self.running.values(), self.waiting):
+            task, node, serial, kind = sample[_TASK:_LOST]
+            if not task or not self.coverage.holds(time_ns, True):
+                continue
+            if kind == layout.AWAIT:
+                stack = self.stacks[node]
+            else:
+                stack = self._tasks.stack_of_step(task, time_ns, node)
+            holder = self._gil_holder(sample[_DETAIL], time_ns) if kind == layout.GIL else None
+            state = _STATES.get(kind, State.RUNNING)
+            if stack.node != ROOT:
+                context = self.context(serial, state, not stack.gaps, holder, task)
+                series.append(time_ns + self.spool.page.epoch_ns, weight_ns, stack.node, context)
 
     def _stack_of(self, node: int, kind: int) -> Stack:
         if kind == layout.BEGIN:

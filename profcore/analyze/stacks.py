@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from attrs import evolve
@@ -104,6 +104,13 @@ class Stacks:
             if not stack.ended:
                 stack = self._extend(stack, self._spool.nodes[node][1])
             self._stacks[node] = stack
+        return stack
+
+    def extended(self, node: int, frame_ids: Iterable[int]) -> Stack:
+        stack = self[node]
+        for frame_id in frame_ids:
+            if not stack.ended:
+                stack = self._extend(stack, frame_id)
         return stack
 
     def gap(self, stack: Stack, frame: Frame, cause: Cause, library: str | None = None) -> Stack:

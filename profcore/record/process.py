@@ -9,7 +9,7 @@ import sys
 from _thread import RLock
 
 from profcore import config, outputs
-from profcore.record import fork_warning, threads
+from profcore.record import fork_warning, tasks, threads
 from profcore.record.native import builtins, lib
 from profcore.record.patches import Patches
 from profcore.record.recorder import Recorder
@@ -160,6 +160,7 @@ def _after_fork_in_child() -> None:
     if parent.perf:
         parent.perf.forget()
     threads.unfollow()
+    tasks.unfollow()
     lib.pc_control_leave()
     if not parent.member.is_shared or _forks_for_subprocess():
         return

@@ -7,7 +7,8 @@ from _thread import RLock, get_native_id
 from _weakrefset import WeakSet
 from time import monotonic_ns
 
-from profcore.record import child_cpu, threads
+from profcore.config import warn_once
+from profcore.record import child_cpu, tasks, threads
 from profcore.record.native import builtins, ffi, lib
 from profcore.record.results import Results
 from profcore.record.tree import Member
@@ -66,6 +67,8 @@ class Recorder:
             raise OSError(error, f"cannot start the collector thread: {os.strerror(error)}")
         self.collecting = True
         threads.follow()
+        # An ancestor may open a wall window at any time, with no call in this process.
+        tasks.follow(awaits=bool(self.member.ancestors))
 
     def note(self, kind: str, **fields: object) -> None:
         """Leaves a small record for analysis, in `Spool.notes`."""
@@ -76,12 +79,14 @@ class Recorder:
 
     def open(self, window: OpenWindow) -> None:
         settings = window.settings
-        if settings.scope == "thread":
-            window.tid = get_native_id()
         with self.lock:
             if not self.page.role & page.HAS_WINDOWS:
                 self.start_collecting()
                 self.page.role |= page.HAS_WINDOWS
+            if settings.mode == "wall":
+                tasks.follow(awaits=True)
+            if settings.scope != "process":
+                self._narrow(window)
             if settings.perf:
                 self._supervisor().open_window(settings)
             must_tell = self._adopt_options(window)
@@ -110,6 +115,16 @@ class Recorder:
     def _close_perf(self, window: OpenWindow) -> None:
         if self.perf and window.settings.perf:
             self.perf.close_window(window.end_ns)
+
+    def _narrow(self, window: OpenWindow) -> None:
+        if window.settings.scope == "task":
+            if tasks.open_scope(window):
+                return
+            warn_once(
+                'scope="task" found no running asyncio task, so the window covers its thread: '
+                'open it inside a coroutine, or use scope="thread"'
+            )
+        window.tid = get_native_id()
 
     def _adopt_options(self, window: OpenWindow) -> bool:
         """The first open window decides how to sample. Returns whether that changed."""
@@ -157,6 +172,8 @@ class Recorder:
             channel.closed_ns = now
             channel.open -= 1
         del self.open_windows[window.serial]
+        if window.task_scope:
+            tasks.close_scope(window)
 
     def close(self, window: OpenWindow) -> bool:
         if self.inherited:
@@ -264,6 +281,7 @@ class Recorder:
             threads.unfollow()
             self.page.flush_request_ns = self.results.stopped_ns = monotonic_ns()
             lib.pc_collector_stop()
+            tasks.unfollow()
             self._supply_unwritten()
             self.collecting = False
 

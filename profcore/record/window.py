@@ -46,6 +46,7 @@ class OpenWindow:
         "output",
         "rate",
         "recorder",
+        "scoped_task",
         "serial",
         "settings",
         "start_ns",
@@ -55,6 +56,8 @@ class OpenWindow:
     )
     serial: int
     rate: int
+    scoped_task: tuple[int, int]
+    """With a `task_scope`: the address of the task, and the scope that it had before."""
     channels: tuple[int, ...]
 
     def __init__(

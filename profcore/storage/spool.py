@@ -29,6 +29,7 @@ class Code(NamedTuple):
     name: str
     file: str
     first_line: int
+    is_coroutine: bool
 
 
 class Module(NamedTuple):
@@ -98,6 +99,8 @@ class Spool:
         self.listed: set[tuple[str, str | None]] = set()
         self.threads: dict[int, Thread] = {}
         self.python_names: dict[int, list[tuple[int, bool, str]]] = defaultdict(list)
+        self.task_names: dict[int, str] = {}
+        self.outer_scopes: dict[int, int] = {}
         self.notices: list[Notice] = []
         self.windows: dict[int, SpooledWindow] = {}
         self.notes: dict[str, list[dict[str, Any]]] = defaultdict(list)
@@ -153,9 +156,10 @@ class Spool:
         elif kind == layout.FRAMES:
             self.frames.update((f[0], f[1:]) for f in layout.FRAME.iter_unpack(payload))
         elif kind == layout.CODE:
-            id, first_line, name_size = layout.CODE_HEAD.unpack_from(payload)
+            id, first_line, name_size, is_coroutine = layout.CODE_HEAD.unpack_from(payload)
             text = payload[layout.CODE_HEAD.size :]
-            self.codes[id] = Code(_text(text[:name_size]), _text(text[name_size:]), first_line)
+            name, file = _text(text[:name_size]), _text(text[name_size:])
+            self.codes[id] = Code(name, file, first_line, bool(is_coroutine))
         elif kind == layout.MODULE:
             self._take_module(payload)
         elif kind == layout.THREAD:
@@ -171,6 +175,11 @@ class Spool:
             time_ns, tid, ending = layout.THREAD_NAME_HEAD.unpack_from(payload)
             name = _text(payload[layout.THREAD_NAME_HEAD.size :])
             self.python_names[tid].append((time_ns, ending, name))
+        elif kind == layout.TASK:
+            (number,) = layout.TASK_HEAD.unpack_from(payload)
+            self.task_names[number] = _text(payload[layout.TASK_HEAD.size :])
+        elif kind == layout.TASK_SCOPE:
+            self.outer_scopes.update(layout.TASK_SCOPE_BODY.iter_unpack(payload))
         elif kind == layout.NOTE:
             note_kind, fields = json.loads(payload)
             self.notes[note_kind].append(dict(fields))

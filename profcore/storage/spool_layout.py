@@ -5,12 +5,14 @@ from struct import Struct
 MAGIC = 0x52C0F0A5
 HEADER = Struct("<4I")
 
-SAMPLES, NODES, FRAMES, CODE, MODULE, THREAD, NOTICE = range(1, 8)
-WINDOW, THREAD_NAME, NOTE = range(16, 19)
+SAMPLES, NODES, FRAMES, CODE, MODULE, THREAD, NOTICE, TASK = range(1, 9)
+WINDOW, THREAD_NAME, NOTE, TASK_SCOPE = range(16, 20)
 
 SAMPLE = Struct("<3q2Q2I3H2x")
-"""time_ns, cpu_ns, amount, detail, coroutine, node, thread, kind, lost, throttled"""
-EVENT, KERNEL, TIMER, TIMER_KERNEL, WAITING, GIL, BEGIN, END, MISSED = range(9)
+"""time_ns, cpu_ns, amount, detail, task, node, thread, kind, lost, throttled"""
+EVENT, KERNEL, TIMER, TIMER_KERNEL, WAITING, GIL, BEGIN, END, MISSED, AWAIT, STEP = range(11)
+SCOPE_BITS = 24
+SCOPE_MASK = (1 << SCOPE_BITS) - 1
 
 NODE = Struct("<3I")
 FRAME = Struct("<2I2Q")
@@ -28,7 +30,7 @@ PYTHON_FRAME, NATIVE_FRAME, NOTE_FRAME = range(3)
     STATE_UNREADABLE,
 ) = range(10)
 
-CODE_HEAD = Struct("<3I")
+CODE_HEAD = Struct("<4I")
 MODULE_HEAD = Struct("<I2H32s3q")
 INTERPRETER, OURS, KEPT, LOST = 1, 2, 4, 8
 THREAD_HEAD = Struct("<2Iq")
@@ -41,3 +43,7 @@ NAMED, WALL, CHILDREN, FOR_RUN, OPTIONS_IGNORED, SOURCE = 1, 2, 4, 8, 16, 32
 
 THREAD_NAME_HEAD = Struct("<2q?")
 """time_ns, tid, whether the thread is ending; then its name."""
+
+TASK_HEAD = Struct("<Q")
+TASK_SCOPE_BODY = Struct("<2I")
+"""The token of a scope, and that of the one in which it was opened."""
