@@ -14,10 +14,12 @@
 #define DELETED " (deleted)"
 /* A capture can wait in the ring for as long as its thread is preempted in the handler. */
 #define RETIRED_KEPT_FOR PC_SECOND
+/* Looks on mere suspicion take at most this part of a core. */
+#define LOOK_SPACING 300
 
 static struct mappings {
     struct pc_buffer all; /* struct pc_mapping *, the recently used first */
-    int64_t refreshed_ns;
+    int64_t refreshed_ns, refresh_cost_ns;
     uint64_t pass;
 } mappings;
 
@@ -146,7 +148,7 @@ static bool read_list(struct pc_buffer *text) {
 }
 
 void pc_mappings_refresh(void) {
-    int64_t now = pc_now();
+    int64_t now = pc_now(), cpu_ns = pc_thread_cpu(0);
     struct pc_buffer text = {0};
     struct pc_mapped_file first_of_file = {0};
     if (read_list(&text)) {
@@ -159,6 +161,7 @@ void pc_mappings_refresh(void) {
     }
     pc_buffer_clear(&text);
     mappings.refreshed_ns = now;
+    mappings.refresh_cost_ns = pc_thread_cpu(0) - cpu_ns;
 }
 
 static void open_mapping(struct pc_mapping *mapping) {
@@ -218,12 +221,22 @@ static struct pc_mapping *search(uint64_t address, int64_t time_ns) {
     return NULL;
 }
 
-const struct pc_code_range *pc_mappings_find(void *time, uint64_t address) {
-    int64_t time_ns = *(const int64_t *)time;
-    struct pc_mapping *mapping = search(address, time_ns);
-    if (!mapping && mappings.refreshed_ns < time_ns) {
+static bool is_worth_a_look(const struct pc_lookup *lookup, uint64_t address) {
+    char byte;
+    if (mappings.refreshed_ns >= lookup->time_ns)
+        return false;
+    /* The unwinder also asks about words of the stack that only might be return addresses. */
+    return address == lookup->pc ||
+           (lookup->time_ns - mappings.refreshed_ns > LOOK_SPACING * mappings.refresh_cost_ns &&
+            pc_safe_read(address, &byte, 1));
+}
+
+const struct pc_code_range *pc_mappings_find(void *sample, uint64_t address) {
+    const struct pc_lookup *lookup = sample;
+    struct pc_mapping *mapping = search(address, lookup->time_ns);
+    if (!mapping && is_worth_a_look(lookup, address)) {
         pc_mappings_refresh();
-        mapping = search(address, time_ns);
+        mapping = search(address, lookup->time_ns);
     }
     return mapping ? &mapping->range : NULL;
 }

@@ -21,8 +21,14 @@ struct pc_mapping {
 void pc_mappings_refresh(void);
 /* `file->path` is copied. */
 void pc_mappings_announce(const struct pc_mapped_file *file, int64_t time_ns);
-/* A pc_find_code_fn. `time_ns` points to the int64_t time of the sample. */
-const struct pc_code_range *pc_mappings_find(void *time_ns, uint64_t address);
+
+struct pc_lookup {
+    int64_t time_ns;
+    uint64_t pc; /* the one address that is sure to be code */
+};
+
+/* A pc_find_code_fn. `sample` is a struct pc_lookup. */
+const struct pc_code_range *pc_mappings_find(void *sample, uint64_t address);
 
 /* No sample from before `horizon_ns` is left to look up. */
 void pc_mappings_end_pass(int64_t horizon_ns);

@@ -132,7 +132,7 @@ static uint32_t gap_note(const struct pc_raw_stack *raw, enum pc_unwind_end end,
 
 static enum pc_unwind_end weave_native(struct loom *loom, const struct pc_raw_stack *raw,
                                        bool frame_pointers_only) {
-    int64_t time_ns = raw->time_ns;
+    struct pc_lookup lookup = {raw->time_ns, raw->registers->pc};
     struct pc_unwind_input input = {
         .arch = PC_HOST_ARCH,
         .frame_pointers_only = frame_pointers_only,
@@ -140,7 +140,7 @@ static enum pc_unwind_end weave_native(struct loom *loom, const struct pc_raw_st
         .stack = {raw->span.address, raw->span.size, raw->bytes,
                   raw->span.fit == PC_STACK_TRUNCATED, raw->top_unknown},
         .find_code = pc_mappings_find,
-        .modules = &time_ns,
+        .modules = &lookup,
     };
     enum pc_unwind_end end;
     size_t count = pc_unwind(&input, native, NATIVE_FRAMES_MAX, &end);

@@ -134,7 +134,7 @@ def test_children_stop_recording_when_their_parent_is_killed(run):
 def test_a_program_that_is_executed_inherits_no_signal_state_and_no_descriptor(run):
     source = """
         import random, subprocess
-        SHOW = ["sh", "-c", "grep -E '^(Sig(Blk|Ign|Pnd)|ShdPnd)' /proc/self/status; ls /proc/self/fd"]
+        SHOW = ["sh", "-c", "grep -E '^S..(Blk|Ign|Pnd)' /proc/self/status; ls /proc/self/fd"]
 
         def by_exec():
             reader, writer = os.pipe()

@@ -36,7 +36,7 @@ def test_a_pools_workers_are_followed_under_their_own_pids(run, method):
 @pytest.mark.parametrize(
     "work",
     [
-        "list(__import__('concurrent.futures').futures.ProcessPoolExecutor(2).map(burn_child, [0.1] * 2))",
+        "ProcessPoolExecutor(2).map(burn_child, [0.1] * 2)",
         "(j := __import__('joblib')).Parallel(2)(j.delayed(burn_child)(0.1) for _ in 'ab')",
     ],
     ids=["futures", "loky"],
@@ -44,7 +44,7 @@ def test_a_pools_workers_are_followed_under_their_own_pids(run, method):
 def test_executors_are_followed_while_their_workers_live_on(run, work):
     if "joblib" in work:
         pytest.importorskip("joblib")
-    result = run.record(f"hand_over(pids=set({work}))")
+    result = run.record(f"hand_over(pids=set({work}))", setup="from concurrent.futures import *")
     assert pids_in(result.profile, "burn_child") == result.pids
     assert result.profile.total_seconds("burn_child") == about(0.2, 2)
 

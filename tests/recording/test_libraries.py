@@ -150,7 +150,8 @@ def test_generated_code_is_named_from_its_perf_map(run, spinner):
     setup = """
     import mmap, types
     code = ctypes.string_at(ctypes.cast(ctypes.CDLL("./libloop.so").spin, ctypes.c_void_p), 128)
-    memory = mmap.mmap(-1, 4096, mmap.MAP_PRIVATE, mmap.PROT_READ | mmap.PROT_WRITE | mmap.PROT_EXEC)
+    everything = mmap.PROT_READ | mmap.PROT_WRITE | mmap.PROT_EXEC
+    memory = mmap.mmap(-1, 4096, mmap.MAP_PRIVATE, everything)
     memory.write(code)
     address = ctypes.addressof(ctypes.c_char.from_buffer(memory))
     jitted = types.SimpleNamespace(spin=ctypes.CFUNCTYPE(None, ctypes.c_int)(address))
