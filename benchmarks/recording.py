@@ -1,4 +1,4 @@
-"""profcore's accuracy and costs, each in a new interpreter: python benchmarks/recording.py [NAME...]
+"""Accuracy and costs, each in a new interpreter: python benchmarks/recording.py [NAME...]
 
 The truth is the thread's own CPU clock. compare.py measures the slowdown.
 """

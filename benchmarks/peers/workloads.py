@@ -117,6 +117,7 @@ def pool():
 def test_suite():
     """CPython's tests of fractions, textwrap and difflib"""
     import unittest
+
     from test import test_difflib, test_fractions, test_textwrap
 
     def run_tests():
