@@ -66,8 +66,8 @@ static bool is_the_mapped_file(const struct pc_image *image, const struct origin
     enum pc_presence presence = pc_image_presence(image, bias);
     if (origin->fd < 0)
         return presence == PC_PRESENT;
-    if (origin->status.st_ino == mapped->inode)
-        return presence == PC_PRESENT || mapped->gone;
+    if (origin->status.st_ino == mapped->inode) /* it may have been unloaded this very moment */
+        return presence != PC_REPLACED || mapped->gone;
     return presence == PC_PRESENT && pc_image_build_id(image, build_id);
 }
 
