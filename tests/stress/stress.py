@@ -1,0 +1,92 @@
+"""Records at 10 kHz while threads, processes, libraries, code and windows come and go.
+
+Runs rounds of churn.py with this interpreter until it has enough samples. Exits with 1 after a
+crash, a hang, an EINTR, a zombie, a changed result, a leak, or any output on stderr.
+"""
+
+import argparse
+import contextlib
+import json
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+HERE = Path(__file__).resolve().parent
+
+
+def build_libraries(folder):
+    first = folder / "libchurn0.so"
+    compiler = os.environ.get("CXX", "c++")
+    flags = ["-shared", "-fPIC", "-O2", "-pthread"]
+    subprocess.run([compiler, *flags, "-o", first, HERE / "churn.cpp", "-ldl"], check=True)
+    for number in (1, 2, 3):
+        shutil.copy(first, folder / f"libchurn{number}.so")
+
+
+def describe_hang(process):
+    os.killpg(process.pid, signal.SIGUSR1)  # Each process prints its stacks.
+    time.sleep(2)
+    with contextlib.suppress(ProcessLookupError):
+        os.killpg(process.pid, signal.SIGKILL)
+    return f"hang\n{process.communicate()[1]}"
+
+
+def run_round(folder, seed, seconds, patience):
+    environment = {k: v for k, v in os.environ.items() if not k.startswith("PROFCORE")}
+    with tempfile.TemporaryDirectory(dir=folder) as scratch:
+        process = subprocess.Popen(
+            [sys.executable, HERE / "churn.py", folder, str(seed), str(seconds)],
+            cwd=scratch,
+            env=environment | {"TMPDIR": scratch},
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            text=True,
+            errors="backslashreplace",
+            process_group=0,
+        )
+        try:
+            stdout, stderr = process.communicate(timeout=seconds + patience)
+        except subprocess.TimeoutExpired:
+            return {"samples": 0, "faults": [describe_hang(process)]}
+        except BaseException:
+            os.killpg(process.pid, signal.SIGKILL)
+            raise
+        if process.returncode or stderr:
+            return {"samples": 0, "faults": [f"status {process.returncode}\n{stderr}"]}
+        result = json.loads(stdout)
+        result["faults"] += [f"{name} was left behind" for name in os.listdir(scratch)]
+        if not result["samples"]:
+            result["faults"].append("nothing was sampled")
+        return result
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--samples", type=int, default=10_000_000, help="when to stop")
+    parser.add_argument("--seed", type=int, default=1, help="of the first round; then counts up")
+    parser.add_argument("--seconds", type=float, default=30, help="the length of a round")
+    parser.add_argument("--patience", type=float, default=120, help="extra seconds before a hang")
+    parser.add_argument("--keep-going", action="store_true", help="go on after a fault")
+    options = parser.parse_args()
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit("stopped"))
+
+    samples, faults, seed = 0, 0, options.seed
+    with tempfile.TemporaryDirectory(prefix="stress-") as folder:
+        build_libraries(Path(folder))
+        while samples < options.samples and (options.keep_going or not faults):
+            result = run_round(folder, seed, options.seconds, options.patience)
+            found = result.pop("faults")
+            samples, faults = samples + result["samples"], faults + len(found)
+            print(f"seed {seed}: {json.dumps(result)}", *found, sep="\n")
+            print(f"so far: {samples:,} samples, {faults} faults", flush=True)
+            seed += 1
+    return 1 if faults else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
