@@ -37,7 +37,7 @@ def describe_extension() -> FFI:
         ],
         # Lazy binding would run the loader inside the signal handler.
         extra_link_args=["-Wl,-z,now", "-Wl,-z,nodelete", "-pthread"],
-        libraries=["rt"],
+        libraries=["dl", "rt"],
         py_limited_api=False,
     )
     return ffi

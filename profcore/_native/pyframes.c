@@ -6,6 +6,7 @@
 #include <stdatomic.h>
 
 #include "codecache.h"
+#include "ownstate.h"
 #include "saferead.h"
 
 /* Compiled coroutines, such as Cython's, stand in the chain of running generators too. */
@@ -210,8 +211,9 @@ static bool walk_one_evaluator(struct walker *walker, uint64_t address, uint64_t
         if (!frame || !add_frame(walker, address, frame))
             return false;
         address = (uint64_t)frame->previous;
-        /* Only a generator's flag can be left over from an earlier entry. */
-        if (frame->is_entry && frame->owner == FRAME_OWNED_BY_THREAD && address != stop)
+        /* A new frame is published before its `previous` is set, and the stale one may skip a
+         * running generator. Only a generator's flag can be left over from an earlier entry. */
+        if (frame->owner == FRAME_OWNED_BY_THREAD && frame->is_entry != (address == stop))
             return false;
     }
     return true;
@@ -262,7 +264,7 @@ static void walk(struct walker *walker) {
 void pc_python_walk_own(struct pc_python_walk *out, uint64_t stack_low, uint64_t stack_top,
                         bool may_call) {
     begin(out);
-    const PyThreadState *state = readable ? PyGILState_GetThisThreadState() : NULL;
+    const PyThreadState *state = readable ? pc_own_state() : NULL;
     if (!state)
         return;
     /* A state that another thread made may be freed by that thread, too. */

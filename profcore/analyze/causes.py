@@ -39,7 +39,8 @@ TRUNCATED = _capture(
 PYTHON_UNREADABLE = _capture(
     "python-frames-unreadable",
     "The interpreter's frames could not be followed, so only native ones were kept. If that is "
-    "true of every sample, rebuild profcore with this very interpreter. Otherwise a library "
+    "true of every sample, rebuild profcore with this very interpreter or, if the program loads "
+    "libpython 3.15 or later by dlopen, name that library in LD_PRELOAD. Otherwise a library "
     "replaces the evaluator or switches stacks there.",
 )
 STATE_UNREADABLE = _capture(

@@ -41,5 +41,5 @@ def _layout_matches() -> bool:
 
 if lib.pc_hooks_install(id(builtins)):
     raise ImportError("the extension could not add its functions")
-if _layout_matches():
+if lib.pc_own_state_locate() and _layout_matches():
     builtins.trust_layout()

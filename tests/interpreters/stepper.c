@@ -1,0 +1,127 @@
+/* Takes a sample after every instruction, by the processor's trap flag, with the real walk and the
+ * real checks. Only the spool and the heap are replaced: a step may land inside malloc. */
+#include "pylayout.h"
+
+#include <signal.h>
+#include <sys/uio.h>
+#include <ucontext.h>
+
+#define EXPORT __attribute__((visibility("default")))
+#define TRAP_FLAG 0x100
+#define IDS_MAX 65536
+
+static _Alignas(16) char heap[64 << 20];
+static size_t heap_used;
+
+static void *take(size_t size, const void *old) {
+    char *block = heap + heap_used;
+    heap_used += (size + 15) & ~(size_t)15;
+    if (heap_used > sizeof heap / 2)
+        abort();
+    return old ? memmove(block, old, size) : block;
+}
+
+#define malloc(size) take(size, NULL)
+#define calloc(count, size) take((count) * (size), NULL)
+#define realloc(old, size) take(size, old)
+#define free(block) (void)(block)
+
+#include "codecache.c"
+#include "codecopy.c"
+#include "linetable.c"
+#include "ownstate.c"
+#include "pyframes.c"
+#include "stackcopy.c"
+#include "stacks.c"
+#include "table.c"
+#include "weave.c"
+
+EXPORT char code_names[IDS_MAX][64];
+EXPORT uint32_t node_parent[IDS_MAX], node_code[IDS_MAX], node_line[IDS_MAX];
+EXPORT uint32_t seen[IDS_MAX], seen_count, steps, torn_steps;
+static struct pc_spooled_frame spooled_frames[IDS_MAX];
+static volatile bool stepping;
+
+void pc_spool_add(uint32_t kind, const void *head, size_t head_size, const void *tail,
+                  size_t tail_size) {
+    const struct pc_spooled_code *code = head;
+    memcpy(code_names[code->id], tail, PC_MIN(code->name_size, sizeof *code_names - 1));
+}
+
+void pc_spool_frame(const struct pc_spooled_frame *frame) {
+    spooled_frames[frame->id] = *frame;
+}
+
+void pc_spool_node(const struct pc_spooled_node *node) {
+    const struct pc_spooled_frame *frame = &spooled_frames[node->frame];
+    node_parent[node->id] = node->parent;
+    node_code[node->id] = frame->kind == PC_FRAME_PYTHON ? frame->owner : 0;
+    node_line[node->id] = (uint32_t)frame->value;
+}
+
+bool pc_safe_read(uint64_t address, void *out, size_t size) {
+    struct iovec local = {out, size}, remote = {(void *)address, size};
+    return process_vm_readv(getpid(), &local, 1, &remote, 1, 0) == (ssize_t)size;
+}
+
+bool pc_read_in_handler(uint64_t address, void *out, size_t size) {
+    return pc_safe_read(address, out, size);
+}
+
+uint64_t pc_generator_of_frame(uint64_t frame) {
+    return frame;
+}
+
+static void on_step(int number, siginfo_t *info, void *context) {
+    greg_t *registers = ((ucontext_t *)context)->uc_mcontext.gregs;
+    registers[REG_EFL] = (registers[REG_EFL] & ~TRAP_FLAG) | (stepping ? TRAP_FLAG : 0);
+    int saved_errno = errno;
+    static struct pc_python_frame frames[256];
+    struct pc_raw_stack raw = {.python = {.frames = frames, .capacity = 256}};
+    uint64_t sp = (uint64_t)registers[REG_RSP];
+    pc_python_walk_own(&raw.python, sp, pc_own_stack(sp).top, true);
+    if (raw.python.count > raw.python.capacity)
+        abort();
+    struct pc_woven result = pc_weave(&raw, (struct pc_settings){.native = false}, false);
+    steps++;
+    torn_steps += result.torn;
+    if (!result.torn && seen_count < IDS_MAX &&
+        !(seen_count && seen[seen_count - 1] == result.node))
+        seen[seen_count++] = result.node;
+    errno = saved_errno;
+}
+
+static void *calibrate(void *unused) {
+    pc_stack_calibrate();
+    return unused;
+}
+
+/* A stack of its own keeps the handler from overwriting the stale words that mislead a walk. */
+EXPORT PyObject *step_through(PyObject *function) {
+    static char handler_stack[1 << 20];
+    pthread_t thread;
+    pthread_create(&thread, NULL, calibrate, NULL);
+    pthread_join(thread, NULL);
+    sigaltstack(&(stack_t){.ss_sp = handler_stack, .ss_size = sizeof handler_stack}, NULL);
+    struct sigaction action = {.sa_sigaction = on_step, .sa_flags = SA_SIGINFO | SA_ONSTACK};
+    sigaction(SIGTRAP, &action, NULL);
+    PyThreadState *state = PyEval_SaveThread();
+    pc_python_set_readable(pc_own_state_locate());
+    PyEval_RestoreThread(state);
+    seen_count = steps = torn_steps = 0;
+    stepping = true;
+    raise(SIGTRAP);
+    PyObject *result = PyObject_CallNoArgs(function);
+    stepping = false;
+    return result;
+}
+
+/* Native frames are not asked for. */
+size_t pc_unwind(const struct pc_unwind_input *input, struct pc_native_frame *frames,
+                 size_t capacity, enum pc_unwind_end *end) {
+    abort();
+}
+
+const struct pc_code_range *pc_mappings_find(void *time_ns, uint64_t address) {
+    abort();
+}
