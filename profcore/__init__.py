@@ -4,6 +4,8 @@ with profcore.profile() as session:
     work()
 if session.profile:  # None unless PROFCORE=1 is set
     print(session.profile.report())
+
+PYTEST_DONT_REWRITE: pytest would otherwise warn when profcore was imported before it.
 """
 
 from profcore.api import (
@@ -66,6 +68,14 @@ __all__ = [
     "start_profiling",
     "stop_profiling",
 ]
+
+
+def load_ipython_extension(shell: object) -> None:
+    """`%load_ext profcore` calls this, which adds the `%%profcore` magic."""
+    from profcore.integrations.ipython import register
+
+    register(shell)
+
 
 if not TYPE_CHECKING:
 

@@ -51,6 +51,11 @@ def fill_in(template: str | os.PathLike[str], name: str) -> str:
         ) from error
 
 
+def fields_of(template: str) -> set[str]:
+    """The fields of a template that `fill_in` accepts."""
+    return {field for _, field, _, _ in formatter_parser(template) if field}
+
+
 def check_writable(path: str) -> None:
     """Raises ConfigError now for a path that saving would fail on later."""
     format_of(path)

@@ -107,6 +107,30 @@ def open_window(request: config.Request, for_run: bool, tally: Tally | None) -> 
     return window
 
 
+def current_recorder() -> Recorder:
+    return _recorder or _join_or_found()
+
+
+def claim_run(run_file: RunFile) -> bool:
+    """Begins a run that has no window yet. False when this process is already part of one."""
+    global _run_file
+    recorder = _join_or_found()
+    is_new = not _run_file and not recorder.member.ancestor_has_role(page.SAVES)
+    recorder.start_collecting()
+    recorder.member.share()
+    _run_file = _run_file or run_file
+    recorder.page.role |= page.SAVES | page.HAS_WINDOWS
+    return is_new
+
+
+def release_run() -> None:
+    """Ends a claimed run without saving it. The host's own open windows stay open."""
+    global _run_file
+    _run_file = None
+    if not newest_window():
+        shutdown()
+
+
 def newest_window() -> OpenWindow | None:
     windows = list(_recorder.open_windows.values()) if _recorder else []
     return windows[-1] if windows else None

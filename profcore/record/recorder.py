@@ -45,7 +45,7 @@ class Recorder:
         if not self.page:
             raise OSError(f"cannot map {member.path}")
         self.member = member
-        self.results = Results(member, self._flush)
+        self.results = Results(member, self.flush)
         self.lock = RLock()
         self.collecting = False
         self.inherited = False
@@ -235,7 +235,7 @@ class Recorder:
                 self._write_calls(tally.last, tally)
         return windows
 
-    def _flush(self, until_ns: int) -> None:
+    def flush(self, until_ns: int) -> None:
         """Has this process's samples written, and asks the same of its descendants."""
         if self.inherited:
             return

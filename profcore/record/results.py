@@ -61,7 +61,7 @@ class Results:
             own, lambda run: [(s, w) for s, w in run.windows([run.spools[own]]) if w.group == group]
         )
 
-    def profile_of_run(self) -> Profile:
+    def profile_of_run(self, until_ns: int | None = None) -> Profile:
         """All windows that the gate opened here and in descendants, unless those saved them."""
         first = self._member.first_program()
 
@@ -69,12 +69,12 @@ class Results:
             spools = run.subtree(first, lambda spool: not spool.page.role & page.HAS_SAVED)
             return [(s, w) for s, w in run.windows(spools) if w.flags & layout.FOR_RUN]
 
-        return self._read(first, choose)
+        return self._read(first, choose, until_ns)
 
-    def _read(self, top: str, choose: Choice) -> Profile:
+    def _read(self, top: str, choose: Choice, until_ns: int | None = None) -> Profile:
         from profcore.reading import Profile
 
-        return Profile._of(self._tables(top, None, choose))
+        return Profile._of(self._tables(top, until_ns, choose))
 
     def _lock(self) -> RLock:
         # One for each process: a forked child may inherit its parent's while it is held.

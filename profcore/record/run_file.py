@@ -55,15 +55,15 @@ def _unused_name(path: str) -> str:
 class RunFile:
     """Decided when the run's first window opens."""
 
-    def __init__(self) -> None:
-        self._named: str | None = None
+    def __init__(self, named: str | None = None) -> None:
+        self._named = named
         try:
             self._directory = os.getcwd()
         except OSError:
             self._directory = os.environ.get("TMPDIR") or "/tmp"
         template = os.environ.get("PROFCORE_OUTPUT", "").strip()
         try:
-            if template:
+            if template and not named:
                 path = outputs.fill_in(template, _program())
                 outputs.check_writable(path)
                 self._named = path

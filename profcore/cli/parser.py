@@ -1,0 +1,233 @@
+"""The commands, their flags and their help. A command's code is imported only to run it."""
+
+from __future__ import annotations
+
+import argparse
+import textwrap
+from argparse import ArgumentParser, Namespace
+from collections.abc import Callable, Sequence
+from importlib import import_module
+from typing import NoReturn
+
+import profcore
+from profcore.errors import ConfigError
+from profcore.formats import FORMATS, SUFFIXES
+from profcore.integrations.flags import add_recording_flags, split_flags
+
+_PROFILE = "a .profcore file, or the spool directory that a killed run left"
+_SUFFIXES = f"Its suffix chooses the format: {' '.join(SUFFIXES)}"
+_EXAMPLES = """examples:
+  profcore run -o app.profcore app.py --size 100
+  profcore report app.profcore
+  profcore view app.profcore
+  profcore diff before.profcore after.profcore --fail-above 5
+
+`profcore COMMAND --help` describes a command."""
+
+
+class _Parser(ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise ConfigError(f"{message} (see {self.prog} --help)")
+
+
+def _percent(text: str) -> float:
+    try:
+        value = float(text.strip().removesuffix("%"))
+    except ValueError:
+        value = -1
+    if not 0 <= value < float("inf"):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a percentage such as 5 or 2.5")
+    return value
+
+
+def _count(text: str) -> int:
+    if not text.strip().isdecimal() or not int(text):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number of at least 1")
+    return int(text)
+
+
+def _add_filters(parser: ArgumentParser) -> None:
+    add = parser.add_argument_group("filters").add_argument
+    add("--window", metavar="NAME", help="the windows of this name, such as a test's node id")
+    add("--process", type=int, metavar="ID", help="one process, by the id that `info` shows")
+    add("--pid", type=int, help="the processes with this pid")
+    add("--tid", type=int, help="one thread")
+    add("--state", type=str.lower, choices=("running", "waiting", "gil"), help="one state")
+    add("--task", metavar="NAME", help="an asyncio task, or a Dask task prefix")
+    add("--host", metavar="NAME", help="one machine")
+    add("--worker", metavar="NAME", help="one worker of a cluster")
+    add("--tasks", action="store_true", help="the wall time of asyncio tasks, not of threads")
+
+
+def _add_saving(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("-f", "--format", help=f"whatever the suffix, one of: {', '.join(FORMATS)}")
+    add("--plumbing", action="store_true", help="keep the interpreter's call machinery")
+    add("--no-source", dest="source", action="store_false", help="leave out source text")
+
+
+def _run(parser: ArgumentParser) -> None:
+    parser.usage = "profcore run [flags] (SCRIPT | -m MODULE | -c CODE) [ARGUMENT ...]"
+    parser.add_argument(
+        "-o",
+        "--output",
+        metavar="FILE",
+        help=f"where to save (default: profcore-PROGRAM-PID.profcore). {_SUFFIXES}",
+    )
+    add_recording_flags(parser)
+
+
+def _report(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("file", help=_PROFILE)
+    add(
+        "--group-by",
+        type=str.lower,
+        choices=("process", "thread", "task", "host", "worker"),
+        help="give each a tree of its own",
+    )
+    add("--event", metavar="NAME", help="show a perf event in place of time")
+    add("--min-percent", type=_percent, default=1.0, metavar="PERCENT", help="hide smaller calls")
+    add("--limit", type=_count, default=10, metavar="ROWS", help="the length of each table")
+    add("--plumbing", action="store_true", help="show the frames and threads that are folded away")
+    _add_filters(parser)
+
+
+def _view(parser: ArgumentParser) -> None:
+    parser.add_argument("file", help=_PROFILE)
+    parser.add_argument(
+        "-o", "--output", metavar="FILE", help="where to write the page (default: a temporary file)"
+    )
+    _add_filters(parser)
+
+
+def _convert(parser: ArgumentParser) -> None:
+    parser.add_argument("file", help=_PROFILE)
+    parser.add_argument("output", help=f"the file to write, or - for stdout. {_SUFFIXES}")
+    _add_saving(parser)
+    _add_filters(parser)
+
+
+def _info(parser: ArgumentParser) -> None:
+    parser.add_argument("file", help=_PROFILE)
+    parser.add_argument("--json", action="store_true", help="print everything, as JSON")
+
+
+def _merge(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("files", nargs="+", metavar="file", help=_PROFILE)
+    add("-o", "--output", required=True, metavar="FILE", help=f"the file to write. {_SUFFIXES}")
+    _add_saving(parser)
+
+
+def _diff(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("before", help=_PROFILE)
+    add("after", help="another one")
+    add("-o", "--output", metavar="FILE", help="also write a flame graph (.html) or text (.txt)")
+    add(
+        "--fail-above",
+        type=_percent,
+        metavar="PERCENT",
+        help="exit with 1 if the total or a function grew beyond noise, by more than this share "
+        "of the earlier total",
+    )
+    add("--limit", type=_count, default=15, metavar="ROWS", help="the length of each table")
+    _add_filters(parser)
+
+
+_COMMANDS: dict[str, tuple[str, str, Callable[[ArgumentParser], None] | None, str]] = {
+    "run": (
+        "launch",
+        "profile a Python program and its children",
+        _run,
+        """
+        profcore run app.py --size 100
+        profcore run -o app.html --mode wall -m package.tool
+        profcore run --perf-flags '-e page-faults' app.py
+
+        Everything after the script or module goes to the program, and its exit status is kept.""",
+    ),
+    "report": (
+        "profiles",
+        "print the call tree and the hottest functions",
+        _report,
+        """
+        profcore report app.profcore --group-by thread
+        profcore report suite.profcore --window tests/test_io.py::test_read""",
+    ),
+    "view": ("profiles", "open a profile in the browser", _view, "profcore view app.profcore"),
+    "convert": (
+        "profiles",
+        "write a profile in another format",
+        _convert,
+        """
+        profcore convert app.profcore app.html --no-source
+        profcore convert app.profcore - --format folded""",
+    ),
+    "info": (
+        "info",
+        "list a profile's processes, windows, libraries and diagnostics",
+        _info,
+        "profcore info app.profcore --json",
+    ),
+    "merge": (
+        "profiles",
+        "make one profile of many",
+        _merge,
+        "profcore merge rank-*.profcore -o job.profcore",
+    ),
+    "diff": (
+        "profiles",
+        "show what grew and shrank between two profiles",
+        _diff,
+        """
+        profcore diff before.profcore after.profcore -o diff.html
+        profcore diff before.profcore after.profcore --fail-above 5""",
+    ),
+    "doctor": ("doctor", "try what works on this machine", None, "profcore doctor"),
+}
+"""The module that has the command's function, its summary, its flags and its examples."""
+
+
+def build() -> tuple[ArgumentParser, dict[str, ArgumentParser]]:
+    """The main parser, and that of each command."""
+    parser = _Parser(
+        prog="profcore",
+        description="A sampling profiler for Python, C and kernel code in every thread and child.",
+        epilog=_EXAMPLES,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.add_argument("--version", action="version", version=f"profcore {profcore.__version__}")
+    commands = parser.add_subparsers(dest="name", metavar="COMMAND", title="commands")
+    for name, (_, summary, add_flags, examples) in _COMMANDS.items():
+        command = commands.add_parser(
+            name,
+            help=summary,
+            description=f"{summary[0].upper()}{summary[1:]}.",
+            epilog="examples:\n" + textwrap.indent(textwrap.dedent(examples).strip(), "  "),
+            formatter_class=argparse.RawDescriptionHelpFormatter,
+            allow_abbrev=False,
+        )
+        if add_flags:
+            add_flags(command)
+    return parser, dict(commands.choices)
+
+
+def parse(arguments: Sequence[str]) -> Namespace:
+    """The flags, with the function that carries them out as `command`."""
+    parser, commands = build()
+    name, *words = arguments or ["--help"]
+    if name not in commands:
+        if name.endswith((".py", ".profcore")):
+            command = "run" if name.endswith(".py") else "report"
+            parser.error(f"give a command first, as in: profcore {command} {name}")
+        parser.parse_args([name])
+        parser.error("give a command first")
+    if name == "run":
+        words, program = split_flags(words)
+        flags = commands[name].parse_args(words, Namespace(program=program))
+    else:
+        flags = commands[name].parse_intermixed_args(words)
+    flags.command = getattr(import_module(f"profcore.cli.{_COMMANDS[name][0]}"), name)
+    return flags

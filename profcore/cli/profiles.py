@@ -1,0 +1,162 @@
+"""The commands that read samples: report, view, convert, merge and diff."""
+
+from __future__ import annotations
+
+import difflib
+import os
+import sys
+import tempfile
+import webbrowser
+from argparse import Namespace
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from profcore import reading
+from profcore.cli.terminal import progress, wants_color
+from profcore.errors import ConfigError
+from profcore.export.text import plural, printable
+from profcore.formats import format_of
+from profcore.reading import Diff, Profile
+from profcore.record.window import say
+
+_FILTERS = ("window", "process", "pid", "tid", "state", "task", "host", "worker")
+_REGRESSED = 1
+
+
+def _load(path: str, flags: Namespace) -> Profile:
+    filters = {name: value for name in _FILTERS if (value := getattr(flags, name)) is not None}
+    with progress(f"reading {path}"):
+        profile = reading.load(path)
+        _check_filters(profile, path, filters)
+        profile = profile.filter(**filters)
+        return profile.tasks() if flags.tasks else profile
+
+
+def _check_filters(profile: Profile, path: str, filters: dict[str, object]) -> None:
+    """A mistyped name must not pass for code that took no time."""
+    processes, contexts = profile.processes, profile._tables.contexts
+    present: dict[str, Iterable[object]] = {
+        "window": (window.name for window in profile.windows),
+        "process": (process.id for process in processes),
+        "pid": (process.pid for process in processes),
+        "host": (process.host for process in processes),
+        "worker": (process.worker for process in processes),
+        "tid": (context.tid for context in contexts),
+        "task": (context.task for context in contexts),
+    }
+    for name in filters.keys() & present.keys():
+        known = [str(value) for value in dict.fromkeys(present[name]) if value is not None]
+        if (wanted := str(filters[name])) not in known:
+            near = [value for value in known if wanted in value]
+            near = near or difflib.get_close_matches(wanted, known) or known
+            has = ", ".join(map(repr, near[:3])) or "none"
+            more = f" and {len(known) - len(near[:3]):,} more" * (len(known) > len(near[:3]))
+            raise ConfigError(f"{path!r} has no {name} {wanted!r}: it has {has}{more}")
+
+
+def _destination(flags: Namespace) -> tuple[str, str]:
+    """The path and the format, decided before any long work."""
+    if flags.output != "-":
+        return flags.output, format_of(flags.output, flags.format)
+    if flags.format is None:
+        raise ConfigError("give --format to write to stdout")
+    format = format_of("", flags.format)
+    if format in ("profcore", "pprof", "pstats") and sys.stdout.isatty():
+        raise ConfigError(f"the {format} format is binary: send it to a file or a pipe")
+    return "/dev/stdout", format
+
+
+def _save(profile: Profile, path: str, format: str, flags: Namespace) -> None:
+    with progress(f"writing {path}"):
+        profile.save(path, format, plumbing=flags.plumbing, source=flags.source)
+
+
+def report(flags: Namespace) -> None:
+    profile = _load(flags.file, flags)
+    with progress("adding up"):
+        text = profile.report(
+            group_by=flags.group_by,
+            event=flags.event,
+            min_percent=flags.min_percent,
+            limit=flags.limit,
+            plumbing=flags.plumbing,
+            color=wants_color(),
+        )
+    print(text)
+
+
+def view(flags: Namespace) -> None:
+    profile = _load(flags.file, flags)
+    path = flags.output
+    if path is None:
+        # It outlives this command, as the browser reads it later.
+        descriptor, path = tempfile.mkstemp(prefix="profcore-", suffix=".html")
+        os.close(descriptor)
+    elif format_of(path) != "html":
+        raise ConfigError(f"the viewer is a page: end {path!r} in .html, or use profcore convert")
+    with progress(f"writing {path}"):
+        profile.save(path)
+    print(printable(os.path.abspath(path)), flush=True)
+    # Without a display, webbrowser would settle for a text browser, which cannot run the viewer.
+    has_browser = sys.platform != "linux" or any(
+        map(os.environ.get, ("BROWSER", "DISPLAY", "WAYLAND_DISPLAY"))
+    )
+    if not (has_browser and webbrowser.open(Path(path).absolute().as_uri())):
+        say("no browser could be opened here. The page needs no other file: open it anywhere")
+
+
+def convert(flags: Namespace) -> None:
+    path, format = _destination(flags)
+    _save(_load(flags.file, flags), path, format, flags)
+
+
+def merge(flags: Namespace) -> None:
+    path, format = _destination(flags)
+    if twice := _first_repeated(flags.files):
+        raise ConfigError(f"{twice!r} is given twice, and would count twice")
+    with progress("merging") as state:
+
+        def profiles() -> Iterator[Profile]:
+            for number, file in enumerate(flags.files, 1):
+                state.step = f"reading {number} of {len(flags.files)}: {file}"
+                yield reading.load(file)
+            state.step = "merging"
+
+        merged = reading.merge(profiles())
+    _save(merged, path, format, flags)
+
+
+def _first_repeated(paths: Iterable[str]) -> str | None:
+    seen = set()
+    for path in paths:
+        if (real := os.path.realpath(path)) in seen:
+            return path
+        seen.add(real)
+    return None
+
+
+def diff(flags: Namespace) -> int:
+    before, after = _load(flags.before, flags), _load(flags.after, flags)
+    for path, profile in ((flags.before, before), (flags.after, after)):
+        if flags.fail_above is not None and not profile.samples:
+            raise ConfigError(f"{path!r} has no samples, so --fail-above has nothing to judge")
+    with progress("comparing"):
+        comparison = reading.diff(before, after)
+        if flags.output is not None:
+            comparison.save(flags.output)
+    print(comparison.report(limit=flags.limit, color=wants_color()), flush=True)
+    if flags.fail_above is None or not (verdict := _regression(comparison, flags.fail_above)):
+        return 0
+    say(f"{verdict} grew by more than {flags.fail_above:g}% of the earlier total")
+    return _REGRESSED
+
+
+def _regression(comparison: Diff, percent: float) -> str | None:
+    """What grew too much, in words."""
+    if changes := comparison.regressions(percent):
+        worst = max(changes, key=lambda change: change.own.delta_seconds)
+        others = f" and {plural(len(changes) - 1, 'other function')}" * (len(changes) > 1)
+        return printable(worst.name, 100) + others
+    total = comparison.total
+    allowed = max(total.before_seconds * percent / 100, total.noise_seconds)
+    return "the total" if total.delta_seconds > allowed else None
