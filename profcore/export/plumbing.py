@@ -28,7 +28,8 @@ _MACHINERY_FILE = re.compile(
 )
 _THREAD_BOOTSTRAP = {"Thread._bootstrap", "Thread._bootstrap_inner", "Thread.run"}
 _SYSTEM_LIBRARY = re.compile(r"(lib(c|m|pthread|dl|rt)[.-]|ld-|\[?vdso|linux-vdso)")
-_FOREIGN_CALL_LIBRARY = re.compile(r"libffi[.-]|_ctypes\.|_cffi_backend\.")
+_FOREIGN_CALL_LIBRARY = re.compile(r"libffi[.-]|_ctypes\.|_cffi_backend\.|_asyncio\.")
+_LOCK_INTERNALS = re.compile(r"_*(GI_+)?(futex_|lll_)")
 _CALL_MACHINERY = re.compile(
     r"""
     _?Py(Eval_(Eval|Vector|Frame)|Frame_|Vectorcall_|Function_Vectorcall|Run_|Import_|_RunMain
@@ -51,7 +52,7 @@ class _Role(Enum):
     SYSTEM = auto()
     """The C library and the kernel, which work on behalf of their caller."""
     FOREIGN_CALL = auto()
-    INTERPRETER_GLUE = auto()
+    GLUE = auto()
     INTERPRETER_WORK = auto()
     INTERPRETER_UNNAMED = auto()
 
@@ -103,7 +104,7 @@ def fold_stacks(tables: Tables, leaves: Iterable[int], builder: TablesBuilder) -
         role = role_of(index)
         if role is _Role.SHOWN:
             stack = _Folded(builder.node(stack.node, index))
-        elif role is _Role.INTERPRETER_GLUE:
+        elif role is _Role.GLUE:
             pass
         elif role is _Role.INTERPRETER_WORK:
             # `list_sort` only checks the arguments of `list_sort_impl`: one of them says it all.
@@ -144,10 +145,12 @@ def _role(frame: Frame) -> _Role:
         if not frame.named:
             return _Role.INTERPRETER_UNNAMED
         glue = _CALL_MACHINERY.match(frame.name)
-        return _Role.INTERPRETER_GLUE if glue else _Role.INTERPRETER_WORK
+        return _Role.GLUE if glue else _Role.INTERPRETER_WORK
     library = (frame.library or "").rpartition("/")[2]
     if frame.name == "_start":
         return _Role.HIDDEN
     if _FOREIGN_CALL_LIBRARY.match(library):
         return _Role.FOREIGN_CALL
-    return _Role.SYSTEM if _SYSTEM_LIBRARY.match(library) else _Role.SHOWN
+    if not _SYSTEM_LIBRARY.match(library):
+        return _Role.SHOWN
+    return _Role.GLUE if _LOCK_INTERNALS.match(frame.name) else _Role.SYSTEM

@@ -88,9 +88,11 @@ def test_a_longer_wait_counts_only_between_wall_profiles():
     assert not grown(diff(spent(), after.profile("wall")))
 
 
-def test_a_diff_is_saved_as_text(tmp_path):
+def test_a_diff_is_saved_as_a_page_or_as_text(tmp_path):
     result = diff(spent(slow=100), spent(slow=300))
-    result.save(tmp_path / "d.txt")
+    for name in ("d.html", "d.txt"):
+        result.save(tmp_path / name)
+    assert (tmp_path / "d.html").read_text().lower().startswith("<!doctype html")
     assert (tmp_path / "d.txt").read_text() == result.report() + "\n"
     with pytest.raises(ConfigError, match=r"\.html or \.txt"):
         result.save(tmp_path / "d.folded")

@@ -56,6 +56,11 @@ def test_the_interpreters_real_work_stays_without_its_glue():
     assert folded("f", *cpython("dictresize"), native("memset", LIBC)) == "f dictresize memset"
 
 
+def test_a_wait_ends_at_the_call_that_its_caller_made():
+    wait = [native("sem_wait", LIBC), native("__futex_abstimed_wait_common", LIBC)]
+    assert folded("f", *wait) == "f sem_wait"
+
+
 def test_a_stripped_interpreter_shows_one_frame_for_its_work():
     assert folded("f", *cpython("python3+0x1", "python3+0x2")) == "f python3+0x2"
     assert folded("f", *cpython("python3+0x1", "PyList_Sort", "python3+0x2")) == "f PyList_Sort"

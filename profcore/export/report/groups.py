@@ -55,7 +55,7 @@ def idle_line(tables: Tables, idle: dict[Thread, int], weight_ns: int) -> str:
     where = f"{printable(function.name, 60)} {function.place}".rstrip()
     return (
         f"Left out: {plural(len(idle), 'thread')} idle throughout, {weight_ns / 1e9:,.3f} s, "
-        f"{'' if count == len(idle) else f'{count:,} '}in {where}"
+        f"{'' if count == len(idle) else f'{count:,} '}in {where}. Shares are of the rest."
     )
 
 

@@ -76,7 +76,8 @@ class Calls:
             for child in reversed(below):
                 branch, rail = ("└─ ", "   ") if child == below[-1] else ("├─ ", "│  ")
                 pending.append((child, indent + branch, indent + rail, depth + 1))
-        if small := [node for node in roots if 0 < self.totals[node] < smallest]:
+        small = [node for node in roots if 0 < self.totals[node] < smallest]
+        if sum(self.totals[node] for node in small) > self.style.total / 1000:
             weights = [sum(column[node] for node in small) for column in self.by_state]
             note = self.style.paint(f"[{plural(len(small), 'smaller tree')}]", "dim")
             yield f"{self.style.by_state(weights)}  {note}"
