@@ -96,6 +96,18 @@ def test_what_a_frozen_or_dead_perf_had_written_is_read(host, perf, fate, keep, 
     assert b"sha256sum" in script.stdout
 
 
+def test_perfs_file_does_not_outgrow_the_spool_limit(host):
+    host.environment["PROFCORE_SPOOL_LIMIT_MB"] = "1"
+    profile = host.run("""
+        start(perf_flags="--call-graph dwarf -m 512K")
+        (perf,) = children()
+        while not has_ended(perf) and time.thread_time() < 5:
+            burn(0.1)
+        stop()
+    """)
+    assert "PROFCORE_SPOOL_LIMIT_MB" in only_trouble(profile, "perf-died")
+
+
 def test_perf_is_ended_and_reaped_by_a_host_that_may_no_longer_signal_it(host, kernel):
     host.run("""
         import profcore.reading

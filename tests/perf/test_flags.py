@@ -1,6 +1,7 @@
 import pytest
 
 import profcore
+from profcore.config import Request
 from profcore.perf_flags import check_flags, parse_flags
 
 
@@ -32,6 +33,12 @@ from profcore.perf_flags import check_flags, parse_flags
 def test_flags_that_would_break_the_management_are_refused_with_the_reason(flags, reason):
     with pytest.raises(profcore.ConfigError, match=reason):
         profcore.start_profiling(enabled=False, perf=True, perf_flags=flags)
+
+
+def test_bad_flags_in_the_variable_give_a_warning_with_the_reason(monkeypatch):
+    monkeypatch.setenv("PROFCORE_PERF_FLAGS", "-g --all-cpus")
+    with pytest.warns(profcore.ProfcoreWarning, match="PROFCORE_PERF_FLAGS.*its descendants"):
+        assert not Request(None, {}).settings().perf_flags
 
 
 def test_a_string_is_split_as_a_shell_would_without_expanding_anything():

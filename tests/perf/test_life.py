@@ -7,6 +7,8 @@ import subprocess
 import pytest
 from perf.perf_workloads import has_ended, wait_until
 
+import profcore
+
 TOOL = 'subprocess.run("head -c 20000000 /dev/zero | sha256sum >/dev/null", shell=True)'
 
 
@@ -250,9 +252,21 @@ def test_perf_ends_with_its_host_even_while_a_forked_child_lives_on(host, ending
         assert "left" not in process.stderr.read()
 
 
-def test_the_directory_of_a_killed_host_has_perfs_samples(host):
-    import profcore
+def test_perf_comes_back_after_an_exec_that_failed(host):
+    (host.directory / "text").write_text("not a program")
+    profile = host.run(f"""
+        start()
+        try:
+            os.execv("text", ["text"])
+        except PermissionError:
+            {TOOL}
+        stop()
+        assert children() == []
+    """)
+    assert saw_tool(profile) and not troubles(profile)
 
+
+def test_the_directory_of_a_killed_host_has_perfs_samples(host):
     script = f"""
         start()
         {TOOL}

@@ -132,8 +132,10 @@ class PythonThreads:
         for tid in self._rows.keys() - seen:
             rows = [row for _, row in self._rows_in(tid, spans)]
             user_ns = sum(weight_ns for _, weight_ns, raw in rows if raw[_KIND] == layout.EVENT)
-            if rows and (tid in doubtful or user_ns > _SURELY_SAMPLED * period_ns):
-                weights.append(sum(weight_ns for _, weight_ns, _ in rows))
+            total_ns = sum(weight_ns for _, weight_ns, _ in rows)
+            is_suspect = tid in doubtful and total_ns > 2 * period_ns
+            if is_suspect or user_ns > _SURELY_SAMPLED * period_ns:
+                weights.append(total_ns)
         return weights
 
     def add_counts(self, seen: Seen) -> None:

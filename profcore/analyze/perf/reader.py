@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING
 
 from profcore.analyze.coverage import Coverage
 from profcore.analyze.perf import causes
-from profcore.analyze.perf.datafile import DataFile
 from profcore.analyze.perf.family import Family
 from profcore.analyze.perf.graft import Chain, Probe
 from profcore.analyze.perf.notes import FileNote
@@ -43,7 +42,6 @@ class FileReader:
         self._owner = owner
         self._note = note
         self._active = active
-        self._data: DataFile
         self._data, programs = combiner.files.open(note)
         spools = combiner.run.subtree(owner.spool.name)
         self._family = Family(programs, spools)
@@ -160,8 +158,6 @@ class FileReader:
             if sees_kernel:
                 threads.graft(seen, self._active, note.tick_ns)
             threads.add_counts(seen)
-        if not had_trouble and not self._data.is_cut_short:
-            self._report_missed_threads()
         self._report_others(unnamed)
 
         if note.wants_kernel and not sees_kernel:
@@ -173,6 +169,9 @@ class FileReader:
         damaged = self._damaged + self._data.damaged_records + self._data.is_cut_short
         if damaged:
             findings.add(causes.DAMAGED.saying(fault="is damaged"), owner.process, count=damaged)
+        # The perf of a living child may hold all of its samples in its buffers still.
+        if (self._tids or self._data.is_finished) and not (had_trouble or lost or damaged):
+            self._report_missed_threads()
 
     def _report_missed_threads(self) -> None:
         owner = self._owner

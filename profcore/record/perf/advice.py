@@ -14,7 +14,13 @@ INSTALL = (
 )
 _LOG_BYTES = 1 << 16
 _MAX_WORDS = 500
-_ROUTINE = ("Event ", "Events ", "[ perf record:", "WARNING: Ignored open failure")
+_ROUTINE = (
+    "Event ",
+    "Events ",
+    "[ perf record: Woken",
+    "[ perf record: Captured",
+    "WARNING: Ignored open failure",
+)
 _REFUSALS = ("perf_event_paranoid", "No permission", "not permitted", "Permission denied")
 
 

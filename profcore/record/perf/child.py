@@ -94,28 +94,26 @@ class Child:
             fcntl.fcntl(lifeline, fcntl.F_SETFL, posix.O_ASYNC)
 
     def ask(self, commands: Sequence[str], timeout: float) -> None:
-        """Sends each command and waits until perf has acknowledged it."""
+        """Sends the commands and waits until perf has acknowledged each."""
         deadline = time.monotonic() + timeout
         try:
-            for command in commands:
-                posix.write(self._commands.fileno(), os.fsencode(command) + b"\n")
-                self._await_ack(deadline)
+            posix.write(self._commands.fileno(), os.fsencode("\n".join((*commands, ""))))
+            received = b""
+            while received.count(_ACK) < len(commands):
+                received += self._receive(deadline)
         except OSError as exc:
             raise Ended(exc.strerror) from exc
 
-    def _await_ack(self, deadline: float) -> None:
-        received = b""
-        while _ACK not in received:
-            remaining = deadline - time.monotonic()
-            if self._acks.wait_readable(min(remaining, _LIVENESS_SECONDS)):
-                more = posix.read(self._acks.fileno(), 64)
-                if not more:
-                    raise Ended
-                received = received[-len(_ACK) :] + more
-            elif self.reap():  # a concurrent fork may have kept the pipe from closing
+    def _receive(self, deadline: float) -> bytes:
+        while not self._acks.wait_readable(min(deadline - time.monotonic(), _LIVENESS_SECONDS)):
+            if self.reap():  # A concurrent fork may have kept the pipe from closing.
                 raise Ended
-            if remaining <= 0 and _ACK not in received:
+            if time.monotonic() >= deadline:
                 raise Silent
+        received = posix.read(self._acks.fileno(), 256)
+        if not received:
+            raise Ended
+        return received
 
     def interrupt(self, timeout: float) -> bool:
         """Asks perf to finish its file. Returns whether it ended, and was reaped, in time."""
@@ -189,6 +187,5 @@ class Child:
         return True
 
     def close(self) -> None:
-        """Closes this process's descriptors. In a forked child, that does nothing to perf."""
         for owned in self._owned:
             owned.close()

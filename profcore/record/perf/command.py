@@ -22,6 +22,7 @@ _PRIVILEGED_DWARF_RING_SIZE = "4M"
 class Plan(NamedTuple):
     flags: tuple[str, ...]
     rate: int
+    limit_mb: int
     kernel: bool
     """Whether to ask for kernel call chains."""
     parents: dict[int, int]
@@ -38,7 +39,7 @@ def find_perf() -> str | None:
 
 def arguments(plan: Plan, data_path: str) -> list[str]:
     """What follows `perf` on its command line."""
-    flags, rate, kernel, parents = plan
+    flags, rate, limit_mb, kernel, parents = plan
     options = parse_flags(flags)
     given = dict(options)
     call_graph = "fp"
@@ -72,6 +73,8 @@ def arguments(plan: Plan, data_path: str) -> list[str]:
             words.append(f"--mmap-pages={_RING_SIZE}")
         elif os.geteuid() == 0 and kernel:
             words.append(f"--mmap-pages={_PRIVILEGED_DWARF_RING_SIZE}")
+    if "max-size" not in given:
+        words.append(f"--max-size={limit_mb}M")
     pids = ",".join(map(str, (os.getpid(), *parents)))
     return ["record", *words, *_MANAGED, f"--pid={pids}", f"--output={data_path}"]
 

@@ -15,6 +15,9 @@ LOWEST = 10
 """Above the standard streams, which the host may have closed, and the numbers that perf gets."""
 
 
+_open: set[Descriptor] = set()
+
+
 class Descriptor:
     """Owns a descriptor, and never touches another file that has taken its number."""
 
@@ -24,6 +27,7 @@ class Descriptor:
         finally:
             posix.close(fd)
         self._identity = _identity(self._fd)
+        _open.add(self)
 
     @property
     def is_open(self) -> bool:
@@ -42,8 +46,15 @@ class Descriptor:
     def close(self) -> None:
         fd, was_open = self._fd, self.is_open
         self._fd = -1
+        _open.discard(self)
         if was_open:
             posix.close(fd)
+
+
+def close_all() -> None:
+    """For a forked child, whose parent may have been in the middle of starting perf."""
+    for descriptor in list(_open):
+        descriptor.close()
 
 
 def _poller() -> select.poll:

@@ -14,7 +14,7 @@ from typing import NamedTuple
 from profcore.config import Settings
 from profcore.perf_flags import check_flags
 from profcore.record import child_cpu
-from profcore.record.perf import advice, command, system
+from profcore.record.perf import advice, command, descriptor, system
 from profcore.record.perf.child import Child, Ended, Silent
 from profcore.record.perf.command import Plan
 from profcore.record.perf.recording import Recording
@@ -29,6 +29,7 @@ class Request(NamedTuple):
     rate: int = 0
     keep: bool = False
     children: bool = False
+    limit_mb: int = 0
     timeout: float = 0
     data_directory: str | None = None
 
@@ -52,6 +53,7 @@ class Supervisor:
             settings.rate,
             settings.perf_keep,
             settings.children,
+            settings.spool_limit_mb,
             settings.perf_timeout,
             os.path.abspath(settings.perf_data) if settings.perf_data else None,
         )
@@ -98,10 +100,7 @@ class Supervisor:
 
     def forget(self) -> None:
         """In a forked child: lets go of the parent's perf, without a word to it."""
-        if self._recording is not None:
-            self._recording.child.close()
-        for child in self._unreaped:
-            child.close()
+        descriptor.close_all()
         self._recording, self._unreaped, self._open_windows = None, [], 0
 
     def _join(self, request: Request) -> None:
@@ -141,7 +140,8 @@ class Supervisor:
             return
         request = self._request
         parents = child_cpu.descendants() if request.children else {}
-        plan: Plan | None = Plan(request.flags, request.rate, system.may_see_kernel(perf), parents)
+        kernel = system.may_see_kernel(perf)
+        plan: Plan | None = Plan(request.flags, request.rate, request.limit_mb, kernel, parents)
         while plan is not None:
             plan = self._try_start(perf, plan)
 
@@ -151,9 +151,8 @@ class Supervisor:
         stem = os.path.join(self._directory, f"perf-{os.getpid()}-{time.monotonic_ns()}")
         try:
             recording = Recording(perf, stem, plan)
-        except OSError as exc:
-            remedy = advice.remedy(exc.strerror or "")
-            self._unavailable(f"{perf} could not be started: {exc.strerror}. {remedy}")
+        except Exception as exc:
+            self._unavailable(f"{perf} could not be started: {exc}. {advice.remedy(str(exc))}")
             return None
         self._recording = recording
         self._note("perf-process", pid=recording.child.pid, time_ns=time.monotonic_ns())
@@ -207,7 +206,8 @@ class Supervisor:
                     f"perf {advice.ending(recording.child.status)} while it was needed"
                     f"{f' ({loss})' if loss else ''}, so its later samples are missing. "
                     f"{advice.quote(recording.words())} See that nothing signals it or closes "
-                    f"profcore's descriptors, and that {self._directory} has room.",
+                    f"profcore's descriptors, that {self._directory} has room, and that its file "
+                    f"fits in PROFCORE_SPOOL_LIMIT_MB, which is {self._request.limit_mb}.",
                 )
         finally:
             self._release(0)
