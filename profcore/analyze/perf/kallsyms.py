@@ -8,7 +8,7 @@ from collections.abc import Iterable
 
 from profcore.model import Frame, FrameKind
 
-KERNEL = "[kernel]"
+_UNNAMED = "[kernel]"
 _MAX_FUNCTION_SIZE = 1 << 18
 """The list has no sizes. Further from its symbol than this, an address is in unlisted code."""
 _ENDS_OF_CODE = (b"_etext", b"_einittext")
@@ -50,6 +50,6 @@ class KernelSymbols:
         if index >= 0 and address - self._addresses[index] < _MAX_FUNCTION_SIZE:
             kind, name, *module = self._text[self._ends[index] : self._ends[index + 1]].split()
             if kind in b"tTwW" and name not in _ENDS_OF_CODE:
-                library = module[0].decode(errors="replace") if module else KERNEL
+                library = module[0].decode(errors="replace") if module else None
                 return Frame(FrameKind.KERNEL, name.decode(errors="replace"), library=library)
-        return Frame(FrameKind.KERNEL, KERNEL, named=False, library=KERNEL)
+        return Frame(FrameKind.KERNEL, _UNNAMED, named=False)
