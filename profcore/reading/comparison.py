@@ -14,7 +14,6 @@ from profcore.analyze.select import select_contexts
 from profcore.errors import ConfigError
 from profcore.export.calltree import outermost, own_by_frame, sum_upwards
 from profcore.export.functions import Function
-from profcore.export.html import render_diff
 from profcore.export.noise import DEVIATIONS, LONGEST_WAIT_STEP_NS
 from profcore.export.report.style import Style
 from profcore.export.stacks import Stacks
@@ -116,6 +115,8 @@ class Diff:
         except ConfigError:
             format = None
         if format == "html":
+            from profcore.export.html import render_diff
+
             text = render_diff(self._before, self._after)
         elif format == "txt":
             text = self.report() + "\n"

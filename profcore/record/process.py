@@ -279,6 +279,8 @@ def _save_all(recorder: Recorder, windows: list[OpenWindow], run_file: RunFile |
     for tally in recorder.tallies:
         if tally.output:
             recorder.results.save(recorder.results.profile_of_calls(tally.group), tally.output)
+    if not run_file and recorder.member.has_killed_savers():
+        run_file = RunFile(since_ns=recorder.member.joined_ns)
     if not run_file or recorder.member.ancestor_has_role(page.SAVES):
         return True
     saved = run_file.save(recorder.results.profile_of_run(), recorder.member.directory.path)

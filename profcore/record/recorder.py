@@ -287,7 +287,8 @@ class Recorder:
 
     def leave(self, *, keep_directory: bool, may_be_read: bool) -> None:
         """After `stop_collecting`. With `may_be_read`, living sessions keep their data."""
-        if may_be_read and (self._closed_windows or self.results.has_unread()):
+        unasked = any(not window.has_profile() for window in self._closed_windows)
+        if may_be_read and (unasked or self.results.has_unread()):
             self.results.detach()
         self.page.ending = page.EXITED
         self.member.unshare()

@@ -55,7 +55,8 @@ def _unused_name(path: str) -> str:
 class RunFile:
     """Decided when the run's first window opens."""
 
-    def __init__(self, named: str | None = None) -> None:
+    def __init__(self, named: str | None = None, since_ns: int | None = None) -> None:
+        """`since_ns` is the time of day at which the run began, if that was before now."""
         self._named = named
         try:
             self._directory = os.getcwd()
@@ -70,6 +71,8 @@ class RunFile:
         except ConfigError as error:
             config.warn_once(f"PROFCORE_OUTPUT is ignored, and the default applies: {error}")
         self._version_at_start = _version(self._named) if self._named else None
+        if since_ns and self._version_at_start and self._version_at_start[1] > since_ns:
+            self._version_at_start = None
 
     def save(self, profile: Profile, spool_directory: str) -> bool:
         try:

@@ -47,6 +47,7 @@ class Member:
         self._replaced_variable: tuple[str | None] | None = None
         now = time.monotonic_ns()
         epoch_ns = next(iter(ancestors.values())).epoch_ns if ancestors else time.time_ns() - now
+        self.joined_ns = now + epoch_ns
         first_page = page.new_page(
             (self.pid, os.getppid(), now, epoch_ns, startup_cpu_ns),
             next(reversed(ancestors), ""),
@@ -126,6 +127,20 @@ class Member:
             if now and now.role & role and not now.ending and self.directory.is_collecting(name):
                 return True
         return False
+
+    def has_killed_savers(self) -> bool:
+        """Whether this process is the tree's first, and others died before they saved their runs.
+
+        That is the fate of a pool's workers, when only they open windows.
+        """
+        pages = (
+            () if self.ancestors else ((n, self.directory.page(n)) for n in self.directory.names())
+        )
+        return any(
+            other.role & page.SAVES and not other.ending and not self.directory.is_collecting(name)
+            for name, other in pages
+            if other
+        )
 
     @property
     def is_shared(self) -> bool:

@@ -101,6 +101,9 @@ class OpenWindow:
         """False when it was closed before, or belongs to the parent of this forked process."""
         return self.recorder.close(self)
 
+    def has_profile(self) -> bool:
+        return self._profile is not None
+
     def profile(self) -> Profile | None:
         if self._profile is None and self.end_ns:
             self._profile = self.recorder.results.profile(self.pack(self.end_ns, self.child_cpu_ns))

@@ -167,3 +167,21 @@ def test_a_program_that_is_executed_inherits_no_signal_state_and_no_descriptor(r
     assert result.profiled == {result.plain}
     assert len({sample.pid for sample in samples_in(result.profile, "burn_child")}) > 12
     assert "process-cut-short" not in codes(result.profile)
+
+
+def test_windows_of_killed_workers_are_saved_by_a_parent_that_opened_none(run):
+    source = """
+        for name in "first", "second":
+            if not os.fork():
+                with profcore.profile(name):
+                    burn_child(0.1)
+                profcore.start_profiling()
+                burn(0.2)
+                os.kill(os.getpid(), 15)
+            os.wait()
+        """
+    run(source, PROFCORE="1")
+    (path,) = run.cwd.iterdir()
+    for name in "first", "second":
+        assert profcore.load(path).filter(window=name).total_seconds("burn_child") == about(0.1)
+    assert list(run.tmp.iterdir()) == []

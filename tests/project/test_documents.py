@@ -1,0 +1,86 @@
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from support import ROOT, require
+
+README = (ROOT / "README.md").read_text()
+TESTED_ELSEWHERE = ("./dev ", "pip install ")
+"""test_installing.py runs these, and CI runs `./dev test`."""
+
+APP = """
+import profcore
+
+def work():
+    return sum(number * number for number in range(1_000_000))
+
+def test_work():
+    assert work()
+
+if __name__ == "__main__":
+    with profcore.profile():
+        work()
+"""
+
+
+def blocks(language):
+    return re.findall(rf"^```{language}\n(.*?)^```", README, re.DOTALL | re.MULTILINE)
+
+
+@pytest.mark.parametrize("snippet", blocks("python"))
+def test_the_readmes_snippets_run(run, snippet):
+    if snippet.startswith("%"):
+        pytest.importorskip("IPython")
+        cells = snippet.split("\n\n")
+        shell = "from IPython import InteractiveShell; shell = InteractiveShell.instance()"
+        snippet = f"{shell}\nfor cell in {cells}: shell.run_cell(cell).raise_error()"
+    defined = "import builtins; builtins.work = lambda: burn_a(0.05)\n"
+    run(defined + snippet, PROFCORE="1", IPYTHONDIR=run.tmp)
+    assert list(run.cwd.glob("*.profcore"))
+
+
+def test_the_readmes_commands_run(run):
+    (run.cwd / "app.py").write_text(APP)
+    (run.cwd / "test_app.py").write_text(APP)
+    lines = [line for block in blocks("sh") for line in block.splitlines()]
+    commands = [line for line in lines if not line.startswith(TESTED_ELSEWHERE)]
+    environment = run.environment()
+    environment["PATH"] = f"{Path(sys.executable).parent}:{environment['PATH']}"
+    assert commands
+    for command in commands:
+        done = subprocess.run(
+            command, shell=True, cwd=run.cwd, env=environment, capture_output=True, text=True
+        )
+        assert done.returncode == 0, f"{command}\n{done.stdout}{done.stderr}"
+
+
+@pytest.mark.parametrize(
+    ("example", "expected"),
+    [
+        ("process_pool.py", ["find_nonce", "By process"]),
+        ("worker_library.py", ["count_primes", "is_prime", "was loaded by"]),
+    ],
+)
+def test_examples_print_their_reports(run, example, expected):
+    require("cc")
+    command = [sys.executable, ROOT / "examples" / example]
+    environment = run.environment(PROFCORE="1")
+    report = subprocess.check_output(command, cwd=run.cwd, env=environment, text=True)
+    assert [word for word in expected if word not in report] == []
+
+
+def test_every_diagnostic_code_has_a_heading():
+    sources = "".join(path.read_text() for path in (ROOT / "profcore").rglob("*.py"))
+    made = re.findall(r'(?:Cause|Problem|Diagnostic|_capture)\(\s*"([a-z]+(?:-[a-z]+)+)"', sources)
+    headings = re.findall(r"^### (.*)", (ROOT / "docs" / "troubleshooting.md").read_text(), re.M)
+    assert len(set(made)) >= 14
+    assert set(made) - set(headings) == set()
+
+
+def test_links_between_documents_lead_somewhere():
+    pages = [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]
+    links = [(p, link) for p in pages for link in re.findall(r"\]\(([^):#]+)[)#]", p.read_text())]
+    assert links
+    assert [(page.name, link) for page, link in links if not (page.parent / link).exists()] == []
