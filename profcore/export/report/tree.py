@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
+from itertools import takewhile
 
 from profcore.export.calltree import CallTree, outermost, own_by_frame, sum_upwards
 from profcore.export.functions import Function
@@ -103,12 +104,10 @@ class Calls:
                 break
             chain.append(below[0])
         middle = chain[1:-1]
-        if len(middle) > _LONGEST_CHAIN and not self._in_library(middle[0]):
-            return middle[:-_LONGEST_CHAIN]
-        if not self._in_library(node):
-            return []
-        dull = next((n for n, node in enumerate(middle) if not self._in_library(node)), len(middle))
-        return middle[:dull]
+        own = list(takewhile(lambda below: not self._in_library(below), middle))
+        if len(own) > _LONGEST_CHAIN:
+            return own[:-_LONGEST_CHAIN]
+        return list(takewhile(self._in_library, middle)) if self._in_library(node) else []
 
     def _function(self, node: int) -> Function:
         return self.functions[self.tree.function[node]]
