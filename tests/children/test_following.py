@@ -16,6 +16,7 @@ def pids_in(profile, name):
 
 
 @pytest.mark.parametrize("method", ["fork", "spawn", "forkserver"])
+@pytest.mark.core
 def test_a_pools_workers_are_followed_under_their_own_pids(run, method):
     body = f"""
         context = multiprocessing.get_context({method!r})
@@ -49,6 +50,7 @@ def test_executors_are_followed_while_their_workers_live_on(run, work):
     assert result.profile.total_seconds("burn_child") == about(0.2, 2)
 
 
+@pytest.mark.core
 def test_a_forked_child_has_its_own_samples_and_leaves_the_window_to_its_parent(run):
     result = run("""
         with profcore.profile(enabled=True, output="{pid}.profcore") as session:
@@ -143,6 +145,7 @@ def test_children_can_be_left_out(run):
     assert "uncaptured-child" not in codes(result.profile)
 
 
+@pytest.mark.core
 def test_an_unchanged_program_is_one_run_with_one_file(run):
     source = f"""
         import os, sys

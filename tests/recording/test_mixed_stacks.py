@@ -8,6 +8,7 @@ CALLBACKS = """
 """
 
 
+@pytest.mark.core
 def test_python_and_c_frames_stand_in_call_order(run):
     setup = """
     def a(): b()
@@ -23,6 +24,7 @@ def test_python_and_c_frames_stand_in_call_order(run):
         assert not any("EvalFrame" in name for name in names(sample))
 
 
+@pytest.mark.core
 def test_forty_nested_callbacks_reach_the_root(run):
     setup = """
     def nest(depth):
@@ -38,6 +40,7 @@ def test_forty_nested_callbacks_reach_the_root(run):
     assert found == {("nest", "c_mid") * 40 + ("nest",)}
 
 
+@pytest.mark.core
 def test_frames_have_qualified_names_files_and_the_lines_being_run(run):
     result = run("""
         class Outer:
@@ -63,6 +66,7 @@ def test_frames_have_qualified_names_files_and_the_lines_being_run(run):
     assert (native.library[-12:], native.file[-8:]) == ("libhelper.so", "helper.c")
 
 
+@pytest.mark.core
 def test_generators_and_coroutines_stand_under_what_resumes_them(run):
     setup = """
         import asyncio
@@ -117,6 +121,7 @@ def test_deep_recursion_is_whole_or_marked(run, depth):
 
 
 @pytest.mark.parametrize("allocator", ["default", "debug", "malloc"])
+@pytest.mark.core
 def test_code_that_is_freed_while_recording_keeps_its_own_name(run, allocator):
     body = """
         for number in range(100):
@@ -153,6 +158,7 @@ def test_no_sample_of_call_heavy_code_shows_a_stack_that_never_existed(run):
     assert profile.total_seconds("loop") == about(0.7)
 
 
+@pytest.mark.core
 def test_names_in_any_script_come_back_as_they_were(run):
     setup = """
         names = ["é", "привет", "中文", "a\\U0001F600", "bad\\udcff", "x" * 5000]

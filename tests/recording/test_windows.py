@@ -148,6 +148,7 @@ def test_a_snapshot_leaves_the_window_open(run):
     assert result.profile.total_seconds("burn") == about(0.2, 2)
 
 
+@pytest.mark.core
 def test_shutdown_releases_everything_and_profiles_stay_readable(run):
     result = run("""
         import gc
