@@ -68,6 +68,8 @@ class Suite:
         self._every_test = every_test
         self._is_worker = hasattr(pytest_config, "workerinput")
         self._options: dict[str, Any] = {"mode": pytest_config.option.profcore_mode}
+        if not os.environ.get("PROFCORE_PERF_KEEP", "").strip():
+            self._options["perf_keep"] = True  # Starting perf takes longer than most tests.
         self._suite_file: str | None = None
         self._test_files: str | None = None
         """A template for each test's file."""

@@ -1,0 +1,33 @@
+"""`profcore doctor`."""
+
+import re
+import signal
+
+
+def verdicts(text):
+    return {
+        name.strip(): word
+        for word, name in re.findall(r"^  (yes|no ) {2}(.{14})", text, re.MULTILINE)
+    }
+
+
+def test_it_finds_what_works_and_what_killed_runs_left(run, installed):
+    run("os.kill(os.getpid(), 9)", PROFCORE="all", status=-signal.SIGKILL)
+    (spool,) = run.tmp.iterdir()
+    done = installed("doctor", PROFCORE_RATE="fast")
+    found = verdicts(done.stdout)
+    for capability in ("recording", "unwinding", "children", "wall time"):
+        assert found.pop(capability) == "yes", done.stdout
+    assert set(found) == {"rate", "names", "perf", "kernel stacks"}
+    assert "PROFCORE_RATE='fast' is ignored" in done.stderr
+    assert str(spool) in done.stdout
+    assert list(run.tmp.iterdir()) == [spool] and not any(run.cwd.iterdir())
+
+
+def test_missing_perf_gets_its_remedy(run, installed):
+    text = installed("doctor", PATH=run.cwd).stdout
+    assert re.search(r"no +perf .*linux-perf.*no +kernel stacks", text, re.DOTALL), text
+
+
+def test_it_obeys_a_closed_gate(installed):
+    assert "PROFCORE=0 forbids" in installed("doctor", PROFCORE="0", status=1).stdout
