@@ -10,6 +10,7 @@ from _thread import RLock
 
 from profcore import config, outputs
 from profcore.record import fork_warning, tasks, threads
+from profcore.record.exit_status import keep_interrupted_status
 from profcore.record.native import builtins, lib
 from profcore.record.patches import Patches
 from profcore.record.recorder import Recorder
@@ -304,6 +305,7 @@ def _at_exit() -> None:
     global _exiting
     _exiting = True
     _finish_safely(may_be_read=True)
+    keep_interrupted_status()
 
 
 def shutdown() -> None:

@@ -30,11 +30,11 @@ def test_guide_works(run):
         "PYTEST_PLUGINS": "profcore.integrations.pytest_plugin",
     }
     shown = command(run, "sh", "-ex", "-c", "".join(blocks("sh")), **variables).stdout
-    assert "test_app.py::test_parse: 0.1" in shown
+    assert re.search(r"test_app.py::test_parse: [\d.]+ s of CPU", shown)
     assert len(list(run.cwd.glob("profiles/*.html"))) == 1
 
     snippets = "import pytest\nfrom app import *\n" + "".join(blocks("python"))
     (run.cwd / "test_snippets.py").write_text(snippets)
     done = command(run, "pytest", "-s", "test_snippets.py", PROFCORE="1", **variables)
-    assert "parse: 0.1" in done.stdout and "2 tests profiled" in done.stdout
+    assert re.search(r"parse: [\d.]+ s of CPU", done.stdout) and "2 tests profiled" in done.stdout
     assert (run.cwd / "import.html").exists()

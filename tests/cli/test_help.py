@@ -32,7 +32,7 @@ def test_reference_names_all_that_is_public():
         if isinstance(value, type) and not issubclass(value, BaseException | str):
             public |= {member for member in vars(value) if not member.startswith("_")}
     for parser in COMMANDS.values():
-        public |= set(re.findall(r"--[a-z][-a-z]+", parser.format_usage() + parser.format_help()))
+        public |= set(re.findall(r"--[a-z][-a-z]+", parser.format_help().partition("examples:")[0]))
     for source in (ROOT / "profcore").rglob("*.py"):
         public |= set(re.findall(r'"(PROFCORE_[A-Z_]+|--profcore[-a-z]*)"', source.read_text()))
     public |= {f"PROFCORE_{option.upper()}" for option in config._VARIABLE_RULES}

@@ -90,12 +90,17 @@ def test_samples_outlive_a_signal(run, installed, number):
     assert "burn_a" in installed("report", left).stdout
 
 
+def test_interrupt_that_a_console_handled_leaves_the_status_alone(installed):
+    code = "import code; code.InteractiveInterpreter().runsource('raise KeyboardInterrupt')"
+    assert "KeyboardInterrupt" in installed("run", "-c", code, status=0).stderr
+
+
 def test_flags_beat_variables(run, installed):
     flags = ["--mode", "WALL", "--rate=200", "--no-native", "-o", "OUT.Profcore"]
     installed("run", *flags, "-c", "import time; time.sleep(0.2)", PROFCORE_MODE="cpu")
     profile = profcore.load(run.cwd / "OUT.Profcore")
     assert profile.filter(state="waiting").total_seconds() > 0.15
-    assert "(200 asked)" in profile.report() or not profile.filter(state="running").samples
+    assert profile._tables.rate == 200
     assert not any(names(sample, "native") for sample in profile.samples)
 
 

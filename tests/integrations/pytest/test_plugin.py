@@ -97,7 +97,8 @@ OUTCOMES = """
     @pytest.mark.xfail(strict=True)
     def test_fails_as_expected(): sys.exit(1)
     def test_warns(): warnings.warn("fatal here")
-    def test_prints_nothing_else(capfd):
+    def test_prints_nothing_else(capfd, monkeypatch):
+        monkeypatch.delenv("PROFCORE_RATE", raising=False)
         subprocess.run([sys.executable, "-c", "import profcore; profcore.start_profiling()"])
         assert capfd.readouterr() == ("", "") and threading.active_count() == 1
     def test_clears_the_environment(monkeypatch):
