@@ -116,9 +116,9 @@ FROZEN = _capture(
 UNCAPTURED = _capture(
     "uncaptured-child",
     "Child processes used {seconds:.2f} s of CPU time that nothing captured: they are not Python, "
-    "lack profcore or its PROFCORE_RUN variable, or started before they could join. Use "
-    "perf=True, install profcore for their interpreter, or set PROFCORE=1 before the program "
-    "starts.",
+    "lack profcore or its PROFCORE_RUN variable, started before they could join, or spent it "
+    "tearing their interpreter down. Install profcore for their interpreter, set PROFCORE=1 "
+    "before the program starts, or use perf=True for programs that are not Python.",
 )
 OPTIONS_IGNORED = _capture(
     "options-ignored",

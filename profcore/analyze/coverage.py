@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from bisect import bisect_left
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
+from copy import copy
+from itertools import pairwise
 
 from profcore.storage import spool_layout as layout
 from profcore.storage.spool import SpooledWindow
@@ -35,3 +37,19 @@ class Coverage:
     def extent(self) -> tuple[int, int]:
         """What to read: weights need the records on either side."""
         return self.spans[0][0] - _MARGIN_NS, self.spans[-1][1] + _MARGIN_NS
+
+    def parts(self, cuts_ns: Sequence[int]) -> Iterator[Coverage]:
+        """The same moments, in consecutive parts that end at the cuts."""
+        for start, end in pairwise([0, *cuts_ns, self.spans[-1][1]]):
+            part = copy(self)
+            part.spans = _clipped(self.spans, start, end)
+            part.wall_spans = _clipped(self.wall_spans, start, end)
+            if cuts_ns:
+                part.edges = sorted({*self.edges, start, end})
+                part.major_edges = sorted({*self.major_edges, start, end})
+            if part.spans:
+                yield part
+
+
+def _clipped(spans: list[tuple[int, int]], start: int, end: int) -> list[tuple[int, int]]:
+    return [(max(a, start), min(b, end)) for a, b in spans if a < end and b > start]

@@ -28,6 +28,8 @@ from profcore.tables import Series, Tables, TablesBuilder
 Chosen = Sequence[tuple[Spool, SpooledWindow]]
 
 _LAST_SLICE_NS = 100_000_000
+_SAMPLES_AT_ONCE = 100_000
+"""A raw sample takes twenty times the memory of a finished one."""
 
 
 def _fault(what: str, error: Exception) -> Cause:
@@ -137,10 +139,13 @@ class Run:
         for name, coverage in coverages.items():
             spool, process = self.spools[name], processes[name]
             try:
-                samples, first_row = ProcessSamples(spool, process, coverage, namer), len(series)
-                samples.add_to(series, findings, unnamed)
-                perf.add_process(samples, range(first_row, len(series)))
-                samples.add_tasks_to(task_series, findings)
+                # perf's samples are matched with all of a process's at once.
+                cuts = [] if perf.is_used else spool.cuts(*coverage.extent(), _SAMPLES_AT_ONCE)
+                for part in coverage.parts(cuts):
+                    samples, first_row = ProcessSamples(spool, process, part, namer), len(series)
+                    samples.add_to(series, findings, unnamed)
+                    perf.add_process(samples, range(first_row, len(series)))
+                    samples.add_tasks_to(task_series, findings)
                 holes.find_in_process(spool, process, coverage, findings, name in late)
             except Exception as error:
                 for each in (series, task_series):

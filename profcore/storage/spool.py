@@ -203,6 +203,16 @@ class Spool:
         self._batches.extend(array("q", (min(times) - max(amounts), position, len(payload))))
         self._latest_ns.append(max(*times, *self._latest_ns[-1:], 0))
 
+    def cuts(self, start_ns: int, end_ns: int, most_samples: int) -> list[int]:
+        """Times that divide the span into parts of about that many samples."""
+        cuts, size = [], 0
+        for index in range(*(bisect_left(self._latest_ns, ns) for ns in (start_ns, end_ns))):
+            size += self._batches[3 * index + 2]
+            if size > most_samples * layout.SAMPLE.size:
+                cuts.append(self._latest_ns[index])
+                size = 0
+        return cuts
+
     def samples(self, start_ns: int, end_ns: int, reach_ns: int) -> Iterator[RawSample]:
         """At least the samples that touch the span, if none was written `reach_ns` after it."""
         runs: list[list[tuple[int, int]]] = []

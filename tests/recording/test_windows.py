@@ -196,3 +196,21 @@ def test_our_own_frames_and_threads_never_appear(run):
     places = {frame.library or frame.file or "" for sample in samples for frame in sample.stack}
     assert [place for place in places if place.startswith(profcore.__path__[0])] == []
     assert {sample.thread_name for sample in samples} == {"MainThread"}
+
+
+@pytest.mark.parametrize("mode", ["cpu", "wall"])
+def test_a_long_recording_that_is_read_in_parts_loses_and_repeats_nothing(run, mode):
+    result = run(f"""
+        from profcore.analyze import run
+        with profcore.profile(enabled=True, mode={mode!r}) as session:
+            for _ in range(3):
+                burn_a(0.1)
+                time.sleep(0.05)
+        hand_over(whole=session.profile)
+        run._SAMPLES_AT_ONCE = 20
+        window = session._window
+        hand_over(parts=window.recorder.results.profile(window.pack(window.end_ns, 0)))
+        """)
+    whole, parts = (p.filter(state="running") for p in (result.whole, result.parts))
+    assert [s.time_ns for s in parts.samples] == [s.time_ns for s in whole.samples]
+    assert result.parts.total_seconds() == pytest.approx(result.whole.total_seconds(), abs=0.01)

@@ -57,6 +57,10 @@ class Combiner:
         self.claims: dict[tuple[int, str], list[tuple[Spool, Coverage]]] = defaultdict(list)
         """When which perf recorded an event of a thread, so that a second one is left out."""
 
+    @property
+    def is_used(self) -> bool:
+        return bool(self._owners)
+
     def add_process(self, samples: ProcessSamples, rows: range) -> None:
         if self._owners:
             self._python[samples.spool.name] = samples, rows
