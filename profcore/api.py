@@ -35,7 +35,9 @@ def _open(request: config.Request, tally: Tally | None = None) -> OpenWindow | N
     if _opener is None:
         try:
             from profcore.record.process import open_window
-        except ImportError as error:
+        except (ImportError, OSError, MemoryError) as error:
+            if "profcore.record.process" in sys.modules:
+                return None  # A signal handler has interrupted that very import.
             config.warn_once(
                 f"profcore cannot record here ({error}). Recording needs CPython on Linux, on "
                 "x86_64 or aarch64, and a profcore that was built for it. Profiles can be read."
@@ -80,13 +82,22 @@ class _Block:
         self._entered: list[OpenWindow | None] = []
 
     def __enter__(self) -> Session:
-        window = _open(self._request)
-        self._entered.append(window)
-        return Session(window)
+        # No call follows the opening, as a KeyboardInterrupt could follow the call.
+        session = Session(None)
+        session._window = window = _open(self._request)
+        self._entered += (window,)
+        return session
 
     def __exit__(self, *exception: object) -> None:
-        window = self._entered.pop()
-        if window and window.close():
+        window = self._entered[-1]
+        del self._entered[-1]
+        try:
+            must_save = window and window.close()
+        except BaseException:  # A KeyboardInterrupt may have come before it was closed.
+            if window:
+                window.close()
+            raise
+        if window and must_save:
             window.save()
 
     async def __aenter__(self) -> Session:
@@ -174,5 +185,5 @@ def shutdown() -> None:
 
     It also runs at exit. A later window starts a new run.
     """
-    if process := sys.modules.get("profcore.record.process"):
-        process.shutdown()
+    if finish := getattr(sys.modules.get("profcore.record.process"), "shutdown", None):
+        finish()

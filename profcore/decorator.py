@@ -37,8 +37,8 @@ def decorate(
         window = None if caller in inside else open_window(request, tally)
         if window is None:
             return function(*args, **kwargs)
-        inside.add(caller)
         try:
+            inside.add(caller)
             return function(*args, **kwargs)
         finally:
             inside.discard(caller)

@@ -7,8 +7,10 @@
 #include <sys/mman.h>
 
 #include "clock.h"
+#include "descriptors.h"
 #include "futex.h"
 
+#define NO_DIRECTORY "/dev/null/" /* as in profcore/record/tree.py */
 #define LIVENESS_INTERVAL (250 * PC_MILLISECOND)
 /* A period a little off the round number avoids lockstep with the tick and with periodic work. */
 #define PERIOD_AT_ONE_HERTZ INT64_C(993710000)
@@ -35,10 +37,16 @@ void pc_control_leave(void) {
         map_zeros(arena);
 }
 
+bool pc_is_in_memory(const char *spool_path) {
+    return !strncmp(spool_path, NO_DIRECTORY, strlen(NO_DIRECTORY));
+}
+
 static bool map_page(int index, const char *path) {
     free(paths[index]);
     paths[index] = strdup(path);
     PC_STORE(dead[index], false);
+    if (paths[index] && pc_is_in_memory(path))
+        return true;
     int fd = open(path, O_RDWR | O_CLOEXEC | O_NOFOLLOW);
     if (fd < 0)
         return false;
@@ -96,7 +104,7 @@ static bool wants_samples(struct pc_channel *channel, int64_t now) {
 /* A collector holds a lock on its spool, which the kernel drops however the process ends. */
 static bool has_died(int index) {
     struct flock lock = {.l_type = F_WRLCK};
-    int fd = open(paths[index], O_RDONLY | O_CLOEXEC | O_NOFOLLOW);
+    int fd = pc_open(paths[index], O_RDONLY | O_NOFOLLOW);
     if (fd < 0)
         return false;
     bool unlocked = fcntl(fd, F_OFD_GETLK, &lock) == 0 && lock.l_type == F_UNLCK;

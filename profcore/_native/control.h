@@ -64,6 +64,8 @@ struct pc_wish {
 
 struct pc_page *pc_own_page(void);
 const char *pc_own_spool_path(void);
+/* Where no directory can be written, a spool has no file, and its page is the process's own. */
+bool pc_is_in_memory(const char *spool_path);
 
 /* Signal-safe. Whether a window covers this process now. If so, notes that it was sampled. */
 bool pc_control_take_sample(int64_t now);

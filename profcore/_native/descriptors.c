@@ -6,10 +6,14 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/resource.h>
+#include <sys/select.h>
 #include <sys/stat.h>
 
 #include "clock.h"
 #include "seccomp.h"
+
+#define SET_ASIDE_MAX 8
 
 static bool private_table;
 
@@ -52,6 +56,21 @@ bool pc_descriptors_are_private(void) {
     return private_table;
 }
 
+int pc_fd_set_aside(int fd) {
+    struct rlimit limit;
+    if (private_table || fd < 0 || getrlimit(RLIMIT_NOFILE, &limit))
+        return fd;
+    int high = fcntl(fd, F_DUPFD_CLOEXEC, (int)PC_MIN(limit.rlim_cur, FD_SETSIZE) - SET_ASIDE_MAX);
+    if (high < 0)
+        return fd;
+    close(fd);
+    return high;
+}
+
+int pc_open(const char *path, int flags) {
+    return pc_fd_set_aside(open(path, flags | O_CLOEXEC, 0600));
+}
+
 void pc_fd_keep(struct pc_kept_fd *kept, int fd) {
     struct stat status;
     *kept = (struct pc_kept_fd){0};
@@ -76,7 +95,7 @@ void pc_fd_close(struct pc_kept_fd *kept) {
 bool pc_read_task_file(int tid, const char *name, char *text, size_t capacity) {
     char path[64];
     snprintf(path, sizeof path, "/proc/self/task/%d/%s", tid, name);
-    int fd = open(path, O_RDONLY | O_CLOEXEC);
+    int fd = pc_open(path, O_RDONLY);
     ssize_t size = fd < 0 ? -1 : read(fd, text, capacity - 1);
     if (fd >= 0)
         close(fd);

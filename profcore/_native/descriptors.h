@@ -18,6 +18,11 @@
 void pc_descriptors_isolate(void);
 bool pc_descriptors_are_private(void);
 
+/* In a shared table, moves `fd` to a number that the host will not be given next. */
+int pc_fd_set_aside(int fd);
+/* Opens a file aside, closed on exec, and private if it is new. */
+int pc_open(const char *path, int flags);
+
 struct pc_kept_fd {
     bool open;
     int fd;

@@ -6,6 +6,8 @@
 #include <string.h>
 
 #include "clock.h"
+#include "descriptors.h"
+#include "linkmap.h"
 #include "saferead.h"
 #include "spool.h"
 #include "table.h"
@@ -136,7 +138,7 @@ static void observe_line(char *line, struct pc_mapped_file *first_of_file, int64
 }
 
 static bool read_list(struct pc_buffer *text) {
-    int fd = open("/proc/thread-self/maps", O_RDONLY | O_CLOEXEC);
+    int fd = pc_open("/proc/thread-self/maps", O_RDONLY);
     if (fd < 0)
         return false;
     ssize_t step = -1;
@@ -151,14 +153,14 @@ void pc_mappings_refresh(void) {
     int64_t now = pc_now(), cpu_ns = pc_thread_cpu(0);
     struct pc_buffer text = {0};
     struct pc_mapped_file first_of_file = {0};
-    if (read_list(&text)) {
-        char *rest = (char *)text.bytes;
-        for (char *line; (line = strsep(&rest, "\n")) && *line;)
-            observe_line(line, &first_of_file, now);
+    bool whole = read_list(&text);
+    char *rest = whole ? (char *)text.bytes : NULL;
+    for (char *line; (line = strsep(&rest, "\n")) && *line;)
+        observe_line(line, &first_of_file, now);
+    if (whole || pc_linkmap_each(observe, now))
         for (size_t i = 0; i < COUNT; i++)
-            if (ALL[i]->seen_ns < now)
+            if (ALL[i]->seen_ns < now && (whole || has_file(&ALL[i]->file)))
                 retire(ALL[i], now);
-    }
     pc_buffer_clear(&text);
     mappings.refreshed_ns = now;
     mappings.refresh_cost_ns = pc_thread_cpu(0) - cpu_ns;

@@ -10,6 +10,7 @@
 
 #include "clock.h"
 #include "control.h"
+#include "descriptors.h"
 #include "hooks.h"
 #include "saferead.h"
 #include "spool.h"
@@ -44,7 +45,7 @@ static enum pc_image_layout layout_of(const struct origin *origin) {
 static bool open_regular(const char *path, struct origin *origin) {
     if (*path != '/' || stat(path, &origin->status) || !S_ISREG(origin->status.st_mode))
         return false;
-    origin->fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY);
+    origin->fd = pc_open(path, O_RDONLY | O_NONBLOCK | O_NOCTTY);
     return origin->fd >= 0 && (fstat(origin->fd, &origin->status), true);
 }
 
@@ -117,7 +118,7 @@ static bool keep(const struct pc_spooled_module *record, struct origin *origin) 
     if (access(path, F_OK) == 0)
         return true;
     snprintf(partial, sizeof partial, "%s.%d", path, pc_tid());
-    int fd = open(partial, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+    int fd = pc_open(partial, O_WRONLY | O_CREAT | O_EXCL);
     if (fd < 0)
         return false;
     bool kept = pc_image_keep(read_origin, origin, layout_of(origin), fd);

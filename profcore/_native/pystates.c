@@ -46,7 +46,7 @@ static int tid_of(uint64_t address, uint64_t native_id) {
 }
 
 /* The list runs from new to old, so a state that borrows its creator's id is overwritten. */
-static bool list_states(void) {
+static bool list_states(void (*visit)(int tid)) {
     pc_table_clear(&states.positions);
     states.addresses.size = 0;
     uint64_t address = read_word(states.interpreter + offsetof(PyInterpreterState, threads.head));
@@ -59,9 +59,16 @@ static bool list_states(void) {
         uint64_t tid = (uint64_t)tid_of(address, state.native_thread_id);
         states.unsettled |= !tid || pc_table_get(&states.positions, tid, 0);
         pc_table_put(&states.positions, tid, 0, count);
+        if (visit && tid)
+            visit((int)tid);
         address = (uint64_t)state.next;
     }
     return true;
+}
+
+void pc_python_each_thread(void (*visit)(int tid)) {
+    if (pc_python_is_readable())
+        states.unsettled |= !list_states(visit);
 }
 
 uint64_t pc_python_state_of(struct pc_thread *thread) {
@@ -70,7 +77,7 @@ uint64_t pc_python_state_of(struct pc_thread *thread) {
     if (states.listed_generation != states.generation) {
         bool listed = false;
         for (int attempt = 0; attempt < LIST_ATTEMPTS && !listed; attempt++)
-            listed = list_states();
+            listed = list_states(NULL);
         states.unsettled |= !listed;
         states.listed_generation = states.generation;
     }

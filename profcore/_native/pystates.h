@@ -9,6 +9,9 @@ void pc_python_states_refresh(void);
 /* The address of the thread's state in the main interpreter, or 0. */
 uint64_t pc_python_state_of(struct pc_thread *thread);
 
+/* Visits the id of each thread of the main interpreter. */
+void pc_python_each_thread(void (*visit)(int tid));
+
 /* Whether a futex at `address` is part of the GIL. */
 bool pc_is_gil_futex(uint64_t address);
 /* The id of the thread that holds the GIL, or 0. */

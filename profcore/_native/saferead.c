@@ -47,8 +47,8 @@ static bool read_by_pipe(uint64_t address, void *out, size_t size) {
         pc_saferead_close();
         if (pipe2(ends, O_CLOEXEC | O_NONBLOCK))
             return false;
-        pc_fd_keep(&pipe_out, ends[0]);
-        pc_fd_keep(&pipe_in, ends[1]);
+        pc_fd_keep(&pipe_out, pc_fd_set_aside(ends[0]));
+        pc_fd_keep(&pipe_in, pc_fd_set_aside(ends[1]));
     }
     ssize_t written = syscall(SYS_write, pipe_in.fd, address, size);
     return written > 0 && read(pipe_out.fd, out, (size_t)written) == (ssize_t)size;

@@ -8,58 +8,92 @@ static const int candidates[] = {SIGURG, SIGWINCH};
 #define CANDIDATE_COUNT (sizeof candidates / sizeof *candidates)
 
 static struct sigaction previous[CANDIDATE_COUNT];
-static bool ever_installed[CANDIDATE_COUNT];
+static _Atomic bool may_be_called[CANDIDATE_COUNT]; /* by whichever handler is there now */
+static _Atomic bool withheld[CANDIDATE_COUNT], shunned[CANDIDATE_COUNT];
+
+static size_t index_of(int number) {
+    return number == candidates[0] ? 0 : 1;
+}
+
+void pc_signal_withhold(int number) {
+    withheld[index_of(number)] = true;
+}
+
+void pc_signal_release(int number, bool replaced) {
+    if (replaced)
+        may_be_called[index_of(number)] = false;
+    withheld[index_of(number)] = false;
+}
+
+void pc_signal_shun(int number) {
+    shunned[index_of(number)] = true;
+}
 
 static bool is_function(const struct sigaction *action) {
     return action->sa_handler != SIG_DFL && action->sa_handler != SIG_IGN;
 }
 
 static void install(size_t index, const struct sigaction *replaced) {
+    /* The host's own signals must interrupt its calls as they did. */
+    int restart = is_function(replaced) ? replaced->sa_flags & SA_RESTART : SA_RESTART;
     /* SA_ONSTACK, because Go's stacks are too small for a signal. */
     struct sigaction ours = {.sa_sigaction = pc_handle_signal,
-                             .sa_flags = SA_SIGINFO | SA_RESTART | SA_ONSTACK};
+                             .sa_flags = SA_SIGINFO | SA_ONSTACK | restart};
     sigfillset(&ours.sa_mask);
     previous[index] = *replaced;
-    ever_installed[index] = true;
+    may_be_called[index] = true;
     /* Should another thread install a handler just now, that is the one to pass signals on to. */
     sigaction(candidates[index], &ours, &previous[index]);
 }
 
-int pc_signal_claim(void) {
-    struct sigaction current[CANDIDATE_COUNT];
-    for (size_t i = 0; i < CANDIDATE_COUNT; i++)
-        if (!sigaction(candidates[i], NULL, &current[i]) &&
-            current[i].sa_sigaction == pc_handle_signal)
-            return candidates[i];
-    for (size_t i = 0; i < CANDIDATE_COUNT; i++)
-        if (current[i].sa_handler == SIG_DFL) {
-            install(i, &current[i]);
-            return candidates[i];
-        }
+enum merit { UNUSABLE, SHUNNED, HOSTS, SHARED, FREE, OURS };
+
+static enum merit merit_of(size_t index, const struct sigaction *current) {
+    bool ours = current->sa_sigaction == pc_handle_signal;
+    if (withheld[index])
+        return UNUSABLE;
     /* A handler that replaced ours may pass signals on to ours: standing before it would loop. */
-    for (size_t i = 0; i < CANDIDATE_COUNT; i++)
-        if (!ever_installed[i]) {
-            install(i, &current[i]);
-            return candidates[i];
-        }
-    return 0;
+    if (!ours && is_function(current) && may_be_called[index])
+        return UNUSABLE;
+    if (shunned[index])
+        return SHUNNED;
+    if (ours)
+        return is_function(&previous[index]) ? SHARED : OURS;
+    return current->sa_handler == SIG_DFL ? FREE : HOSTS;
 }
 
-static struct sigaction *previous_of(int number) {
-    return &previous[number == candidates[0] ? 0 : 1];
+int pc_signal_claim(void) {
+    struct sigaction current[CANDIDATE_COUNT] = {0};
+    enum merit best_merit = UNUSABLE;
+    size_t best = 0;
+    for (size_t i = 0; i < CANDIDATE_COUNT && best_merit != OURS; i++) {
+        enum merit merit =
+            sigaction(candidates[i], NULL, &current[i]) ? UNUSABLE : merit_of(i, &current[i]);
+        if (merit > best_merit) {
+            best_merit = merit;
+            best = i;
+        }
+    }
+    if (best_merit == UNUSABLE)
+        return 0;
+    if (current[best].sa_sigaction != pc_handle_signal)
+        install(best, &current[best]);
+    return candidates[best];
 }
 
 void pc_signal_discard_pending(int number) {
-    struct sigaction ignore = {.sa_handler = SIG_DFL}, current;
-    if (!number || is_function(previous_of(number)) || sigaction(number, NULL, &current) ||
+    struct sigaction ignore = {.sa_handler = SIG_DFL}, current, meanwhile;
+    if (!number || is_function(&previous[index_of(number)]) || sigaction(number, NULL, &current) ||
         current.sa_sigaction != pc_handle_signal)
         return;
     sigaction(number, &ignore, &current);
-    sigaction(number, &current, NULL);
+    sigaction(number, &current, &meanwhile);
+    if (meanwhile.sa_handler != SIG_DFL) /* the host set its own between the two */
+        sigaction(number, &meanwhile, NULL);
 }
 
 void pc_signal_pass_on(int number, siginfo_t *info, void *context) {
-    const struct sigaction *action = previous_of(number);
+    const struct sigaction *action = &previous[index_of(number)];
     if (!is_function(action))
         return;
     if (action->sa_flags & SA_SIGINFO)

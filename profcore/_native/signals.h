@@ -9,6 +9,15 @@
 /* Sent to the collector thread alone, which blocks it. The kernel never raises it. */
 #define PC_WAKE_SIGNAL SIGSTKFLT
 
+/* cffi: begin */
+/* Any thread. The host is about to set a handler, which must get none of our signals. */
+void pc_signal_withhold(int number);
+/* Any thread. It has done so. `replaced`: with one that passes nothing on to ours. */
+void pc_signal_release(int number, bool replaced);
+/* Any thread. The host blocks this one, as for a sigwait, so any other is better. */
+void pc_signal_shun(int number);
+/* cffi: end */
+
 /* Collector only. Makes sure that our handler is installed, and returns its signal, or 0. */
 int pc_signal_claim(void);
 /* Collector only. Drops what is pending for threads that block the signal, if all of it is ours. */

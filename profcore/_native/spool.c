@@ -10,6 +10,7 @@
 #include "descriptors.h"
 #include "table.h"
 
+#define PAGE_BYTES 4096
 #define RECORD_MAGIC UINT32_C(0x52c0f0a5)
 /* While the disk is full, this much waits in memory, so that a short window loses nothing. */
 #define UNWRITTEN_MAX (4 * 1024 * 1024)
@@ -26,6 +27,8 @@ static struct spool {
     pthread_mutex_t lock;     /* guards `position` and the buffers below; never held in a write */
     struct pc_buffer added;   /* whole records */
     struct pc_buffer writing; /* only the collector changes it */
+    struct pc_buffer copy;    /* the file's first bytes, while `copy_wanted` */
+    bool copy_wanted;
 } spool = {.lock = PTHREAD_MUTEX_INITIALIZER};
 
 static uint32_t crc_table[256];
@@ -48,17 +51,17 @@ static uint32_t crc32(uint32_t crc, const uint8_t *bytes, size_t size) {
 
 static bool open_file(void) {
     struct flock alive = {.l_type = F_WRLCK};
-    pc_fd_keep(&spool.file, open(pc_own_spool_path(), O_RDWR | O_CLOEXEC | O_NOFOLLOW));
+    pc_fd_keep(&spool.file, pc_open(pc_own_spool_path(), O_RDWR | O_NOFOLLOW));
     if (spool.file.open)
         fcntl(spool.file.fd, F_OFD_SETLK, &alive);
     return spool.file.open;
 }
 
 bool pc_spool_open(void) {
-    if (!open_file())
+    if (!open_file() && !pc_is_in_memory(pc_own_spool_path()))
         return false;
     pthread_mutex_lock(&spool.lock);
-    spool.position = lseek(spool.file.fd, 0, SEEK_END);
+    spool.position = spool.file.open ? lseek(spool.file.fd, 0, SEEK_END) : PAGE_BYTES;
     pc_buffer_clear(&spool.writing);
     pthread_mutex_unlock(&spool.lock);
     spool.full = false;
@@ -144,6 +147,17 @@ static bool write_all(void) {
     return true;
 }
 
+static void extend_copy(void) {
+    pthread_mutex_lock(&spool.lock);
+    size_t have = spool.copy.size, missing = (size_t)spool.position - have;
+    if (spool.copy_wanted && pc_fd_is_ours(&spool.file) &&
+        pc_buffer_reserve(&spool.copy, missing)) {
+        ssize_t got = pread(spool.file.fd, spool.copy.bytes + have, missing, (off_t)have);
+        spool.copy.size += (size_t)PC_MAX(got, 0);
+    }
+    pthread_mutex_unlock(&spool.lock);
+}
+
 void pc_spool_write(int64_t limit) {
     if (limit)
         spool.limit = limit;
@@ -165,6 +179,7 @@ void pc_spool_write(int64_t limit) {
         pthread_mutex_unlock(&spool.lock);
         PC_STORE(pc_own_page()->written_ns, pc_now());
     }
+    extend_copy();
     bool past_limit = spool.limit && spool.position > spool.limit;
     if (past_limit)
         note_failure(-1);
@@ -177,6 +192,22 @@ size_t pc_spool_unwritten(char *out, size_t capacity, int64_t *position) {
     if (size && size <= capacity)
         memcpy(out, spool.writing.bytes, size);
     *position = spool.position;
+    pthread_mutex_unlock(&spool.lock);
+    return size;
+}
+
+void pc_spool_want_copy(bool wanted) {
+    pthread_mutex_lock(&spool.lock);
+    spool.copy_wanted = wanted;
+    pc_buffer_clear(&spool.copy);
+    pthread_mutex_unlock(&spool.lock);
+}
+
+size_t pc_spool_copy(char *out, size_t capacity) {
+    pthread_mutex_lock(&spool.lock);
+    size_t size = spool.copy.size;
+    if (size && size <= capacity)
+        memcpy(out, spool.copy.bytes, size);
     pthread_mutex_unlock(&spool.lock);
     return size;
 }

@@ -129,6 +129,10 @@ bool pc_spool_has_room(void);
 /* Any thread. Copies the records that a full disk refused, and returns their size.
  * `position` gets the place in the file where they belong. */
 size_t pc_spool_unwritten(char *out, size_t capacity, int64_t *position);
+/* Any thread. A process that changes its user or root can no longer open its spool, which the
+ * collector has open still. While a copy is wanted, each write brings one up to date. */
+void pc_spool_want_copy(bool wanted);
+size_t pc_spool_copy(char *out, size_t capacity);
 /* cffi: end */
 
 #endif

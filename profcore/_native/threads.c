@@ -1,12 +1,15 @@
 #include "threads.h"
 
 #include <dirent.h>
+#include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 
 #include "clock.h"
 #include "descriptors.h"
+#include "masks.h"
+#include "pystates.h"
 #include "seccomp.h"
 #include "signals.h"
 #include "table.h"
@@ -19,18 +22,18 @@
 #define AUDIT_INTERVAL_PER_THREAD (500 * PC_MICROSECOND)
 #define POLL_INTERVAL (8 * PC_MILLISECOND)
 #define POLL_INTERVAL_PER_THREAD (100 * PC_MICROSECOND)
+#define SHORTEST_TICK PC_MILLISECOND
 #define SLOWEST_TICK (10 * PC_MILLISECOND)
 #define NOTICE_INTERVAL (100 * PC_MILLISECOND)
-/* libc blocks its own signal 32 only together with all others, for the moment of a start. */
-#define LIBC_SIGNAL_BIT (UINT64_C(1) << 31)
 
 struct pc_thread pc_threads[PC_THREADS_MAX];
 _Atomic int pc_thread_slots;
 static _Atomic int unwatched;
+static _Atomic bool some_mask_changed;
 
 static struct roster {
     int signal, collector_tid, living;
-    bool started;
+    bool started, has_proc;
     int64_t period_ns, audited_ns, scanned_ns, noticed_ns;
     int64_t threads_cpu_ns; /* of all threads that were ever found */
     int64_t other_cpu_ns;   /* the most that the process was seen to have used beyond that */
@@ -65,10 +68,13 @@ void pc_thread_write_name(struct pc_thread *thread) {
 
 /* A signal that waits in a thread that blocks it would later break a ppoll or a sigwait. */
 static void arm_unless_blocked(struct pc_thread *thread, const char *status) {
-    uint64_t blocked = pc_status_field(status, "\nSigBlk:", 16);
-    thread->mask_unsure = blocked & LIBC_SIGNAL_BIT;
+    enum pc_mask mask =
+        roster.signal ? pc_mask_of(thread->tid, status, roster.signal) : PC_MASK_BLOCKS;
+    thread->mask_unsure = mask == PC_MASK_STARTING || mask == PC_MASK_WAKING;
     thread->may_call = pc_seccomp_same_filters(status);
-    bool wanted = roster.signal && (thread->mask_unsure || !(blocked >> (roster.signal - 1) & 1));
+    bool is_new = !thread->counted_cpu_ns;
+    bool unknown = mask == PC_MASK_HIDDEN || (mask == PC_MASK_WAKING && !is_new);
+    bool wanted = unknown ? thread->armed : mask != PC_MASK_BLOCKS;
     if (wanted && !thread->armed) {
         pc_timers_arm(thread, roster.signal, roster.period_ns);
     } else if (!wanted && thread->armed) {
@@ -122,21 +128,31 @@ void pc_thread_started(int tid) {
     checkpoint(thread, PC_SAMPLE_BEGIN, now, roster.started ? 0 : cpu_ns);
     if (roster.started && cpu_ns > 2 * roster.period_ns)
         checkpoint(thread, PC_SAMPLE_MISSED, now, cpu_ns);
-    thread->quiet_since_cpu_ns = cpu_ns;
+    thread->mask_read_cpu_ns = cpu_ns;
     count_cpu(thread, cpu_ns);
 }
 
 void pc_threads_scan(void) {
     roster.scanned_ns = pc_now();
-    DIR *tasks = opendir(TASKS);
+    int fd = roster.has_proc ? pc_open(TASKS, O_RDONLY | O_DIRECTORY) : -1;
+    DIR *tasks = fd < 0 ? NULL : fdopendir(fd);
     if (!tasks) {
+        if (fd >= 0)
+            close(fd);
         pc_thread_started(getpid());
+        pc_python_each_thread(pc_thread_started);
         return;
     }
     for (struct dirent *entry; (entry = readdir(tasks));)
         if (entry->d_name[0] != '.')
             pc_thread_started(atoi(entry->d_name));
     closedir(tasks);
+}
+
+/* The /proc of another pid namespace knows our threads by other numbers. */
+static bool proc_is_ours(void) {
+    char pid[16] = "";
+    return readlink("/proc/self", pid, sizeof pid - 1) > 0 && atoi(pid) == getpid();
 }
 
 static void end_sampling(struct pc_thread *thread, int64_t cpu_ns) {
@@ -177,15 +193,13 @@ static void audit_thread(struct pc_thread *thread, int64_t now) {
     }
     bool ran = cpu_ns > thread->counted_cpu_ns;
     count_cpu(thread, cpu_ns);
-    if (thread->signals != thread->audited_signals) {
-        thread->audited_signals = thread->signals;
-        thread->quiet_since_cpu_ns = cpu_ns;
-        thread->mask_unsure = false;
-    }
-    int64_t expected_ns = SLOWEST_TICK + (thread->has_event ? 0 : roster.period_ns);
-    bool silent = cpu_ns - thread->quiet_since_cpu_ns > expected_ns;
-    if (!thread->mask_unsure && !(ran && (silent || !thread->armed)))
+    bool silent = thread->signals == thread->audited_signals;
+    thread->audited_signals = thread->signals;
+    bool may_hold_one = thread->mask_unsure || cpu_ns - thread->mask_read_cpu_ns >= SHORTEST_TICK;
+    if (!atomic_exchange(&thread->mask_changed, false) &&
+        !(thread->armed ? silent && may_hold_one : ran))
         return;
+    thread->mask_read_cpu_ns = cpu_ns;
     char status[PC_STATUS_SIZE];
     bool was_armed = thread->armed;
     if (pc_read_task_file(thread->tid, "status", status, sizeof status))
@@ -212,7 +226,7 @@ static void write_notices(int64_t now) {
         pc_spool_notice(PC_NOTICE_NO_TIMER, roster.noticed_ns, timer_error);
     if (!roster.signal)
         pc_spool_notice(PC_NOTICE_NO_SIGNAL, roster.noticed_ns, 0);
-    if (access(TASKS, F_OK))
+    if (!(roster.has_proc = proc_is_ours()))
         pc_spool_notice(PC_NOTICE_NO_PROC, roster.noticed_ns, 0);
     int64_t unseen_ns = other_cpu() - roster.other_cpu_ns;
     if (unseen_ns > SLOWEST_TICK) {
@@ -233,7 +247,8 @@ void pc_threads_audit(int64_t now, bool at_once) {
     if (unwatched && now - roster.scanned_ns >= poll_ns)
         pc_threads_scan();
     int64_t interval_ns = PC_MAX(AUDIT_INTERVAL, roster.living * AUDIT_INTERVAL_PER_THREAD);
-    if (!at_once && now - roster.audited_ns < interval_ns)
+    bool asked = atomic_exchange(&some_mask_changed, false);
+    if (!at_once && !asked && now - roster.audited_ns < interval_ns)
         return;
     roster.audited_ns = now;
     PC_EACH_THREAD(thread) {
@@ -245,6 +260,14 @@ void pc_threads_audit(int64_t now, bool at_once) {
         write_notices(now);
 }
 
+void pc_thread_changed_mask(void) {
+    int tid = pc_tid();
+    for (int slot = 0; slot < pc_thread_slots; slot++)
+        if (pc_threads[slot].tid == tid)
+            pc_threads[slot].mask_changed = true;
+    some_mask_changed = true;
+}
+
 bool pc_threads_are_watched(void) {
     return !unwatched;
 }
@@ -253,6 +276,7 @@ void pc_threads_start(int signal, int64_t period_ns) {
     int64_t now = pc_now();
     roster = (struct roster){.signal = signal,
                              .collector_tid = pc_tid(),
+                             .has_proc = proc_is_ours(),
                              .period_ns = period_ns,
                              .audited_ns = now,
                              .noticed_ns = now};

@@ -31,13 +31,13 @@ struct pc_thread {
     int timer, event_fd, watch_fd; /* -1: none */
     int event_error, timer_error;
     void *watch_ring;
-    _Atomic bool has_event, may_call;
+    _Atomic bool has_event, may_call, mask_changed;
     _Atomic uint32_t signals;
     _Atomic int64_t final_cpu_ns, ended_ns; /* as the thread itself reports them */
     struct pc_handler_state handler;
 
     bool armed, mask_unsure, named_again;
-    int64_t event_since_cpu_ns, counted_cpu_ns, quiet_since_cpu_ns, died_ns;
+    int64_t event_since_cpu_ns, counted_cpu_ns, mask_read_cpu_ns, died_ns;
     int64_t born_ns; /* 0 when the kernel did not tell */
     uint64_t last_task;
     uint32_t audited_signals, last_node;
@@ -70,6 +70,10 @@ void pc_threads_scan(void);
 void pc_threads_reap(int64_t horizon_ns);
 /* Finds what no event tells: births, deaths, blocked signals, CPU time that was not seen. */
 void pc_threads_audit(int64_t now, bool at_once);
+/* cffi: begin */
+/* Any thread. Has the collector look at the caller's signal mask in its next pass. */
+void pc_thread_changed_mask(void);
+/* cffi: end */
 /* Any thread. Whether the kernel reports the start of every thread. */
 bool pc_threads_are_watched(void);
 void pc_thread_write_name(struct pc_thread *thread);

@@ -86,8 +86,8 @@ NO_SIGNAL = _capture(
 )
 NO_PROC = _capture(
     "thread-not-sampled",
-    "/proc is missing, so threads that C code had started and some libraries could not be found. "
-    "Mount /proc.",
+    "/proc is missing or another pid namespace's, so threads that C code had started could not "
+    "be found. Mount /proc.",
 )
 NOT_SAMPLED = _capture(
     "thread-not-sampled",
@@ -129,6 +129,22 @@ WRITE_FAILED = _capture(
     "write-failed",
     "The spool could not be written ({reason}). Samples wait in memory up to 4 MB, and later ones "
     "are dropped; a child's are missing. Free some space, or set TMPDIR to another disk.",
+)
+OUT_OF_REACH = _capture(
+    "write-failed",
+    "The spool's directory could not be made, was removed, or is closed to the process since it "
+    "changed its user or root. Its own samples were kept; any child's are missing. Set TMPDIR to "
+    "a directory that stays writable, and change the user before recording starts.",
+)
+NO_DIRECTORY = _capture(
+    "samples-lost",
+    "With no directory to write to, 4 MB of samples were kept in memory, and later ones were "
+    "dropped. Set TMPDIR to a writable directory, or lower the rate.",
+)
+NO_COLLECTOR = _capture(
+    "thread-not-sampled",
+    "The process entered namespaces in which profcore cannot go on (after CLONE_NEWPID, no thread "
+    "can start), so sampling ended there. Start recording in the child that it forks next.",
 )
 SPOOL_LIMIT = _capture(
     "samples-lost",

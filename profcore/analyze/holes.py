@@ -13,6 +13,7 @@ from profcore.analyze.causes import Cause, Findings
 from profcore.analyze.coverage import Coverage
 from profcore.model import Process, State, Window
 from profcore.storage import spool_layout as layout
+from profcore.storage.page import NO_COLLECTOR, PAST_LIMIT
 from profcore.storage.spool import Notice, Spool
 from profcore.tables import Tables
 
@@ -21,6 +22,7 @@ _UNEXPLAINED_NS = 20_000_000
 """The kernel counts a living child's time in hundredths of a second."""
 _EXIT_COST_NS = 10_000_000
 _COLLECTOR_SHARE = 0.05
+_STOPS = {PAST_LIMIT: causes.SPOOL_LIMIT, NO_COLLECTOR: causes.NO_COLLECTOR}
 
 
 def _reason(code: int) -> str:
@@ -60,10 +62,15 @@ def find_in_process(
     page = spool.page
     if spool.damaged:
         findings.add(causes.DAMAGED, process, count=spool.damaged)
-    if page.write_errno and page.write_failed_ns <= end_ns:
+    has_failed = page.write_errno and page.write_failed_ns <= end_ns
+    if spool.directory.is_out_of_reach(spool.name):
+        findings.add(causes.OUT_OF_REACH, process)
+    if has_failed and page.write_errno != errno.ENOTDIR:
         cause = causes.WRITE_FAILED.saying(reason=_reason(page.write_errno))
-        cause = cause if page.write_errno > 0 else causes.SPOOL_LIMIT
+        cause = _STOPS.get(page.write_errno, cause)
         findings.add(cause, process, count=max(page.samples_unwritten, 1))
+    elif has_failed and page.samples_unwritten:
+        findings.add(causes.NO_DIRECTORY, process, count=page.samples_unwritten)
     was_killed = not spool.alive and not page.ending and page.recording
     if was_killed and coverage.overlaps(page.written_ns, page.written_ns + _DRAIN_INTERVAL_NS):
         findings.add(causes.CUT_SHORT, process)

@@ -9,7 +9,7 @@ import sys
 from _thread import RLock
 
 from profcore import config, outputs
-from profcore.record import fork_warning, tasks, threads
+from profcore.record import fork_warning, stepping_aside, tasks, threads
 from profcore.record.exit_status import keep_interrupted_status
 from profcore.record.native import builtins, lib
 from profcore.record.patches import Patches
@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from typing import Any
 
 _EXIT_PATIENCE_SECONDS = 5
+_EXIT_SWITCH_SECONDS = 0.0001
 _RANDOM_BYTES = 7
 
 _recorder: Recorder | None = None
@@ -34,13 +35,14 @@ _lock = RLock()
 _patches = Patches()
 _fork_hooks_registered = False
 _exiting = False
+_changing = False
+"""Under `_lock`: the recorder is being set up or ended, which a signal handler must not meet."""
 
 
 def _install(member: Member) -> Recorder:
     global _recorder, _fork_hooks_registered
     if lib.pc_collector_is_running():
         raise OSError("another interpreter of this process is recording")
-    recorder = _recorder = Recorder(member)
     if not _fork_hooks_registered:
         _fork_hooks_registered = True
         os.register_at_fork(before=_before_fork, after_in_child=_after_fork_in_child)
@@ -53,17 +55,27 @@ def _install(member: Member) -> Recorder:
         _patches.wrap(os, name, _wrap_exec)
     if getattr(os.execve, "__wrapped__", None) in os.supports_fd:
         os.supports_fd.add(os.execve)
-    return recorder
+    stepping_aside.install(_patches, _own_recorder)
+    _recorder = Recorder(member)  # Last, so that an interrupted set-up is repeated.
+    return _recorder
 
 
 def _join_or_found() -> Recorder:
+    global _changing
     with _lock:
-        if _recorder and not os.path.exists(_recorder.member.path):
+        if _recorder and not _recorder.page.role and not _recorder.member.can_be_read():
             _finish(may_be_read=True)  # Its tree has ended without it.
-        if _recorder:
-            return _recorder
-        member = Member.join(os.environ.get(config.RUN_VARIABLE, ""), forked=True)
-        return _install(member or Member.found())
+        if _changing:
+            raise BlockingIOError("a signal handler has interrupted the recorder's start or end")
+        try:
+            _changing = True
+            recorder = _recorder or _install(
+                Member.join(os.environ.get(config.RUN_VARIABLE, ""), forked=True) or Member.found()
+            )
+            recorder.start_collecting()
+        finally:
+            _changing = False
+        return recorder
 
 
 def _is_drawn(probability: float) -> bool:
@@ -90,7 +102,7 @@ def open_window(request: config.Request, for_run: bool, tally: Tally | None) -> 
     output = None if is_known_call else _checked_output(request, settings)
     run_file = RunFile() if for_run and not _run_file else None
     try:
-        if not recorder or not recorder.page.role:
+        if not recorder or not recorder.collecting or not recorder.page.role:
             recorder = _join_or_found()
         window = OpenWindow(recorder, request.name, settings, tally)
         if tally is None:
@@ -98,9 +110,11 @@ def open_window(request: config.Request, for_run: bool, tally: Tally | None) -> 
         elif not is_known_call:
             recorder.enrol(tally, output)
         window.flags = layout.FOR_RUN if for_run else 0
-        recorder.open(window)
+        if not recorder.open(window):
+            return open_window(request, for_run, tally)
     except OSError as error:
-        config.warn_once(f"profcore cannot record: {error}")
+        if not _changing:
+            config.warn_once(f"profcore cannot record: {error}")
         return None
     if run_file:
         _run_file = run_file
@@ -117,7 +131,6 @@ def claim_run(run_file: RunFile) -> bool:
     global _run_file
     recorder = _join_or_found()
     is_new = not _run_file and not recorder.member.ancestor_has_role(page.SAVES)
-    recorder.start_collecting()
     recorder.member.share()
     _run_file = _run_file or run_file
     recorder.page.role |= page.SAVES | page.HAS_WINDOWS
@@ -176,7 +189,8 @@ def _forks_for_subprocess() -> bool:
 
 
 def _after_fork_in_child() -> None:
-    global _recorder, _run_file, _lock
+    global _recorder, _run_file, _lock, _changing
+    _changing = False
     parent, _recorder, _run_file, _lock = _recorder, None, None, RLock()
     fork_warning.remove_filter()
     if not parent:
@@ -208,8 +222,9 @@ def _wrap_exit(original: Callable[..., None]) -> Callable[..., None]:
         if len(args) + len(kwargs) == 1 and hasattr((*args, *kwargs.values())[0], "__index__"):
             try:
                 _finish_safely(may_be_read=False)
-            finally:
+            except BaseException:  # A KeyboardInterrupt must not let the caller run on.
                 original(*args, **kwargs)
+                raise
         original(*args, **kwargs)
 
     return exit_at_once
@@ -226,6 +241,13 @@ def _looks_like_python(path: str) -> bool:
     return first_line.startswith(b"#!") and b"python" in first_line
 
 
+def _names_the_run(environment: Any) -> bool:
+    try:
+        return config.RUN_VARIABLE in map(os.fsdecode, environment)
+    except TypeError:
+        return False  # The call itself will complain.
+
+
 def _wrap_exec(original: Callable[..., None]) -> Callable[..., None]:
     def execute(*args: Any, **kwargs: Any) -> None:
         recorder = _own_recorder()
@@ -236,7 +258,7 @@ def _wrap_exec(original: Callable[..., None]) -> Callable[..., None]:
         if not (recorder and isinstance(path, (str, bytes, os.PathLike)) and os.path.isfile(path)):
             return original(*args, **kwargs)
         environment = args[2] if len(args) > 2 else kwargs.get("env", os.environ)
-        will_join = config.RUN_VARIABLE in environment and _looks_like_python(os.fsdecode(path))
+        will_join = _names_the_run(environment) and _looks_like_python(os.fsdecode(path))
         if os.access(path, os.X_OK) and not will_join and _must_finish_before_exec(recorder):
             _finish_safely(may_be_read=True)
             return original(*args, **kwargs)
@@ -254,23 +276,33 @@ def _must_finish_before_exec(recorder: Recorder) -> bool:
 
 
 def _finish(*, may_be_read: bool) -> None:
-    global _recorder, _run_file
+    global _recorder, _run_file, _changing
     recorder, run_file = _own_recorder(), _run_file
-    if not recorder:
+    if not recorder or _changing:
         return
-    with recorder.lock:
-        _recorder = _run_file = None
-        still_open = recorder.close_all()
-        recorder.stop_collecting()
     keep_directory = True
     try:
+        with recorder.lock:
+            _recorder = _run_file = None
+            _changing = recorder.ended = True
+            still_open = recorder.close_all()
+            recorder.stop_collecting()
         keep_directory = not _save_all(recorder, still_open, run_file)
     finally:
-        recorder.leave(keep_directory=keep_directory, may_be_read=may_be_read)
-        _patches.undo()
-        fork_warning.remove_filter()
-        if builtins.on_collection in gc.callbacks:
-            gc.callbacks.remove(builtins.on_collection)
+        try:
+            if recorder.ended:
+                recorder.stop_collecting()  # again, should that have been interrupted
+                recorder.leave(keep_directory=keep_directory, may_be_read=may_be_read)
+                _undo_hooks()
+        finally:
+            _changing = False
+
+
+def _undo_hooks() -> None:
+    _patches.undo()
+    fork_warning.remove_filter()
+    if builtins.on_collection in gc.callbacks:
+        gc.callbacks.remove(builtins.on_collection)
 
 
 def _save_all(recorder: Recorder, windows: list[OpenWindow], run_file: RunFile | None) -> bool:
@@ -293,11 +325,15 @@ def _save_all(recorder: Recorder, windows: list[OpenWindow], run_file: RunFile |
 def _finish_safely(*, may_be_read: bool) -> None:
     """On the way out, neither an error nor a thread that holds the lock may hold the process."""
     if _own_recorder() and _lock.acquire(timeout=_EXIT_PATIENCE_SECONDS):
+        switch_seconds = sys.getswitchinterval()
         try:
+            # Busy daemon threads would keep the GIL for a whole interval at each system call.
+            sys.setswitchinterval(min(switch_seconds, _EXIT_SWITCH_SECONDS))
             _finish(may_be_read=may_be_read)
         except Exception as error:
             say(f"the profile could not be finished: {error!r}")
         finally:
+            sys.setswitchinterval(switch_seconds)
             _lock.release()
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from _thread import RLock, get_native_id
-from _weakrefset import WeakSet
+from _weakref import ref
 from time import monotonic_ns
 
 from profcore.config import warn_once
@@ -12,12 +12,15 @@ from profcore.record import child_cpu, tasks, threads
 from profcore.record.native import builtins, ffi, lib
 from profcore.record.results import Results
 from profcore.record.tree import Member
-from profcore.record.window import OpenWindow, Tally
+from profcore.record.window import OpenWindow, Tally, say
 from profcore.storage import page
 from profcore.storage import spool_layout as layout
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any
+
     from profcore.reading import Profile
     from profcore.record.perf.supervisor import Supervisor
 
@@ -38,22 +41,34 @@ _CHANNELS = {
 }
 
 
+def _fetch(copy_into: Callable[[Any], int]) -> bytes:
+    """`copy_into` returns the size, and copies only into a buffer that is large enough."""
+    buffer = ffi.new("char[]", 0)
+    while (size := copy_into(buffer)) > len(buffer):
+        buffer = ffi.new("char[]", size + size // 4)
+    return bytes(ffi.buffer(buffer, size))
+
+
 class Recorder:
     def __init__(self, member: Member) -> None:
         paths = [ffi.new("char[]", path) for path in member.paths(lib.PC_MAX_PAGES)]
         self.page = lib.pc_control_join(paths, len(paths))
         if not self.page:
             raise OSError(f"cannot map {member.path}")
+        if member.first_page:
+            ffi.memmove(self.page, member.first_page, page.SIZE)
         self.member = member
         self.results = Results(member, self.flush)
         self.lock = RLock()
         self.collecting = False
+        self.ended = False
         self.inherited = False
         """Whether this is the parent's recorder, seen from a forked child."""
         self.open_windows: dict[int, OpenWindow] = {}
         self.tallies: list[Tally] = []
         self.perf: Supervisor | None = None
-        self._closed_windows: WeakSet[OpenWindow] = WeakSet()
+        self._closed_windows: set[ref[OpenWindow]] = set()
+        """Not a WeakSet, whose callback is Python code and would swallow a KeyboardInterrupt."""
         self._first_page = lib.pc_control_first_page()
         self._channels = list(self.page.channels)
         self._sampling: tuple[int, bool, str] = (0, False, "")
@@ -63,12 +78,20 @@ class Recorder:
     def start_collecting(self) -> None:
         if self.collecting:
             return
-        if error := lib.pc_collector_start():
-            raise OSError(error, f"cannot start the collector thread: {os.strerror(error)}")
-        self.collecting = True
         threads.follow()
         # An ancestor may open a wall window at any time, with no call in this process.
         tasks.follow(awaits=bool(self.member.ancestors))
+        self.collecting = True  # First, as a KeyboardInterrupt can follow any call.
+        if error := lib.pc_collector_start():
+            self.collecting = False
+            threads.unfollow()
+            tasks.unfollow()
+            raise OSError(error, f"cannot start the collector thread: {os.strerror(error)}")
+
+    def lose_collector(self, error: int) -> None:
+        """It was ended for a moment, and could not be started again."""
+        self.page.write_failed_ns, self.page.write_errno = monotonic_ns(), page.NO_COLLECTOR
+        say(f"recording has ended, as no thread can be started: {os.strerror(error)}")
 
     def note(self, kind: str, **fields: object) -> None:
         """Leaves a small record for analysis, in `Spool.notes`."""
@@ -77,33 +100,39 @@ class Recorder:
         if self.collecting:
             builtins.add_record(layout.NOTE, json.dumps([kind, fields]).encode())
 
-    def open(self, window: OpenWindow) -> None:
+    def open(self, window: OpenWindow) -> bool:
+        """False when the recorder has ended meanwhile."""
+        try:
+            with self.lock:
+                if not self.ended:
+                    self._count_in(window)
+                if self.ended:  # A signal handler may have ended it just now.
+                    return False
+                self.open_windows[window.serial] = window
+        except BaseException:
+            self._close_after_interrupt(window)
+            raise
+        return True
+
+    def _count_in(self, window: OpenWindow) -> None:
         settings = window.settings
-        with self.lock:
-            if not self.page.role & page.HAS_WINDOWS:
-                self.start_collecting()
-                self.page.role |= page.HAS_WINDOWS
-            if settings.mode == "wall":
-                tasks.follow(awaits=True)
-            if settings.scope != "process":
-                self._narrow(window)
-            if settings.perf:
-                self._supervisor().open_window(settings)
-            must_tell = self._adopt_options(window)
-            self._serial = window.serial = self._serial + 1
-            window.channels = _CHANNELS[settings.mode, settings.children]
-            for index in window.channels:
-                channel = self._channels[index]
-                channel.open = count = channel.open + 1
-                # The clock is read last: a collector that goes idle after that saw the count.
-                must_tell |= count == 1 and monotonic_ns() - channel.closed_ns > _LINGERING_NS
-            self.open_windows[window.serial] = window
-            try:
-                self._begin(window, must_tell)
-            except BaseException:
-                self._release(window)
-                self._close_perf(window)
-                raise
+        self._serial = window.serial = self._serial + 1
+        if not self.page.role & page.HAS_WINDOWS:
+            self.page.role |= page.HAS_WINDOWS
+        if settings.mode == "wall":
+            tasks.follow(awaits=True)
+        if settings.scope != "process":
+            self._narrow(window)
+        if settings.perf:
+            self._supervisor().open_window(settings)
+        window.channels = _CHANNELS[settings.mode, settings.children]
+        must_tell = self._adopt_options(window)
+        for index in window.channels:
+            channel = self._channels[index]
+            channel.open = count = channel.open + 1
+            # The clock is read last: a collector that goes idle after that saw the count.
+            must_tell |= count == 1 and monotonic_ns() - channel.closed_ns > _LINGERING_NS
+        self._begin(window, must_tell)
 
     def _supervisor(self) -> Supervisor:
         if self.perf is None:
@@ -165,31 +194,52 @@ class Recorder:
             return 0
         return self._descendants_cpu(0) - window.child_cpu_ns
 
-    def _release(self, window: OpenWindow) -> None:
+    def close(self, window: OpenWindow) -> bool:
+        if self.inherited:
+            return False
+        with self.lock:
+            if window.serial not in self.open_windows:
+                return False
+            del self.open_windows[window.serial]
+            try:
+                self._end(window)
+            except BaseException:
+                self._close_after_interrupt(window)
+                raise
+            self._close_perf(window)
+        return True
+
+    def _end(self, window: OpenWindow) -> None:
         window.end_ns = now = monotonic_ns()
         for index in window.channels:
             channel = self._channels[index]
             channel.closed_ns = now
             channel.open -= 1
-        del self.open_windows[window.serial]
         if window.task_scope:
             tasks.close_scope(window)
+        window.child_cpu_ns = self._child_cpu_since_start(window, now)
+        if window.tally:
+            self._count_call(window, window.tally)
+        else:
+            self._closed_windows.add(ref(window, self._closed_windows.discard))
+            builtins.add_record(layout.WINDOW, window.pack(now, window.child_cpu_ns))
 
-    def close(self, window: OpenWindow) -> bool:
-        if self.inherited:
-            return False
+    def _close_after_interrupt(self, window: OpenWindow) -> None:
+        """Whatever step a KeyboardInterrupt cut short, the counts are right after this."""
         with self.lock:
-            if window.end_ns:
-                return False
-            self._release(window)
-            window.child_cpu_ns = self._child_cpu_since_start(window, window.end_ns)
-            if window.tally:
-                self._count_call(window, window.tally)
-            else:
-                self._closed_windows.add(window)
-                builtins.add_record(layout.WINDOW, window.pack(window.end_ns, window.child_cpu_ns))
-            self._close_perf(window)
-        return True
+            self.open_windows.pop(window.serial, None)
+            window.end_ns, window.child_cpu_ns = monotonic_ns(), 0
+            for index in window.channels:
+                channel = self._channels[index]
+                channel.closed_ns = window.end_ns
+                channel.open = sum(index in other.channels for other in self.open_windows.values())
+            if window.task_scope:
+                tasks.close_scope(window)
+            if window.start_ns:
+                self._closed_windows.add(ref(window, self._closed_windows.discard))
+                builtins.add_record(layout.WINDOW, window.pack(window.end_ns, 0))
+            if window.channels:
+                self._close_perf(window)
 
     def _count_call(self, window: OpenWindow, tally: Tally) -> None:
         elapsed_ns = window.end_ns - window.start_ns
@@ -243,19 +293,27 @@ class Recorder:
             if self.perf:
                 self.perf.flush()
             # What became of perf is noted after a window's end.
-            if self.collecting and (self.page.flushed_ns < until_ns or self.perf):
+            is_behind = self.page.flushed_ns < until_ns or self.perf
+            if self.collecting and (is_behind or not self.member.can_be_read()):
                 threads.name_all()
                 self.page.flush_request_ns = monotonic_ns()
-                lib.pc_collector_sync()
-                self._supply_unwritten()
+                self._hand_in(lib.pc_collector_sync)
 
-    def _supply_unwritten(self) -> None:
+    def _hand_in(self, write: Callable[[], bool]) -> None:
+        """Gives the reader what it will not find on the disk, once the collector has written."""
+        out_of_reach = not self.member.can_be_read()
+        lib.pc_spool_want_copy(out_of_reach)
+        write()
         position = ffi.new("int64_t *")
-        buffer, size = ffi.new("char[]", 0), 0
-        while (size := lib.pc_spool_unwritten(buffer, len(buffer), position)) > len(buffer):
-            buffer = ffi.new("char[]", 2 * size)
-        unwritten = ffi.buffer(buffer, size)[:]
-        self.member.directory.supply_unwritten(self.member.name, position[0], unwritten)
+        unwritten = _fetch(lambda out: lib.pc_spool_unwritten(out, len(out), position))
+        if not out_of_reach:
+            self.member.directory.supply_unwritten(self.member.name, position[0], unwritten)
+            return
+        written = _fetch(lambda out: lib.pc_spool_copy(out, len(out)))[page.SIZE :]
+        lib.pc_spool_want_copy(False)
+        whole = ffi.buffer(self.page, page.SIZE)[:] + written
+        whole = whole[: position[0]] + unwritten if len(whole) >= position[0] else whole
+        self.member.directory.supply_unwritten(self.member.name, 0, whole)
 
     def pause_for_exec(self) -> None:
         """Writes everything and silences the timers. `resume` undoes it, should the exec fail."""
@@ -280,9 +338,8 @@ class Recorder:
             threads.name_all()
             threads.unfollow()
             self.page.flush_request_ns = self.results.stopped_ns = monotonic_ns()
-            lib.pc_collector_stop()
+            self._hand_in(lib.pc_collector_stop)
             tasks.unfollow()
-            self._supply_unwritten()
             self.collecting = False
 
     def leave(self, *, keep_directory: bool, may_be_read: bool) -> None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from _thread import RLock
-from _weakrefset import WeakSet
+from _weakref import ref
 
 from profcore.record.window import say
 from profcore.storage import page
@@ -36,7 +36,7 @@ class Results:
         self._flush = flush
         self._run: Run | None = None
         self._locks: dict[int, RLock] = {}
-        self._unread: WeakSet[Callable[[], Tables]] = WeakSet()
+        self._unread: set[ref[Callable[[], Tables]]] = set()
         self._detached = False
         self.stopped_ns = 0
         """When the recorder stopped, and asked its descendants for all that they have."""
@@ -52,7 +52,7 @@ class Results:
             own = self._member.name
             return self._tables(own, window.end_ns, lambda run: [(run.spools[own], window)])
 
-        self._unread.add(build)
+        self._unread.add(ref(build, self._unread.discard))
         return Profile._deferred(build)
 
     def profile_of_calls(self, group: int) -> Profile:

@@ -6,6 +6,7 @@ import threading
 from _thread import get_native_id
 from time import monotonic_ns
 
+from profcore.record import stepping_aside
 from profcore.record.native import builtins, lib
 from profcore.record.patches import Patches
 from profcore.storage import spool_layout as layout
@@ -39,6 +40,12 @@ def _write(tid: int, name: str, ending: bool = False) -> None:
         lib.pc_control_ring()  # Between windows, nothing else makes the collector write.
 
 
+def _name_of(thread: threading.Thread) -> str:
+    """A subclass's `name` may run any code, and an error in a start hook would hang `start`."""
+    name = vars(thread).get("_name")
+    return name if isinstance(name, str) else ""
+
+
 def _is_real(thread: threading.Thread) -> bool:
     """Under gevent, a Thread is a greenlet that shares a real thread with others."""
     return bool(thread.ident == builtins.thread_ident())
@@ -55,14 +62,16 @@ def name_all() -> None:
     names.update({get_native_id(): thread for thread in living if _is_real(thread)})
     for tid, thread in names.items():
         if tid and not isinstance(thread, threading._DummyThread):
-            _write(tid, str(thread.name))
+            _write(tid, _name_of(thread))
 
 
 def _before(original: Callable[..., None], ending: bool) -> Callable[..., None]:
     def hook(thread: threading.Thread) -> None:
         if _following and _is_real(thread) and not isinstance(thread, threading._DummyThread):
             (builtins.thread_ending if ending else builtins.thread_started)()
-            _write(get_native_id(), str(thread.name), ending)
+            _write(get_native_id(), _name_of(thread), ending)
+            if not ending:
+                stepping_aside.report_mask()  # It has inherited its creator's.
         original(thread)
 
     return hook

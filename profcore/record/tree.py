@@ -13,6 +13,8 @@ from profcore.storage.page import Page
 from profcore.storage.spool_directory import SpoolDirectory
 
 _FALLBACK_DIRECTORIES = ("/tmp", "/var/tmp", "/dev/shm", ".")
+_NO_DIRECTORY = "/dev/null"
+"""Nothing can be made under this path, so a spool there stays in memory."""
 _FLUSH_TIMEOUT_NS = 800_000_000
 _FLUSH_POLL_SECONDS = 0.002
 
@@ -54,6 +56,10 @@ class Member:
             os.uname().nodename,
             _command(),
         )
+        self.first_page = first_page if directory == _NO_DIRECTORY else None
+        """Of a spool that has no file."""
+        if self.first_page:
+            return
         descriptor = os.open(self.path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
         try:
             # Written in full, as touching a mapped hole on a full disk raises SIGBUS.
@@ -67,8 +73,7 @@ class Member:
 
     @classmethod
     def found(cls) -> Member:
-        """The first of a new tree. Raises OSError when no directory can be written."""
-        failure = None
+        """The first of a new tree. When no directory can be written, it stays alone."""
         for parent in filter(None, (os.environ.get("TMPDIR"), *_FALLBACK_DIRECTORIES)):
             try:
                 name = f"profcore-{os.getpid()}-{os.urandom(4).hex()}"
@@ -79,9 +84,9 @@ class Member:
                 except OSError:
                     os.rmdir(directory)
                     raise
-            except OSError as error:
-                failure = failure or error
-        raise OSError(f"no directory can hold the spool ({failure}). Set TMPDIR to one that can")
+            except OSError:
+                continue
+        return cls(_NO_DIRECTORY, {}, 0)
 
     @classmethod
     def join(cls, parent_path: str, *, forked: bool = False) -> Member | None:
@@ -142,12 +147,22 @@ class Member:
             if other
         )
 
+    def can_be_read(self) -> bool:
+        """Not once the directory is removed, or the process has changed its user or root."""
+        try:
+            os.close(os.open(self.path, os.O_RDONLY))
+        except OSError:
+            return False
+        return True
+
     @property
     def is_shared(self) -> bool:
         return self._replaced_variable is not None
 
     def share(self) -> None:
         """Lets new interpreters find this process."""
+        if self.first_page:
+            return
         self._replaced_variable = self._replaced_variable or (os.environ.get(RUN_VARIABLE),)
         os.environ[RUN_VARIABLE] = self.path
 

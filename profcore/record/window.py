@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import sys
 
 from profcore.storage import spool_layout as layout
@@ -12,12 +13,17 @@ if TYPE_CHECKING:
     from profcore.reading import Profile
     from profcore.record.recorder import Recorder
 
+_IMPORT_FAILURES = (ImportError, OSError, MemoryError)
+"""Of a program that has run out of descriptors or memory, or changed its user."""
+
 
 def say(line: str) -> None:
     """Prints on stderr, if there still is one."""
     try:
-        sys.stderr.write(f"profcore: {line}\n")
-        sys.stderr.flush()
+        # Standard streams are inheritable. A file that got the number after a close is not.
+        if sys.stderr is not sys.__stderr__ or os.get_inheritable(2):
+            sys.stderr.write(f"profcore: {line}\n")
+            sys.stderr.flush()
     except (AttributeError, OSError, ValueError):
         return
 
@@ -54,11 +60,9 @@ class OpenWindow:
         "task_scope",
         "tid",
     )
-    serial: int
     rate: int
     scoped_task: tuple[int, int]
     """With a `task_scope`: the address of the task, and the scope that it had before."""
-    channels: tuple[int, ...]
 
     def __init__(
         self, recorder: Recorder, name: str | None, settings: Settings, tally: Tally | None
@@ -70,6 +74,8 @@ class OpenWindow:
         self.output: str | None = None
         self._profile: Profile | None = None
         self.start_ns = self.end_ns = self.flags = self.tid = self.task_scope = 0
+        self.channels: tuple[int, ...] = ()
+        self.serial = 0
         self.child_cpu_ns = 0
         """While it is open, the count at its start. Then, the difference."""
 
@@ -106,7 +112,11 @@ class OpenWindow:
 
     def profile(self) -> Profile | None:
         if self._profile is None and self.end_ns:
-            self._profile = self.recorder.results.profile(self.pack(self.end_ns, self.child_cpu_ns))
+            packed = self.pack(self.end_ns, self.child_cpu_ns)
+            try:
+                self._profile = self.recorder.results.profile(packed)
+            except _IMPORT_FAILURES as error:
+                say(f"the profile cannot be read now, as profcore cannot be imported: {error!r}")
         return self._profile
 
     def snapshot(self) -> Profile | None:
@@ -116,7 +126,10 @@ class OpenWindow:
         """Writes its `output`. A failure becomes a diagnostic of its profile."""
         profile = self.profile() if self.output else None
         if self.output and profile:
-            self._profile = self.recorder.results.save(profile, self.output)
+            try:
+                self._profile = self.recorder.results.save(profile, self.output)
+            except _IMPORT_FAILURES:
+                return  # It has said why.
 
     async def save_off_the_loop(self) -> None:
         asyncio = sys.modules.get("asyncio")

@@ -13,6 +13,8 @@ RUNNING, EXITED, EXECUTED = 0, 1, 2
 """The values of `ending`. A dead process that is still RUNNING was cut short."""
 SAVES, HAS_SAVED, WHOLE_PROGRAM, HAS_WINDOWS = 1, 2, 4, 8
 """The bits of `role`."""
+PAST_LIMIT, NO_COLLECTOR = -1, -2
+"""The values of `write_errno` that are no errno."""
 
 _CONTROL = struct.Struct("<8s2q104x7q")
 _IDENTITY = struct.Struct("<5q")

@@ -25,8 +25,12 @@ class SpoolDirectory:
         try:
             names = os.listdir(self.path) if self._detached is None else self._detached
         except OSError:
-            return []
-        return [name for name in names if name.endswith(suffix)]
+            names = []
+        return [name for name in dict.fromkeys((*names, *self._unwritten)) if name.endswith(suffix)]
+
+    def is_out_of_reach(self, name: str) -> bool:
+        """Whether the whole spool was supplied, as its file cannot be opened."""
+        return name in self._unwritten and not self._unwritten[name][0]
 
     def _open(self, name: str) -> int:
         return os.open(os.path.join(self.path, name), os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
@@ -72,7 +76,7 @@ class SpoolDirectory:
             with open(self._open(name), "rb", buffering=0) as file:
                 lock = fcntl.fcntl(file, fcntl.F_OFD_GETLK, _LOCK.pack(fcntl.F_WRLCK, 0, 0, 0, 0))
         except OSError:
-            return False
+            return self.is_out_of_reach(name)
         return bool(_LOCK.unpack(lock)[0] != fcntl.F_UNLCK)
 
     def detach(self) -> None:

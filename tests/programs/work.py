@@ -5,7 +5,7 @@ import os
 import pickle
 import time
 
-__all__ = ["burn", "burn_a", "burn_b", "burn_child", "hand_over", "helper"]
+__all__ = ["burn", "burn_a", "burn_b", "burn_child", "hand_over", "helper", "host"]
 
 
 def burn(seconds):
@@ -32,6 +32,11 @@ def burn_child(seconds):
 def helper():
     """The library compiled from helper.c. Its functions release the GIL."""
     return ctypes.CDLL(os.environ["TEST_HELPER"])
+
+
+def host():
+    """The library compiled from safety/host.cc, for the tests there."""
+    return ctypes.CDLL(os.environ["TEST_HOST"])
 
 
 def hand_over(**values):

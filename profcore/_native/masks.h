@@ -1,0 +1,16 @@
+/* masks.h: whether another thread blocks a signal. Collector only. */
+#ifndef PC_MASKS_H
+#define PC_MASKS_H
+
+enum pc_mask {
+    PC_MASK_OPEN,
+    PC_MASK_BLOCKS,
+    PC_MASK_STARTING, /* libc blocks everything until the new thread runs */
+    PC_MASK_WAKING,   /* it woke while it was being looked at */
+    PC_MASK_HIDDEN,   /* it sleeps in a call that has swapped its mask for another */
+};
+
+/* `status` is the text of the thread's /proc status file, just read. */
+enum pc_mask pc_mask_of(int tid, const char *status, int signal);
+
+#endif
