@@ -1,9 +1,11 @@
 import signal
+import struct
 
 import pytest
 from running import about, codes, samples_in
 
 import profcore
+from profcore.storage import spool_layout as layout
 
 LAST_SLICE = 0.1
 
@@ -106,7 +108,8 @@ def test_a_damaged_record_costs_only_its_own_samples(run):
     (path,) = run.tmp.glob("*/*.spool")
     whole = profcore.load(path.parent)
     data = bytearray(path.read_bytes())
-    data[-len(data) // 5] ^= 0xFF
+    record = data.rindex(struct.pack("<2I", layout.MAGIC, layout.SAMPLES), 0, -len(data) // 5)
+    data[record + layout.HEADER.size] ^= 0xFF  # Part of a time: only the checksum can tell.
     path.write_bytes(data)
     damaged = profcore.load(path.parent)
     assert "samples-lost" in codes(damaged) - codes(whole)

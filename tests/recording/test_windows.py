@@ -195,6 +195,7 @@ def test_our_own_frames_and_threads_never_appear(run):
     samples = result.profile.samples
     places = {frame.library or frame.file or "" for sample in samples for frame in sample.stack}
     assert [place for place in places if place.startswith(profcore.__path__[0])] == []
+    assert {n for s in samples for n in names(s, "python")} == {"<module>", "burn_a", "burn"}
     assert {sample.thread_name for sample in samples} == {"MainThread"}
 
 
