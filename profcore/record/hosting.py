@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import os
-from time import monotonic_ns
 
 from profcore.record import process
+from profcore.record.clock import monotonic_ns
 from profcore.record.run_file import RunFile
 
 TYPE_CHECKING = False

@@ -5,10 +5,10 @@ from __future__ import annotations
 import os
 from _thread import RLock, get_native_id
 from _weakref import ref
-from time import monotonic_ns
 
 from profcore.config import warn_once
 from profcore.record import child_cpu, tasks, threads
+from profcore.record.clock import monotonic_ns
 from profcore.record.native import builtins, ffi, lib
 from profcore.record.results import Results
 from profcore.record.tree import Member

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import threading
 from _thread import get_native_id
-from time import monotonic_ns
 
 from profcore.record import stepping_aside
+from profcore.record.clock import monotonic_ns
 from profcore.record.native import builtins, lib
 from profcore.record.patches import Patches
 from profcore.storage import spool_layout as layout

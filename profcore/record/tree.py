@@ -8,6 +8,7 @@ import sys
 import time
 
 from profcore.config import RUN_VARIABLE
+from profcore.record import clock
 from profcore.storage import page
 from profcore.storage.page import Page
 from profcore.storage.spool_directory import SpoolDirectory
@@ -47,8 +48,8 @@ class Member:
         self.name = f"{self.pid}-{os.urandom(4).hex()}{page.SUFFIX}"
         self.path = os.path.join(directory, self.name)
         self._replaced_variable: tuple[str | None] | None = None
-        now = time.monotonic_ns()
-        epoch_ns = next(iter(ancestors.values())).epoch_ns if ancestors else time.time_ns() - now
+        now = clock.monotonic_ns()
+        epoch_ns = next(iter(ancestors.values())).epoch_ns if ancestors else clock.time_ns() - now
         self.joined_ns = now + epoch_ns
         first_page = page.new_page(
             (self.pid, os.getppid(), now, epoch_ns, startup_cpu_ns),
@@ -175,10 +176,10 @@ class Member:
 
     def await_flush(self, names: list[str], until_ns: int) -> list[str]:
         """Waits until those spools hold all up to `until_ns`. Returns the ones that do not."""
-        deadline_ns = time.monotonic_ns() + _FLUSH_TIMEOUT_NS
+        deadline_ns = clock.monotonic_ns() + _FLUSH_TIMEOUT_NS
         while True:
             names = [name for name in names if self._is_behind(name, until_ns)]
-            if not names or time.monotonic_ns() > deadline_ns:
+            if not names or clock.monotonic_ns() > deadline_ns:
                 return names
             time.sleep(_FLUSH_POLL_SECONDS)
 

@@ -7,11 +7,10 @@ import os
 import posix
 import resource
 import signal
-import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
-from profcore.record import child_cpu
+from profcore.record import child_cpu, clock
 from profcore.record.perf import descriptor, system
 from profcore.record.perf.descriptor import Descriptor
 
@@ -95,7 +94,7 @@ class Child:
 
     def ask(self, commands: Sequence[str], timeout: float) -> None:
         """Sends the commands and waits until perf has acknowledged each."""
-        deadline = time.monotonic() + timeout
+        deadline = clock.monotonic() + timeout
         try:
             posix.write(self._commands.fileno(), os.fsencode("\n".join((*commands, ""))))
             received = b""
@@ -105,10 +104,10 @@ class Child:
             raise Ended(exc.strerror) from exc
 
     def _receive(self, deadline: float) -> bytes:
-        while not self._acks.wait_readable(min(deadline - time.monotonic(), _LIVENESS_SECONDS)):
+        while not self._acks.wait_readable(min(deadline - clock.monotonic(), _LIVENESS_SECONDS)):
             if self.reap():  # A concurrent fork may have kept the pipe from closing.
                 raise Ended
-            if time.monotonic() >= deadline:
+            if clock.monotonic() >= deadline:
                 raise Silent
         received = posix.read(self._acks.fileno(), 256)
         if not received:
@@ -127,9 +126,9 @@ class Child:
         return self.wait(timeout if self._signal(signal.SIGKILL) else 0)
 
     def wait(self, timeout: float) -> bool:
-        deadline = time.monotonic() + timeout
+        deadline = clock.monotonic() + timeout
         while not self.reap():
-            remaining = deadline - time.monotonic()
+            remaining = deadline - clock.monotonic()
             if remaining <= 0:
                 return False
             if self._pidfd is not None and self._pidfd.is_open:

@@ -7,13 +7,12 @@ window in it gets the diagnostic. The caller serializes all calls.
 from __future__ import annotations
 
 import os
-import time
 from collections.abc import Callable
 from typing import NamedTuple
 
 from profcore.config import Settings
 from profcore.perf_flags import check_flags
-from profcore.record import child_cpu
+from profcore.record import child_cpu, clock
 from profcore.record.perf import advice, command, descriptor, system
 from profcore.record.perf.child import Child, Ended, Silent
 from profcore.record.perf.command import Plan
@@ -63,12 +62,12 @@ class Supervisor:
             try:
                 self._begin_span(request)
             except BaseException:  # such as Ctrl-C, after which the window does not open
-                self._note("perf-end", span=self._span, end_ns=time.monotonic_ns())
+                self._note("perf-end", span=self._span, end_ns=clock.monotonic_ns())
                 self._release(_GRACE_SECONDS)
                 raise
         self._open_windows += 1
         if self._recording is not None:
-            self._note_cpu(self._recording.child, time.monotonic_ns())
+            self._note_cpu(self._recording.child, clock.monotonic_ns())
 
     def close_window(self, end_ns: int) -> None:
         """Returns once perf's samples up to now are in its file."""
@@ -95,7 +94,7 @@ class Supervisor:
     def restart(self) -> None:
         """Undoes `end` for the windows that are still open, after an `exec` has failed."""
         if self._open_windows:
-            self._note("perf-end", span=self._span, end_ns=time.monotonic_ns())
+            self._note("perf-end", span=self._span, end_ns=clock.monotonic_ns())
             self._begin_span(self._request)
 
     def forget(self) -> None:
@@ -122,7 +121,7 @@ class Supervisor:
             self._end(self._request.timeout)
         self._span += 1
         self._request = request
-        self._note("perf-span", span=self._span, start_ns=time.monotonic_ns())
+        self._note("perf-span", span=self._span, start_ns=clock.monotonic_ns())
         had_hung = self._hang is not None
         self._tell(Recording.resume)
         if self._recording is None and self._hang is None:
@@ -148,14 +147,14 @@ class Supervisor:
     def _try_start(self, perf: str, plan: Plan) -> Plan | None:
         """Returns a more modest plan, if perf failed and there is one."""
         request = self._request
-        stem = os.path.join(self._directory, f"perf-{os.getpid()}-{time.monotonic_ns()}")
+        stem = os.path.join(self._directory, f"perf-{os.getpid()}-{clock.monotonic_ns()}")
         try:
             recording = Recording(perf, stem, plan)
         except Exception as exc:
             self._unavailable(f"{perf} could not be started: {exc}. {advice.remedy(str(exc))}")
             return None
         self._recording = recording
-        self._note("perf-process", pid=recording.child.pid, time_ns=time.monotonic_ns())
+        self._note("perf-process", pid=recording.child.pid, time_ns=clock.monotonic_ns())
         try:
             recording.shake_hands(request.timeout)
         except Silent:
@@ -244,7 +243,7 @@ class Supervisor:
         for child in [child for child in self._unreaped if child.reap()]:
             self._unreaped.remove(child)
             child.close()
-            self._note_cpu(child, time.monotonic_ns())
+            self._note_cpu(child, clock.monotonic_ns())
 
     def _note_cpu(self, child: Child, time_ns: int) -> None:
         """So that perf is not taken for a child that nothing captured."""

@@ -204,6 +204,23 @@ def test_one_perf_serves_all_tests(run, suite):
     assert "test_child" in last.report(event=profile.events[0])
 
 
+def test_frozen_clock_does_not_move_windows(run, suite):
+    source = """
+        import freezegun
+        @pytest.fixture(scope="module", autouse=True)
+        def frozen():
+            with freezegun.freeze_time("2001-01-01"): yield
+        def test_first(): pass
+        def test_inside(): burn_a(0.1)
+        def test_own_window():
+            with profcore.profile() as session: burn_b(0.1)
+            assert "burn_b" in session.profile
+    """
+    suite(source, "--profcore-output=out.profcore")
+    inside = profcore.load(run.cwd / "out.profcore").filter(window="test_suite.py::test_inside")
+    assert inside.total_seconds("burn_a") == about(0.1)
+
+
 def test_interrupted_suite_is_saved(run, suite):
     source = "def test_a(): burn_a(0.1); raise KeyboardInterrupt"
     suite(source, "--profcore-output=out.html", status=pytest.ExitCode.INTERRUPTED)
