@@ -344,7 +344,8 @@ class Recorder:
 
     def leave(self, *, keep_directory: bool, may_be_read: bool) -> None:
         """After `stop_collecting`. With `may_be_read`, living sessions keep their data."""
-        unasked = any(not window.has_profile() for window in self._closed_windows)
+        living = [reference() for reference in list(self._closed_windows)]
+        unasked = any(window and not window.has_profile() for window in living)
         if may_be_read and (unasked or self.results.has_unread()):
             self.results.detach()
         self.page.ending = page.EXITED
