@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+import shlex
 import sysconfig
 import tempfile
 from pathlib import Path
@@ -29,11 +30,12 @@ def describe_extension() -> FFI:
         "\n".join(includes),
         sources=[str(path) for path in sorted(HERE.glob("*.c"))],
         define_macros=[("_GNU_SOURCE", "1"), ("_CFFI_NO_LIMITED_API", "")],
+        # CFLAGS come last, so that they can overrule ours.
         # -iquote keeps our headers from hiding the system's and CPython's of the same name.
         extra_compile_args=[
             *("-iquote", str(HERE), "-std=gnu11", "-O2", "-g1", "-fvisibility=hidden"),
             "-fno-omit-frame-pointer",  # So that perf's samples of the handler can be left out.
-            *("-Wall", "-Wextra", *strict),
+            *("-Wall", "-Wextra", *strict, *shlex.split(os.environ.get("CFLAGS", ""))),
         ],
         # Lazy binding would run the loader inside the signal handler.
         extra_link_args=["-Wl,-z,now", "-Wl,-z,nodelete", "-pthread"],

@@ -142,7 +142,8 @@ void pc_codes_end_pass(int64_t horizon_ns) {
 }
 
 void pc_codes_clear(void) {
-    memset(pc_code_watched, 0, sizeof pc_code_watched);
+    for (size_t i = 0; i < PC_WATCH_SLOTS; i++)
+        __atomic_store_n(&pc_code_watched[i], 0, __ATOMIC_RELAXED);
     collect_fresh_graves();
     pc_codes_end_pass(INT64_MAX);
     drop_living();

@@ -15,4 +15,4 @@ def test_unwinder_survives_its_findings_and_a_short_search():
         errors="replace",
     )
     assert result.returncode == 0, result.stderr[-5000:]
-    assert result.stderr.count("\nDone ") == 3
+    assert result.stderr.count("\nDone ") == 4
