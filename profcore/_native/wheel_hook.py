@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import platform
 import runpy
 import shutil
 import sys
@@ -12,11 +13,16 @@ from typing import Any
 from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
 
+def can_record() -> bool:
+    processor = platform.machine() in ("x86_64", "aarch64") and sys.maxsize > 2**32
+    return processor and sys.platform == "linux" and sys.implementation.name == "cpython"
+
+
 class ExtensionHook(BuildHookInterface):  # type: ignore[type-arg]
     scratch: str | None = None
 
     def initialize(self, version: str, build_data: dict[str, Any]) -> None:
-        if sys.platform != "linux" or sys.implementation.name != "cpython":
+        if not can_record():
             return  # Elsewhere the package only reads profiles.
         sources = Path(self.root, "profcore", "_native")
         build = runpy.run_path(str(sources / "build.py"))["build"]

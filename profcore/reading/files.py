@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import os
+import sys
 
+from profcore.errors import FormatError
 from profcore.model import ProfileInfo
 from profcore.reading.profile import Profile
 from profcore.storage.profile_file import read_file, read_header
@@ -11,6 +13,11 @@ from profcore.tables import Tables
 
 
 def _read_spools(path: str | os.PathLike[str]) -> Tables:
+    if sys.platform != "linux":
+        raise FormatError(
+            f"{os.fsdecode(path)} is a directory. A crashed run's spool can be read only on Linux: "
+            "load it where it was recorded, and save it as a .profcore file"
+        )
     from profcore.analyze.run import read_directory
 
     return read_directory(path)

@@ -10,6 +10,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 
 _MAX_LINKS = 40
+_HAS_USER_IDS = os.access in os.supports_effective_ids
 
 
 def write_file(
@@ -48,7 +49,7 @@ def _write_or_replace(name: str, chunks: Iterable[bytes]) -> None:
     if old and not stat.S_ISREG(old.st_mode):
         with open(target, "wb") as file:
             file.writelines(chunks)
-    elif old and not os.access(target, os.W_OK, effective_ids=True):
+    elif old and not os.access(target, os.W_OK, effective_ids=_HAS_USER_IDS):
         raise OSError(errno.EACCES, os.strerror(errno.EACCES))
     else:
         _write_beside(target, chunks, old, replace=True)
@@ -77,9 +78,10 @@ def _write_beside(
             file.writelines(chunks)
             file.flush()
             if old:
-                with suppress(OSError):
+                # Windows lacks both calls.
+                with suppress(OSError, AttributeError):
                     os.fchown(descriptor, old.st_uid, old.st_gid)
-                with suppress(OSError):
+                with suppress(OSError, AttributeError):
                     os.fchmod(descriptor, stat.S_IMODE(old.st_mode))
                 os.fsync(descriptor)
         if not replace:
