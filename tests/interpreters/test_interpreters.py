@@ -1,6 +1,5 @@
 """Interpreters that are out of the ordinary."""
 
-import os
 import shutil
 import subprocess
 import sys
@@ -8,8 +7,9 @@ import sysconfig
 from pathlib import Path
 
 import pytest
+from rebuilding import rebuild
 from running import about, codes, names, samples_in, share
-from support import ROOT, require
+from support import require
 
 FREE_THREADED = bool(sysconfig.get_config_var("Py_GIL_DISABLED"))
 
@@ -102,11 +102,7 @@ def test_an_extension_built_for_another_layout_gives_native_frames_alone(run, tm
     for header in headers.rglob("*.h"):
         text = header.read_text(encoding="utf-8")
         header.write_text(text.replace(member, f"void *added; {member}"), encoding="utf-8")
-    package = shutil.copytree(ROOT / "profcore", tmp_path / "built" / "profcore")
-    environment = os.environ | {"CFLAGS": f"-I{headers} -isystem {headers}/internal"}
-    subprocess.run([sys.executable, package / "_native" / "build.py"], env=environment, check=True)
-
-    path = os.pathsep.join([str(package.parent), run.environment()["PYTHONPATH"]])
+    path = rebuild(tmp_path, CFLAGS=f"-O0 -I{headers}")
     profile = run.record("helper().c_outer(100); burn_a(0.05)", PYTHONPATH=path).profile
     assert "python-frames-unreadable" in codes(profile)
     assert profile.total_seconds("c_leaf") == about(0.1)
@@ -123,7 +119,6 @@ LAUNCHER = """
     """
 
 
-@pytest.mark.core
 @pytest.mark.parametrize("preloaded", [False, True])
 def test_a_program_that_loads_libpython_itself_is_recorded(run, tmp_path, preloaded):
     name = f"libpython{sysconfig.get_config_var('LDVERSION')}.so"

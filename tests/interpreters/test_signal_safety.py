@@ -14,7 +14,7 @@ from profcore.record import native
 ENTRIES = ["pc_handle_signal", "pc_read_in_handler"]
 SAFE = {
     *("__errno_location", "__stack_chk_fail", "clock_gettime", "pthread_self", "syscall"),
-    *("memcpy", "memmove", "memset"),
+    *("memcpy", "memmove", "memset", "pthread_getspecific"),
 }
 if sys.version_info < (3, 15):
     SAFE.add("PyGILState_GetThisThreadState")  # It is pthread_getspecific.

@@ -1,3 +1,5 @@
+import sys
+
 import pytest
 from running import PRELUDE, about, codes, names, samples_in, share
 
@@ -123,6 +125,8 @@ def test_deep_recursion_is_whole_or_marked(run, depth):
 @pytest.mark.parametrize("allocator", ["default", "debug", "malloc"])
 @pytest.mark.core
 def test_code_that_is_freed_while_recording_keeps_its_own_name(run, allocator):
+    if allocator == "malloc" and "t" in sys.abiflags:
+        pytest.skip("a free-threaded build has no such allocator")
     body = """
         for number in range(100):
             space = {"burn": burn, "mark": burn_a if number % 2 else burn_b}
