@@ -91,8 +91,12 @@ def test_samples_outlive_a_signal(run, installed, number):
 
 
 def test_interrupt_that_a_console_handled_leaves_the_status_alone(installed):
-    code = "import code; code.InteractiveInterpreter().runsource('raise KeyboardInterrupt')"
-    assert "KeyboardInterrupt" in installed("run", "-c", code, status=0).stderr
+    code = """import sys
+def console():
+    try: raise KeyboardInterrupt
+    except KeyboardInterrupt: sys.last_type, sys.last_value, sys.last_traceback = sys.exc_info()
+console()"""
+    assert "saved" in installed("run", "-c", code, status=0).stderr
 
 
 def test_flags_beat_variables(run, installed):
