@@ -312,7 +312,8 @@ def _save_all(recorder: Recorder, windows: list[OpenWindow], run_file: RunFile |
     for tally in recorder.tallies:
         if tally.output:
             recorder.results.save(recorder.results.profile_of_calls(tally.group), tally.output)
-    if not run_file and recorder.member.has_killed_savers():
+    # A released run has the role but no file: the tool that claimed it did the saving.
+    if not run_file and not recorder.page.role & page.SAVES and recorder.member.has_killed_savers():
         run_file = RunFile(since_ns=recorder.member.joined_ns)
     if not run_file or recorder.member.ancestor_has_role(page.SAVES):
         return True

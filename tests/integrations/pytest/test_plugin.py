@@ -64,6 +64,7 @@ def test_after(): pass
 """
     done = suite(BURNERS + quick_then_fatal, "-n1", "--profcore-output=out.profcore", status=1)
     assert "2 failed, 29 passed" in done.stdout
+    assert [file.name for file in run.cwd.glob("*.profcore")] == ["out.profcore"]
     profile = profcore.load(run.cwd / "out.profcore")
     assert_each_test_has_only_its_own_samples(profile)
     assert sum("quick" in window.name for window in profile.windows) == 20
