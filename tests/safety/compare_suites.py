@@ -27,6 +27,8 @@ CPYTHON = [
     "test_ctypes",
 ]
 NUMPY = ["numpy.fft", "numpy.linalg.tests.test_linalg", "numpy._core.tests.test_multithreading"]
+HANGS_BY_ITSELF = "test_print_exception_gh_102056"
+"""Now and then it recurses for ever, also without profcore."""
 SAFETY_PAGE = Path(__file__).resolve().parents[2] / "docs" / "safety.md"
 
 
@@ -36,7 +38,7 @@ def command(suite, report, only):
         options = ["-m", "not slow", "-p", "no:cacheprovider", f"--junit-xml={report}", *choice]
         return [sys.executable, "-m", "pytest", *options, "--pyargs", suite]
     options = ["-v", "--timeout=1800", f"--junit-xml={report}", *(f"-m{name}" for name in only)]
-    return [sys.executable, "-m", "test", *options, suite]
+    return [sys.executable, "-m", "test", *options, "-i", HANGS_BY_ITSELF, suite]
 
 
 def outcomes(suite, folder, profiled, only=()):
@@ -63,7 +65,8 @@ def outcomes(suite, folder, profiled, only=()):
 
 
 def differences(suite, folder, only=()):
-    plain, profiled = (outcomes(suite, folder, profiled, only) for profiled in (False, True))
+    with ThreadPoolExecutor(2) as pool:  # Side by side, so that both meet the same load.
+        plain, profiled = pool.map(lambda on: outcomes(suite, folder, on, only), (False, True))
     pairs = {name: (plain.get(name), profiled.get(name)) for name in plain | profiled}
     return len(plain), {name: pair for name, pair in pairs.items() if pair[0] != pair[1]}
 
@@ -88,7 +91,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("suites", nargs="*", default=CPYTHON + NUMPY, metavar="SUITE")
     parser.add_argument("--keep", type=Path, metavar="DIRECTORY", help="where to leave the logs")
-    parser.add_argument("--jobs", type=int, default=2, help="suites to run at once")
+    parser.add_argument("--jobs", type=int, default=1, help="suites to run at once")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor(arguments.jobs) as pool:
         folder = (arguments.keep or Path(scratch)).resolve()
