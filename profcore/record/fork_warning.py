@@ -7,6 +7,7 @@ fork, removes itself, and raises that warning again if the program has threads o
 
 from __future__ import annotations
 
+import _thread
 import sys
 import warnings
 
@@ -14,7 +15,8 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-own_threads = 1
+_WARNS = sys.version_info >= (3, 12)
+_WITH_COLLECTOR = 2
 
 
 def _count_threads() -> int | None:
@@ -37,7 +39,7 @@ class _ForkMessage:
             return False
         remove_filter()
         count = _count_threads()
-        if count is None or count > 1 + own_threads:
+        if count is None or count > _WITH_COLLECTOR:
             warnings.warn(text, DeprecationWarning, stacklevel=2)
         return True
 
@@ -46,8 +48,13 @@ _FILTER = ("ignore", _ForkMessage(), DeprecationWarning, None, 0)
 
 
 def add_filter() -> None:
-    if sys.version_info >= (3, 12):
-        remove_filter()
+    if not _WARNS:
+        return
+    remove_filter()
+    # A filter that no warning reaches would stay. The threads of C code do not decide, as some
+    # libraries end theirs for the fork.
+    count = _count_threads()
+    if count is not None and not (count > _WITH_COLLECTOR and _thread._count()):
         _filters().insert(0, _FILTER)
 
 

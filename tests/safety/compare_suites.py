@@ -8,6 +8,7 @@ hypothesis. The status is 1 when a test differs that docs/safety.md does not lis
 
 import argparse
 import os
+import signal
 import subprocess
 import sys
 import tempfile
@@ -93,6 +94,7 @@ def main():
     parser.add_argument("--keep", type=Path, metavar="DIRECTORY", help="where to leave the logs")
     parser.add_argument("--jobs", type=int, default=1, help="suites to run at once")
     arguments = parser.parse_args()
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job ignores it.
     with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor(arguments.jobs) as pool:
         folder = (arguments.keep or Path(scratch)).resolve()
         agreed = list(pool.map(lambda suite: compare(suite, folder), arguments.suites))
