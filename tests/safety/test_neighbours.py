@@ -50,6 +50,19 @@ def test_coverage_reports_the_same_lines(run):
     assert profile.total_seconds("burn_a") == about(0.1)
 
 
+def test_reading_a_profile_leaves_the_terminal_and_the_debugger_alone(run):
+    result = run(
+        """
+        with profcore.profile(enabled=True, output="out.html"):
+            burn_a(0.05)
+        hand_over(loaded={"pdb", "readline"} & set(sys.modules))
+        import elftools.construct.debug, pdb
+        assert elftools.construct.debug.pdb.post_mortem is pdb.post_mortem
+        """
+    )
+    assert result.loaded == set()
+
+
 def test_pdb_steps_through_a_window(run):
     result = run(
         """

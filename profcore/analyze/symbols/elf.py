@@ -10,10 +10,12 @@ from contextlib import contextmanager, suppress
 from functools import cache, cached_property
 from typing import BinaryIO, NamedTuple
 
-from elftools.elf.structs import ELFStructs
-
 from profcore.analyze.symbols.cursor import Cursor, string_at
 from profcore.analyze.symbols.files import Identity, UnusableFile, identity_of, open_regular
+from profcore.analyze.symbols.late_pdb import late_pdb
+
+with late_pdb():
+    from elftools.elf.structs import ELFStructs
 
 PT_LOAD, PT_DYNAMIC, PT_NOTE, PT_GNU_EH_FRAME = 1, 2, 4, 0x6474E550
 SHT_SYMTAB, SHT_RELA, SHT_DYNAMIC, SHT_NOTE, SHT_NOBITS, SHT_DYNSYM = 2, 4, 6, 7, 8, 11
