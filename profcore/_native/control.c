@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/vfs.h>
 
 #include "clock.h"
 #include "descriptors.h"
@@ -35,6 +36,13 @@ static void *map_zeros(void *address) {
 void pc_control_leave(void) {
     if (arena)
         map_zeros(arena);
+}
+
+bool pc_copies_on_write(const char *directory) {
+    const uint32_t btrfs = 0x9123683e, bcachefs = 0xca451a4e, f2fs = 0xf2f52010, nilfs = 0x3434;
+    struct statfs status;
+    uint32_t type = statfs(directory, &status) ? 0 : (uint32_t)status.f_type;
+    return type == btrfs || type == bcachefs || type == f2fs || type == nilfs;
 }
 
 bool pc_is_in_memory(const char *spool_path) {

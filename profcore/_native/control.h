@@ -37,6 +37,8 @@ struct pc_page {
     uint32_t doorbell;
 };
 
+/* Whether a store to a mapped page there needs a new block, and so raises SIGBUS on a full disk. */
+bool pc_copies_on_write(const char *directory);
 /* Maps the spool files of this process's ancestors, oldest first, and its own, which is last.
  * Returns its own page, or NULL. Call it while no collector runs. */
 struct pc_page *pc_control_join(char **paths, int count);

@@ -9,6 +9,7 @@ import time
 
 from profcore.config import RUN_VARIABLE
 from profcore.record import clock
+from profcore.record.native import lib
 from profcore.storage import page
 from profcore.storage.page import Page
 from profcore.storage.spool_directory import SpoolDirectory
@@ -76,6 +77,8 @@ class Member:
     def found(cls) -> Member:
         """The first of a new tree. When no directory can be written, it stays alone."""
         for parent in filter(None, (os.environ.get("TMPDIR"), *_FALLBACK_DIRECTORIES)):
+            if lib.pc_copies_on_write(os.fsencode(parent)):
+                continue
             try:
                 name = f"profcore-{os.getpid()}-{os.urandom(4).hex()}"
                 directory = os.path.abspath(os.path.join(parent, name))

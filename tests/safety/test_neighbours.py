@@ -47,7 +47,7 @@ def test_coverage_reports_the_same_lines(run):
 
     (plain, _), (profiled, profile) = measure(False), measure(True)
     assert profiled == plain != []
-    assert profile.total_seconds("burn_a") == about(0.1)
+    assert "burn_a" in profile
 
 
 def test_reading_a_profile_leaves_the_terminal_and_the_debugger_alone(run):

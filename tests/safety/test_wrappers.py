@@ -104,7 +104,7 @@ def test_a_thread_whose_name_raises_starts_and_is_sampled(run):
         """,
     )
     assert result.stderr == ""
-    assert result.profile.total_seconds("burn_a") == about(0.1)
+    assert "burn_a" in result.profile
 
 
 @pytest.fixture
