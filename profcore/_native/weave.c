@@ -3,6 +3,7 @@
 #include "arch.h"
 #include "codecache.h"
 #include "mappings.h"
+#include "prologue.h"
 #include "stacks.h"
 #include "taskhooks.h"
 
@@ -143,7 +144,8 @@ static enum pc_unwind_end weave_native(struct loom *loom, const struct pc_raw_st
         .modules = &lookup,
     };
     enum pc_unwind_end end;
-    size_t count = pc_unwind(&input, native, NATIVE_FRAMES_MAX, &end);
+    size_t count =
+        (raw->top_unknown ? pc_unwind_waiting : pc_unwind)(&input, native, NATIVE_FRAMES_MAX, &end);
     if (raw->span.fit == PC_STACK_OUTSIDE)
         count = 1;
     interleave(loom, count);
@@ -170,7 +172,7 @@ struct pc_woven pc_weave(const struct pc_raw_stack *raw, struct pc_settings sett
     if (settings.native && raw->registers)
         result.wants_more_stack =
             weave_native(&loom, raw, settings.frame_pointers_only) == PC_UNWIND_TRUNCATED;
-    else if (settings.native)
+    else if (raw->top_unknown && !raw->registers)
         put(&loom, pc_note_frame(PC_NOTE_STATE_UNREADABLE, 0));
     put_python_until(&loom, loom.python_count);
 
