@@ -29,10 +29,12 @@ enum pc_sample_kind {
     PC_SAMPLE_BEGIN,        /* the thread's CPU clock when its sampling began */
     PC_SAMPLE_END,          /* and when it ended */
     PC_SAMPLE_MISSED,       /* the CPU time up to here could not be sampled */
-    PC_SAMPLE_AWAIT,        /* a task waited; detail: whether `amount` stands for several waits */
+    PC_SAMPLE_AWAIT,        /* a task waited; amount: for how long */
     PC_SAMPLE_STEP,         /* a task ran; node: the tasks that waited for it */
 };
 
+/* Of a wait, `cpu_ns` is the time from which it surely lasted until `time_ns`. The rest of its
+ * amount is an estimate, and belongs to that first moment. */
 struct pc_spooled_sample {
     int64_t time_ns, cpu_ns, amount;
     uint64_t detail;

@@ -109,7 +109,7 @@ static void cut_wait(struct task *task, int64_t now, bool exact) {
     if (weight_ns)
         queue(task, (struct pc_spooled_sample){.time_ns = now,
                                                .amount = weight_ns,
-                                               .detail = weight_ns != wait_ns,
+                                               .cpu_ns = weight_ns == wait_ns ? now - wait_ns : now,
                                                .kind = PC_SAMPLE_AWAIT});
 }
 

@@ -89,15 +89,23 @@ static void write_wait(struct pc_wall_state *wall) {
     if (wall->wait.node && wall->wait.amount > 0)
         pc_spool_sample(&wall->wait);
     wall->wait.amount = 0;
+    wall->wait.cpu_ns = wall->wait.time_ns;
 }
 
 static void place_in_wait(struct pc_wall_state *wall, int64_t now) {
     if (wall->unplaced_ns > 0) {
         wall->wait.amount += wall->unplaced_ns;
-        wall->wait.time_ns = now;
         wall->unplaced_ns = 0;
     }
     wall->unplaced_since_ns = now;
+}
+
+/* What is left is dated when the wait was last seen: a later window may not hold that code. */
+static void end_wait(struct pc_wall_state *wall, int64_t now) {
+    write_wait(wall);
+    place_in_wait(wall, now);
+    write_wait(wall);
+    wall->wait.node = 0;
 }
 
 /* The thread is where it was last seen, which is all that is known of a thread that cannot run. */
@@ -108,6 +116,7 @@ static void place_under_note(struct pc_thread *thread, enum pc_note note, int64_
     thread->wall.unplaced_ns -= amount_ns;
     pc_spool_sample(&(struct pc_spooled_sample){
         .time_ns = now,
+        .cpu_ns = now - amount_ns,
         .amount = amount_ns,
         .node = pc_stack_node(thread->last_node, pc_note_frame(note, 0)),
         .task = thread->last_task,
@@ -132,6 +141,7 @@ static void continue_wait(struct pc_thread *thread, int64_t now) {
         if (holder && holder != (uint64_t)thread->tid)
             wall->wait.detail = holder;
     }
+    wall->wait.time_ns = now;
     place_in_wait(wall, now);
     if (wall->wait.kind == PC_SAMPLE_GIL ||
         wall->wait.amount >= PC_MAX(WRITE_AFTER, pc_thread_slots * WRITE_AFTER_PER_SLOT))
@@ -152,7 +162,8 @@ static bool begin_wait(struct pc_thread *thread, bool ran, struct pc_settings se
         return false;
     write_wait(wall);
     thread->last_task = pc_task_confirm(task, woven.in_coroutine);
-    wall->wait = (struct pc_spooled_sample){.node = thread->last_node = woven.node,
+    wall->wait = (struct pc_spooled_sample){.cpu_ns = wall->checked_ns,
+                                            .node = thread->last_node = woven.node,
                                             .task = thread->last_task,
                                             .thread = thread->serial,
                                             .kind = on_gil ? PC_SAMPLE_GIL : PC_SAMPLE_WAITING};
@@ -188,9 +199,7 @@ static void look_at(struct pc_thread *thread, struct pc_settings settings) {
     if ((wall->wait.node && !ran) || begin_wait(thread, ran, settings)) {
         continue_wait(thread, now);
     } else if (wall->wait.node) {
-        place_in_wait(wall, now);
-        write_wait(wall);
-        wall->wait.node = 0;
+        end_wait(wall, now);
     } else if (now - wall->unplaced_since_ns > UNEXPLAINED_AFTER) {
         place_under_note(thread, PC_NOTE_RUNNABLE, wall->unplaced_ns, now);
         wall->unplaced_since_ns = now;
@@ -251,6 +260,7 @@ void pc_wall_finish(struct pc_thread *thread, int64_t now) {
     if (wall->wait.node || reported)
         wall->unplaced_ns +=
             now - wall->checked_ns - PC_MAX(0, thread->counted_cpu_ns - wall->cpu_ns);
+    write_wait(wall);
     write_all_time(thread, now);
     *wall = (struct pc_wall_state){0};
 }

@@ -66,13 +66,17 @@ class ProcessSamples:
             self._find_startup(serial, samples[0])
 
     def _take_wait(self, sample: RawSample) -> None:
-        row = sample[_TIME], sample[_AMOUNT], sample
-        if sample[_KIND] != layout.AWAIT:
-            self.waiting += self._pieces(*row)
-        elif not sample[_DETAIL]:
-            self._awaits += self._pieces(*row)
-        elif self.coverage.holds(sample[_TIME], True):  # It stands for others, and is no span.
-            self._awaits.append(row)
+        """Only what was seen to last is shared among windows: the rest may be other code's."""
+        time_ns, since_ns, weight_ns = sample[:_DETAIL]
+        rows = self._awaits if sample[_KIND] == layout.AWAIT else self.waiting
+        sure_ns = max(0, min(weight_ns, time_ns - since_ns))
+        pieces = self._pieces(time_ns, sure_ns, sample) if sure_ns else []
+        if weight_ns > sure_ns and self.coverage.holds(since_ns, True):
+            if pieces and pieces[0][1] == sure_ns:
+                pieces = [(time_ns, weight_ns, sample)]
+            else:
+                rows.append((since_ns, weight_ns - sure_ns, sample))
+        rows += pieces
 
     def _pieces(self, time_ns: int, weight_ns: int, sample: RawSample) -> list[Weighed]:
         waiting = sample[_KIND] in _STATES

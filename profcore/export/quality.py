@@ -110,8 +110,6 @@ def _hints(tables: Tables, running_ns: int) -> tuple[str, ...]:
             "This profile has CPU and wall windows, so only running time is counted. "
             "Filter by a wall window to see its waiting.",
         )
-    if tables.task_samples:
-        return ("This is the time of threads. What asyncio's tasks awaited is in tasks().",)
     long_enough = elapsed_ns >= _SHORTEST_FOR_HINT_NS
     if mode == "cpu" and long_enough and running_ns < elapsed_ns * _MOSTLY_WAITING:
         return (

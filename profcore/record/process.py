@@ -207,6 +207,7 @@ def _after_fork_in_child() -> None:
     try:
         if member:
             member.share()
+            tasks.follow(awaits=True, with_existing=False)  # Those are the parent's.
             _install(member).start_collecting()
     except OSError:
         return  # The parent reports its time as not captured.

@@ -108,7 +108,7 @@ def _meet_existing_tasks(module: Any) -> None:
             builtins.meet_task(task, tids.get(getattr(loop, "_thread_id", None)) or 0)
 
 
-def _apply() -> None:
+def _apply(with_existing: bool = True) -> None:
     global _hooked, _followed
     module = sys.modules.get("_asyncio")
     if _wanted == _followed or not hasattr(module, "Task"):
@@ -118,10 +118,10 @@ def _apply() -> None:
     _followed = _wanted
     if not (_hooked and builtins.follow_tasks(_wanted)):
         builtins.add_record(layout.NOTE, b'["tasks-not-followed", {}]')
-        return
-    _adopt_running_task()
-    if _wanted == _AWAITS:
-        _meet_existing_tasks(module)
+    elif with_existing:
+        _adopt_running_task()
+        if _wanted == _AWAITS:
+            _meet_existing_tasks(module)
 
 
 def _adopt_running_task() -> int:
@@ -135,13 +135,13 @@ def _adopt_running_task() -> int:
     return 0 if began_unseen is None else id(task)
 
 
-def follow(awaits: bool) -> None:
+def follow(*, awaits: bool, with_existing: bool = True) -> None:
     """Awaits, once followed, stay so: finding all tasks again would cost each window more."""
     global _wanted
     if not _wanted and "_asyncio" not in sys.modules:
         sys.meta_path.insert(0, _ImportWatcher)
     _wanted = max(_wanted, _AWAITS if awaits else _NAMES)
-    _apply()
+    _apply(with_existing)
 
 
 def unfollow() -> None:

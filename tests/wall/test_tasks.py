@@ -1,8 +1,9 @@
+import re
 import sys
 import textwrap
 
 import pytest
-from running import about, about_wall, names, samples_in
+from running import about, about_wall, samples_in
 
 SETUP = """
 import asyncio
@@ -34,9 +35,12 @@ def record(run):
     return record
 
 
+def own_frames(sample):
+    return [f.name for f in sample.stack if not re.search("/(asyncio|uvloop)/", f.file or "")]
+
+
 def waited_longest_in(profile, name):
-    sample = max(samples_in(profile, name), key=lambda sample: sample.weight_ns)
-    return [f.name for f in sample.stack if "/asyncio/" not in (f.file or "")]
+    return own_frames(max(samples_in(profile, name), key=lambda sample: sample.weight_ns))
 
 
 @pytest.mark.parametrize("mode", ["cpu", "wall"])
@@ -73,7 +77,7 @@ def test_gathered_tasks_get_their_time_once_under_their_awaiter(record, loop):
         assert profile.total_seconds(name) < 0.1
     assert tasks.total_seconds("main") == about_wall(result.elapsed.total())
     assert profile.total_seconds() == about_wall(profile.duration_seconds)
-    assert "tasks()" in profile.report()
+    assert "short" in profile.report().partition("What tasks awaited")[2]
 
 
 @pytest.mark.parametrize(
@@ -150,7 +154,7 @@ def test_a_task_that_runs_or_blocks_is_shown_under_its_awaiter_without_the_loop(
     assert tasks.filter(state="running").total_seconds("burn") == about(0.1)
     assert tasks.filter(state="waiting").total_seconds("blocks") == about_wall(0.3)
     for name in ("burn", "blocks"):
-        assert {tuple(names(s)[:2]) for s in samples_in(tasks, name)} == {("main", "works")}
+        assert {tuple(own_frames(s)[:2]) for s in samples_in(tasks, name)} == {("main", "works")}
         assert {sample.task for sample in samples_in(result.profile, name)} == {"worker \udc80\n"}
 
 
@@ -269,6 +273,43 @@ def test_very_many_short_waits_are_thinned_out_and_keep_their_total(record):
     tasks = result.profile.tasks()
     assert tasks.total_seconds("ticks") == pytest.approx(result.elapsed["ticks"], rel=0.12)
     assert len(tasks.samples) < 0.8 * 150 * 200
+
+
+def test_tangled_cancelled_and_dropped_tasks_leave_the_program_whole(run, loop):
+    result = run(
+        f"""
+        import asyncio, gc, random, {loop}
+        random.seed(1)
+        async def tangle():
+            for _ in range(3):
+                others = [t for t in random.sample(living, 3) if t is not asyncio.current_task()]
+                match random.randrange(5):
+                    case 0: await asyncio.wait(others, timeout=0.002)
+                    case 1: await asyncio.wait_for(asyncio.shield(others[0]), 0.002)
+                    case 2: await asyncio.wait(others)
+                    case 3: await asyncio.get_running_loop().create_future()
+                    case 4: others[0].cancel()
+        async def main():
+            asyncio.get_running_loop().set_exception_handler(lambda *_: None)
+            living.extend(asyncio.create_task(tangle()) for _ in range(30))
+            for round in range(6):
+                with profcore.profile(enabled=True, mode="wall") as session:
+                    for _ in range(300):
+                        living[random.randrange(30)] = asyncio.create_task(tangle())
+                        await asyncio.sleep(0)
+                    gc.collect()
+                if round == 2:
+                    profcore.shutdown()
+            hand_over(profile=session.profile)
+        living = []
+        {loop}.run(main())
+        """,
+        PYTHONMALLOC="debug",
+        MALLOC_PERTURB_=165,
+    )
+    assert result.stderr == ""
+    assert "tangle" in result.profile.tasks()
+    assert "[Python frames unreadable]" not in result.profile.tasks()
 
 
 def test_tasks_behave_as_they_do_unprofiled(run):

@@ -4,6 +4,9 @@ import sys
 
 import pytest
 from running import about, about_wall, codes, names, samples_in, share
+from support import require
+
+import profcore
 
 WALL = 'mode="wall"'
 
@@ -227,6 +230,18 @@ def test_children_wait_in_the_profile_too(run, method):
     assert profile.filter(state="waiting").total_seconds("child_sleeps") == about_wall(0.5)
 
 
+def test_waiting_is_counted_once_together_with_perf(run):
+    require("perf")
+    profile = run.record(
+        "sleeps(); burn_a(0.1)",
+        setup="def sleeps(): time.sleep(0.4)",
+        options=f"{WALL}, perf=True",
+    ).profile
+    assert profile.filter(state="waiting").total_seconds("sleeps") == about_wall(0.4)
+    assert profile.filter(state="running").total_seconds("burn_a") == about(0.1)
+    assert profile.total_seconds() == about_wall(profile.duration_seconds)
+
+
 def test_windows_of_both_modes_overlap(run):
     result = run(
         """
@@ -243,6 +258,23 @@ def test_windows_of_both_modes_overlap(run):
     assert result.cpu.total_seconds() < 0.1
     assert result.wall.total_seconds("inside") == about_wall(result.wall.duration_seconds)
     assert "before" not in result.wall
+
+
+def test_short_windows_hold_none_of_the_waits_between_them(run):
+    run(
+        """
+        @profcore.profile(enabled=True, mode="wall", output="calls.profcore")
+        def inside(): time.sleep(0.0002)
+        def between(): time.sleep(0.0006)
+        for _ in range(600):
+            inside()
+            between()
+        """
+    )
+    profile = profcore.load(run.cwd / "calls.profcore")
+    assert samples_in(profile, "inside")
+    for sample in profile.samples:
+        assert "between" not in names(sample) or sample.stack[-1].kind == "note"
 
 
 def test_unreadable_thread_state_keeps_the_time_and_the_python_frames(run):

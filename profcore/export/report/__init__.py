@@ -46,9 +46,10 @@ def report(
     style = Style(color, sum(totals.values()), chosen.unit if chosen else None)
     lines = [style.paint(_title(tables, totals, style, chosen), "bold")]
     if style.total:
-        if not plumbing:
-            tables, totals = _folded(tables, totals)
-        lines += _body(tables, totals, style, group_by, min_percent, limit, whole=plumbing)
+        shown = (tables, totals) if plumbing else _folded(tables, totals)
+        lines += _body(*shown, style, group_by, min_percent, limit, whole=plumbing)
+    if tables.task_samples and tables.mode == "wall" and not chosen:
+        lines += _awaits(tables, color, min_percent, whole=plumbing)
     lines += _footer(quality, style)
     if tables.events and not chosen:
         lines.append(f"  Other events: {printable(', '.join(e.name for e in tables.events))}")
@@ -133,6 +134,19 @@ def _body(
     yield from calls.tree_lines(style.total * min_percent / 100, whole=whole)
     yield from calls.hottest(limit)
     yield from Groups(tables, by_context, style, limit).lines()
+
+
+def _awaits(tables: Tables, color: bool, min_percent: float, *, whole: bool) -> Iterator[str]:
+    totals = tables.task_samples.totals()
+    if not whole:
+        tables, totals = _folded(tables, totals)
+    states = {tables.contexts[context].state for context, _ in totals}
+    style = Style(color, sum(totals.values()), None)
+    style = evolve(style, states=tuple(s for s in STATES if s in states))
+    if style.total:
+        yield from style.heading("What tasks awaited, apart from the time of threads", states=True)
+        calls = Calls(tables, {None: totals}, style)
+        yield from calls.tree_lines(style.total * min_percent / 100, whole=whole)
 
 
 def _footer(quality: Quality, style: Style) -> Iterator[str]:
