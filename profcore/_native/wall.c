@@ -160,7 +160,12 @@ static bool begin_wait(struct pc_thread *thread, bool ran, struct pc_settings se
         capture(thread, posture == BLOCKED ? &registers : NULL, wall->cpu_ns, settings);
     if (!woven.node)
         return false;
-    write_wait(wall);
+    if (wall->wait.node) { /* one wait gave way to the other at any time since the last look */
+        int64_t half_ns = wall->unplaced_ns / 2;
+        wall->unplaced_ns -= half_ns;
+        end_wait(wall, wall->checked_ns);
+        wall->unplaced_ns += half_ns;
+    }
     thread->last_task = pc_task_confirm(task, woven.in_coroutine);
     wall->wait = (struct pc_spooled_sample){.cpu_ns = wall->checked_ns,
                                             .node = thread->last_node = woven.node,

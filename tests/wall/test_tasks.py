@@ -285,7 +285,7 @@ def test_tangled_cancelled_and_dropped_tasks_leave_the_program_whole(run, loop):
                 others = [t for t in random.sample(living, 3) if t is not asyncio.current_task()]
                 match random.randrange(5):
                     case 0: await asyncio.wait(others, timeout=0.002)
-                    case 1: await asyncio.wait_for(asyncio.shield(others[0]), 0.002)
+                    case 1: await asyncio.gather(asyncio.shield(others[0]), asyncio.sleep(0.002))
                     case 2: await asyncio.wait(others)
                     case 3: await asyncio.get_running_loop().create_future()
                     case 4: others[0].cancel()
