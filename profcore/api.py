@@ -6,7 +6,6 @@ import sys
 from _thread import RLock
 
 from profcore import config
-from profcore.errors import ConfigError
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -111,8 +110,6 @@ class _Block:
     def __call__(self, function: Callable[_P, _R]) -> Callable[_P, _R]:
         from profcore.decorator import decorate
 
-        if not callable(function):
-            raise ConfigError(f"profile() decorates functions, not {function!r}")
         return decorate(function, self._request, _open)
 
 

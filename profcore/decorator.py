@@ -21,6 +21,11 @@ def decorate(
     request: Request,
     open_window: Callable[[Request, Tally], OpenWindow | None],
 ) -> Callable[_P, _R]:
+    given: object = function
+    if isinstance(given, (staticmethod, classmethod)):
+        return cast(Callable[_P, _R], type(given)(decorate(given.__func__, request, open_window)))
+    if isinstance(given, type) or not callable(given):
+        raise ConfigError(f"profile() decorates functions and methods, not {given!r}")
     own_name = getattr(function, "__qualname__", type(function).__qualname__)
     if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
         raise ConfigError(

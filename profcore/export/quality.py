@@ -10,6 +10,7 @@ from profcore.model import Diagnostic, FrameKind, Stage, State
 from profcore.tables import ROOT, Tables
 
 _MOSTLY_WAITING = 0.5
+_FEWEST_PERIODS_FOR_HINT = 10
 _SHORTEST_FOR_HINT_NS = 50_000_000
 
 
@@ -110,7 +111,8 @@ def _hints(tables: Tables, running_ns: int) -> tuple[str, ...]:
             "This profile has CPU and wall windows, so only running time is counted. "
             "Filter by a wall window to see its waiting.",
         )
-    long_enough = elapsed_ns >= _SHORTEST_FOR_HINT_NS
+    periods = elapsed_ns * (tables.rate or 1000) / 1e9
+    long_enough = elapsed_ns >= _SHORTEST_FOR_HINT_NS and periods >= _FEWEST_PERIODS_FOR_HINT
     if mode == "cpu" and long_enough and running_ns < elapsed_ns * _MOSTLY_WAITING:
         return (
             f"The sampled code ran for only {running_ns / elapsed_ns:.0%} of the elapsed time. "

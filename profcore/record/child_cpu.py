@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import resource
+from io import FileIO
 
 _NS_PER_TICK = 1_000_000_000 // os.sysconf("SC_CLK_TCK")
 _TIMES = slice(11, 15)  # utime, stime, cutime and cstime, counted from the field after the name
@@ -11,7 +12,7 @@ _TIMES = slice(11, 15)  # utime, stime, cutime and cstime, counted from the fiel
 
 def _read(path: str) -> bytes:
     try:
-        with open(path, "rb", buffering=0) as file:
+        with FileIO(path) as file:  # A test may have put a mock in the place of `open`.
             return file.read()
     except OSError:
         return b""

@@ -155,3 +155,13 @@ def test_a_generator_function_cannot_be_decorated():
 def test_a_decorator_without_parentheses_says_so():
     with pytest.raises(profcore.ConfigError, match="parentheses"):
         profcore.profile(print)
+
+
+def test_static_and_class_methods_stay_what_they_are():
+    class Holder:
+        static = profcore.profile()(staticmethod(lambda: 1))
+        of_class = profcore.profile()(classmethod(lambda cls: cls))
+
+    assert (Holder().static(), Holder().of_class()) == (1, Holder)
+    with pytest.raises(profcore.ConfigError, match="functions and methods"):
+        profcore.profile()(Holder)
