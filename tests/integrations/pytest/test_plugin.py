@@ -55,22 +55,30 @@ def test_each_test_is_a_window_of_one_file(run, suite, workers):
 
 
 def test_crashed_worker_loses_no_other_test(run, suite):
-    quick_then_fatal = """
-@pytest.mark.parametrize("n", range(20))
-def test_quick(n): pass
-def test_fatal(): os.kill(os.getpid(), 9)
+    crash = """
 def test_doomed(): burn_a(0.2); os.kill(os.getpid(), 9)
 def test_after(): pass
 """
-    done = suite(BURNERS + quick_then_fatal, "-n1", "--profcore-output=out.profcore", status=1)
-    assert "2 failed, 29 passed" in done.stdout
+    done = suite(BURNERS + crash, "-n1", "--profcore-output=out.profcore", status=1)
+    assert "1 failed, 9 passed" in done.stdout
     assert [file.name for file in run.cwd.glob("*.profcore")] == ["out.profcore"]
     profile = profcore.load(run.cwd / "out.profcore")
     assert_each_test_has_only_its_own_samples(profile)
-    assert sum("quick" in window.name for window in profile.windows) == 20
+    assert len(profile.windows) == 10
     assert "burn_a" in profile.filter(window="test_suite.py::test_doomed")
     assert "process-cut-short" in codes(profile)
     assert not list(run.tmp.glob("profcore-*"))
+
+
+def test_tests_just_before_a_crash_are_in_the_spool(run, suite):
+    source = """
+        @pytest.mark.parametrize("n", range(30))
+        def test_quick(n): pass
+        def test_fatal(): os.kill(os.getpid(), 9)
+    """
+    suite(source, "--profcore", "-p", "no:terminal", "--capture=no", status=-9)
+    (spool,) = run.tmp.glob("profcore-*")
+    assert sum("quick" in name for name in window_names(spool)) == 30
 
 
 def test_name_in_the_output_gives_each_test_a_file_in_its_folder(run, suite):
