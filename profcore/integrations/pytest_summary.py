@@ -69,10 +69,11 @@ def _place(frames: list[Frame], state: State) -> _Place:
 
 
 def _without_runner(functions: list[Function]) -> tuple[Function, ...]:
-    """Drops a caller that says nothing: pytest itself, or the same function."""
+    """Drops a caller that says nothing: pytest itself, or one that the callee's name holds."""
     if len(functions) == 2:
         caller, callee = functions
-        if caller == callee or any(folder in (caller.path or "") for folder in _RUNNER_FOLDERS):
+        is_repeated = f"{callee.name}.".startswith(f"{caller.name}.")
+        if is_repeated or any(folder in (caller.path or "") for folder in _RUNNER_FOLDERS):
             return (callee,)
     return tuple(functions)
 
