@@ -10,13 +10,18 @@ from profcore import config
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
-    from typing import ParamSpec, TypeVar, Unpack
+    from typing import ParamSpec, Protocol, TypeVar, Unpack
 
     from profcore.reading import Profile
     from profcore.record.window import OpenWindow, Tally
 
     _P = ParamSpec("_P")
     _R = TypeVar("_R")
+
+    class _Recording(Protocol):
+        def profile(self) -> Profile | None: ...
+        def snapshot(self) -> Profile | None: ...
+
 
 _started: OpenWindow | None = None
 _opener: Callable[[config.Request, bool, Tally | None], OpenWindow | None] | None = None
@@ -58,7 +63,7 @@ class Session:
 
     __slots__ = ("_window",)
 
-    def __init__(self, window: OpenWindow | None) -> None:
+    def __init__(self, window: _Recording | None) -> None:
         self._window = window
 
     @property

@@ -38,6 +38,8 @@ class Results:
         self._locks: dict[int, RLock] = {}
         self._unread: set[ref[Callable[[], Tables]]] = set()
         self._detached = False
+        self.amend_run: Callable[[Tables], Tables] | None = None
+        """Adds to the run's profile what was recorded outside this tree of processes."""
         self.stopped_ns = 0
         """When the recorder stopped, and asked its descendants for all that they have."""
 
@@ -69,7 +71,8 @@ class Results:
             spools = run.subtree(first, lambda spool: not spool.page.role & page.HAS_SAVED)
             return [(s, w) for s, w in run.windows(spools) if w.flags & layout.FOR_RUN]
 
-        return self._read(first, choose, until_ns)
+        profile = self._read(first, choose, until_ns)
+        return profile._of(self.amend_run(profile._tables)) if self.amend_run else profile
 
     def _read(self, top: str, choose: Choice, until_ns: int | None = None) -> Profile:
         from profcore.reading import Profile

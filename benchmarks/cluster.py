@@ -1,0 +1,114 @@
+"""What profiling a Dask cluster gets right, and what it costs.
+
+    python benchmarks/cluster.py [ROUNDS]
+
+Weights: each kind of task reads its own CPU clock, and the profile's total for its prefix is
+compared with that. Slowdown: a dataframe job runs with and without a block at 100 Hz, in turns.
+It lasts longer than the default interval, so it pays for a block's first and dearest hand-in.
+"""
+
+import math
+import os
+import statistics
+import sys
+import time
+import zlib
+
+import dask.datasets
+from distributed import Client, LocalCluster
+
+import profcore.dask
+
+JOB_SECONDS = 6
+
+
+def python_loop():
+    sum(number * number for number in range(400_000))
+
+
+def native_code():
+    zlib.compress(os.urandom(1 << 20))
+
+
+def system_calls():
+    for _ in range(40):
+        os.urandom(1 << 18)
+
+
+def brief():
+    sum(range(100_000))
+
+
+def clocked(work):
+    start = time.thread_time()
+    work()
+    return time.thread_time() - start
+
+
+def measure_weights(client):
+    kinds = {python_loop: 40, native_code: 40, system_calls: 40, brief: 400}
+    with profcore.dask.profile(client, enabled=True, interval=1) as session:
+        futures = {
+            work.__name__: client.map(clocked, [work] * count, key=work.__name__, pure=False)
+            for work, count in kinds.items()
+        }
+        clocks = client.gather(futures)
+    for name, seconds in clocks.items():
+        weight = session.profile.filter(task=name).total_seconds()
+        print(
+            f"{name:13} {len(seconds):4} tasks  clock {sum(seconds):6.3f} s  "
+            f"weight {weight:6.3f} s  {weight / sum(seconds) - 1:+.1%}"
+        )
+
+
+def query():
+    frame = dask.datasets.timeseries(end="2000-01-31", seed=1)
+    frame = frame.assign(key=frame.name.str.upper(), z=frame.x * frame.y)
+    frame.groupby(["key", "id"]).z.agg(["sum", "std"]).compute()
+
+
+def timed(client, repeats, enabled):
+    """The job's elapsed time, the workers' CPU time during it, and what the block adds around."""
+    entered = time.perf_counter()
+    with profcore.dask.profile(client, enabled=enabled, rate=100):
+        cpu, start = sum(client.run(time.process_time).values()), time.perf_counter()
+        for _ in range(repeats):
+            query()
+        elapsed = time.perf_counter() - start
+        cpu = sum(client.run(time.process_time).values()) - cpu
+    return elapsed, cpu, time.perf_counter() - entered - elapsed
+
+
+def measure_slowdown(client, rounds):
+    query()
+    repeats = math.ceil(JOB_SECONDS / timed(client, 1, False)[0])
+    pairs = []
+    for number in range(rounds):
+        order = (False, True) if number % 2 else (True, False)
+        runs = {enabled: timed(client, repeats, enabled) for enabled in order}
+        pairs.append((runs[False], runs[True]))
+    for column, title in enumerate(("elapsed time", "workers' CPU time")):
+        changes = [on[column] / off[column] - 1 for off, on in pairs]
+        plain = statistics.median(off[column] for off, _ in pairs)
+        print(
+            f"{title:18} {plain:5.1f} s  {statistics.median(changes):+.1%} at 100 Hz  "
+            f"(rounds: {', '.join(f'{change:+.1%}' for change in changes)})"
+        )
+    print(f"entering and leaving the block: {statistics.median(on[2] for _, on in pairs):.2f} s")
+
+
+def main():
+    cluster = LocalCluster(
+        n_workers=2,
+        threads_per_worker=1,
+        host="127.0.0.1",
+        dashboard_address="127.0.0.1:0",
+        scheduler_kwargs={"dashboard": False},
+    )
+    with cluster, Client(cluster) as client:
+        measure_weights(client)
+        measure_slowdown(client, int(sys.argv[1]) if sys.argv[1:] else 3)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,113 @@
+"""One block profiles a Dask cluster. With the gate closed, this imports nothing of Dask's.
+
+with profcore.dask.profile(client, output="job.html") as session:
+    result = frame.groupby("key").sum().compute()
+"""
+
+from __future__ import annotations
+
+from profcore import api, config, outputs
+from profcore.errors import ConfigError
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    import os
+    from typing import Unpack
+
+    from distributed import Client
+
+    from profcore.integrations.dask.cluster import ClusterWindow
+
+__all__ = ["profile"]
+
+_LONGEST_SECONDS = 86_400
+
+
+class _Block:
+    """A context manager, plain or asynchronous."""
+
+    def __init__(
+        self,
+        client: Client,
+        request: config.Request,
+        output: str | os.PathLike[str] | None,
+        scheduler: bool,
+        interval: float,
+        timeout: float,
+    ) -> None:
+        self._client = client
+        self._request = request
+        self._output = output
+        self._arguments = scheduler, interval, timeout
+        self._entered: list[ClusterWindow | None] = []
+
+    def _open(self) -> ClusterWindow | None:
+        enabled, gate = self._request.options.get("enabled"), config.read_gate()
+        if enabled is False or gate is config.OFF or (gate is config.UNSET and not enabled):
+            return None
+        output = None
+        if self._output is not None:
+            output = outputs.fill_in(self._output, self._request.name or "profile")
+            outputs.check_writable(output)
+        from profcore.integrations.dask.cluster import open_cluster
+
+        return open_cluster(self._client, self._request, output, *self._arguments)
+
+    def __enter__(self) -> api.Session:
+        if self._client.asynchronous:
+            raise ConfigError(
+                "this client is asynchronous: write `async with profcore.dask.profile(client)`"
+            )
+        window = self._open()
+        if window:
+            window.start()
+        self._entered.append(window)
+        return api.Session(window)
+
+    def __exit__(self, *exception: object) -> None:
+        if window := self._entered.pop():
+            window.stop()
+
+    async def __aenter__(self) -> api.Session:
+        window = self._open()
+        if window:
+            await window.start_async()
+        self._entered.append(window)
+        return api.Session(window)
+
+    async def __aexit__(self, *exception: object) -> None:
+        if window := self._entered.pop():
+            await window.stop_async()
+
+
+def profile(
+    client: Client,
+    name: str | None = None,
+    *,
+    scheduler: bool = False,
+    interval: float = 5.0,
+    timeout: float = 20.0,
+    **options: Unpack[config.Options],
+) -> _Block:
+    """Profiles this process and every worker of `client`, if the gate is open in this process.
+
+    It takes the options of `profcore.profile`, and:
+
+    scheduler: True profiles the scheduler too.
+    interval: the seconds between a worker's hand-ins, which is about what a killed one loses.
+    timeout: the seconds to wait for a silent worker, at the block's start and again at its end.
+    """
+    if not hasattr(client, "run_on_scheduler"):
+        raise ConfigError(f"client must be a distributed.Client, not {client!r}")
+    if not isinstance(scheduler, bool):
+        raise ConfigError(f"scheduler must be True or False, not {scheduler!r}")
+    for option, value in (("interval", interval), ("timeout", timeout)):
+        is_number = isinstance(value, (int, float)) and not isinstance(value, bool)
+        if not (is_number and 0 < value <= _LONGEST_SECONDS):
+            raise ConfigError(
+                f"{option} must be seconds, above 0 and at most {_LONGEST_SECONDS}, not {value!r}"
+            )
+    config.check_arguments(name, options)
+    # The file is to hold the whole cluster, so the client's own window must not write it.
+    output = options.pop("output", None)
+    return _Block(client, config.Request(name, options), output, scheduler, interval, timeout)

@@ -1,0 +1,166 @@
+"""What one process of the cluster does for one block, however many workers it holds."""
+
+from __future__ import annotations
+
+import asyncio
+import copy
+import os
+import threading
+import time
+from concurrent.futures import Future
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+import psutil
+
+from profcore import config
+from profcore.errors import ProfcoreError
+from profcore.integrations.dask import lease
+from profcore.integrations.dask.tasks import TaskLog, label
+from profcore.record import child_cpu, process
+
+if TYPE_CHECKING:
+    from profcore.integrations.dask.plugins import Job, Member
+
+_agents: dict[str, Agent] = {}
+_lock = threading.Lock()
+_tokens: dict[int, str] = {}
+
+
+def attach(member: Member, clock: tuple[int, int] | None) -> Agent:
+    """On the member's loop. Raises when this process cannot record."""
+    topic = member.job["topic"]
+    with _lock:
+        agent = _agents.get(topic)
+        if agent is None:
+            agent = _agents[topic] = RecordingAgent(member, clock)
+        agent.members.append(member)
+    is_worker = hasattr(member.server, "active_keys")
+    sees_tasks = not is_worker or agent.tasks.follow(member.server)
+    member.send("started", origin=agent.origin, sees_tasks=sees_tasks)
+    return agent
+
+
+class Agent:
+    """By itself it serves the client's process, whose threads the block's own window covers."""
+
+    origin: dict[str, object] | None = None
+    """The fields of `inbox.Origin`."""
+
+    def __init__(self, job: Job) -> None:
+        self.job = job
+        self.members: list[Member] = []
+        self.tasks = TaskLog()
+
+    def open(self) -> None:
+        _agents[self.job["topic"]] = self
+
+    def close(self) -> None:
+        _agents.pop(self.job["topic"], None)
+        self.tasks.close()
+
+    async def detach(self, member: Member) -> None:
+        with _lock:
+            self.members.remove(member)
+
+
+class RecordingAgent(Agent):
+    """Keeps one window open, and hands it in slice by slice from a thread of its own."""
+
+    def __init__(self, first: Member, clock: tuple[int, int] | None) -> None:
+        super().__init__(first.job)
+        if config.read_gate() is config.OFF:
+            raise ProfcoreError("PROFCORE=0 is set there")
+        request = config.Request(self.job["name"], self.job["options"])
+        ancestors = [parent.pid for parent in psutil.Process().parents()]
+        self._source = os.urandom(8).hex()
+        self._first = first
+        self._first_cpu_ns = first.cpu_ns + child_cpu.descendants_cpu_ns()
+        self._stopping = threading.Event()
+        self._stopped: Future[None] = Future()
+        self._stopped.set_running_or_notify_cancel()
+        self._thread = threading.Thread(target=self._run, name="profcore", daemon=True)
+        lease.acquire(self.job["passing_tree"])
+        window = None
+        try:
+            # Not for the run: with PROFCORE=1 inherited, each worker would write a file at exit.
+            window = process.open_window(request, False, None)
+            if window is None:
+                raise ProfcoreError("its recorder did not start, and its log says why")
+            self._window = window
+            self._since = window.start_ns, window.child_cpu_ns
+            self._epoch_ns = lease.epoch_of(window)
+            self._thread.start()
+        except BaseException:
+            if window:
+                window.close()
+            lease.release()
+            raise
+        self.origin = {
+            "source": self._source,
+            "token": _tokens.setdefault(os.getpid(), self._source),
+            "host": os.uname().nodename,
+            "pid": os.getpid(),
+            "ancestors": ancestors,
+            "tree": lease.tree_of(window),
+            "epoch_ns": self._epoch_ns,
+            "clock": clock,
+            "own_tid": self._thread.native_id,
+        }
+
+    def _send(self, kind: str, **fields: object) -> None:
+        member = next(iter(self.members), self._first)
+        member.send(kind, source=self._source, **fields)
+
+    def _run(self) -> None:
+        try:
+            while not self._stopping.wait(self.job["interval"]):
+                self._hand_in()
+            self._hand_in()
+        finally:
+            try:
+                self._window.close()
+                lease.release()
+            finally:
+                self._stopped.set_result(None)
+
+    def _hand_in(self) -> None:
+        try:
+            cpu_ns = time.process_time_ns() + child_cpu.descendants_cpu_ns() - self._first_cpu_ns
+            self._send("piece", data=self._next_piece(), cpu_ns=cpu_ns)
+        except Exception as error:
+            self._send("failed", reason=ascii(error))
+
+    def _next_piece(self) -> bytes:
+        from attrs import evolve
+
+        from profcore.storage.profile_file import to_bytes
+
+        # A slice begins in the very nanosecond in which the one before it ended.
+        piece = copy.copy(self._window)
+        piece.start_ns, piece.child_cpu_ns = self._since
+        children_ns = child_cpu.descendants_cpu_ns()
+        profile = piece.snapshot()
+        if profile is None or not profile.windows:
+            reasons = [d.message for d in profile.diagnostics] if profile else []
+            raise ProfcoreError(*reasons)
+        end_ns = profile.windows[0].end_ns - self._epoch_ns
+        if self._window.end_ns and end_ns == piece.start_ns:
+            raise ProfcoreError("profcore.shutdown() was called there")
+        self._since = end_ns, children_ns
+        during = piece.start_ns, end_ns
+        tables = label(profile._tables, self.tasks.all(), os.getpid(), self._epoch_ns, during)
+        self.tasks.forget(end_ns)
+        # The lines of native code would take the tasks' GIL for seconds.
+        return to_bytes(evolve(tables, locate=None))
+
+    async def detach(self, member: Member) -> None:
+        with _lock:
+            if len(self.members) > 1:
+                self.members.remove(member)
+                return
+            self.close()
+        self._stopping.set()
+        with suppress(TimeoutError):
+            await asyncio.wait_for(asyncio.wrap_future(self._stopped), self.job["timeout"])
+            self._thread.join()

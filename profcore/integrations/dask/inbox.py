@@ -1,0 +1,152 @@
+"""What the client has heard from the cluster during one block."""
+
+from __future__ import annotations
+
+import asyncio
+import time
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import Any
+
+from attrs import Factory, define, frozen
+
+from profcore import __version__
+from profcore.analyze import causes
+from profcore.analyze.causes import Cause
+
+
+@frozen
+class Origin:
+    """The process that an agent records."""
+
+    source: str
+    """Names the agent."""
+    token: str
+    """Names the process, in every block."""
+    host: str
+    pid: int
+    ancestors: Sequence[int]
+    tree: str
+    epoch_ns: int
+    clock: Sequence[int] | None
+    """From `plugins.read_clock`."""
+    own_tid: int
+
+
+@define
+class Source:
+    origin: Origin | None = None
+    pieces: list[bytes] = Factory(list)
+    cpu_ns: int = 0
+    """What the process and its descendants have used in the block, by the kernel's count."""
+
+
+@define
+class Peer:
+    """A worker, or the scheduler."""
+
+    name: str = "?"
+    address: str = "?"
+    started: bool = False
+    origin: Origin | None = None
+    """None for a thread of the client's process."""
+    problems: list[Cause] = Factory(list)
+    refused: bool = False
+    closing: bool = False
+    ending_since: float | None = None
+    ended: bool = False
+    left: bool = False
+
+    @property
+    def title(self) -> str:
+        title = "The scheduler" if self.name == "scheduler" else f"Worker {self.name}"
+        return title if self.name == self.address else f"{title} ({self.address})"
+
+
+class Inbox:
+    """Filled on the client's loop."""
+
+    def __init__(self, timeout: float) -> None:
+        self.peers: dict[str, Peer] = defaultdict(Peer)
+        self.sources: dict[str, Source] = defaultdict(Source)
+        self.problems: list[Cause] = []
+        self.is_open = True
+        self._timeout = timeout
+        self._listed = False
+        self._changed = asyncio.Event()
+
+    def receive(self, message: dict[str, Any]) -> None:
+        if not self.is_open:
+            return
+        if message["kind"] == "listed":
+            self._listed = True
+        else:
+            self._update(self.peers[message["member"]], message)
+        self._changed.set()
+
+    def _update(self, peer: Peer, message: dict[str, Any]) -> None:
+        peer.name = message.get("name", peer.name)
+        match message["kind"]:
+            case "joined":
+                peer.address = message["address"]
+            case "started":
+                peer.started = True
+                if message["origin"]:
+                    peer.origin = Origin(**message["origin"])
+                    self.sources[peer.origin.source].origin = peer.origin
+                if not message["sees_tasks"]:
+                    peer.problems.append(causes.TASKS_UNKNOWN.saying(who=peer.title))
+            case "refused":
+                peer.refused = True
+                cause = causes.WORKER_LACKS_US if message["missing"] else causes.WORKER_REFUSED
+                who = f"{peer.title} on {message['host']}"
+                peer.problems.append(
+                    cause.saying(who=who, reason=message["reason"], version=__version__)
+                )
+            case "piece":
+                source = self.sources[message["source"]]
+                source.pieces.append(bytes(message["data"]))
+                source.cpu_ns = message["cpu_ns"]
+            case "failed":
+                cause = causes.PIECE_LOST.saying(who=peer.title, reason=message["reason"])
+                peer.problems.append(cause)
+            case "ending":
+                peer.ending_since, peer.closing = time.monotonic(), message["closing"]
+            case "ended":
+                peer.ended = True
+            case "left":
+                peer.left = True
+
+    def all_started(self) -> bool:
+        return self._listed and all(p.started or p.refused or p.left for p in self.peers.values())
+
+    def all_ended(self) -> bool:
+        return not any(map(self._owes, self.peers.values()))
+
+    def _owes(self, peer: Peer) -> bool:
+        if peer.ended or not peer.started:
+            return False
+        # The scheduler writes a retiring worker off before that has handed in.
+        since = peer.ending_since
+        return not peer.left or (since is not None and time.monotonic() < since + self._timeout)
+
+    async def wait_until(self, holds: Callable[[], bool]) -> None:
+        while not holds():
+            self._changed.clear()
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._changed.wait(), 1)
+
+    def fate(self, peer: Peer) -> Cause | None:
+        """Why the peer's part of the profile stops early, if it does."""
+        origin = peer.origin
+        if peer.refused or (peer.started and origin is None):
+            return None
+        if origin is None:
+            return None if self.is_open else causes.WORKER_UNHEARD.saying(who=peer.title)
+        who = f"{peer.title} on {origin.host}"
+        if peer.ended:
+            return causes.WORKER_CLOSED.saying(who=who) if peer.closing else None
+        if peer.left:
+            return causes.WORKER_DIED.saying(who=who, spool=origin.tree)
+        return None if self.is_open else causes.WORKER_SILENT.saying(who=who, timeout=self._timeout)

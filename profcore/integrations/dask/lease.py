@@ -1,0 +1,62 @@
+"""Ends a recorder that only cluster blocks needed: a worker outlives them by far."""
+
+from __future__ import annotations
+
+import os
+import threading
+
+from profcore.record import process
+from profcore.record.window import OpenWindow
+
+_lock = threading.Lock()
+_holders = 0
+_is_borrowed = False
+"""Whether the process was recording, or following an ancestor, for reasons of its own."""
+
+
+def tree_of(window: OpenWindow) -> str:
+    """The same for all processes that share a spool directory."""
+    return window.recorder.member.directory.path
+
+
+def epoch_of(window: OpenWindow) -> int:
+    """What the times of its profile are ahead of the monotonic clock."""
+    member = window.recorder.member
+    page = member.directory.page(member.name)
+    if page is None:
+        raise OSError(f"cannot read {member.path}")
+    return page.epoch_ns
+
+
+def acquire(passing_tree: str | None = None) -> None:
+    """Call it before opening a window. Following `passing_tree` is no reason to go on recording."""
+    global _holders, _is_borrowed
+    with _lock:
+        if not _holders:
+            recorder = process._recorder
+            _is_borrowed = recorder is not None and recorder.member.directory.path != passing_tree
+        _holders += 1
+
+
+def is_passing() -> bool:
+    return not _is_borrowed and not process._run_file
+
+
+def release() -> None:
+    """Call it after reading the window's profile."""
+    global _holders
+    with _lock:
+        _holders -= 1
+        recorder = process._recorder
+        if _holders or not recorder or not is_passing():
+            return
+        if not recorder.open_windows and not recorder.tallies:
+            process.shutdown()
+
+
+def _after_fork_in_child() -> None:
+    global _lock, _holders
+    _lock, _holders = threading.Lock(), 0
+
+
+os.register_at_fork(after_in_child=_after_fork_in_child)

@@ -1,0 +1,143 @@
+"""Which thread ran which task when, as that thread itself saw it."""
+
+from __future__ import annotations
+
+import asyncio
+import inspect
+import threading
+from array import array
+from bisect import bisect_left, bisect_right
+from collections import defaultdict, deque
+from collections.abc import Callable, Hashable, Iterable
+from functools import cache
+from time import monotonic_ns
+from typing import TYPE_CHECKING, Any
+
+import distributed.worker
+from dask.utils import key_split
+
+from profcore.record.patches import Patches
+
+if TYPE_CHECKING:
+    from profcore.tables import Tables
+
+_STILL_RUNNING = 1 << 62
+_LOOK_SECONDS = 0.02
+
+_patches = Patches()
+_lock = threading.Lock()
+_logs: tuple[TaskLog, ...] = ()
+
+
+class Span:
+    __slots__ = ("end_ns", "key", "start_ns", "tid")
+
+    def __init__(self, tid: int, key: Hashable) -> None:
+        self.tid = tid
+        self.key = key
+        self.start_ns = monotonic_ns()
+        self.end_ns = _STILL_RUNNING
+
+
+def _key_position() -> int | None:
+    """Plugins hear of a task on the event loop, late. Only this function runs in its thread."""
+    runner = getattr(distributed.worker, "_run_task", None)
+    parameters = list(inspect.signature(runner).parameters) if runner else []
+    return parameters.index("key") if "key" in parameters else None
+
+
+def _timed(original: Callable[..., Any], key_position: int) -> Callable[..., Any]:
+    def run_task(*args: Any, **kwargs: Any) -> Any:
+        key = args[key_position] if len(args) > key_position else kwargs.get("key")
+        span = Span(threading.get_native_id(), key)
+        for log in _logs:
+            log.spans.append(span)
+        try:
+            return original(*args, **kwargs)
+        finally:
+            span.end_ns = monotonic_ns()
+
+    return run_task
+
+
+class TaskLog:
+    """The tasks of all workers of this process."""
+
+    def __init__(self) -> None:
+        self.spans: deque[Span] = deque()
+        self._watched: dict[tuple[int, Hashable], Span] = {}
+        self._watches: list[asyncio.Task[None]] = []
+
+    def follow(self, worker: Any) -> bool:
+        """On the worker's loop. False when this version of Dask cannot be followed."""
+        global _logs
+        position = _key_position()
+        if position is None:
+            return False
+        with _lock:
+            _logs = (*(log for log in _logs if log is not self), self)
+            _patches.wrap(distributed.worker, "_run_task", lambda run: _timed(run, position))
+        if worker.active_keys:
+            self._watches.append(asyncio.create_task(self._watch(worker, set(worker.active_keys))))
+        return True
+
+    async def _watch(self, worker: Any, keys: set[Hashable]) -> None:
+        """Tasks that had begun already count from the first to the last time they are seen."""
+        while keys and self in _logs:
+            tids = {thread.ident: thread.native_id for thread in threading.enumerate()}
+            with worker.active_threads_lock:
+                for ident, key in worker.active_threads.items():
+                    if key in keys and (tid := tids.get(ident)):
+                        span = self._watched.setdefault((tid, key), Span(tid, key))
+                        span.end_ns = monotonic_ns()
+            await asyncio.sleep(_LOOK_SECONDS)
+            keys &= worker.active_keys
+
+    def close(self) -> None:
+        global _logs
+        with _lock:
+            _logs = tuple(log for log in _logs if log is not self)
+            if not _logs:
+                _patches.undo()
+
+    def all(self) -> list[Span]:
+        return [*self._watched.copy().values(), *self.spans.copy()]
+
+    def forget(self, until_ns: int) -> None:
+        """Drops those that ended before then, while other threads go on adding."""
+        for _ in range(len(self.spans)):
+            span = self.spans.popleft()
+            if span.end_ns > until_ns:
+                self.spans.append(span)
+
+
+def label(
+    tables: Tables, spans: Iterable[Span], pid: int, epoch_ns: int, during: tuple[int, int]
+) -> Tables:
+    """Gives each sample of that time the prefix of the task that its thread was in, or none."""
+    from attrs import evolve
+
+    by_thread: dict[int, list[Span]] = defaultdict(list)
+    for span in sorted(spans, key=lambda span: span.start_ns):
+        by_thread[span.tid].append(span)
+    starts = {tid: [span.start_ns for span in own] for tid, own in by_thread.items()}
+    contexts = list(tables.contexts)
+
+    @cache
+    def labelled(index: int, task: str | None) -> int:
+        if contexts[index].task == task:
+            return index
+        contexts.append(evolve(contexts[index], task=task))
+        return len(contexts) - 1
+
+    times, column = tables.samples.time_ns, array("i", tables.samples.context)
+    for row in range(*(bisect_right(times, edge_ns + epoch_ns) for edge_ns in during)):
+        context, time_ns = contexts[column[row]], times[row] - epoch_ns
+        task = None
+        if context.process.pid == pid and context.tid in starts:
+            begun = bisect_left(starts[context.tid], time_ns)
+            span = by_thread[context.tid][begun - 1]
+            if begun and time_ns <= span.end_ns:
+                task = key_split(span.key)
+        column[row] = labelled(column[row], task)
+    return evolve(tables, contexts=contexts, samples=evolve(tables.samples, context=column))
