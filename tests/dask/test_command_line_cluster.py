@@ -133,7 +133,7 @@ def test_workers_that_cannot_record_are_named_and_a_lost_client_ends_the_block(
                 doomed.close()
             hand_over(orphaned=session.profile)
             until(lambda: not any([c.run_on_scheduler(plugins), *c.run(plugins).values()]))
-            until(lambda: not any(c.run(traces, workers=["good"]).values()))
+            until(lambda: not any(c.run(traces).values()))
         """,
         prelude=CLUSTERS,
     )

@@ -152,11 +152,12 @@ def test_workers_that_join_die_retire_or_freeze_do_not_cost_the_profile(run):
         import signal
 
         def handed_in(session, name):
+            time.sleep(0.5)
             return session.snapshot().filter(worker=str(name)).total_seconds("grind") > 0.15
 
         if __name__ == "__main__":
             with local_cluster(n_workers=0) as cluster, Client(cluster) as c:
-                with block(c, interval=0.5) as session:
+                with block(c, interval=1, native=False) as session:
                     cluster.scale(2)
                     c.wait_for_workers(2)
                     killed = on(c, 0, os.getpid).result()
@@ -173,16 +174,15 @@ def test_workers_that_join_die_retire_or_freeze_do_not_cost_the_profile(run):
                 hand_over(after=all_traces(c))
 
                 os.kill(restarted, signal.SIGSTOP)
-                with block(c, interval=0.5, timeout=3) as unheard:
+                with block(c, timeout=1, interval=1, native=False) as unheard:
                     pass
                 os.kill(restarted, signal.SIGCONT)
                 until(lambda: not any(c.run(traces).values()))
 
-                with block(c, interval=0.5) as session:
+                with block(c, timeout=4, interval=1, native=False) as session:
+                    until(lambda: any("profcore's patch" in t for t in c.run(traces).values()))
                     on(c, 0, grind, 0.2).result()
                     until(lambda: handed_in(session, 0))
-                    # Its start needed all the patience that a loaded machine asks for.
-                    session._window._job["timeout"] = 1
                     os.kill(restarted, signal.SIGSTOP)
                     start = time.monotonic()
                 hand_over(waited=time.monotonic() - start)
@@ -211,7 +211,7 @@ def test_workers_that_join_die_retire_or_freeze_do_not_cost_the_profile(run):
     assert said(result.unheard, "worker-not-profiled")
     assert result.waited < 40
     assert result.frozen.total_seconds("grind") > 0.15
-    assert said(result.frozen, "process-cut-short", "Worker 0 ", "did not finish")
+    assert said(result.frozen, "process-cut-short", "Worker 0 ", "within 4 s")
 
 
 def test_only_a_client_is_accepted_and_dask_is_not_imported_for_that(run):

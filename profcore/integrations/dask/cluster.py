@@ -161,7 +161,9 @@ class ClusterWindow:
         client, topic, inbox = self._client, self._job["topic"], self._inbox
         self._check_connection()
         tell_scheduler = getattr(client.scheduler, topic)
-        stopping = asyncio.gather(tell_scheduler(order="stop"), return_exceptions=True)
+        stopping = asyncio.create_task(tell_scheduler(order="stop"))
+        # It fails with any worker, and the inbox knows better which.
+        stopping.add_done_callback(lambda task: task.cancelled() or task.exception())
 
         def is_over() -> bool:
             return inbox.all_ended() or client.status != "running"
@@ -197,7 +199,7 @@ class ClusterWindow:
         try:
             own = self._window.profile()
             assert own is not None
-            tables = own._tables.located()  # Now, while the spool directory is there.
+            tables = own._tables  # Now, while the spool directory is there.
         finally:
             lease.release()
         if self._window.flags & layout.FOR_RUN:

@@ -15,6 +15,8 @@ from profcore import __version__
 from profcore.analyze import causes
 from profcore.analyze.causes import Cause
 
+_GRACE_SECONDS = 2
+
 
 @frozen
 class Origin:
@@ -54,7 +56,8 @@ class Peer:
     problems: list[Cause] = Factory(list)
     refused: bool = False
     closing: bool = False
-    ending_since: float | None = None
+    awaited_until: float = 0
+    """The scheduler writes a retiring worker off before that has handed in."""
     ended: bool = False
     left: bool = False
 
@@ -112,11 +115,13 @@ class Inbox:
                 cause = causes.PIECE_LOST.saying(who=peer.title, reason=message["reason"])
                 peer.problems.append(cause)
             case "ending":
-                peer.ending_since, peer.closing = time.monotonic(), message["closing"]
+                peer.closing = message["closing"]
+                peer.awaited_until = time.monotonic() + self._timeout
             case "ended":
                 peer.ended = True
             case "left":
                 peer.left = True
+                peer.awaited_until = max(peer.awaited_until, time.monotonic() + _GRACE_SECONDS)
 
     def all_started(self) -> bool:
         return self._listed and all(p.started or p.refused or p.left for p in self.peers.values())
@@ -125,11 +130,8 @@ class Inbox:
         return not any(map(self._owes, self.peers.values()))
 
     def _owes(self, peer: Peer) -> bool:
-        if peer.ended or not peer.started:
-            return False
-        # The scheduler writes a retiring worker off before that has handed in.
-        since = peer.ending_since
-        return not peer.left or (since is not None and time.monotonic() < since + self._timeout)
+        is_expected = not peer.left or time.monotonic() < peer.awaited_until
+        return peer.started and not peer.ended and is_expected
 
     async def wait_until(self, holds: Callable[[], bool]) -> None:
         while not holds():
