@@ -62,9 +62,9 @@ def measure_weights(client):
 
 
 def query():
-    frame = dask.datasets.timeseries(end="2000-01-31", seed=1)
+    frame = dask.datasets.timeseries(end="2000-01-31", freq="250ms", seed=1)
     frame = frame.assign(key=frame.name.str.upper(), z=frame.x * frame.y)
-    frame.groupby(["key", "id"]).z.agg(["sum", "std"]).compute()
+    frame.groupby("key").z.agg(["sum", "std"]).compute()
 
 
 def timed(client, repeats, enabled):

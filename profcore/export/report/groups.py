@@ -61,6 +61,8 @@ def idle_line(tables: Tables, idle: dict[Thread, int], weight_ns: int) -> str:
 
 def process_name(process: Process, *, host: bool) -> str:
     where = process.worker or (process.host if host else "")
+    if process.worker and process.worker[0].isdigit():
+        where = f"worker {where},"
     return f"{where} pid {process.pid}  {printable(process.command, 70)}".lstrip()
 
 

@@ -9,14 +9,12 @@ from array import array
 from bisect import bisect_left, bisect_right
 from collections import defaultdict, deque
 from collections.abc import Callable, Hashable, Iterable
-from functools import cache
+from functools import cache, wraps
 from time import monotonic_ns
 from typing import TYPE_CHECKING, Any
 
 import distributed.worker
 from dask.utils import key_split
-
-from profcore.record.patches import Patches
 
 if TYPE_CHECKING:
     from profcore.tables import Tables
@@ -24,7 +22,7 @@ if TYPE_CHECKING:
 _STILL_RUNNING = 1 << 62
 _LOOK_SECONDS = 0.02
 
-_patches = Patches()
+_wrapper: Any = None
 _lock = threading.Lock()
 _logs: tuple[TaskLog, ...] = ()
 
@@ -47,6 +45,7 @@ def _key_position() -> int | None:
 
 
 def _timed(original: Callable[..., Any], key_position: int) -> Callable[..., Any]:
+    @wraps(original)
     def run_task(*args: Any, **kwargs: Any) -> Any:
         key = args[key_position] if len(args) > key_position else kwargs.get("key")
         span = Span(threading.get_native_id(), key)
@@ -70,13 +69,16 @@ class TaskLog:
 
     def follow(self, worker: Any) -> bool:
         """On the worker's loop. False when this version of Dask cannot be followed."""
-        global _logs
+        global _logs, _wrapper
         position = _key_position()
         if position is None:
             return False
         with _lock:
             _logs = (*(log for log in _logs if log is not self), self)
-            _patches.wrap(distributed.worker, "_run_task", lambda run: _timed(run, position))
+            if not _wrapper:
+                # Not through `Patches`, whose frame would end the task's stack.
+                _wrapper = _timed(distributed.worker._run_task, position)
+                distributed.worker._run_task = _wrapper
         if worker.active_keys:
             self._watches.append(asyncio.create_task(self._watch(worker, set(worker.active_keys))))
         return True
@@ -94,11 +96,12 @@ class TaskLog:
             keys &= worker.active_keys
 
     def close(self) -> None:
-        global _logs
+        global _logs, _wrapper
         with _lock:
             _logs = tuple(log for log in _logs if log is not self)
-            if not _logs:
-                _patches.undo()
+            # If somebody has wrapped it in turn, it stays, with no log to write to.
+            if not _logs and _wrapper and vars(distributed.worker)["_run_task"] is _wrapper:
+                distributed.worker._run_task, _wrapper = _wrapper.__wrapped__, None
 
     def all(self) -> list[Span]:
         return [*self._watched.copy().values(), *self.spans.copy()]
