@@ -70,3 +70,27 @@ def test_children_forked_among_starting_threads_hold_only_their_own_samples(run,
     assert pids["burn_child"] <= set(result.pids) <= {p.pid for p in result.profile.processes}
     # On a busy machine, a thread of 20 ms can be over before the collector gets a turn.
     assert len(pids["burn_child"]) >= FORKS // 2
+
+
+def test_two_thousand_windows_hold_what_the_first_did(run):
+    result = run("""
+        def holdings():
+            # The collector has a table of descriptors of its own.
+            tasks = sorted(os.listdir("/proc/self/task"))
+            return [len(os.listdir(f"/proc/self/task/{task}/fd")) for task in tasks]
+        def at_rest():
+            time.sleep(0.3)
+            return holdings()
+        for turn in range(2000):
+            # A new rate makes the recorder set its timers up again.
+            with profcore.profile(enabled=True, rate=1000 + turn // 20):
+                sum(range(1000))
+            if not turn:
+                first = at_rest()
+        for _ in range(30):
+            if (last := at_rest()) == first:
+                break
+        hand_over(first=first, last=last)
+        """)
+    assert len(result.last) == len(result.first) == 2
+    assert sum(result.last) <= sum(result.first)
