@@ -14,6 +14,7 @@ import sys
 import tempfile
 import threading
 import time
+import timeit
 from pathlib import Path
 
 import profcore
@@ -160,7 +161,8 @@ def steps():
             await future
 
     def microseconds():
-        return min(seconds_of(asyncio.run, take_steps()) for _ in range(5)) / count * 1e6
+        runs = timeit.repeat(lambda: asyncio.run(take_steps()), timer=time.thread_time, number=1)
+        return min(runs) / count * 1e6
 
     figures = [f"{microseconds():.2f} µs unprofiled"]
     for mode in ("cpu", "wall"):

@@ -47,6 +47,7 @@ KEEP_FRAME void calls_fixed_frame(int milliseconds) {
 /* The room that it grows by is full of frame records that lead to its caller's caller. */
 KEEP_FRAME void growing_frame(int milliseconds) {
     void **record = __builtin_frame_address(0), **callers = record[0];
+    poll(NULL, 0, 0); /* so that the first instructions show nothing of the growth */
     void *volatile *room = alloca(16 * (size_t)milliseconds);
     for (int i = 0; i < 2 * milliseconds; i++)
         room[i] = callers[i % 2];
