@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
@@ -16,6 +17,7 @@ from profcore.storage import spool_layout as layout
 from profcore.storage.spool import Module, Spool
 from profcore.tables import ROOT, TablesBuilder
 
+_GREENLET_SWITCH = re.compile("slp_|g_switchstack")
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _CALLS_USER_CODE = ("decorator.py", "__main__.py", "cli", "integrations", "dask")
 """Our code that the user's runs under. Any other of our frames ends the stack."""
@@ -166,12 +168,16 @@ class Stacks:
         if module.flags & layout.LOST:
             frame = Frame(FrameKind.NATIVE, f"{label}+{address:#x}", False, library=module.path)
             return self.gap(stack, frame, causes.LIBRARY_GONE, module.path)
-        if label.startswith("_greenlet.") and not stack.has_python:
-            # A greenlet's stack is laid over its creator's, whose frames there are long stale.
-            stack = Stack(self._builder.stack([note("greenlet")]))
         file = self._file_of(module_id, module)
         index = self._namer.native(file, address, bool(module.flags & layout.INTERPRETER))
         frame = self._builder.frames[index]
+        if label.startswith("_greenlet."):
+            if _GREENLET_SWITCH.search(frame.name) if frame.named else stack.has_python:
+                # The C stack is being replaced, and the Python frames follow only later.
+                return Stack(self._builder.stack([note("greenlet switch")]), ended=True)
+            if not stack.has_python:
+                # A greenlet's stack is laid over its creator's, whose frames there are long stale.
+                stack = Stack(self._builder.stack([note("greenlet")]))
         if frame.interpreter and frame.name.startswith(EVALUATOR):
             return stack  # It is on its way in or out, and runs no Python frame.
         unnamed = stack.unnamed if frame.named or file in stack.unnamed else stack.unnamed | {file}

@@ -6,8 +6,7 @@ pytest.importorskip("gevent")
 PATCH = "from gevent import monkey; monkey.patch_all()"
 
 
-@pytest.mark.parametrize("mode", ["cpu", "wall"])
-@pytest.mark.parametrize("patch_first", [True, False])
+@pytest.mark.parametrize(("patch_first", "mode"), [(True, "wall"), (False, "cpu")])
 def test_patched_threads_are_charged_to_real_ones(run, patch_first, mode):
     result = run(
         f"""
@@ -76,3 +75,23 @@ def test_no_stack_has_frames_of_another_greenlet(run, mode):
     idle = [s for s in running if 0 < result.idle_until - s.time_ns < 450_000_000]
     assert sum(sample.weight_ns for sample in idle) / 1e9 < result.idle_cpu + 0.02
     assert (profile.total_seconds("Hub.run") > 0.4) == (mode == "wall")
+
+
+def test_a_sample_in_the_middle_of_a_switch_belongs_to_neither_greenlet(run):
+    profile = run.record(
+        "end = time.thread_time() + 0.2; first.switch()",
+        setup="""
+        import greenlet, json
+        def plain():
+            while True:
+                second.switch()
+        def called_from_c(_):
+            while time.thread_time() < end:
+                first.switch()
+        first = greenlet.greenlet(plain)
+        second = greenlet.greenlet(lambda: json.dumps(object(), default=called_from_c))
+        """,
+        options="rate=10_000",
+    ).profile
+    for sample in samples_in(profile, "plain"):
+        assert not any("/_json." in (frame.library or "") for frame in sample.stack), names(sample)

@@ -45,7 +45,7 @@ def waited_longest_in(profile, name):
 
 @pytest.mark.parametrize("mode", ["cpu", "wall"])
 @pytest.mark.parametrize("call", ["await asyncio.gather(a, b)", "await a; await b"])
-def test_cpu_goes_to_the_chain_that_runs(record, loop, mode, call):
+def test_cpu_goes_to_the_chain_that_runs(record, mode, call):
     profile = record(
         f"""
         async def shared(work): await work()
@@ -57,8 +57,7 @@ def test_cpu_goes_to_the_chain_that_runs(record, loop, mode, call):
             a, b = shared(burns), shared(sleeps)
             {call}
         """,
-        loop,
-        f"mode={mode!r}",
+        options=f"mode={mode!r}",
     ).profile
     running = profile.filter(state="running")
     assert running.total_seconds("burns") == about(0.15)
