@@ -10,6 +10,7 @@
 #include "drain.h"
 #include "futex.h"
 #include "handler.h"
+#include "lastthread.h"
 #include "mappings.h"
 #include "pystates.h"
 #include "saferead.h"
@@ -229,6 +230,7 @@ static void forget_in_child(void) {
     pc_stacks_forget();
     pc_mappings_forget();
     pc_modules_forget();
+    pc_count_threads_anew();
     pc_captures.bytes = NULL;
     collector = (struct collector){0};
 }
@@ -265,6 +267,7 @@ int pc_collector_start(void) {
         return ENOMEM;
     collector = (struct collector){.pid = getpid(), .asked = 1};
     pc_python_states_start();
+    pc_count_thread();
     int error = create_thread();
     if (error)
         return error;

@@ -5,6 +5,7 @@
 #include "clock.h"
 #include "codecache.h"
 #include "collector.h"
+#include "lastthread.h"
 #include "linetable.h"
 #include "pyframes.h"
 #include "saferead.h"
@@ -45,6 +46,7 @@ static PyObject *on_collection(PyObject *Py_UNUSED(module), PyObject *const *arg
 }
 
 static PyObject *thread_started(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unused)) {
+    pc_count_thread();
     if (!pc_threads_are_watched())
         pc_collector_introduce(pc_tid());
     Py_RETURN_NONE;

@@ -55,5 +55,7 @@ enum pc_mask pc_mask_of(int tid, const char *status, int signal) {
         return PC_MASK_STARTING;
     if (holds(blocked, signal))
         return PC_MASK_BLOCKS;
+    if (strstr(status, "\nState:\tR"))
+        return PC_MASK_WAKING;
     return strstr(status, "\nState:\tS") ? mask_of_sleeper(tid, signal) : PC_MASK_OPEN;
 }

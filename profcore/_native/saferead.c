@@ -19,13 +19,15 @@ static ssize_t read_by_call(int pid, uint64_t address, void *out, size_t size) {
 }
 
 void pc_saferead_open(void) {
-    int pid = getpid(), copy;
+    /* Not the process's id, which has no memory once its first thread has ended. */
+    int pid = pc_tid(), copy;
     bool works = pc_seccomp_survives(PC_CALL_PROCESS_VM_READV) &&
                  read_by_call(pid, (uint64_t)&pid, &copy, sizeof copy) == sizeof copy;
     readable_pid = works ? pid : 0;
 }
 
 void pc_saferead_close(void) {
+    readable_pid = 0;
     pc_fd_close(&pipe_out);
     pc_fd_close(&pipe_in);
 }

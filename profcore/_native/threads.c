@@ -67,13 +67,16 @@ void pc_thread_write_name(struct pc_thread *thread) {
 }
 
 /* A signal that waits in a thread that blocks it would later break a ppoll or a sigwait. */
-static void arm_unless_blocked(struct pc_thread *thread, const char *status) {
+static void arm_unless_blocked(struct pc_thread *thread, const char *status, bool must_decide) {
     enum pc_mask mask =
         roster.signal ? pc_mask_of(thread->tid, status, roster.signal) : PC_MASK_BLOCKS;
-    thread->mask_unsure = mask == PC_MASK_STARTING || mask == PC_MASK_WAKING;
+    thread->mask_unsure = mask == PC_MASK_STARTING || (mask == PC_MASK_WAKING && must_decide);
     thread->may_call = pc_seccomp_same_filters(status);
-    bool is_new = !thread->counted_cpu_ns;
-    bool unknown = mask == PC_MASK_HIDDEN || (mask == PC_MASK_WAKING && !is_new);
+    /* A mask that looks open twice, with work and no sleep in between, is open. */
+    uint64_t sleeps = 1 + pc_status_field(status, "\nvoluntary_ctxt_switches:", 10);
+    bool confirmed = must_decide || sleeps == thread->sleeps_when_open;
+    thread->sleeps_when_open = mask == PC_MASK_WAKING ? sleeps : 0;
+    bool unknown = mask == PC_MASK_HIDDEN || (mask == PC_MASK_WAKING && !confirmed);
     bool wanted = unknown ? thread->armed : mask != PC_MASK_BLOCKS;
     if (wanted && !thread->armed) {
         pc_timers_arm(thread, roster.signal, roster.period_ns);
@@ -118,7 +121,7 @@ void pc_thread_started(int tid) {
     char status[PC_STATUS_SIZE];
     pc_read_task_file(tid, "status", status, sizeof status);
     write_name(thread, strncmp(status, "Name:\t", 6) ? "" : status + 6);
-    arm_unless_blocked(thread, status);
+    arm_unless_blocked(thread, status, true);
     if (!pc_watch_start(thread))
         unwatched++;
 
@@ -196,14 +199,14 @@ static void audit_thread(struct pc_thread *thread, int64_t now) {
     bool silent = thread->signals == thread->audited_signals;
     thread->audited_signals = thread->signals;
     bool may_hold_one = thread->mask_unsure || cpu_ns - thread->mask_read_cpu_ns >= SHORTEST_TICK;
-    if (!atomic_exchange(&thread->mask_changed, false) &&
-        !(thread->armed ? silent && may_hold_one : ran))
+    bool reported = atomic_exchange(&thread->mask_changed, false);
+    if (!reported && !(thread->armed ? silent && may_hold_one : ran))
         return;
     thread->mask_read_cpu_ns = cpu_ns;
     char status[PC_STATUS_SIZE];
     bool was_armed = thread->armed;
     if (pc_read_task_file(thread->tid, "status", status, sizeof status))
-        arm_unless_blocked(thread, status);
+        arm_unless_blocked(thread, status, reported);
     if (!was_armed || !thread->armed)
         checkpoint(thread, PC_SAMPLE_MISSED, now, cpu_ns);
 }

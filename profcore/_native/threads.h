@@ -40,6 +40,7 @@ struct pc_thread {
     int64_t event_since_cpu_ns, counted_cpu_ns, mask_read_cpu_ns, died_ns;
     int64_t born_ns; /* 0 when the kernel did not tell */
     uint64_t last_task;
+    uint64_t sleeps_when_open; /* counted from 1 */
     uint32_t audited_signals, last_node;
     uint16_t torn_in_a_row;
     struct pc_spooled_sample carried[2]; /* torn captures: of user code, and of the kernel */

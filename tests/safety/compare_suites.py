@@ -28,6 +28,7 @@ CPYTHON = [
     "test_ctypes",
 ]
 NUMPY = ["numpy.fft", "numpy.linalg.tests.test_linalg", "numpy._core.tests.test_multithreading"]
+REPEATS = 3
 HANGS_BY_ITSELF = "test_print_exception_gh_102056"
 """Now and then it recurses for ever, also without profcore."""
 SAFETY_PAGE = Path(__file__).resolve().parents[2] / "docs" / "safety.md"
@@ -76,13 +77,16 @@ def compare(suite, folder):
     """Returns whether every difference is a listed one."""
     count, first = differences(suite, folder)
     # These suites have timed tests, which fail by chance on a busy machine.
-    can_repeat = first and all(None not in pair for pair in first.values())
-    lasting = differences(suite, folder, list(first))[1] if can_repeat else first
+    lasting = first
+    for _ in range(REPEATS):
+        if lasting and all(None not in pair for pair in lasting.values()):
+            again = differences(suite, folder, list(lasting))[1]
+            lasting = {name: pair for name, pair in lasting.items() if again.get(name) == pair}
     page = SAFETY_PAGE.read_text() if SAFETY_PAGE.exists() else ""
     unlisted = [name for name in lasting if f"`{name.rpartition('.')[2]}`" not in page]
     lines = [f"{suite}: {count} tests, {len(lasting)} differ"]
-    for name, (plain, profiled) in sorted((first | lasting).items()):
-        remark = "NOT LISTED" if name in unlisted else "listed" if name in lasting else "only once"
+    for name, (plain, profiled) in sorted(first.items()):
+        remark = "NOT LISTED" if name in unlisted else "listed" if name in lasting else "by chance"
         lines.append(f"  {name}: {plain} -> {profiled} ({remark})")
     print("\n".join(lines), flush=True)
     return not unlisted

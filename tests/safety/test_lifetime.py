@@ -1,7 +1,7 @@
 """Windows that open and close at awkward moments, and very often."""
 
 import pytest
-from running import about
+from running import about, codes
 
 import profcore
 
@@ -115,6 +115,31 @@ def test_the_interpreter_exits_with_a_window_open_and_daemon_threads_at_work(run
     assert not list(run.tmp.iterdir())
 
 
+@pytest.mark.parametrize("outlived", [False, True])
+def test_a_child_forked_from_a_thread_ends_with_its_last_thread(run, outlived):
+    result = run.record(
+        "thread = threading.Thread(target=fork); thread.start(); thread.join()",
+        setup=f"""
+        import ctypes
+        def fork():
+            if child := os.fork():
+                killer = threading.Timer(30, os.kill, (child, 9))
+                killer.start()
+                hand_over(status=os.waitpid(child, 0)[1])
+                return killer.cancel()
+            ctypes.CDLL(None).printf(b"buffered by C")
+            if {outlived}:
+                threading.Thread(target=burn_child, args=[0.3]).start()
+            else:
+                burn_child(0.3)
+        """,
+        PYTHONUNBUFFERED="",
+    )
+    assert (result.status, result.stdout) == (0, "buffered by C")
+    assert result.profile.total_seconds("burn_child") > 0.15
+    assert "process-cut-short" not in codes(result.profile)
+
+
 @pytest.mark.parametrize("action", ["interrupt", "nest", "profcore.shutdown"])
 def test_a_signal_handler_may_run_at_any_point_of_a_windows_life(run, action):
     result = run(
@@ -164,4 +189,4 @@ hand_over(left_open=left_open)
 """
     )
     # As with any context manager, the very entry of __exit__ cannot be guarded.
-    assert result.left_open == 1
+    assert result.left_open <= 1

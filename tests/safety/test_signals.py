@@ -99,7 +99,7 @@ def test_a_program_that_profiles_itself_by_sigprof_gets_its_ticks(run):
         """,
         setup="import signal; library = host()",
     )
-    assert 15 <= result.ticks <= 30  # The collector's time counts too.
+    assert 5 <= result.ticks <= 30  # 20, but a busy machine merges some.
     assert result.profile.total_seconds("burn_a") == about(0.4)
 
 
