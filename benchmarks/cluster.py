@@ -1,16 +1,17 @@
 """What profiling a Dask cluster gets right, and what it costs.
 
-    python benchmarks/cluster.py [ROUNDS]
+    python benchmarks/cluster.py [ROUNDS [SECONDS]]
 
 Weights: each kind of task reads its own CPU clock, and the profile's total for its prefix is
 compared with that. Slowdown: a dataframe job runs with and without a block at 100 Hz, in turns.
-It lasts longer than the default interval, so it pays for a block's first and dearest hand-in.
+A block's first hand-in reads symbol tables and costs the most, so a longer job is slowed less.
 """
 
 import math
 import os
 import statistics
 import sys
+import threading
 import time
 import zlib
 
@@ -18,8 +19,6 @@ import dask.datasets
 from distributed import Client, LocalCluster
 
 import profcore.dask
-
-JOB_SECONDS = 6
 
 
 def python_loop():
@@ -62,13 +61,18 @@ def measure_weights(client):
 
 
 def query():
-    frame = dask.datasets.timeseries(end="2000-01-31", freq="250ms", seed=1)
+    frame = dask.datasets.timeseries(end="2000-01-31", seed=1)
     frame = frame.assign(key=frame.name.str.upper(), z=frame.x * frame.y)
-    frame.groupby("key").z.agg(["sum", "std"]).compute()
+    frame.groupby("key").z.agg(["sum", "std"], split_out=1).compute()
+
+
+def hand_in_seconds():
+    ours = [thread.ident for thread in threading.enumerate() if thread.name == "profcore"]
+    return sum(time.clock_gettime(time.pthread_getcpuclockid(ident)) for ident in ours)
 
 
 def timed(client, repeats, enabled):
-    """The job's elapsed time, the workers' CPU time during it, and what the block adds around."""
+    """The job's elapsed time, the workers' CPU time, the block's edges, and the hand-ins."""
     entered = time.perf_counter()
     with profcore.dask.profile(client, enabled=enabled, rate=100):
         cpu, start = sum(client.run(time.process_time).values()), time.perf_counter()
@@ -76,12 +80,13 @@ def timed(client, repeats, enabled):
             query()
         elapsed = time.perf_counter() - start
         cpu = sum(client.run(time.process_time).values()) - cpu
-    return elapsed, cpu, time.perf_counter() - entered - elapsed
+        hand_ins = sum(client.run(hand_in_seconds).values())
+    return elapsed, cpu, time.perf_counter() - entered - elapsed, hand_ins
 
 
-def measure_slowdown(client, rounds):
+def measure_slowdown(client, rounds=2, seconds=9):
     query()
-    repeats = math.ceil(JOB_SECONDS / timed(client, 1, False)[0])
+    repeats = math.ceil(seconds / timed(client, 1, False)[0])
     pairs = []
     for number in range(rounds):
         order = (False, True) if number % 2 else (True, False)
@@ -94,6 +99,8 @@ def measure_slowdown(client, rounds):
             f"{title:18} {plain:5.1f} s  {statistics.median(changes):+.1%} at 100 Hz  "
             f"(rounds: {', '.join(f'{change:+.1%}' for change in changes)})"
         )
+    share = statistics.median(on[3] / on[1] for _, on in pairs)
+    print(f"hand-ins, by their threads' clocks: {share:.1%} of the workers' CPU time")
     print(f"entering and leaving the block: {statistics.median(on[2] for _, on in pairs):.2f} s")
 
 
@@ -107,7 +114,7 @@ def main():
     )
     with cluster, Client(cluster) as client:
         measure_weights(client)
-        measure_slowdown(client, int(sys.argv[1]) if sys.argv[1:] else 3)
+        measure_slowdown(client, *map(int, sys.argv[1:]))
 
 
 if __name__ == "__main__":

@@ -11,7 +11,7 @@ import profcore.dask
 
 
 def spread(partition):
-    return partition.assign(spread=partition.x.rolling(50).std(), key=partition.name.str.upper())
+    return partition.assign(spread=partition.x.rolling(50).quantile(0.9), key=partition.id % 7)
 
 
 def main():
@@ -23,9 +23,9 @@ def main():
         scheduler_kwargs={"dashboard": False},
     )
     with cluster, Client(cluster) as client:
-        frame = dask.datasets.timeseries(end="2000-01-21", seed=1)
+        frame = dask.datasets.timeseries(end="2000-01-21", freq="250ms", seed=1)
         with profcore.dask.profile(client, "groupby") as session:
-            result = frame.map_partitions(spread).groupby("key").spread.mean().compute()
+            result = frame.map_partitions(spread).groupby("key").spread.mean(split_out=1).compute()
     print(result.sort_index().head())
     if session.profile:
         print(session.profile.report(group_by="task", min_percent=3))

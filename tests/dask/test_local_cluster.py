@@ -61,6 +61,7 @@ def test_one_block_profiles_every_worker_by_task_and_leaves_nothing(run):
     assert any(names(s, "native").count("deflate") for s in samples_in(profile, "compress"))
     assert all(sample.complete for sample in samples_in(profile, "grind"))
     assert "profcore" not in {sample.thread_name for sample in profile.samples}
+    assert "zlib.compress(data)" in profile.report()
     assert "second" in profile.report(group_by="task")
     assert len(profcore.load(run.cwd / "job.profcore").samples) == len(profile.samples)
 
@@ -97,6 +98,7 @@ def test_workers_that_the_client_follows_as_children_count_once_in_the_runs_file
     (file,) = run.cwd.glob("*.profcore")
     for profile, seconds in ((result.outer, 0.4), (result.inner, 0.2), (profcore.load(file), 0.5)):
         assert workers(profile) == ["0"]
+        assert "uncaptured-child" not in codes(profile)
         assert len({process.pid for process in profile.processes}) == len(profile.processes)
         assert profile.total_seconds("grind") == about(seconds, 3)
         assert profile.filter(task="grind", worker="0").total_seconds() == about(seconds, 3)

@@ -21,6 +21,7 @@ from profcore.record import child_cpu, process
 
 if TYPE_CHECKING:
     from profcore.integrations.dask.plugins import Job, Member
+    from profcore.model import Frame
 
 _agents: dict[str, Agent] = {}
 _lock = threading.Lock()
@@ -71,7 +72,8 @@ class RecordingAgent(Agent):
         super().__init__(first.job)
         if config.read_gate() is config.OFF:
             raise ProfcoreError("PROFCORE=0 is set there")
-        request = config.Request(self.job["name"], self.job["options"])
+        request = config.Request(self.job["name"], self.job["options"] | {"source": False})
+        self._frames_sent: set[Frame] = set()
         ancestors = [parent.pid for parent in psutil.Process().parents()]
         self._source = os.urandom(8).hex()
         self._first = first
@@ -90,6 +92,7 @@ class RecordingAgent(Agent):
             self._window = window
             self._since = window.start_ns, window.child_cpu_ns
             self._epoch_ns = lease.epoch_of(window)
+            self._first_collector_ns = self._collector_cpu_ns()
             self._thread.start()
         except BaseException:
             if window:
@@ -112,6 +115,15 @@ class RecordingAgent(Agent):
         member = next(iter(self.members), self._first)
         member.send(kind, source=self._source, **fields)
 
+    def _collector_cpu_ns(self) -> int:
+        recorder = self._window.recorder
+        if not recorder.collecting:
+            return 0
+        try:  # As pthread_getcpuclockid() names a thread's clock.
+            return time.clock_gettime_ns(~recorder.page.collector_tid << 3 | 6)
+        except OSError:
+            return 0
+
     def _run(self) -> None:
         try:
             while not self._stopping.wait(self.job["interval"]):
@@ -127,13 +139,15 @@ class RecordingAgent(Agent):
     def _hand_in(self) -> None:
         try:
             cpu_ns = time.process_time_ns() + child_cpu.descendants_cpu_ns() - self._first_cpu_ns
-            self._send("piece", data=self._next_piece(), cpu_ns=cpu_ns)
+            collector_ns = max(0, self._collector_cpu_ns() - self._first_collector_ns)
+            self._send("piece", data=self._next_piece(), cpu_ns=cpu_ns, collector_ns=collector_ns)
         except Exception as error:
             self._send("failed", reason=ascii(error))
 
     def _next_piece(self) -> bytes:
         from attrs import evolve
 
+        from profcore.analyze import source_text
         from profcore.storage.profile_file import to_bytes
 
         # A slice begins in the very nanosecond in which the one before it ended.
@@ -151,6 +165,10 @@ class RecordingAgent(Agent):
         during = piece.start_ns, end_ns
         tables = label(profile._tables, self.tasks.all(), os.getpid(), self._epoch_ns, during)
         self.tasks.forget(end_ns)
+        if self.job["options"]["source"]:
+            fresh = set(tables.frames) - self._frames_sent
+            self._frames_sent |= fresh
+            tables = evolve(tables, sources=source_text.capture(fresh, end_ns + self._epoch_ns))
         # The lines of native code would take the tasks' GIL for seconds.
         return to_bytes(evolve(tables, locate=None))
 

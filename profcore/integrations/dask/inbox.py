@@ -42,6 +42,8 @@ class Source:
     pieces: list[bytes] = Factory(list)
     cpu_ns: int = 0
     """What the process and its descendants have used in the block, by the kernel's count."""
+    collector_ns: int = 0
+    """The part of that which profcore's collector used, and which no sample shows."""
 
 
 @define
@@ -110,7 +112,7 @@ class Inbox:
             case "piece":
                 source = self.sources[message["source"]]
                 source.pieces.append(bytes(message["data"]))
-                source.cpu_ns = message["cpu_ns"]
+                source.cpu_ns, source.collector_ns = message["cpu_ns"], message["collector_ns"]
             case "failed":
                 cause = causes.PIECE_LOST.saying(who=peer.title, reason=message["reason"])
                 peer.problems.append(cause)

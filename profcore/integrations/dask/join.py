@@ -153,13 +153,12 @@ class _Joiner:
                 yield diagnostic
                 continue
             captured = [
-                source.cpu_ns
+                source.collector_ns if origin.tree == harvest.tree else source.cpu_ns
                 for harvest in self.harvests
                 for source in list(harvest.inbox.sources.values())
                 if (origin := source.origin)
                 and origin.host == client.host
                 and client.pid in origin.ancestors
-                and origin.tree != harvest.tree
             ]
             missing_ns -= sum(captured)
             if missing_ns > _UNEXPLAINED_NS * len(captured) + _UNEXPLAINED_SHARE * sum(captured):
