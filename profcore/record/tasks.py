@@ -104,8 +104,11 @@ def _meet_existing_tasks(module: Any) -> None:
     tids = {ident: thread.native_id for ident, thread in living}
     for task in _existing_tasks(module):
         loop = module.Task._loop.__get__(task) if issubclass(type(task), module.Task) else None
-        if loop is not None and not getattr(loop, "is_closed", bool)():
-            builtins.meet_task(task, tids.get(getattr(loop, "_thread_id", None)) or 0)
+        try:
+            if loop is not None and not loop.is_closed():
+                builtins.meet_task(task, tids.get(getattr(loop, "_thread_id", None)) or 0)
+        except Exception:
+            continue  # A loop may be a stand-in. Its task is met at its next step, if it has one.
 
 
 def _apply(with_existing: bool = True) -> None:
@@ -154,6 +157,7 @@ def unfollow() -> None:
 
 def open_scope(window: OpenWindow) -> bool:
     """Gives the window the running task, and those that it creates. False outside a task."""
+    _apply()
     address = _adopt_running_task() if _followed else 0
     if address:
         token = window.task_scope = 1 + next(_tokens) % layout.SCOPE_MASK
