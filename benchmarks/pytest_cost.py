@@ -31,18 +31,19 @@ def test_nothing(number):
 
 
 def run_suite(folder, *flags):
-    """The elapsed seconds of each test, their mean CPU time, and the seconds after the last."""
+    """By clock, the seconds that each test took, and those between the last test and the exit."""
     environment = {k: v for k, v in os.environ.items() if not k.startswith("PROFCORE")}
     command = [sys.executable, "-m", "pytest", "-qq", "-p", "no:cacheprovider", *flags]
+    cpu_before = children_cpu()
     subprocess.run(command, cwd=folder, env=environment, check=True, capture_output=True)
-    end = time.perf_counter()
-    starts, cpu = zip(*json.loads((folder / "starts.json").read_text()), strict=True)
-    elapsed = [after - before for before, after in pairwise(starts)]
-    return elapsed, (cpu[-1] - cpu[0]) / len(elapsed), end - starts[-1]
+    end = time.perf_counter(), children_cpu() - cpu_before
+    moments = zip(*json.loads((folder / "starts.json").read_text()), end, strict=True)
+    spans = ([after - before for before, after in pairwise(clock)] for clock in moments)
+    return dict(zip(("elapsed", "CPU"), spans, strict=True))
 
 
-def show(title, before, after):
-    print(f"  {title:<26} {before * 1e3:6.3f} {after * 1e3:6.3f}  {(after - before) * 1e3:+.3f}")
+def children_cpu():
+    return os.times().children_user + os.times().children_system
 
 
 def main():
@@ -51,19 +52,17 @@ def main():
         folder = Path(name)
         (folder / "conftest.py").write_text(CONFTEST)
         (folder / "test_suite.py").write_text(SUITE.format(tests=tests))
-        plain, plain_cpu, plain_ending = run_suite(folder)
-        profiled, cpu, ending = run_suite(folder, "--profcore")
+        plain, profiled = run_suite(folder), run_suite(folder, "--profcore")
     tenth = tests // 10
-    print(f"{tests:,} empty tests. Milliseconds for each, plain and with --profcore:")
-    for title, part, average in (
-        ("mean of all", slice(None), statistics.mean),
-        ("median of the first tenth", slice(tenth), statistics.median),
-        ("median of the last tenth", slice(-tenth, None), statistics.median),
-    ):
-        show(title, average(plain[part]), average(profiled[part]))
-    show("CPU time, all threads", plain_cpu, cpu)
-    extra = ending - plain_ending
-    print(f"Summary and file at the end: {extra:.2f} s, {extra / tests * 1e3:.3f} ms for each test")
+    parts = {"all": slice(-1), "first tenth": slice(tenth), "last tenth": slice(-tenth - 1, -1)}
+    print(f"{tests:,} empty tests. Mean milliseconds for each, plain and with --profcore:")
+    for clock in plain:
+        for title, part in parts.items():
+            before, after = (statistics.mean(run[clock][part]) * 1e3 for run in (plain, profiled))
+            print(f"  {clock:<8} {title:<12} {before:6.3f} {after:6.3f}  {after - before:+.3f}")
+    for clock in plain:
+        extra = profiled[clock][-1] - plain[clock][-1]
+        print(f"Summary and file at the end, {clock}: {extra:+.2f} s")
 
 
 if __name__ == "__main__":
