@@ -72,7 +72,8 @@ uint64_t pc_generator_of_frame(uint64_t frame) {
     return frame;
 }
 
-static void on_step(int number, siginfo_t *info, void *context) {
+/* Flattened, so that the code for native frames drops out, with all that it needs. */
+__attribute__((flatten)) static void on_step(int number, siginfo_t *info, void *context) {
     greg_t *registers = ((ucontext_t *)context)->uc_mcontext.gregs;
     registers[REG_EFL] = (registers[REG_EFL] & ~TRAP_FLAG) | (stepping ? TRAP_FLAG : 0);
     int saved_errno = errno;
@@ -114,14 +115,4 @@ EXPORT PyObject *step_through(PyObject *function) {
     PyObject *result = PyObject_CallNoArgs(function);
     stepping = false;
     return result;
-}
-
-/* Native frames are not asked for. */
-size_t pc_unwind(const struct pc_unwind_input *input, struct pc_native_frame *frames,
-                 size_t capacity, enum pc_unwind_end *end) {
-    abort();
-}
-
-const struct pc_code_range *pc_mappings_find(void *time_ns, uint64_t address) {
-    abort();
 }
