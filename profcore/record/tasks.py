@@ -23,6 +23,7 @@ _LAST_OF_ASYNCIO = "asyncio.unix_events"
 
 _wanted = _followed = _NOTHING
 _hooked: bool | None = None
+_is_put_off = False
 _tokens = count()
 
 
@@ -31,7 +32,7 @@ class _ImportWatcher:
 
     @staticmethod
     def find_spec(name: str, path: object = None, target: object = None) -> None:
-        if name == _LAST_OF_ASYNCIO:
+        if name == _LAST_OF_ASYNCIO or _is_put_off:
             _apply()
 
 
@@ -112,9 +113,11 @@ def _meet_existing_tasks(module: Any) -> None:
 
 
 def _apply(with_existing: bool = True) -> None:
-    global _hooked, _followed
+    global _hooked, _followed, _is_put_off
     module = sys.modules.get("_asyncio")
-    if _wanted == _followed or not hasattr(module, "Task"):
+    # Imported first, _asyncio imports asyncio while it is half made, and a task would crash it.
+    _is_put_off = getattr(getattr(module, "__spec__", None), "_initializing", False)
+    if _is_put_off or _wanted == _followed or not hasattr(module, "Task"):
         return
     if _hooked is None:
         _hooked = _hook(module)

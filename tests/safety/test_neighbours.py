@@ -63,6 +63,20 @@ def test_reading_a_profile_leaves_the_terminal_and_the_debugger_alone(run):
     assert result.loaded == set()
 
 
+def test_the_extension_of_asyncio_may_be_imported_before_asyncio(run):
+    result = run.record(
+        """
+        import _asyncio, asyncio, colorsys
+        async def work():
+            burn_a(0.1)
+        async def main():
+            await asyncio.create_task(work(), name="worker")
+        asyncio.run(main())
+        """
+    )
+    assert "worker" in {sample.task for sample in samples_in(result.profile, "burn_a")}
+
+
 def test_pdb_steps_through_a_window(run):
     result = run(
         """

@@ -92,14 +92,16 @@ def test_a_program_that_profiles_itself_by_sigprof_gets_its_ticks(run):
     result = run.record(
         """
         library.take_signal(signal.SIGPROF)
+        before = time.clock_gettime(profiling_clock := -8)
         signal.setitimer(signal.ITIMER_PROF, 0.02, 0.02)
         burn_a(0.4)
         signal.setitimer(signal.ITIMER_PROF, 0)
-        hand_over(ticks=library.signals_received())
+        due = (time.clock_gettime(profiling_clock) - before) / 0.02
+        hand_over(ticks=library.signals_received(), due=due)
         """,
         setup="import signal; library = host()",
     )
-    assert 5 <= result.ticks <= 30  # 20, but a busy machine merges some.
+    assert 0 < result.ticks == pytest.approx(result.due, abs=3)
     assert result.profile.total_seconds("burn_a") == about(0.4)
 
 

@@ -82,6 +82,29 @@ def test_an_exec_takes_an_environment_of_bytes(run):
     assert result.stdout == "executed\n"
 
 
+def test_a_program_started_on_a_terminal_inherits_nothing(run):
+    result = run(
+        """
+        import contextlib, pty
+        def listing():
+            child, terminal = pty.fork()
+            if not child:
+                os.execvp("ls", ["ls", "/proc/self/fd"])
+            text = b""
+            with contextlib.suppress(OSError):
+                while piece := os.read(terminal, 1000):
+                    text += piece
+            os.close(terminal)
+            return os.waitpid(child, 0)[1], text
+        plain = listing()
+        with profcore.profile(enabled=True, rate=10_000):
+            hand_over(plain=plain, profiled={listing() for _ in range(15)})
+        """
+    )
+    assert result.profiled == {result.plain}
+    assert result.plain[0] == 0
+
+
 def test_a_mocked_exit_is_called_once(run):
     run(
         """
