@@ -2,8 +2,9 @@
 
     python benchmarks/cluster.py [ROUNDS [SECONDS]]
 
-Weights: each kind of task reads its own CPU clock, and the profile's total for its prefix is
-compared with that. Slowdown: a dataframe job runs with and without a block at 100 Hz, in turns.
+Weights: each kind of task reads its own CPU clock, which is compared with the weight of its
+function, and with that of its prefix. The prefix includes Dask's bookkeeping around the call.
+Slowdown: a dataframe job runs with and without a block at 100 Hz, in turns.
 A block's first hand-in reads symbol tables and costs the most, so a longer job is slowed less.
 """
 
@@ -45,7 +46,7 @@ def clocked(work):
 
 
 def measure_weights(client):
-    kinds = {python_loop: 40, native_code: 40, system_calls: 40, brief: 400}
+    kinds = {python_loop: 40, native_code: 40, system_calls: 40, brief: 1000}
     with profcore.dask.profile(client, enabled=True, interval=1) as session:
         futures = {
             work.__name__: client.map(clocked, [work] * count, key=work.__name__, pure=False)
@@ -53,10 +54,11 @@ def measure_weights(client):
         }
         clocks = client.gather(futures)
     for name, seconds in clocks.items():
-        weight = session.profile.filter(task=name).total_seconds()
+        tasks, clock = session.profile.filter(task=name), sum(seconds)
+        weight, whole = tasks.total_seconds("clocked"), tasks.total_seconds()
         print(
-            f"{name:13} {len(seconds):4} tasks  clock {sum(seconds):6.3f} s  "
-            f"weight {weight:6.3f} s  {weight / sum(seconds) - 1:+.1%}"
+            f"{name:13} {len(seconds):4} tasks  clock {clock:6.3f} s  "
+            f"function {weight / clock - 1:+.1%}  prefix {whole / clock - 1:+.1%}"
         )
 
 

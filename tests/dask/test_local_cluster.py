@@ -2,6 +2,7 @@
 
 import pytest
 from running import PRELUDE, about, codes, names, samples_in
+from support import missing, require
 
 import profcore
 
@@ -102,6 +103,31 @@ def test_workers_that_the_client_follows_as_children_count_once_in_the_runs_file
         assert len({process.pid for process in profile.processes}) == len(profile.processes)
         assert profile.total_seconds("grind") == about(seconds, 3)
         assert profile.filter(task="grind", worker="0").total_seconds() == about(seconds, 3)
+
+
+def test_a_local_worker_that_the_clients_perf_sees_too_counts_once_with_its_child(run):
+    require("perf")
+    result = run(
+        """
+        import subprocess
+
+        if __name__ == "__main__":
+            with local_cluster(n_workers=1) as cluster, Client(cluster) as c:
+                with block(c, perf=True) as session:
+                    on(c, 0, grind, 0.2).result()
+                    child = [sys.executable, "-c", "import work; work.burn_b(0.1)"]
+                    on(c, 0, subprocess.call, child).result()
+                hand_over(profile=session.profile)
+        """,
+        prelude=CLUSTERS,
+    )
+    profile = result.profile
+    if "perf-unavailable" in codes(profile):
+        missing("perf cannot record here")
+    assert workers(profile) == ["0", "0"]
+    assert len({process.pid for process in profile.processes}) == len(profile.processes)
+    assert profile.filter(task="grind").total_seconds() == about(0.2)
+    assert profile.filter(worker="0").total_seconds("burn_b") == about(0.1)
 
 
 def test_workers_that_are_threads_of_an_asynchronous_client_count_once(run):

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import asyncio
 import os
-import time
 import weakref
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
@@ -20,6 +19,7 @@ from profcore.integrations.dask.agent import Agent
 from profcore.integrations.dask.inbox import Inbox
 from profcore.integrations.dask.join import Harvest, join
 from profcore.reading import Profile
+from profcore.record.clock import monotonic_ns
 from profcore.record.results import Results
 from profcore.record.window import OpenWindow
 from profcore.storage import spool_layout as layout
@@ -188,7 +188,7 @@ class ClusterWindow:
             lease.tree_of(window),
             self._epoch_ns,
             self._clock,
-            (window.start_ns, window.end_ns or time.monotonic_ns()),
+            (window.start_ns, window.end_ns or monotonic_ns()),
             self._agent.tasks.all(),
         )
 

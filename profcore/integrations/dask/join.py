@@ -13,6 +13,7 @@ from attrs import evolve, frozen
 from profcore.analyze import causes
 from profcore.analyze.causes import Cause, Findings
 from profcore.analyze.merge import merge_tables
+from profcore.analyze.select import select_processes
 from profcore.errors import FormatError
 from profcore.integrations.dask.inbox import Inbox, Origin, Source
 from profcore.integrations.dask.tasks import Span, label
@@ -52,7 +53,30 @@ def join(own: Tables, harvests: Sequence[Harvest]) -> Tables:
     """Each process once, and each of its moments once, whoever recorded them."""
     for h in harvests:
         own = label(own, h.tasks, h.pid, h.epoch_ns, h.during)
+        own = _without_perfs_view_of_workers(own, h)
     return _Joiner(own, harvests).tables()
+
+
+def _is_below(origin: Origin, client: Process) -> bool:
+    return origin.host == client.host and client.pid in origin.ancestors
+
+
+def _without_perfs_view_of_workers(own: Tables, harvest: Harvest) -> Tables:
+    """The client's perf also sees local workers that its window could not follow."""
+    clients = [process for process in own.processes if process.pid == harvest.pid]
+    pids = {
+        origin.pid
+        for source in list(harvest.inbox.sources.values())
+        if source.pieces and (origin := source.origin) and origin.tree != harvest.tree
+        if any(_is_below(origin, client) for client in clients)
+    }
+    ids = {process.id for process in own.processes if process.pid in pids}
+    if not ids:
+        return own
+    while children := {p.id for p in own.processes if p.parent_id in ids} - ids:
+        ids |= children
+    own = trimmed(select_processes(own, lambda process: process.id not in ids))
+    return evolve(own, processes=tuple(p for p in own.processes if p.id not in ids))
 
 
 class _Joiner:
@@ -156,9 +180,7 @@ class _Joiner:
                 source.collector_ns if origin.tree == harvest.tree else source.cpu_ns
                 for harvest in self.harvests
                 for source in list(harvest.inbox.sources.values())
-                if (origin := source.origin)
-                and origin.host == client.host
-                and client.pid in origin.ancestors
+                if (origin := source.origin) and _is_below(origin, client)
             ]
             missing_ns -= sum(captured)
             if missing_ns > _UNEXPLAINED_NS * len(captured) + _UNEXPLAINED_SHARE * sum(captured):

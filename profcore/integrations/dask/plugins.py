@@ -34,6 +34,10 @@ class Job(TypedDict):
     """The client's spool directory, if that lasts only as long as the block."""
 
 
+def _now_ns() -> int:
+    return time.clock_gettime_ns(time.CLOCK_MONOTONIC)  # As in `record.clock`.
+
+
 async def read_clock(scheduler: Any, topic: str, pings: int = _PINGS) -> tuple[int, int] | None:
     """How far the scheduler's monotonic clock is ahead of ours, and the most that this is off by.
 
@@ -41,11 +45,11 @@ async def read_clock(scheduler: Any, topic: str, pings: int = _PINGS) -> tuple[i
     """
     readings = []
     for _ in range(pings):
-        sent_ns = time.monotonic_ns()
+        sent_ns = _now_ns()
         theirs_ns = await getattr(scheduler, topic)()
         if theirs_ns is None:
             return None
-        error_ns = (time.monotonic_ns() - sent_ns) // 2
+        error_ns = (_now_ns() - sent_ns) // 2
         readings.append((theirs_ns - sent_ns - error_ns, error_ns))
     return min(readings, key=lambda reading: reading[1])
 
@@ -163,7 +167,7 @@ class OnScheduler(SchedulerPlugin):
             await self._stop()
         elif order == "dismiss":
             self._dismiss()
-        return time.monotonic_ns()
+        return _now_ns()
 
     def _tell(self, kind: str, **fields: object) -> None:
         self._scheduler.log_event(self.name, {"kind": kind, **fields})

@@ -10,11 +10,12 @@ from bisect import bisect_left, bisect_right
 from collections import defaultdict, deque
 from collections.abc import Callable, Hashable, Iterable
 from functools import cache, wraps
-from time import monotonic_ns
 from typing import TYPE_CHECKING, Any
 
 import distributed.worker
 from dask.utils import key_split
+
+from profcore.record.clock import monotonic_ns
 
 if TYPE_CHECKING:
     from profcore.tables import Tables
