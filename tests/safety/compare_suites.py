@@ -34,6 +34,10 @@ HANGS_BY_ITSELF = "test_print_exception_gh_102056"
 SAFETY_PAGE = Path(__file__).resolve().parents[2] / "docs" / "safety.md"
 
 
+class Unfinished(Exception):
+    pass
+
+
 def command(suite, report, only):
     if suite.startswith("numpy"):
         choice = ["-k", " or ".join(name.rpartition(".")[2] for name in only)] if only else []
@@ -55,9 +59,9 @@ def outcomes(suite, folder, profiled, only=()):
         streams = {"stdin": subprocess.DEVNULL, "stdout": log, "stderr": log}
         subprocess.run(command(suite, report, only), cwd=folder, env=environment, **streams)
     if not report.exists():
-        return {f"{suite} as a whole": "error"}
+        raise Unfinished(f"the {folder.name} run did not finish")
     if profiled and not any(folder.glob("*.profcore")):
-        return {f"{suite} left no profile": "error"}
+        raise Unfinished("the profiled run left no profile")
     found = {}
     for case in ElementTree.parse(report).iter("testcase"):
         name = ".".join(filter(None, (case.get("classname"), case.get("name")))).partition(" ")[0]
@@ -92,6 +96,14 @@ def compare(suite, folder):
     return not unlisted
 
 
+def try_to_compare(suite, folder):
+    try:
+        return compare(suite, folder)
+    except Unfinished as error:
+        print(f"{suite}: {error}", flush=True)
+        return False
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("suites", nargs="*", default=CPYTHON + NUMPY, metavar="SUITE")
@@ -101,7 +113,7 @@ def main():
     signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job ignores it.
     with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor(arguments.jobs) as pool:
         folder = (arguments.keep or Path(scratch)).resolve()
-        agreed = list(pool.map(lambda suite: compare(suite, folder), arguments.suites))
+        agreed = list(pool.map(lambda suite: try_to_compare(suite, folder), arguments.suites))
     return 0 if all(agreed) else 1
 
 
