@@ -156,6 +156,7 @@ static bool serve(void) {
     if (flush || !recording || now - collector.written_ns >= DRAIN_INTERVAL / 2) {
         pc_spool_write(wish.spool_limit);
         collector.written_ns = now;
+        PC_STORE(page->collector_cpu_ns, pc_thread_cpu(0));
     }
     if (flush)
         PC_STORE(page->flushed_ns, now);

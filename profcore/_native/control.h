@@ -31,7 +31,7 @@ struct pc_page {
     struct pc_channel channels[4];
     /* Written by its collector. */
     int64_t collector_tid, recording, flushed_ns, written_ns;
-    int64_t write_errno, write_failed_ns, samples_unwritten;
+    int64_t write_errno, write_failed_ns, samples_unwritten, collector_cpu_ns;
     /* Used in the first page of the tree alone, by all of its processes. */
     int64_t last_sample_ns;
     uint32_t doorbell;

@@ -14,6 +14,7 @@ from profcore.analyze.coverage import Coverage
 from profcore.model import Process, State, Window
 from profcore.storage import spool_layout as layout
 from profcore.storage.page import NO_COLLECTOR, PAST_LIMIT
+from profcore.storage.page import Page
 from profcore.storage.spool import Notice, Spool
 from profcore.tables import Tables
 
@@ -21,7 +22,7 @@ _DRAIN_INTERVAL_NS = 100_000_000
 _UNEXPLAINED_NS = 20_000_000
 """The kernel counts a living child's time in hundredths of a second."""
 _EXIT_COST_NS = 10_000_000
-_COLLECTOR_SHARE = 0.05
+_UNCERTAINTY = 0.05
 _STOPS = {PAST_LIMIT: causes.SPOOL_LIMIT, NO_COLLECTOR: causes.NO_COLLECTOR}
 
 
@@ -79,9 +80,15 @@ def find_in_process(
 
 
 def find_uncaptured(
-    tables: Tables, child_cpu: Sequence[tuple[Window, int]], findings: Findings
+    tables: Tables,
+    child_cpu: Sequence[tuple[Window, int]],
+    pages: Mapping[int, Page],
+    findings: Findings,
 ) -> None:
-    """Compares what descendants used in each window, by the kernel's count, with their samples."""
+    """Compares what descendants used in each window, by the kernel's count, with their samples.
+
+    `pages` holds those of the Python processes, by their id.
+    """
     processes = {process.id: process for process in tables.processes}
     lineages = {process.id: _lineage(process, processes) for process in tables.processes}
     series = tables.samples
@@ -103,12 +110,20 @@ def find_uncaptured(
             if is_descendant and context.state is State.RUNNING:
                 captured_ns += series.weight[row]
                 seen.add(child.id)
-        expected_ns = _UNEXPLAINED_NS + _EXIT_COST_NS * len(seen) + _COLLECTOR_SHARE * captured_ns
+        collectors_ns = sum(_collector_cost(pages[id], window) for id in seen & pages.keys())
+        expected_ns = _UNEXPLAINED_NS + _EXIT_COST_NS * len(seen) + collectors_ns
+        expected_ns += int(_UNCERTAINTY * captured_ns)
         if used_ns - captured_ns > expected_ns:
             missing.setdefault(owner, []).append(used_ns - captured_ns)
     for owner, amounts in missing.items():
         cause = causes.UNCAPTURED.saying(seconds=sum(amounts) / 1e9)
         findings.add(cause, owner, count=len(amounts), weight_ns=sum(amounts))
+
+
+def _collector_cost(page: Page, window: Window) -> int:
+    """The part of a child's collector's CPU time that falls to the window, by its length."""
+    lifetime_ns = max(page.written_ns - page.started_ns, 1)
+    return page.collector_cpu_ns * min(window.end_ns - window.start_ns, lifetime_ns) // lifetime_ns
 
 
 def _lineage(process: Process, processes: Mapping[int, Process]) -> set[int]:

@@ -172,7 +172,8 @@ class Run:
             (window, w.child_cpu_ns - perf.own_cpu_ns(s, w))
             for window, (s, w) in zip(windows, chosen, strict=True)
         ]
-        holes.find_uncaptured(tables, child_cpu, findings)
+        pages = {process.id: self.spools[name].page for name, process in processes.items()}
+        holes.find_uncaptured(tables, child_cpu, pages, findings)
         for spool, w in chosen:
             if w.flags & layout.OPTIONS_IGNORED:
                 findings.add(causes.OPTIONS_IGNORED.saying(rate=w.rate), processes[spool.name])

@@ -16,7 +16,7 @@ SAVES, HAS_SAVED, WHOLE_PROGRAM, HAS_WINDOWS = 1, 2, 4, 8
 PAST_LIMIT, NO_COLLECTOR = -1, -2
 """The values of `write_errno` that are no errno."""
 
-_CONTROL = struct.Struct("<8s2q104x7q")
+_CONTROL = struct.Struct("<8s2q104x8q")
 _IDENTITY = struct.Struct("<5q")
 _IDENTITY_OFFSET = 256
 _LONGEST_COMMAND = 3000
@@ -38,6 +38,7 @@ class Page:
         self.write_errno: int = control[7]
         self.write_failed_ns: int = control[8]
         self.samples_unwritten: int = control[9]
+        self.collector_cpu_ns: int = control[10]
         identity = _IDENTITY.unpack_from(data, _IDENTITY_OFFSET)
         self.pid: int = identity[0]
         self.parent_pid: int = identity[1]
