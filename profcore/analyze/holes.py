@@ -13,8 +13,7 @@ from profcore.analyze.causes import Cause, Findings
 from profcore.analyze.coverage import Coverage
 from profcore.model import Process, State, Window
 from profcore.storage import spool_layout as layout
-from profcore.storage.page import NO_COLLECTOR, PAST_LIMIT
-from profcore.storage.page import Page
+from profcore.storage.page import NO_COLLECTOR, PAST_LIMIT, Page
 from profcore.storage.spool import Notice, Spool
 from profcore.tables import Tables
 
