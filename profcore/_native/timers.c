@@ -16,6 +16,8 @@
 #define SPARE_DESCRIPTORS 8
 
 static _Atomic uint16_t slot_of_fd[FD_MAX]; /* counted from 1 */
+/* Publishes a slot to the handler, without relying on the kernel for the order. */
+static _Atomic unsigned armings;
 
 /* The kernel's struct sigevent, as libcs disagree on how to name the thread in theirs. */
 struct thread_sigevent {
@@ -85,6 +87,7 @@ void pc_timers_arm(struct pc_thread *thread, int signal, int64_t period_ns) {
     thread->handler = (struct pc_handler_state){
         .user_ticks_ns = pc_read_clock(pc_thread_clock(thread->tid, PC_TICKS_USER)),
         .all_ticks_ns = pc_read_clock(pc_thread_clock(thread->tid, PC_TICKS_ALL))};
+    armings++;
     thread->event_error = unless_gone(thread, start_event(thread, signal, period_ns));
     thread->has_event = thread->event_fd >= 0;
     /* Beside an event the timer fires at every tick, so that it knows which one hit the kernel. */
@@ -110,6 +113,7 @@ int64_t pc_timers_final_cpu(const struct pc_thread *thread) {
 }
 
 enum pc_signal_source pc_signal_source(const siginfo_t *info, struct pc_thread **thread) {
+    (void)atomic_load(&armings);
     if (info->si_code == SI_TIMER) {
         uint64_t slot = (uint64_t)info->si_value.sival_ptr ^ TIMER_TAG;
         if (slot >= PC_THREADS_MAX)

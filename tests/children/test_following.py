@@ -10,6 +10,9 @@ PYTHON = (
     'import subprocess; python = lambda code: [sys.executable, "-c", "from work import *; " + code]'
 )
 
+# The fork server's socket needs a shorter path than that of a test's folder.
+POOLS = 'import multiprocessing, tempfile; tempfile.tempdir = "/tmp"'
+
 
 def pids_in(profile, name):
     return {sample.pid for sample in samples_in(profile, name)}
@@ -26,7 +29,7 @@ def test_a_pools_workers_are_followed_under_their_own_pids(run, method):
             pool.join()
         hand_over(method=multiprocessing.get_start_method(allow_none=True))
         """
-    result = run.record(body, setup="import multiprocessing")
+    result = run.record(body, setup=POOLS)
     assert pids_in(result.profile, "burn_child") == result.pids
     assert result.profile.total_seconds("burn_child") == about(0.3, 3)
     assert not codes(result.profile) & {"process-cut-short", "samples-lost"}
@@ -88,7 +91,7 @@ def test_grandchildren_and_a_python_that_calls_exec_are_followed(run):
 @pytest.mark.parametrize("method", ["fork", "spawn", "forkserver"])
 def test_a_pool_from_before_the_first_window_records_only_while_one_is_open(run, method):
     source = f"""
-        import multiprocessing
+        {POOLS}
         if __name__ == "__main__":
             with multiprocessing.get_context({method!r}).Pool(1) as pool:
                 for name in "first", "second":
@@ -198,8 +201,8 @@ def test_the_time_of_a_child_that_nothing_captured_is_reported(run, child):
 
 
 def test_a_living_child_that_started_too_early_is_reported(run):
-    setup = """
-        import multiprocessing
+    setup = f"""
+        {POOLS}
         if __name__ == "__main__":
             pool = multiprocessing.get_context("forkserver").Pool(1)
             pool.apply(burn, [0.2])

@@ -67,6 +67,8 @@ def test_hosts_with_their_own_files_pids_and_clocks_make_one_timeline(run, tmp_p
             c = cluster.client()
             c.wait_for_workers(2)
             os.remove({str(library)!r})
+            for name in "ns":  # A thread that starts on a crowded machine is found late.
+                on(c, name, grind, 0.001).result()
             spans = {{}}
             with block(c, scheduler=True, interval=0.5) as session:
                 for name, milliseconds in ("n", 200), ("s", 100):

@@ -42,6 +42,10 @@ def firefox(path, *queries):
         with subprocess.Popen([cli, "--daemon", path, *session], env=env) as daemon:
             try:
                 deadline, status = time.monotonic() + 60, [cli, "status", *session]
+                # `status` removes the files of a session that it finds half made.
+                while not Path(state, "test.json").exists():
+                    assert daemon.poll() is None and time.monotonic() < deadline
+                    time.sleep(0.05)
                 while (done := subprocess.run(status, env=env, capture_output=True)).returncode:
                     assert daemon.poll() is None and time.monotonic() < deadline, done.stderr
                 return [

@@ -48,7 +48,8 @@ def test_the_collector_has_no_race(run, tmp_path):
         source,
         prefix=[*FIXED_ADDRESSES, "env", f"LD_PRELOAD={runtime.strip()}"],
         PYTHONPATH=rebuild(tmp_path, CC="gcc", CFLAGS="-O1 -g -fsanitize=thread -Wno-tsan"),
-        TSAN_OPTIONS=f"suppressions={HERE / 'races.txt'}",
+        # A suppression matches only while the earlier access's stack is in the history.
+        TSAN_OPTIONS=f"history_size=7 suppressions={HERE / 'races.txt'}",
     )
     assert result.stderr == ""
     assert "made" in result.profile

@@ -87,7 +87,7 @@ uint64_t probe_length(uint8_t *bytes, size_t size) {
 bool probe_evaluate(const uint8_t *program, size_t size, uint64_t *result) {
     static const uint8_t bytes[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
     struct pc_registers registers = {.known = PC_BIT(7), .value[7] = 0x1000};
-    struct pc_stack_copy stack = {0x1000, sizeof bytes, bytes, false};
+    struct pc_stack_copy stack = {0x1000, sizeof bytes, bytes, false, false};
     enum pc_unwind_end end;
     return pc_evaluate((struct pc_cursor){program, program + size, false}, &registers, &stack, NULL,
                        result, &end);

@@ -90,7 +90,7 @@ struct sample take_sample(const ucontext_t *context) {
     uint64_t main_top = getauxval(AT_RANDOM);
     size_t size = (main_top - low < (4 << 20) ? main_top : (uint64_t)pthread_self()) - low;
     sample.stack =
-        (struct pc_stack_copy){low, size, memcpy(malloc(size), (void *)low, size), false};
+        (struct pc_stack_copy){low, size, memcpy(malloc(size), (void *)low, size), false, false};
     return sample;
 }
 
