@@ -78,9 +78,7 @@ class Profcore(Profiler):
         self.block.__exit__()
 
     def settle(self):
-        end = time.monotonic() + 0.08  # Its timers linger for 50 ms.
-        while time.monotonic() < end:
-            pass
+        workloads.spin(0.1)  # Its timers linger for 50 ms, and a pass.
 
     def report(self):
         self.session.profile.report()

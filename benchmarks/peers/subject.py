@@ -32,6 +32,7 @@ def timed(work, profiler):
 
 def timed_under(work, profiler):
     profiler.start()
+    workloads.spin(0.09)  # The cost of a start is a figure of its own.
     times = timed(work, profiler)
     profiler.stop()
     profiler.settle()

@@ -26,6 +26,12 @@ def native():
         return ctypes.CDLL(str(lasting))
 
 
+def spin(seconds):
+    end = time.monotonic() + seconds
+    while time.monotonic() < end:
+        pass
+
+
 def add(a, b):
     return a + b
 

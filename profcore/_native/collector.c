@@ -23,6 +23,9 @@
 
 #define DRAIN_INTERVAL (10 * PC_MILLISECOND)
 #define QUIET_INTERVAL (25 * PC_MILLISECOND)
+/* Waking costs more than the work. The tree's first process is seldom killed, and no ancestor's
+ * window can change behind its back, so it waits longer. */
+#define FIRST_PROCESS_INTERVAL (40 * PC_MILLISECOND)
 #define PATIENCE (5 * PC_SECOND)
 #define STACK_SIZE (512 * 1024)
 #define RING_MIN (8 * 1024 * 1024)
@@ -42,14 +45,17 @@ static struct collector {
     /* The thread's own. */
     struct pc_settings settings;
     int signal;
-    bool wall;
+    bool wall, mappings_are_stale;
     int64_t next_wall_ns, written_ns, sampled_ns;
 } collector;
 
 void pc_collector_wake(void) {
     int tid = collector.tid;
-    if (tid && !atomic_exchange(&collector.woken, true))
-        syscall(SYS_tgkill, collector.pid, tid, PC_WAKE_SIGNAL);
+    if (!tid || atomic_exchange(&collector.woken, true))
+        return;
+    syscall(SYS_tgkill, collector.pid, tid, PC_WAKE_SIGNAL);
+    if (pc_threads_are_watched())
+        pc_watch_nudge();
 }
 
 void pc_collector_introduce(int tid) {
@@ -91,8 +97,7 @@ static void arm(struct pc_settings settings, int signal) {
     pc_seccomp_probe();
     pc_saferead_open();
     pc_watch_open();
-    if (settings.native)
-        pc_mappings_refresh();
+    collector.mappings_are_stale = settings.native;
     pc_handler_configure(settings);
     pc_threads_start(signal, settings.period_ns);
 }
@@ -111,9 +116,17 @@ static void follow(struct pc_settings wanted) {
     }
 }
 
+static void refresh_stale_mappings(void) {
+    if (collector.mappings_are_stale)
+        pc_mappings_refresh();
+    collector.mappings_are_stale = false;
+}
+
 /* Returns how long to sleep. */
 static int64_t record(const struct pc_wish *wish, bool flush) {
     int64_t now = pc_now();
+    if (wish->wall || atomic_load(&pc_captures.head) != atomic_load(&pc_captures.tail))
+        refresh_stale_mappings();
     meet_introduced_threads();
     pc_tasks_sweep(flush);
     if (pc_drain(collector.settings))
@@ -127,6 +140,8 @@ static int64_t record(const struct pc_wish *wish, bool flush) {
 
     bool busy = now - collector.sampled_ns < QUIET_INTERVAL || !pc_threads_are_watched();
     int64_t sleep_ns = busy ? DRAIN_INTERVAL : QUIET_INTERVAL;
+    if (pc_own_page() == pc_control_first_page() && pc_threads_are_watched())
+        sleep_ns = FIRST_PROCESS_INTERVAL;
     if (collector.wall)
         sleep_ns = PC_MIN(sleep_ns, collector.next_wall_ns - pc_now());
     return PC_MAX(sleep_ns, PC_MICROSECOND);
@@ -163,10 +178,11 @@ static bool serve(void) {
     if (!recording)
         PC_STORE(page->recording, 0);
     answer(question);
+    refresh_stale_mappings(); /* A window need not wait for this. */
 
-    if (recording)
+    if (recording && !collector.woken)
         pc_watch_sleep(sleep_ns);
-    else if (!stopping)
+    else if (!recording && !stopping)
         pc_control_wait(doorbell, 0);
     return !stopping;
 }

@@ -5,7 +5,7 @@
 #include <string.h>
 #include <sys/epoll.h>
 #include <sys/mman.h>
-#include <sys/signalfd.h>
+#include <sys/prctl.h>
 
 #include "clock.h"
 #include "mappings.h"
@@ -17,7 +17,7 @@
 
 static struct watch {
     bool open;
-    int epoll_fd, signal_fd, anchor_fd;
+    int epoll_fd, anchor_fd;
     size_t page_size;
 } watch;
 
@@ -37,13 +37,6 @@ struct report {
     };
 };
 
-static sigset_t wake_signal(void) {
-    sigset_t set;
-    sigemptyset(&set);
-    sigaddset(&set, PC_WAKE_SIGNAL);
-    return set;
-}
-
 void pc_watch_open(void) {
     if (watch.open)
         return;
@@ -52,20 +45,17 @@ void pc_watch_open(void) {
         pc_open_event((struct perf_event_attr){.config = PERF_COUNT_SW_DUMMY, .disabled = 1}, 0);
     if (anchor_fd < 0)
         return;
-    sigset_t wake = wake_signal();
     watch = (struct watch){.open = true,
                            .epoll_fd = epoll_create1(EPOLL_CLOEXEC),
-                           .signal_fd = signalfd(-1, &wake, SFD_CLOEXEC | SFD_NONBLOCK),
                            .anchor_fd = anchor_fd,
                            .page_size = (size_t)sysconf(_SC_PAGESIZE)};
-    if (watch.epoll_fd < 0 || watch.signal_fd < 0)
+    if (watch.epoll_fd < 0)
         pc_watch_close();
 }
 
 void pc_watch_close(void) {
     if (watch.open) {
         close(watch.epoll_fd);
-        close(watch.signal_fd);
         close(watch.anchor_fd);
     }
     pc_watch_forget();
@@ -82,6 +72,7 @@ bool pc_watch_start(struct pc_thread *thread) {
                                          .use_clockid = 1,
                                          .clockid = CLOCK_MONOTONIC,
                                          .task = 1,
+                                         .comm = 1,
                                          .mmap = 1,
                                          .mmap2 = 1,
                                          .watermark = 1,
@@ -171,18 +162,21 @@ void pc_watch_poll(void) {
     }
 }
 
+/* A signalfd would serve here too, but it wakes at every signal of the process: every sample. */
+void pc_watch_nudge(void) {
+    char name[16];
+    if (syscall(SYS_prctl, PR_GET_NAME, name, 0, 0, 0) == 0)
+        syscall(SYS_prctl, PR_SET_NAME, name, 0, 0, 0);
+}
+
 void pc_watch_sleep(int64_t timeout_ns) {
     struct timespec timeout = pc_timespec(timeout_ns);
-    if (!watch.open) {
-        sigset_t wake = wake_signal();
-        sigtimedwait(&wake, NULL, &timeout);
+    struct pollfd reports = {watch.epoll_fd, POLLIN, 0};
+    /* ppoll fails under a descriptor limit of 0. */
+    if (watch.open && pc_threads_are_watched() && ppoll(&reports, 1, &timeout, NULL) >= 0)
         return;
-    }
-    struct pollfd sources[] = {{watch.signal_fd, POLLIN, 0}, {watch.epoll_fd, POLLIN, 0}};
-    struct signalfd_siginfo consumed;
-    int ready = ppoll(sources, 2, &timeout, NULL);
-    if (ready < 0) /* as under a descriptor limit of 0 */
-        nanosleep(&timeout, NULL);
-    else if (sources[0].revents && read(watch.signal_fd, &consumed, sizeof consumed) < 0)
-        return;
+    sigset_t wake;
+    sigemptyset(&wake);
+    sigaddset(&wake, PC_WAKE_SIGNAL);
+    sigtimedwait(&wake, NULL, &timeout);
 }

@@ -17,7 +17,9 @@ void pc_watch_stop(struct pc_thread *thread);
 
 /* Acts on all that has been reported. */
 void pc_watch_poll(void);
-/* Returns early on a report, or on PC_WAKE_SIGNAL. */
+/* Signal-safe, any watched thread. Makes a report, by giving the thread the name that it has. */
+void pc_watch_nudge(void);
+/* Returns early on a report or, unless all threads are watched, on PC_WAKE_SIGNAL. */
 void pc_watch_sleep(int64_t timeout_ns);
 
 #endif

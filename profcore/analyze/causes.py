@@ -105,7 +105,7 @@ STARTUP = _capture(
 )
 CUT_SHORT = _capture(
     "process-cut-short",
-    "The process was killed or crashed, so about its last 10 ms are missing. To keep them, let "
+    "The process was killed or crashed, so its last 10 to 40 ms are missing. To keep them, let "
     "it exit by itself: close() and join() a pool instead of terminating it.",
 )
 FROZEN = _capture(
