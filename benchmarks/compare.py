@@ -102,7 +102,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--profilers", nargs="+", choices=PROFILERS, default=list(PROFILERS))
     parser.add_argument("--workloads", nargs="*", choices=WORKLOADS, default=list(WORKLOADS))
-    parser.add_argument("--pairs", type=int, default=60, help=f"for {', '.join(CHEAP)}")
+    parser.add_argument("--pairs", type=int, default=50, help=f"for {', '.join(CHEAP)}")
     parser.add_argument("--peer-pairs", type=int, default=3, help="for the others")
     options = parser.parse_args()
     reasons = []

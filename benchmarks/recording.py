@@ -110,7 +110,7 @@ def closed_gate():
     show("`import profcore`", f"{statistics.median(imports) * 1e3:.2f} ms")
     names = {"profile": profcore.profile, "nullcontext": contextlib.nullcontext}
     ours, null = (
-        min(timeit.repeat(f"with {name}(): pass", globals=names, number=50_000)) / 50_000
+        min(timeit.repeat(f"with {name}(): pass", globals=dict(names), number=50_000)) / 50_000
         for name in names
     )
     show("A closed `with` block, beyond `nullcontext`", f"{(ours - null) * 1e6:.2f} µs")

@@ -37,13 +37,12 @@ class Profiler:
     """The profiler's own process, if it has one."""
     root = "record_once"
     """What a stack holds if it reaches the root."""
+    linger_seconds = 0
+    """For how long something of it runs on after a stop."""
     samples = None
 
     def __init__(self, rate, folder):
         self.rate, self.output = rate, folder / "profile"
-
-    def settle(self):
-        """Returns when nothing of the profiler runs any longer."""
 
     def report(self):
         """Does what a user needs to see the result, and writes `output`."""
@@ -68,6 +67,8 @@ class Floor(Profiler):
 
 
 class Profcore(Profiler):
+    linger_seconds = 0.09
+
     def start(self):
         import profcore
 
@@ -76,9 +77,6 @@ class Profcore(Profiler):
 
     def stop(self):
         self.block.__exit__()
-
-    def settle(self):
-        workloads.spin(0.1)  # Its timers linger for 50 ms, and a pass.
 
     def report(self):
         self.session.profile.report()

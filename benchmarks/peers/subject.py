@@ -14,6 +14,7 @@ import workloads
 from profilers import PROFILERS, Unavailable
 
 PROCESS_CLOCK = 2
+WARM_UP_SECONDS = 0.085
 
 
 def tree_cpu(profiler):
@@ -24,6 +25,12 @@ def tree_cpu(profiler):
     return seconds
 
 
+def repeat_for(seconds, work):
+    end = time.monotonic() + seconds
+    while time.monotonic() < end:
+        work()
+
+
 def timed(work, profiler):
     cpu, start = tree_cpu(profiler), time.perf_counter()
     work()
@@ -32,10 +39,10 @@ def timed(work, profiler):
 
 def timed_under(work, profiler):
     profiler.start()
-    workloads.spin(0.09)  # The cost of a start is a figure of its own.
+    repeat_for(WARM_UP_SECONDS, work)  # The cost of a start is a figure of its own.
     times = timed(work, profiler)
     profiler.stop()
-    profiler.settle()
+    repeat_for(profiler.linger_seconds, work)
     return times
 
 

@@ -26,12 +26,6 @@ def native():
         return ctypes.CDLL(str(lasting))
 
 
-def spin(seconds):
-    end = time.monotonic() + seconds
-    while time.monotonic() < end:
-        pass
-
-
 def add(a, b):
     return a + b
 

@@ -24,6 +24,7 @@ from_3_12 = pytest.mark.skipif(sys.version_info < (3, 12), reason="new in CPytho
 
 
 @from_3_12
+@pytest.mark.core
 @pytest.mark.parametrize("action", ["always", "default", "error"])
 @pytest.mark.parametrize("threaded", [False, True])
 def test_a_fork_warns_exactly_as_it_does_without_profcore(run, action, threaded):
