@@ -2,6 +2,7 @@
 
 import json
 import os
+import random
 import resource
 import sys
 import tempfile
@@ -32,9 +33,13 @@ def repeat_for(seconds, work):
 
 
 def timed(work, profiler):
+    # Where the heap's free blocks lie is worth some points, so no profiler may keep one layout.
+    ballast = list(range(1000, 1000 + random.randrange(2000)))
     cpu, start = tree_cpu(profiler), time.perf_counter()
     work()
-    return time.perf_counter() - start, tree_cpu(profiler) - cpu
+    times = time.perf_counter() - start, tree_cpu(profiler) - cpu
+    del ballast
+    return times
 
 
 def timed_under(work, profiler):
