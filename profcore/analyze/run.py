@@ -21,6 +21,7 @@ from profcore.analyze.symbols import LibraryFile, Symbolizer
 from profcore.errors import FormatError
 from profcore.model import Diagnostic, Library, Process, Stage, Window
 from profcore.storage import spool_layout as layout
+from profcore.storage.page import HAS_WINDOWS
 from profcore.storage.spool import Spool, SpooledWindow
 from profcore.storage.spool_directory import SpoolDirectory
 from profcore.tables import Series, Tables, TablesBuilder
@@ -151,6 +152,9 @@ class Run:
                 for each in (series, task_series):
                     del each.time_ns[len(each.context) :], each.weight[len(each.context) :]
                 findings.add(_fault("The process's spool was unreadable", error), process)
+        for spool in self.spools.values():
+            if spool.name not in coverages and _may_have_lost_windows(spool):
+                findings.add(causes.DAMAGED, count=spool.damaged)
         perf.read(series, unnamed)
         self._explain_names(namer, unnamed, findings)
 
@@ -162,7 +166,7 @@ class Run:
             processes=tuple(processes.values()),
             libraries=_libraries(self.spools[name] for name in coverages),
             windows=tuple(windows),
-            rate=max((w.rate for _, w in chosen), default=None),
+            rate=max((w.rate for _, w in chosen), default=0) or None,
             locate=namer.locate,
         )
         tables = perf.finish(tables)
@@ -193,6 +197,16 @@ class Run:
                 if count or problem.code == "debug-file-mismatch":
                     cause = Cause(problem.code, Stage.SYMBOLS, problem.message)
                     findings.add(cause, None, file.path, count=count or 1, weight_ns=weight_ns)
+
+
+def _may_have_lost_windows(spool: Spool) -> bool:
+    return bool(spool.damaged and spool.page.role & HAS_WINDOWS)
+
+
+def _whole_life(spool: Spool) -> SpooledWindow:
+    """Stands in for windows whose records are lost. Only samples in a window have stacks."""
+    page = spool.page
+    return SpooledWindow(0, page.started_ns, 0, layout.CHILDREN, page.rate, 0, 0, 0, 1, 0, 0, None)
 
 
 def _window(window: SpooledWindow, process: Process, epoch_ns: int) -> Window:
@@ -233,4 +247,7 @@ def read_directory(path: str | os.PathLike[str]) -> Tables:
             "give a .profcore file, or the profcore-PID-* directory that a crashed run left"
         )
     run.update("")
+    for spool in run.spools.values():
+        if not spool.windows and _may_have_lost_windows(spool):
+            spool.windows[0] = _whole_life(spool)
     return run.tables(run.windows(run.subtree("")))

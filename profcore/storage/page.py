@@ -16,7 +16,7 @@ SAVES, HAS_SAVED, WHOLE_PROGRAM, HAS_WINDOWS = 1, 2, 4, 8
 PAST_LIMIT, NO_COLLECTOR = -1, -2
 """The values of `write_errno` that are no errno."""
 
-_CONTROL = struct.Struct("<8s2q104x8q")
+_CONTROL = struct.Struct("<8s3q96x8q")
 _IDENTITY = struct.Struct("<5q")
 _IDENTITY_OFFSET = 256
 _LONGEST_COMMAND = 3000
@@ -31,14 +31,15 @@ class Page:
         control = _CONTROL.unpack_from(data)
         self.ending: int = control[1]
         self.role: int = control[2]
-        self.collector_tid: int = control[3]
-        self.recording = bool(control[4])
-        self.flushed_ns: int = control[5]
-        self.written_ns: int = control[6]
-        self.write_errno: int = control[7]
-        self.write_failed_ns: int = control[8]
-        self.samples_unwritten: int = control[9]
-        self.collector_cpu_ns: int = control[10]
+        self.rate: int = control[3] % 2**32
+        self.collector_tid: int = control[4]
+        self.recording = bool(control[5])
+        self.flushed_ns: int = control[6]
+        self.written_ns: int = control[7]
+        self.write_errno: int = control[8]
+        self.write_failed_ns: int = control[9]
+        self.samples_unwritten: int = control[10]
+        self.collector_cpu_ns: int = control[11]
         identity = _IDENTITY.unpack_from(data, _IDENTITY_OFFSET)
         self.pid: int = identity[0]
         self.parent_pid: int = identity[1]

@@ -170,6 +170,8 @@ class Spool:
             self.notices.append(Notice._make(layout.NOTICE_BODY.unpack(payload)))
         elif kind == layout.WINDOW:
             window = parse_window(payload)
+            if not 0 < window.rate < 2**32 or 0 != window.end_ns < window.start_ns:
+                raise ValueError("an impossible window")
             self.windows[window.serial] = window
         elif kind == layout.THREAD_NAME:
             time_ns, tid, ending = layout.THREAD_NAME_HEAD.unpack_from(payload)

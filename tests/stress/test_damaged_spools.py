@@ -98,6 +98,22 @@ def test_damaged_records_are_counted_and_invent_nothing(spool, patches):
     assert data == spool.data or "samples-lost" in codes(profile)
 
 
+def test_damage_to_any_one_record_is_counted(spool):
+    position = page.SIZE
+    for _, body in spool.records:
+        position += layout.HEADER.size + len(body)
+        flipped = bytes([spool.data[position - 1] ^ 1])
+        assert "samples-lost" in codes(load(overwrite(spool.data, position - 1, flipped)))
+
+
+def test_samples_outlive_the_record_of_their_window(spool):
+    (window,) = [body for kind, body in spool.records if kind == layout.WINDOW]
+    profile = load(spool.data.replace(window, bytes(len(window))))
+    assert "samples-lost" in codes(profile)
+    running = [sample.stack for sample in load(spool.data).samples if sample.state == "running"]
+    assert running and set(running) <= {sample.stack for sample in profile.samples}
+
+
 @seeded
 @given(fractions)
 def test_a_spool_that_is_cut_anywhere_loads(spool, fraction):
