@@ -18,6 +18,7 @@
 #include "signals.h"
 #include "stacks.h"
 #include "tasks.h"
+#include "trunks.h"
 #include "wall.h"
 #include "watch.h"
 
@@ -203,6 +204,7 @@ static void *run(void *unused) {
     collector.tid = 0;
     pc_mappings_clear();
     pc_stacks_clear();
+    pc_trunks_clear();
     pc_watch_close();
     pc_saferead_close();
     pc_spool_close();
@@ -245,6 +247,8 @@ static void forget_in_child(void) {
     pc_watch_forget();
     pc_codes_forget();
     pc_stacks_forget();
+    pc_shadows_forget();
+    pc_trunks_forget();
     pc_mappings_forget();
     pc_modules_forget();
     pc_count_threads_anew();
@@ -282,6 +286,8 @@ int pc_collector_start(void) {
         fork_handled = pthread_atfork(NULL, NULL, forget_in_child) == 0;
     if (!fork_handled || (!pc_captures.bytes && !create_ring()))
         return ENOMEM;
+    if (pc_trunks_create())
+        pc_shadows_create();
     collector = (struct collector){.pid = getpid(), .asked = 1};
     pc_python_states_start();
     pc_count_thread();

@@ -7,6 +7,7 @@
 #include "mappings.h"
 #include "tasks.h"
 #include "threads.h"
+#include "trunks.h"
 #include "watch.h"
 
 /* A signal that lands inside a frame push leaves its time to the thread's next sample. When that
@@ -23,6 +24,9 @@ static void take_capture(const void *slot) {
     const struct pc_capture *capture = slot;
     struct pc_thread *thread = &pc_threads[capture->slot];
     struct pc_spooled_sample sample = capture->sample;
+    struct pc_raw_stack raw = capture->raw;
+    if (capture->has_stack && capture->changes.shadow >= 0) /* even if the sample is dropped */
+        pc_trunk_receive(&raw, &capture->changes);
     if (!thread->tid || thread->serial != sample.thread)
         return;
     bool in_kernel = sample.kind == PC_SAMPLE_KERNEL || sample.kind == PC_SAMPLE_TIMER_KERNEL;
@@ -33,8 +37,7 @@ static void take_capture(const void *slot) {
     *carried = (struct pc_spooled_sample){0};
 
     if (capture->has_stack && pc_spool_has_room()) {
-        struct pc_woven woven =
-            pc_weave(&capture->raw, current, thread->torn_in_a_row >= TORN_IN_A_ROW_MAX);
+        struct pc_woven woven = pc_weave(&raw, current, thread->torn_in_a_row >= TORN_IN_A_ROW_MAX);
         thread->torn_in_a_row = woven.torn ? saturating_sum(thread->torn_in_a_row, 1) : 0;
         if (!woven.node) {
             *carried = sample;

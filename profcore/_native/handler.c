@@ -1,7 +1,6 @@
 #include "handler.h"
 
 #include <errno.h>
-#include <string.h>
 
 #include "arch.h"
 #include "clock.h"
@@ -51,22 +50,30 @@ static bool within_budget(struct pc_handler_state *state, int64_t cpu_ns) {
     return state->credit_ns > 0;
 }
 
-static struct pc_capture *capture_stacks(struct pc_thread *thread, const ucontext_t *context) {
+/* The caller releases `changes`. */
+static struct pc_capture *capture_stacks(struct pc_thread *thread, const ucontext_t *context,
+                                         int64_t now, struct pc_changes *changes) {
     uint64_t sp = pc_sp_at_signal(context);
     struct pc_stack_range stack = pc_own_stack(sp);
     struct pc_stack_span span = pc_stack_span(stack, sp, PC_RED_ZONE);
     if (!native)
         span.size = 0;
+    changes->size = span.size;
+    /* At the tick's rate it saves little, and valgrind objects to comparing unset bytes. */
+    if (thread->has_event)
+        pc_shadow_find_changes(changes, span, now);
     /* The depth is known only after the walk. If the guess was short, the second try fits. */
     for (int attempt = 0; attempt < 2; attempt++) {
         size_t room = thread->handler.python_depth + SPARE_PYTHON_FRAMES;
         struct pc_capture *capture = pc_ring_reserve(
-            &pc_captures, sizeof *capture + room * sizeof(struct pc_python_frame) + span.size);
+            &pc_captures, sizeof *capture + room * sizeof(struct pc_python_frame) + changes->size);
         if (!capture)
             return NULL;
+        capture->raw = (struct pc_raw_stack){
+            .registers = &capture->registers,
+            .span = span,
+            .python = {.frames = (struct pc_python_frame *)(capture + 1), .capacity = room}};
         struct pc_python_walk *python = &capture->raw.python;
-        python->frames = (struct pc_python_frame *)(capture + 1);
-        python->capacity = room;
         pc_python_walk_own(python, sp, span.fit == PC_STACK_OUTSIDE ? 0 : stack.top,
                            thread->may_call);
         thread->handler.python_depth = (uint32_t)python->count;
@@ -75,9 +82,9 @@ static struct pc_capture *capture_stacks(struct pc_thread *thread, const ucontex
             continue;
         }
         pc_registers_at_signal(context, &capture->registers);
-        capture->raw.registers = &capture->registers;
-        capture->raw.span = span;
-        capture->raw.bytes = memcpy(python->frames + room, (const void *)span.address, span.size);
+        capture->raw.bytes = (uint8_t *)(python->frames + room);
+        capture->changes = *changes;
+        pc_shadow_send(changes, span, (uint8_t *)(python->frames + room));
         return capture;
     }
     return NULL;
@@ -92,7 +99,8 @@ static void take_sample(struct pc_thread *thread, enum pc_sample_kind kind, int6
         return;
     }
     bool in_window = pc_control_take_sample(now);
-    struct pc_capture *capture = in_window ? capture_stacks(thread, context)
+    struct pc_changes changes = {.shadow = -1};
+    struct pc_capture *capture = in_window ? capture_stacks(thread, context, now, &changes)
                                            : pc_ring_reserve(&pc_captures, sizeof *capture);
     if (capture) {
         capture->slot = (uint32_t)(thread - pc_threads);
@@ -111,6 +119,7 @@ static void take_sample(struct pc_thread *thread, enum pc_sample_kind kind, int6
     } else {
         count(&state->lost);
     }
+    pc_shadow_release(&changes);
     if (pc_ring_is_filling(&pc_captures))
         pc_collector_wake();
     int64_t cost_ns = pc_now() - now;

@@ -6,6 +6,7 @@
 
 #include "control.h"
 #include "ring.h"
+#include "shadows.h"
 #include "weave.h"
 
 /* One slot of the ring. Python frames follow it, then the bytes of the C stack. */
@@ -15,6 +16,7 @@ struct pc_capture {
     bool has_stack; /* false between windows, where only the time counts */
     struct pc_registers registers;
     struct pc_raw_stack raw;
+    struct pc_changes changes; /* which bytes follow */
 };
 
 extern struct pc_ring pc_captures;

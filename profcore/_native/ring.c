@@ -1,8 +1,7 @@
 #include "ring.h"
 
-#include <sys/mman.h>
-
 #include "clock.h"
+#include "sparse.h"
 
 #define ALIGNMENT 64
 /* An empty ring starts over once it is this far in, so that few of its pages are ever touched. */
@@ -17,12 +16,9 @@ struct header {
 };
 
 bool pc_ring_create(struct pc_ring *ring, size_t size) {
-    void *bytes = mmap(NULL, size, PROT_READ | PROT_WRITE,
-                       MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-    if (bytes == MAP_FAILED)
+    void *bytes = pc_map_sparse(size);
+    if (!bytes)
         return false;
-    madvise(bytes, size, MADV_DONTFORK);
-    madvise(bytes, size, MADV_NOHUGEPAGE);
     *ring = (struct pc_ring){.bytes = bytes, .size = size};
     ring->salt = (uint64_t)pc_now() * UINT64_C(0x9e3779b97f4a7c15) | 1;
     return true;

@@ -83,3 +83,30 @@ struct pc_stack_range pc_own_stack(uint64_t sp) {
         return (struct pc_stack_range){word[0] - word[1], word[0]};
     return (struct pc_stack_range){word[0] + word[2], PC_MIN(self, word[0] + word[1])};
 }
+
+typedef uint64_t vector __attribute__((vector_size(16), aligned(1), may_alias));
+
+/* The empty assembly keeps the compiler from turning a loop back into memcpy. */
+void pc_stack_copy(uint8_t *out, uint64_t address, size_t size) {
+    const uint8_t *in = (const uint8_t *)address;
+    size_t done = 0;
+    for (; done + 4 * sizeof(vector) <= size; done += 4 * sizeof(vector)) {
+        const vector *from = (const vector *)(in + done);
+        vector *to = (vector *)(out + done);
+        to[0] = from[0], to[1] = from[1], to[2] = from[2], to[3] = from[3];
+        __asm__ volatile("" ::: "memory");
+    }
+    for (; done < size; done++) {
+        out[done] = in[done];
+        __asm__ volatile("" ::: "memory");
+    }
+}
+
+bool pc_stack_differs(uint64_t address, const uint8_t *bytes, size_t size) {
+    const vector *a = (const vector *)address, *b = (const vector *)bytes;
+    vector bits = {0};
+    for (size_t i = 0; i < size / sizeof(vector); i += 4)
+        bits |=
+            (a[i] ^ b[i]) | (a[i + 1] ^ b[i + 1]) | (a[i + 2] ^ b[i + 2]) | (a[i + 3] ^ b[i + 3]);
+    return bits[0] | bits[1];
+}

@@ -28,4 +28,9 @@ void pc_stack_calibrate(void);
 /* Signal-safe. The calling thread's stack. `sp` tells how far the main one may have grown. */
 struct pc_stack_range pc_own_stack(uint64_t sp);
 
+/* Signal-safe. Stand-ins for memcpy and memcmp, which AddressSanitizer replaces in a host by ones
+ * that abort at the gaps between a frame's variables. The second takes multiples of 64 bytes. */
+void pc_stack_copy(uint8_t *out, uint64_t address, size_t size);
+bool pc_stack_differs(uint64_t address, const uint8_t *bytes, size_t size);
+
 #endif

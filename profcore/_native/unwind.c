@@ -218,41 +218,51 @@ static inline bool enter_code(struct pc_walk *walk, const struct pc_code_range *
     return code || pc_walk_stop(walk, PC_UNWIND_BAD_STEP);
 }
 
-size_t pc_unwind(const struct pc_unwind_input *input, struct pc_native_frame *frames,
-                 size_t capacity, enum pc_unwind_end *end) {
-    struct pc_walk walk = {
+bool pc_walk_begin(struct pc_walk *walk, const struct pc_unwind_input *input,
+                   struct pc_native_frame *frames) {
+    *walk = (struct pc_walk){
         .input = input,
         .abi = pc_abi_of(input->arch),
         .stack = input->stack,
         .registers = *input->registers,
         .code = input->find_code(input->modules, input->registers->pc),
+        .count = 1,
+        .confirmed = 1,
     };
     if (input->arch == PC_ARCH_X86_64) /* that column is no register there */
-        walk.registers.known &= PC_BIT(walk.abi->return_column) - 1;
+        walk->registers.known &= PC_BIT(walk->abi->return_column) - 1;
+    frames[0] = (struct pc_native_frame){walk->registers.pc, pc_walk_sp(walk), 0, walk->code};
+    return walk->registers.known & PC_BIT(walk->abi->sp) || pc_walk_stop(walk, PC_UNWIND_REGISTER);
+}
+
+bool pc_walk_past(struct pc_walk *walk, uint64_t address, struct pc_native_frame *frames,
+                  size_t capacity) {
     const struct pc_code_range *other = NULL;
-    size_t count = 1, confirmed = 1;
-    frames[0] = (struct pc_native_frame){walk.registers.pc, pc_walk_sp(&walk), 0, walk.code};
-    if (!(walk.registers.known & PC_BIT(walk.abi->sp))) {
-        *end = PC_UNWIND_REGISTER;
-        return count;
-    }
-    while (step(&walk) && enter_code(&walk, &other)) {
-        uint64_t sp = pc_walk_sp(&walk);
-        frames[count - 1].cfa = sp;
-        if (count == capacity) {
-            walk.end = PC_UNWIND_TRUNCATED;
-            break;
-        }
-        frames[count++] =
-            (struct pc_native_frame){walk.registers.pc - walk.after_call, sp, 0, walk.code};
-        confirmed = walk.unconfirmed ? count - 1 : count;
+    while (step(walk) && enter_code(walk, &other)) {
+        uint64_t sp = pc_walk_sp(walk);
+        frames[walk->count - 1].cfa = sp;
+        if (walk->count == capacity)
+            return pc_walk_stop(walk, PC_UNWIND_TRUNCATED);
+        frames[walk->count++] =
+            (struct pc_native_frame){walk->registers.pc - walk->after_call, sp, 0, walk->code};
+        walk->confirmed = walk->count - walk->unconfirmed;
+        if (sp > address)
+            return true;
     }
     /* A frame that was found without tables, and that leads nowhere, was never there. */
-    if (walk.end == PC_UNWIND_BAD_STEP && confirmed < count) {
-        count = confirmed;
-        frames[count - 1].cfa = 0;
-        walk.end = PC_UNWIND_NO_RULE;
+    if (walk->end == PC_UNWIND_BAD_STEP && walk->confirmed < walk->count) {
+        walk->count = walk->confirmed;
+        frames[walk->count - 1].cfa = 0;
+        walk->end = PC_UNWIND_NO_RULE;
     }
+    return false;
+}
+
+size_t pc_unwind(const struct pc_unwind_input *input, struct pc_native_frame *frames,
+                 size_t capacity, enum pc_unwind_end *end) {
+    struct pc_walk walk;
+    if (pc_walk_begin(&walk, input, frames))
+        pc_walk_past(&walk, UINT64_MAX, frames, capacity);
     *end = walk.end;
-    return count;
+    return walk.count;
 }

@@ -14,8 +14,16 @@ struct pc_walk {
     /* How far the last step can be trusted. */
     bool unconfirmed; /* no table stands behind it */
     bool sp_is_floor; /* the true SP may be higher: aarch64 keeps locals above a frame record */
+    size_t count, confirmed; /* of the frames found so far */
     enum pc_unwind_end end;
 };
+
+/* pc_unwind in stages. Each returns false once the walk has ended. */
+bool pc_walk_begin(struct pc_walk *walk, const struct pc_unwind_input *input,
+                   struct pc_native_frame *frames);
+/* Pauses at the first frame whose SP is above `address`. */
+bool pc_walk_past(struct pc_walk *walk, uint64_t address, struct pc_native_frame *frames,
+                  size_t capacity);
 
 static inline uint64_t pc_walk_sp(const struct pc_walk *walk) {
     return walk->registers.value[walk->abi->sp];

@@ -3,17 +3,15 @@
 #include "arch.h"
 #include "codecache.h"
 #include "mappings.h"
-#include "prologue.h"
 #include "stacks.h"
 #include "taskhooks.h"
+#include "trunks.h"
 
-#define NATIVE_FRAMES_MAX 32768
 #define NOTES_MAX 8
 
 /* Untouched pages cost nothing. */
-static struct pc_native_frame native[NATIVE_FRAMES_MAX];
 static uint32_t python_ids[PC_PYTHON_FRAMES_MAX];
-static uint32_t woven[2 * NATIVE_FRAMES_MAX + PC_PYTHON_FRAMES_MAX + NOTES_MAX];
+static uint32_t woven[2 * PC_NATIVE_FRAMES_MAX + PC_PYTHON_FRAMES_MAX + NOTES_MAX];
 
 struct loom {
     const struct pc_python_walk *python;
@@ -81,10 +79,18 @@ static uint32_t module_id(const struct pc_native_frame *frame) {
     return module_of(frame) ? module_of(frame)->id : 0;
 }
 
-static void put_native(struct loom *loom, const struct pc_native_frame *frame) {
+static uint32_t number_native(const struct pc_native_frame *frame) {
     uint64_t bias = module_of(frame) ? frame->code->bias : 0;
-    if (!pc_is_task_wrapper(frame->address))
-        put(loom, pc_native_frame(module_id(frame), frame->address - bias));
+    return pc_is_task_wrapper(frame->address)
+               ? PC_FRAME_HIDDEN
+               : pc_native_frame(module_id(frame), frame->address - bias);
+}
+
+static inline void put_native(struct loom *loom, const struct pc_native_stack *native, size_t i) {
+    if (!native->ids[i])
+        native->ids[i] = number_native(&native->frames[i]);
+    if (native->ids[i] != PC_FRAME_HIDDEN)
+        put(loom, native->ids[i]);
 }
 
 static bool owns_mark(const struct loom *loom, const struct pc_native_frame *frame, size_t mark) {
@@ -95,17 +101,17 @@ static bool owns_mark(const struct loom *loom, const struct pc_native_frame *fra
 }
 
 /* The evaluator's frame, known by its mark, gives way to the Python frames that it runs. */
-static void interleave(struct loom *loom, size_t native_count) {
+static void interleave(struct loom *loom, const struct pc_native_stack *native) {
     size_t mark = next_mark(loom);
-    for (size_t i = 0; i < native_count; i++) {
-        const struct pc_native_frame *frame = &native[i];
+    for (size_t i = 0; i < native->count; i++) {
+        const struct pc_native_frame *frame = &native->frames[i];
         if (!owns_mark(loom, frame, mark)) {
-            put_native(loom, frame);
+            put_native(loom, native, i);
             continue;
         }
         if (!module_of(frame) || !module_of(frame)->is_interpreter) {
             /* A frame pointer led past the evaluator, so frames between the two are missing. */
-            put_native(loom, frame);
+            put_native(loom, native, i);
             put(loom, pc_note_frame(PC_NOTE_NO_RULE, module_id(frame)));
         }
         for (; owns_mark(loom, frame, mark); mark = next_mark(loom))
@@ -143,16 +149,14 @@ static enum pc_unwind_end weave_native(struct loom *loom, const struct pc_raw_st
         .find_code = pc_mappings_find,
         .modules = &lookup,
     };
-    enum pc_unwind_end end;
-    size_t count =
-        (raw->top_unknown ? pc_unwind_waiting : pc_unwind)(&input, native, NATIVE_FRAMES_MAX, &end);
+    struct pc_native_stack native = pc_trunk_unwind(raw->trunk, &input);
     if (raw->span.fit == PC_STACK_OUTSIDE)
-        count = 1;
-    interleave(loom, count);
+        native.count = 1;
+    interleave(loom, &native);
     bool python_left = next_mark(loom) < loom->python_count;
-    if (end != PC_UNWIND_ROOT || python_left || raw->span.fit == PC_STACK_OUTSIDE)
-        put(loom, gap_note(raw, end, &native[count - 1]));
-    return end;
+    if (native.end != PC_UNWIND_ROOT || python_left || raw->span.fit == PC_STACK_OUTSIDE)
+        put(loom, gap_note(raw, native.end, &native.frames[native.count - 1]));
+    return native.end;
 }
 
 struct pc_woven pc_weave(const struct pc_raw_stack *raw, struct pc_settings settings,

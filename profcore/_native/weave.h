@@ -13,7 +13,8 @@ struct pc_raw_stack {
     const struct pc_registers *registers; /* NULL when they could not be read */
     struct pc_stack_span span;
     const uint8_t *bytes;
-    bool top_unknown; /* as of a waiting thread: the bytes may go on past the top */
+    struct pc_trunk *trunk; /* the one that holds the bytes, if any */
+    bool top_unknown;       /* as of a waiting thread: the bytes may go on past the top */
     struct pc_python_walk python;
 };
 

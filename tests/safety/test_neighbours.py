@@ -2,11 +2,12 @@
 
 import errno
 import os
+import subprocess
 import sys
 
 import pytest
-from running import about, names, samples_in, share
-from support import require
+from running import PROGRAMS, about, names, samples_in, share
+from support import compile_library, missing, require
 
 import profcore
 
@@ -177,3 +178,21 @@ def test_recording_under_valgrind(run):
     (spool,) = run.tmp.glob("profcore-*")
     assert result.stderr == ""
     assert profcore.load(spool).total_seconds("burn_a") > 0.25
+
+
+@pytest.mark.parametrize("kibibytes", [0, 50])
+def test_address_sanitizer_sees_no_fault(run, kibibytes):
+    runtime = subprocess.check_output([require("gcc"), "-print-file-name=libasan.so"], text=True)
+    if not os.path.isabs(runtime):
+        missing("libasan is not installed")
+    checked = compile_library(
+        run.cwd / "checked.so", PROGRAMS / "helper.c", flags=["-fsanitize=address"], compiler="gcc"
+    )
+    result = run.record(
+        f"helper().c_deep({kibibytes}, 100)",
+        # Older sanitizers cannot cope with the randomised addresses of newer kernels.
+        prefix=["setarch", "-R", "env", f"LD_PRELOAD={runtime.strip()}"],
+        ASAN_OPTIONS="detect_leaks=0",
+        TEST_HELPER=checked,
+    )
+    assert result.stderr == "" and "c_deep" in result.profile
