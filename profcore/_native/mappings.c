@@ -56,8 +56,8 @@ static void add(const struct pc_mapped_file *file, int64_t from_ns, int64_t unti
     *mapping = (struct pc_mapping){.range = {.start = file->start, .end = file->end},
                                    .file = *file,
                                    .from_ns = from_ns,
-                                   .until_ns = until_ns,
-                                   .seen_ns = seen_ns};
+                                   .until_ns = until_ns};
+    mapping->file.seen_ns = seen_ns;
     mapping->file.gone = until_ns != FOREVER;
     char *path = mapping->file.path = memcpy(mapping + 1, file->path, path_size);
     if (path_size > sizeof DELETED && !strcmp(path + path_size - sizeof DELETED, DELETED))
@@ -101,7 +101,7 @@ static void observe(const struct pc_mapped_file *file, int64_t now) {
         if (!overlaps(other, file))
             continue;
         if (covers(other, file)) {
-            other->seen_ns = now;
+            other->file.seen_ns = now;
             other->file.header = file->header;
             return;
         }
@@ -110,7 +110,7 @@ static void observe(const struct pc_mapped_file *file, int64_t now) {
         if (other->until_ns > mappings.refreshed_ns)
             from_ns = now;
         if (other->until_ns == FOREVER)
-            retire(other, other->seen_ns);
+            retire(other, other->file.seen_ns);
     }
     add(file, from_ns, FOREVER, now);
 }
@@ -159,7 +159,7 @@ void pc_mappings_refresh(void) {
         observe_line(line, &first_of_file, now);
     if (whole || pc_linkmap_each(observe, now))
         for (size_t i = 0; i < COUNT; i++)
-            if (ALL[i]->seen_ns < now && (whole || has_file(&ALL[i]->file)))
+            if (ALL[i]->file.seen_ns < now && (whole || has_file(&ALL[i]->file)))
                 retire(ALL[i], now);
     pc_buffer_clear(&text);
     mappings.refreshed_ns = now;
@@ -172,7 +172,7 @@ static void open_mapping(struct pc_mapping *mapping) {
     if (!has_file(file))
         return;
     /* The list tells whether it is still there, and where its header is. */
-    if (!file->gone && mappings.refreshed_ns < mapping->seen_ns)
+    if (!file->gone && mappings.refreshed_ns < mapping->file.seen_ns)
         pc_mappings_refresh();
     if (!(mapping->module = pc_module_open(file)))
         return;
@@ -195,11 +195,11 @@ static void check(struct pc_mapping *mapping) {
     int64_t now = pc_now();
     enum pc_presence presence = pc_image_presence(mapping->range.image, mapping->range.bias);
     if (presence == PC_PRESENT) {
-        mapping->seen_ns = now;
+        mapping->file.seen_ns = now;
         return;
     }
     if (presence == PC_REPLACED)
-        retire(mapping, mapping->seen_ns);
+        retire(mapping, mapping->file.seen_ns);
     pc_mappings_refresh();
 }
 

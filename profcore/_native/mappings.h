@@ -13,7 +13,7 @@ struct pc_mapping {
     struct pc_code_range range; /* first, so that the unwinder's answers lead back here */
     struct pc_module *module;   /* NULL for code without a file */
     struct pc_mapped_file file;
-    int64_t from_ns, until_ns, seen_ns;
+    int64_t from_ns, until_ns;
     uint64_t checked_pass;
     bool opened;
 };

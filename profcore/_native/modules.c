@@ -57,6 +57,18 @@ enum pc_presence pc_image_presence(const struct pc_image *image, uint64_t bias) 
     return memcmp(live, print->bytes, print->size) ? PC_REPLACED : PC_PRESENT;
 }
 
+static int64_t nanoseconds(struct timespec time) {
+    return time.tv_sec * PC_SECOND + time.tv_nsec;
+}
+
+/* A file's times lag by up to a tick. */
+static bool is_unchanged_since(const struct stat *status, int64_t time_ns) {
+    struct timespec tick = {0};
+    clock_getres(CLOCK_REALTIME_COARSE, &tick);
+    int64_t epoch_ns = pc_read_clock(CLOCK_REALTIME) - pc_now();
+    return nanoseconds(status->st_ctim) + nanoseconds(tick) < epoch_ns + time_ns;
+}
+
 /* The path may name another file by now, and an overlay may number the same file differently. */
 static bool is_the_mapped_file(const struct pc_image *image, const struct origin *origin,
                                const struct pc_mapped_file *mapped) {
@@ -67,8 +79,9 @@ static bool is_the_mapped_file(const struct pc_image *image, const struct origin
     enum pc_presence presence = pc_image_presence(image, bias);
     if (origin->fd < 0)
         return presence == PC_PRESENT;
-    if (origin->status.st_ino == mapped->inode) /* it may have been unloaded this very moment */
-        return presence != PC_REPLACED || mapped->gone;
+    /* Once it is unloaded, which may be this very moment, a new file can take its inode. */
+    if (origin->status.st_ino == mapped->inode)
+        return presence == PC_PRESENT || is_unchanged_since(&origin->status, mapped->seen_ns);
     return presence == PC_PRESENT && pc_image_build_id(image, build_id);
 }
 
@@ -132,17 +145,13 @@ static bool holds(const struct pc_mapped_file *mapped, uint64_t address) {
     return address >= mapped->start && address < mapped->end;
 }
 
-static int64_t mtime_of(const struct stat *status) {
-    return status->st_mtim.tv_sec * PC_SECOND + status->st_mtim.tv_nsec;
-}
-
 static struct pc_module *find_unchanged(const struct pc_mapped_file *mapped) {
     struct stat status;
     if (!mapped->inode || stat(mapped->path, &status) || status.st_ino != mapped->inode)
         return NULL;
     for (struct pc_module *module = modules.first; module; module = module->next)
         if (module->inode == (int64_t)status.st_ino && module->size == status.st_size &&
-            module->mtime_ns == mtime_of(&status) && !strcmp(module->path, mapped->path))
+            module->mtime_ns == nanoseconds(status.st_mtim) && !strcmp(module->path, mapped->path))
             return module;
     return NULL;
 }
@@ -162,7 +171,7 @@ struct pc_module *pc_module_open(const struct pc_mapped_file *mapped) {
                                  .image = image,
                                  .inode = (int64_t)origin.status.st_ino,
                                  .size = origin.status.st_size,
-                                 .mtime_ns = mtime_of(&origin.status),
+                                 .mtime_ns = nanoseconds(origin.status.st_mtim),
                                  .path = memcpy(module + 1, mapped->path, path_size)};
     modules.first = module;
 

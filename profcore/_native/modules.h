@@ -17,6 +17,7 @@ struct pc_module {
 struct pc_mapped_file {
     uint64_t start, end, offset, inode;
     uint64_t header; /* where the file's first byte is mapped, if known */
+    int64_t seen_ns; /* when it was last known to be mapped */
     bool gone;       /* it has been unloaded */
     char *path;
 };

@@ -86,6 +86,43 @@ def test_a_library_in_the_place_of_an_unloaded_one_gets_its_own_names(run, spinn
     assert listed[str(run.cwd / "libaaa.so")].build_id
 
 
+def test_a_library_that_is_rewritten_right_after_its_use_gets_no_new_names(run, spinner):
+    spinner("bbb")
+    for number in range(10):
+        shutil.copy(
+            spinner("aaa") if not number else run.cwd / "libaaa.so", run.cwd / f"{number}.so"
+        )
+    body = """
+        for number in range(10):
+            library = ctypes.CDLL(f"./{number}.so")
+            first(library, 0.01)
+            _ctypes.dlclose(library._handle)
+            shutil.copyfile("libbbb.so", f"{number}.so")
+        """
+    profile = run.record(body, setup=f"{SETUP}\n    import shutil").profile
+    assert not any(
+        "bbb" in name for sample in samples_in(profile, "first") for name in names(sample)
+    )
+
+
+def test_a_library_whose_place_is_taken_by_data_keeps_its_names(run, spinner):
+    spinner("aaa")
+    body = """
+        for number in range(30):
+            library = ctypes.CDLL(f"./{number}.so")
+            first(library, 0.004)
+            _ctypes.dlclose(library._handle)
+            data.append(mmap.mmap(-1, 5 * 4096))
+        """
+    setup = """
+    import mmap, shutil
+    data = [shutil.copy("libaaa.so", f"{number}.so") for number in range(30)]
+    time.sleep(0.02)
+    """
+    profile = run.record(body, setup=SETUP + setup).profile
+    assert "aaa_hidden" in profile and "library-changed" not in codes(profile)
+
+
 @pytest.mark.parametrize(
     ("flags", "whole"),
     [
