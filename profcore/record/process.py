@@ -9,7 +9,7 @@ import sys
 from _thread import RLock
 
 from profcore import config, outputs
-from profcore.record import fork_warning, stepping_aside, tasks, threads
+from profcore.record import fork_warning, imports, stepping_aside, tasks, threads
 from profcore.record.exit_status import keep_interrupted_status
 from profcore.record.native import builtins, lib
 from profcore.record.patches import Patches
@@ -301,6 +301,7 @@ def _finish(*, may_be_read: bool) -> None:
 
 def _undo_hooks() -> None:
     _patches.undo()
+    imports.unwatch()
     fork_warning.remove_filter()
     if builtins.on_collection in gc.callbacks:
         gc.callbacks.remove(builtins.on_collection)

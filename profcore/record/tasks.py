@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import gc
 import sys
-import threading
 from itertools import count
 
+from profcore.record import imports
 from profcore.record.native import builtins
 from profcore.storage import spool_layout as layout
 
@@ -27,13 +27,12 @@ _is_put_off = False
 _tokens = count()
 
 
-class _ImportWatcher:
-    """Finds no module: it only learns of imports."""
+def _before_import(name: str) -> None:
+    if name == _LAST_OF_ASYNCIO or _is_put_off:
+        _apply()
 
-    @staticmethod
-    def find_spec(name: str, path: object = None, target: object = None) -> None:
-        if name == _LAST_OF_ASYNCIO or _is_put_off:
-            _apply()
+
+imports.before_any.append(_before_import)
 
 
 class _ProbeLoop:
@@ -101,7 +100,7 @@ def _existing_tasks(module: Any) -> Iterable[Any]:
 
 
 def _meet_existing_tasks(module: Any) -> None:
-    living = list(threading._active.items())  # type: ignore[attr-defined]
+    living = list(getattr(sys.modules.get("threading"), "_active", {}).items())
     tids = {ident: thread.native_id for ident, thread in living}
     for task in _existing_tasks(module):
         loop = module.Task._loop.__get__(task) if issubclass(type(task), module.Task) else None
@@ -145,7 +144,7 @@ def follow(*, awaits: bool, with_existing: bool = True) -> None:
     """Awaits, once followed, stay so: finding all tasks again would cost each window more."""
     global _wanted
     if not _wanted and "_asyncio" not in sys.modules:
-        sys.meta_path.insert(0, _ImportWatcher)
+        imports.watch()
     _wanted = max(_wanted, _AWAITS if awaits else _NAMES)
     _apply(with_existing)
 
@@ -154,8 +153,6 @@ def unfollow() -> None:
     global _wanted, _followed
     _wanted = _followed = _NOTHING
     builtins.follow_tasks(_NOTHING)
-    if _ImportWatcher in sys.meta_path:
-        sys.meta_path.remove(_ImportWatcher)
 
 
 def open_scope(window: OpenWindow) -> bool:

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-import threading
+import os
+import sys
 from _thread import get_native_id
 
-from profcore.record import stepping_aside
+from profcore.record import imports, stepping_aside
 from profcore.record.clock import monotonic_ns
 from profcore.record.native import builtins, lib
 from profcore.record.patches import Patches
@@ -14,6 +15,8 @@ from profcore.storage import spool_layout as layout
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
+    from threading import Thread
+    from typing import Any
 
 _NAMES_BEFORE_WAKING = 256
 _LONGEST_NAME = 1000
@@ -40,22 +43,32 @@ def _write(tid: int, name: str, ending: bool = False) -> None:
         lib.pc_control_ring()  # Between windows, nothing else makes the collector write.
 
 
-def _name_of(thread: threading.Thread) -> str:
+def _name_of(thread: Thread) -> str:
     """A subclass's `name` may run any code, and an error in a start hook would hang `start`."""
     name = vars(thread).get("_name")
     return name if isinstance(name, str) else ""
 
 
-def _is_real(thread: threading.Thread) -> bool:
+def _is_real(thread: Thread) -> bool:
     """Under gevent, a Thread is a greenlet that shares a real thread with others."""
     return bool(thread.ident == builtins.thread_ident())
+
+
+def _threading() -> Any:
+    """The module, once the program has imported all of it."""
+    module = sys.modules.get("threading")
+    return module if hasattr(module, "main_thread") else None
 
 
 def name_all() -> None:
     if not _following:
         return
+    if not (threading := _threading()):
+        if get_native_id() == os.getpid():
+            _write(os.getpid(), "MainThread")
+        return
     # Without threading's lock, which a signal handler's caller might hold.
-    living = list(threading._active.values())  # type: ignore[attr-defined]
+    living = list(threading._active.values())
     names = {thread.native_id: thread for thread in reversed(living)}
     names[threading.main_thread().native_id] = threading.main_thread()
     # After a fork, old interpreters still hold the parent's id for the forking thread.
@@ -66,8 +79,10 @@ def name_all() -> None:
 
 
 def _before(original: Callable[..., None], ending: bool) -> Callable[..., None]:
-    def hook(thread: threading.Thread) -> None:
-        if _following and _is_real(thread) and not isinstance(thread, threading._DummyThread):
+    dummy = _threading()._DummyThread
+
+    def hook(thread: Thread) -> None:
+        if _following and _is_real(thread) and not isinstance(thread, dummy):
             (builtins.thread_ending if ending else builtins.thread_started)()
             _write(get_native_id(), _name_of(thread), ending)
             if not ending:
@@ -77,13 +92,21 @@ def _before(original: Callable[..., None], ending: bool) -> Callable[..., None]:
     return hook
 
 
-def follow() -> None:
+def _hook() -> None:
     """Both hooks return before the thread's own code runs, so its stacks stay as they were."""
+    if _following and (threading := _threading()):
+        _patches.wrap(threading.Thread, "_set_native_id", lambda original: _before(original, False))
+        _patches.wrap(threading.Thread, "_delete", lambda original: _before(original, True))
+
+
+def follow() -> None:
     global _following
     _following = True
     _written.clear()
-    _patches.wrap(threading.Thread, "_set_native_id", lambda original: _before(original, False))
-    _patches.wrap(threading.Thread, "_delete", lambda original: _before(original, True))
+    if not _threading():
+        imports.after["threading"] = _hook
+        imports.watch()
+    _hook()
     name_all()
 
 

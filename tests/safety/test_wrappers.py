@@ -4,7 +4,9 @@ import subprocess
 import sys
 
 import pytest
-from running import about, codes
+from running import about, codes, samples_in
+
+import profcore
 
 FORKS = """
 import warnings
@@ -149,3 +151,46 @@ def test_a_namespace_that_allows_no_thread_ends_recording_and_says_so(run, user_
     result = run.record("burn_a(0.1); os.unshare(os.CLONE_NEWUSER | os.CLONE_NEWPID); burn_b(0.1)")
     assert result.profile.total_seconds("burn_a") == about(0.1)
     assert "thread-not-sampled" in codes(result.profile)
+
+
+@pytest.mark.core
+def test_threading_is_left_for_the_program_to_import(run):
+    source = """
+        was_imported = "threading" in sys.modules
+        import threading
+        from work import burn_a, hand_over
+        thread = threading.Thread(target=burn_a, args=[0.05], name="late")
+        thread.start()
+        thread.join()
+        burn_a(0.05)
+        loaders = repr([type(threading.__loader__), type(threading.__spec__.loader)])
+        hand_over(seen=(was_imported, loaders))
+        """
+    plain = run(source, prelude="import sys\n")
+    assert run(source, prelude="import sys\n", PROFCORE="all").seen == plain.seen
+    (path,) = run.cwd.glob("*.profcore")
+    threads = {sample.thread_name for sample in samples_in(profcore.load(path), "burn_a")}
+    assert threads == {"MainThread", "late"}
+
+
+def test_shutdown_does_not_fail_an_import_in_another_thread(run):
+    run("""
+        class Slow:
+            def find_spec(name, path, target=None):
+                if name == "colorsys":
+                    importing.set()
+                    ended.wait()
+        importing, ended = threading.Event(), threading.Event()
+        sys.meta_path.insert(len(sys.meta_path) - 1, Slow)
+        with profcore.profile(enabled=True) as session:
+            pass
+        session.profile.report()
+        del session
+        thread = threading.Thread(target=__import__, args=["colorsys"])
+        thread.start()
+        importing.wait()
+        profcore.shutdown()
+        ended.set()
+        thread.join()
+        assert "colorsys" in sys.modules
+        """)
