@@ -123,6 +123,17 @@ def test_perf_is_ended_and_reaped_by_a_host_that_may_no_longer_signal_it(host, k
     """)
 
 
+def test_a_perf_that_trips_over_an_ending_thread_is_started_again(host, perf):
+    host.fake_perf(f'mkdir tried 2>/dev/null && exit 255; exec {perf} "$@"')
+    profile = host.run("""
+        start(perf_flags="-e task-clock")
+        burn(0.1)
+        stop()
+    """)
+    assert (host.directory / "tried").exists() and profile.events == ("task-clock",)
+    assert not [d for d in profile.diagnostics if d.code.startswith("perf-")]
+
+
 def test_an_unprivileged_user_gets_children_and_is_told_about_the_kernel(host):
     if int(Path("/proc/sys/kernel/perf_event_paranoid").read_text()) != 2:
         pytest.skip("needs kernel.perf_event_paranoid=2")

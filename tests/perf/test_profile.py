@@ -253,6 +253,7 @@ def test_threads_born_while_perf_attaches_are_covered_or_reported(host):
             thread.join()
         stop()
     """)
+    assert profile.events == ("task-clock",), profile.report()
     tables = profile._tables
     covered = {tables.contexts[index].tid for index in tables.events[0].series.context}
     workers = {sample.tid for sample in profile.samples if "work" in names(sample)}

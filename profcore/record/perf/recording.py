@@ -43,6 +43,9 @@ class Recording:
             self.child.ask(["evlist"], timeout)
             self.events = advice.log_lines(self._log_path, offset)
 
+    def has_lost_threads(self) -> bool:
+        return bool(self._earlier_tids - system.thread_ids())
+
     def _switch(self, verb: str) -> list[str]:
         """The dummy event stays on: without it, forks and libraries would leave no record."""
         names = dict.fromkeys(name for name in self.events if not name.startswith("dummy"))

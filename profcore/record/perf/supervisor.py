@@ -20,6 +20,9 @@ from profcore.record.perf.recording import Recording
 
 _GRACE_SECONDS = 0.1
 _KILL_SECONDS = 1.0
+_RETRIES = 3
+_GAVE_UP = 255 << 8
+"""A wait status."""
 _WITHOUT_PERF = "The profile holds profcore's own samples alone."
 
 
@@ -141,11 +144,13 @@ class Supervisor:
         parents = child_cpu.descendants() if request.children else {}
         kernel = system.may_see_kernel(perf)
         plan: Plan | None = Plan(request.flags, request.rate, request.limit_mb, kernel, parents)
+        retries = _RETRIES
         while plan is not None:
-            plan = self._try_start(perf, plan)
+            tried, plan = plan, self._try_start(perf, plan, may_retry=retries > 0)
+            retries -= plan is tried
 
-    def _try_start(self, perf: str, plan: Plan) -> Plan | None:
-        """Returns a more modest plan, if perf failed and there is one."""
+    def _try_start(self, perf: str, plan: Plan, *, may_retry: bool) -> Plan | None:
+        """Returns the plan to try next, if perf failed and there is one."""
         request = self._request
         stem = os.path.join(self._directory, f"perf-{os.getpid()}-{clock.monotonic_ns()}")
         try:
@@ -163,6 +168,9 @@ class Supervisor:
             recording.child.wait(min(request.timeout, _KILL_SECONDS))
             words, status = recording.words(), recording.child.status
             self._release(_GRACE_SECONDS)
+            # perf gives up, often without a word, on a thread that ends while it attaches.
+            if may_retry and (recording.has_lost_threads() or (status == _GAVE_UP and not words)):
+                return plan
             if plan.parents:  # One may have ended meanwhile, or belong to another user.
                 return plan._replace(parents={})
             if plan.kernel and advice.is_refusal(words):  # So it goes for root in a user namespace.
