@@ -1,27 +1,21 @@
 """profcore beside its peers and the floor: pip install --group peers; python benchmarks/compare.py
 
-Profiled and plain runs of some tens of ms alternate in one process. A slowdown is the median of
-their ratios, with its standard error. Put python3.15 on PATH for CPython's own sampler.
+For CPython's own sampler, put a python3.15 that has NumPy on PATH.
 """
 
 import argparse
-import json
-import os
-import shutil
-import statistics
-import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
-PEERS = Path(__file__).resolve().parent / "peers"
-sys.path.insert(0, str(PEERS))
+sys.path.insert(0, str(Path(__file__).resolve().parent / "peers"))
 
-from profilers import PROFILERS  # noqa: E402
-from workloads import WORKLOADS  # noqa: E402
+import twins
+from profilers import PROFILERS, Unavailable
+from workloads import WORKLOADS
 
-CHEAP = ("floor", "profcore", "perf")
-"""These are close to each other, so they need many pairs, and take turns in one process."""
+CHEAP = ("nothing", "floor", "profcore", "perf")
+"""These are close to each other, so they get more time where a target is about a point."""
 WITH_TARGETS = ("calls", "recursion", "callbacks")
 FIGURES = {
     "rate": ("rate reached, Hz", ".0f"),
@@ -34,62 +28,33 @@ FIGURES = {
     "named": ("frames named, %", ".1f"),
 }
 
-
-def launcher(profiler, rate, folder):
-    if profiler == "profiling.sampling":
-        return [shutil.which("python3.15") or "python3.15"]
-    if profiler == "scalene":
-        options = ["--off", "--cpu-only", "--cpu-sampling-rate", str(1 / rate)]
-        return [sys.executable, "-m", "scalene", "run", *options, "-o", f"{folder}/scalene.json"]
-    return [sys.executable]
+reasons = []
 
 
-def ask(profiler, **job):
+def attempt(label, measure, *arguments):
+    """None, and a line in `reasons`, for a profiler that cannot run."""
     with tempfile.TemporaryDirectory() as folder:
-        answer = Path(folder, "answer.json")
-        job |= {"profiler": profiler, "answer": str(answer)}
-        environment = {k: v for k, v in os.environ.items() if not k.startswith("PROFCORE")}
         try:
-            done = subprocess.run(
-                [*launcher(profiler, job["rate"], folder), PEERS / "subject.py"],
-                env=environment | {"BENCHMARK_JOB": json.dumps(job)},
-                capture_output=True,
-                text=True,
-                timeout=10 + 3 * job.get("pairs", 10),
-            )
-        except FileNotFoundError as error:
-            return {"unavailable": f"{error.filename} is not on PATH"}
-        except subprocess.TimeoutExpired as error:
-            return {"unavailable": f"not done after {error.timeout:.0f} s"}
-        if not answer.exists():
-            return {"unavailable": (done.stderr.strip() or "it failed").splitlines()[-1][:200]}
-        return json.loads(answer.read_text())
+            return measure(Path(folder), *arguments)
+        except Unavailable as error:
+            reasons.append(f"{label}: {error}")
+            return None
 
 
-def describe(pairs):
-    """The slowdown with its standard error, and the CPU time added to the whole tree."""
-    elapsed, cpu = ([100 * (ratio - 1) for ratio in column] for column in zip(*pairs, strict=True))
-    low, middle, high = statistics.quantiles(elapsed, n=4, method="inclusive")
-    error = 0.93 * (high - low) / len(elapsed) ** 0.5  # of a median, from the quartiles
-    return f"{middle:.1f} ± {error:.1f} ({statistics.median(cpu):.1f})"
+def slowdown(folder, profiler, workload, rate, seconds):
+    if profiler in CHEAP and workload in WITH_TARGETS:
+        seconds *= 4
+    return twins.slowdown(profiler, workload, rate, seconds, folder, with_rate=workload == "calls")
 
 
-def slowdowns(workload, rate, options, reasons):
-    together = [name for name in options.profilers if name in CHEAP]
-    many = options.pairs if workload in WITH_TARGETS else max(options.pairs // 6, 3)
-    groups = [(together, many)] if together else []
-    groups += [([name], options.peer_pairs) for name in options.profilers if name not in CHEAP]
-    cells = {}
-    while groups:
-        group, pairs = groups.pop(0)
-        answer = ask(group[0], profilers=group, workload=workload, rate=rate, pairs=pairs)
-        if "unavailable" not in answer:
-            cells |= {name: describe(answer[name]) for name in group}
-        elif len(group) > 1:
-            groups += [([name], pairs) for name in group]
-        else:
-            reasons.append(f"{group[0]} on {workload}: {answer['unavailable']}")
-    return [cells.get(name, "-") for name in options.profilers]
+def record_once(folder, name):
+    with twins.Subject(name, 1000, folder / "a") as subject:
+        figures, truth, cpu = subject.ask("record_once")
+    profiler = PROFILERS[name](1000, folder / "a")
+    if profiler.writes_at_exit:
+        del figures["stop"]
+        figures |= profiler.quality(truth, cpu)
+    return figures
 
 
 def print_row(*cells, is_head=False):
@@ -98,30 +63,46 @@ def print_row(*cells, is_head=False):
         print("|---" * len(cells) + "|")
 
 
+def print_slowdowns(profilers, workloads, seconds):
+    print("Slowdown in %, with its standard error (and CPU time added to the whole tree, in %)\n")
+    print_row("workload", "Hz", *profilers, is_head=True)
+    rows = {}
+    for workload in workloads:
+        for rate in (1000, 100) if workload == "calls" else (1000,):
+            row = rows[workload, rate] = [
+                attempt(f"{name} on {workload}", slowdown, name, workload, rate, seconds)
+                for name in profilers
+            ]
+            cells = (f"{s.elapsed:.1f} ± {s.error:.1f} ({s.cpu:.1f})" if s else "-" for s in row)
+            print_row(WORKLOADS[workload].__doc__, str(rate), *cells)
+    if "calls" not in workloads:
+        return
+    print("\nAt equal rates: µs added by each sample of call-heavy Python (and the rate reached)\n")
+    print_row("Hz asked", *profilers, is_head=True)
+    for rate in 1000, 100:
+        cells = (
+            f"{1e4 * s.elapsed / s.rate:.0f} ({s.rate:.0f})" if s and s.rate else "-"
+            for s in rows["calls", rate]
+        )
+        print_row(str(rate), *cells)
+
+
+def print_recordings(profilers):
+    print("\nOne recording of 3 s at 1 kHz: Python, C and system-call phases, and 40 callbacks\n")
+    answers = [attempt(name, record_once, name) or {} for name in profilers]
+    print_row("", *profilers, is_head=True)
+    for key, (label, style) in FIGURES.items():
+        print_row(label, *(format(a[key], style) if key in a else "-" for a in answers))
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--profilers", nargs="+", choices=PROFILERS, default=list(PROFILERS))
     parser.add_argument("--workloads", nargs="*", choices=WORKLOADS, default=list(WORKLOADS))
-    parser.add_argument("--pairs", type=int, default=50, help=f"for {', '.join(CHEAP)}")
-    parser.add_argument("--peer-pairs", type=int, default=3, help="for the others")
+    parser.add_argument("--seconds", type=float, default=5, help="for each slowdown, at least")
     options = parser.parse_args()
-    reasons = []
-
-    print("Slowdown in %, with its standard error (and CPU time added to the whole tree, in %)\n")
-    print_row("workload", "Hz", *options.profilers, is_head=True)
-    for workload in options.workloads:
-        for rate in (1000, 100) if workload == "calls" else (1000,):
-            cells = slowdowns(workload, rate, options, reasons)
-            print_row(WORKLOADS[workload].__doc__, str(rate), *cells)
-
-    print("\nOne recording of 3 s at 1 kHz: Python, C and system-call phases, and 40 callbacks\n")
-    answers = [ask(name, rate=1000) for name in options.profilers]
-    print_row("", *options.profilers, is_head=True)
-    for key, (label, style) in FIGURES.items():
-        print_row(label, *(format(a[key], style) if key in a else "-" for a in answers))
-    for name, answer in zip(options.profilers, answers, strict=True):
-        if "unavailable" in answer:
-            reasons.append(f"{name}: {answer['unavailable']}")
+    print_slowdowns(options.profilers, options.workloads, options.seconds)
+    print_recordings([name for name in options.profilers if name != "nothing"])
     if reasons:
         print("\nCould not run:", *reasons, sep="\n- ")
 

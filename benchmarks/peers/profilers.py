@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import json
 import os
 import re
 import shutil
@@ -39,10 +40,17 @@ class Profiler:
     """What a stack holds if it reaches the root."""
     linger_seconds = 0
     """For how long something of it runs on after a stop."""
+    writes_at_exit = False
     samples = None
 
     def __init__(self, rate, folder):
         self.rate, self.output = rate, folder / "profile"
+
+    def start(self):
+        pass
+
+    def stop(self):
+        pass
 
     def report(self):
         """Does what a user needs to see the result, and writes `output`."""
@@ -52,6 +60,26 @@ class Profiler:
 
     def close(self):
         pass
+
+    def reaches_root(self, stack):
+        return any(name.rpartition(".")[2] == self.root for name in stack)
+
+    def quality(self, truth, cpu_seconds):
+        """Figures of the recording. `truth` has the CPU time of some functions."""
+        figures = {}
+        if stacks := self.stacks():
+            figures["size"] = self.output.stat().st_size / 1e3
+            measured = {name: sum(w for stack, w in stacks if name in stack) for name in truth}
+            if all(measured.values()):
+                figures["error"] = workloads.worst_share_error(truth, measured)
+            if self.root:
+                whole = sum(w for stack, w in stacks if self.reaches_root(stack))
+                figures["whole"] = 100 * whole / sum(weight for _, weight in stacks)
+            names = [name for stack, _ in stacks for name in stack]
+            figures["named"] = 100 * sum(not name.startswith("0x") for name in names) / len(names)
+        if self.samples:
+            figures["rate"] = self.samples / cpu_seconds
+        return figures
 
 
 class Floor(Profiler):
@@ -132,7 +160,9 @@ class CProfile(Profiler):
 
 
 class Scalene(Profiler):
-    """compare.py starts the process under `scalene run --off`."""
+    """twins.py starts the process under `scalene run --off`."""
+
+    writes_at_exit = True
 
     def start(self):
         from scalene import scalene_profiler
@@ -142,6 +172,17 @@ class Scalene(Profiler):
 
     def stop(self):
         self.switch.stop()
+
+    def stacks(self):
+        if not self.output.with_suffix(".json").exists():
+            return None
+        self.output = self.output.with_suffix(".json")
+        rows = json.loads(self.output.read_text())["stacks"]
+        self.samples = sum(totals["count"] for _, totals in rows)
+        return [
+            ([frame.rpartition(" ")[2].partition(":")[0] for frame in stack], totals["cpu_samples"])
+            for stack, totals in rows
+        ]
 
 
 class Attached(Profiler):
@@ -248,6 +289,7 @@ class Perf(Profiler):
 
 
 PROFILERS = {
+    "nothing": Profiler,
     "floor": Floor,
     "profcore": Profcore,
     "perf": Perf,

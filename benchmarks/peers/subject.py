@@ -1,114 +1,106 @@
-"""The process that is profiled. compare.py gives it a job, and reads its answer from a file."""
+"""The process that is profiled. It answers the requests of twins.py, a line of JSON each."""
 
 import json
 import os
-import random
 import resource
+import socket
 import sys
-import tempfile
 import time
 from pathlib import Path
 
 sys.path.insert(0, os.path.dirname(os.path.abspath(__file__)))
 
 import workloads
-from profilers import PROFILERS, Unavailable
+from profilers import PROFILERS
 
 PROCESS_CLOCK = 2
 WARM_UP_SECONDS = 0.085
-
-
-def tree_cpu(profiler):
-    reaped = resource.getrusage(resource.RUSAGE_CHILDREN)
-    seconds = time.process_time() + reaped.ru_utime + reaped.ru_stime
-    if profiler.process:
-        seconds += time.clock_gettime(~profiler.process.pid << 3 | PROCESS_CLOCK)
-    return seconds
-
-
-def repeat_for(seconds, work):
-    end = time.monotonic() + seconds
-    while time.monotonic() < end:
-        work()
-
-
-def timed(work, profiler):
-    # Where the heap's free blocks lie is worth some points, so no profiler may keep one layout.
-    ballast = list(range(1000, 1000 + random.randrange(2000)))
-    cpu, start = tree_cpu(profiler), time.perf_counter()
-    work()
-    times = time.perf_counter() - start, tree_cpu(profiler) - cpu
-    del ballast
-    return times
-
-
-def timed_under(work, profiler):
-    profiler.start()
-    repeat_for(WARM_UP_SECONDS, work)  # The cost of a start is a figure of its own.
-    times = timed(work, profiler)
-    profiler.stop()
-    repeat_for(profiler.linger_seconds, work)
-    return times
-
-
-def slowdown(job, folder):
-    """Ratios of elapsed and CPU time for each pair. The profilers take turns within one run."""
-    work = workloads.WORKLOADS[job["workload"]]()
-    profilers = {name: PROFILERS[name](job["rate"], folder) for name in job["profilers"]}
-    ratios = {name: [] for name in profilers}
-    work()
-    for pair in range(job["pairs"]):
-        for name, profiler in profilers.items():
-            if pair % 2:
-                plain, profiled = timed(work, profiler), timed_under(work, profiler)
-            else:
-                profiled, plain = timed_under(work, profiler), timed(work, profiler)
-            ratios[name].append([a / b for a, b in zip(profiled, plain, strict=True)])
-    for profiler in profilers.values():
-        profiler.close()
-    return ratios
+STRETCH_SECONDS = 0.2
+PROCESSORS = os.sched_getaffinity(0)
 
 
 def resident_mb(pid):
     return int(Path(f"/proc/{pid}/statm").read_text().split()[1]) * resource.getpagesize() / 1e6
 
 
-def record_once(job, folder):
-    """One recording of three phases whose true shares are known, and of 40 callbacks."""
-    profiler = PROFILERS[job["profiler"]](job["rate"], folder)
-    nested = workloads.callbacks(40)
-    memory, began = resident_mb("self"), time.perf_counter()
-    profiler.start()
-    started, cpu = time.perf_counter(), time.thread_time()
-    truth = workloads.phases(2.4, 0.01)
-    for _ in range(15):
-        nested()
-    cpu = time.thread_time() - cpu
-    own = resident_mb(profiler.process.pid) if profiler.process else 0
-    memory, stopping = resident_mb("self") - memory + own, time.perf_counter()
-    profiler.stop()
-    profiler.report()
-    figures = {"start": started - began, "stop": time.perf_counter() - stopping, "memory": memory}
-    if stacks := profiler.stacks():
-        figures["size"] = profiler.output.stat().st_size / 1e3
-        measured = {name: sum(w for stack, w in stacks if name in stack) for name in truth}
-        if all(measured.values()):
-            figures["error"] = workloads.worst_share_error(truth, measured)
-        if profiler.root:
-            whole = sum(weight for stack, weight in stacks if profiler.root in stack)
-            figures["whole"] = 100 * whole / sum(weight for _, weight in stacks)
-        names = [name for stack, _ in stacks for name in stack]
-        figures["named"] = 100 * sum(not name.startswith("0x") for name in names) / len(names)
-    if profiler.samples:
-        figures["rate"] = profiler.samples / cpu
-    return figures
+class Requests:
+    def __init__(self, profiler):
+        self.profiler = profiler
+
+    def prepare(self, workload):
+        self.work = workloads.WORKLOADS[workload]()
+        # Each processor has neighbours of its own, so twins with one thread use the same one.
+        self.processors = PROCESSORS if workload in workloads.PARALLEL else {min(PROCESSORS)}
+        self.work()
+
+    def repeat_for(self, seconds):
+        end = time.monotonic() + seconds
+        while time.monotonic() < end:
+            self.work()
+
+    def turn(self):
+        start = time.perf_counter()
+        self.work()
+        return time.perf_counter() - start
+
+    def start(self):
+        os.sched_setaffinity(0, PROCESSORS)  # The profiler's threads and processes inherit it.
+        self.profiler.start()
+        os.sched_setaffinity(0, self.processors)
+        self.repeat_for(WARM_UP_SECONDS)  # The cost of a start is a figure of its own.
+
+    def stop(self):
+        self.profiler.stop()
+        time.sleep(self.profiler.linger_seconds)
+
+    def tree_cpu(self):
+        reaped = resource.getrusage(resource.RUSAGE_CHILDREN)
+        seconds = time.process_time() + reaped.ru_utime + reaped.ru_stime
+        if self.profiler.process:
+            seconds += time.clock_gettime(~self.profiler.process.pid << 3 | PROCESS_CLOCK)
+        return seconds
+
+    def cores_used(self):
+        """Without pauses, since a profiler's own work would go on in them."""
+        os.sched_setaffinity(0, self.processors)
+        cpu, start = self.tree_cpu(), time.perf_counter()
+        self.repeat_for(STRETCH_SECONDS)
+        return (self.tree_cpu() - cpu) / (time.perf_counter() - start)
+
+    def samples_a_second(self):
+        self.start()
+        start = time.perf_counter() - WARM_UP_SECONDS
+        self.repeat_for(1)
+        elapsed = time.perf_counter() - start
+        self.stop()
+        self.profiler.report()
+        self.profiler.stacks()
+        return self.profiler.samples and self.profiler.samples / elapsed
+
+    def record_once(self):
+        """One recording of three phases whose true shares are known, and of 40 callbacks."""
+        profiler, nested = self.profiler, workloads.callbacks(40)
+        memory, began = resident_mb("self"), time.perf_counter()
+        profiler.start()
+        started, cpu = time.perf_counter(), time.thread_time()
+        truth = workloads.phases(2.4, 0.01)
+        for _ in range(40):
+            nested()
+        cpu = time.thread_time() - cpu
+        own = resident_mb(profiler.process.pid) if profiler.process else 0
+        memory, stopping = resident_mb("self") - memory + own, time.perf_counter()
+        profiler.stop()
+        profiler.report()
+        costs = {"start": started - began, "stop": time.perf_counter() - stopping, "memory": memory}
+        return costs | profiler.quality(truth, cpu), truth, cpu
 
 
 if __name__ == "__main__":
-    job = json.loads(os.environ["BENCHMARK_JOB"])
-    with tempfile.TemporaryDirectory() as scratch:
-        try:
-            answer = (slowdown if "workload" in job else record_once)(job, Path(scratch))
-        except (Unavailable, ImportError) as error:
-            answer = {"unavailable": str(error)}
-    Path(job["answer"]).write_text(json.dumps(answer))
+    name, rate, folder = json.loads(os.environ["BENCHMARK_JOB"])
+    requests = Requests(PROFILERS[name](rate, Path(folder)))
+    with socket.socket(socket.AF_UNIX) as connection:
+        connection.connect(f"{folder}/socket")
+        for line in connection.makefile():
+            method, *arguments = json.loads(line)
+            connection.sendall(f"{json.dumps(getattr(requests, method)(*arguments))}\n".encode())
+    requests.profiler.close()

@@ -1,8 +1,9 @@
-"""Each workload prepares itself, and returns a function that does some tens of ms of work."""
+"""Each workload prepares itself, and returns a function that does 10 ms of work or more."""
 
 import ctypes
 import functools
 import io
+import itertools
 import os
 import random
 import subprocess
@@ -30,9 +31,10 @@ def add(a, b):
     return a + b
 
 
-def many_calls(count=600_000):
+def many_calls(count=200_000):
+    """It allocates nothing, as the heap's layout would then be worth some points."""
     total = 0
-    for number in range(count):
+    for number in itertools.repeat(0, count):
         total = add(total, number)
     return total
 
@@ -72,7 +74,7 @@ def numpy():
     import numpy as np
 
     matrix = np.random.default_rng(0).random((500, 500))
-    return lambda: [np.sort(np.sin(matrix @ matrix), axis=1) for _ in range(5)]
+    return lambda: [np.sort(np.sin(matrix @ matrix), axis=1) for _ in range(2)]
 
 
 def system_calls():
@@ -80,7 +82,7 @@ def system_calls():
     zero, buffer = os.open("/dev/zero", os.O_RDONLY), [bytearray(1 << 16)]
 
     def read_zeros():
-        for _ in range(30_000):
+        for _ in range(10_000):
             os.readv(zero, buffer)
 
     return read_zeros
@@ -132,6 +134,8 @@ WORKLOADS = {
     workload.__name__: workload
     for workload in (calls, recursion, callbacks, numpy, system_calls, threads, pool, test_suite)
 }
+
+PARALLEL = ("numpy", "threads", "pool")
 
 TEXT = random.Random(0).randbytes(500).hex().encode()
 
