@@ -9,7 +9,7 @@ import sys
 from _thread import RLock
 
 from profcore import config, outputs
-from profcore.record import fork_warning, imports, stepping_aside, tasks, threads
+from profcore.record import aside, fork_warning, imports, stepping_aside, tasks, threads
 from profcore.record.exit_status import keep_interrupted_status
 from profcore.record.native import builtins, lib
 from profcore.record.patches import Patches
@@ -24,6 +24,8 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any
+
+    from profcore.record.results import Output
 
 _EXIT_PATIENCE_SECONDS = 5
 _EXIT_SWITCH_SECONDS = 0.0001
@@ -276,7 +278,7 @@ def _must_finish_before_exec(recorder: Recorder) -> bool:
     return bool(recorder.page.role) or not recorder.member.ancestors
 
 
-def _finish(*, may_be_read: bool) -> None:
+def _finish(*, may_be_read: bool, is_exit: bool = False) -> None:
     global _recorder, _run_file, _changing
     recorder, run_file = _own_recorder(), _run_file
     if not recorder or _changing:
@@ -288,7 +290,7 @@ def _finish(*, may_be_read: bool) -> None:
             _changing = recorder.ended = True
             still_open = recorder.close_all()
             recorder.stop_collecting()
-        keep_directory = not _save_all(recorder, still_open, run_file)
+        keep_directory = not _save_all(recorder, still_open, run_file, is_exit=is_exit)
     finally:
         try:
             if recorder.ended:
@@ -307,20 +309,32 @@ def _undo_hooks() -> None:
         gc.callbacks.remove(builtins.on_collection)
 
 
-def _save_all(recorder: Recorder, windows: list[OpenWindow], run_file: RunFile | None) -> bool:
-    """False when the run's file could not be written."""
-    for window in windows:
-        window.save()
-    for tally in recorder.tallies:
-        if tally.output:
-            recorder.results.save(recorder.results.profile_of_calls(tally.group), tally.output)
+def _due_run_file(recorder: Recorder, run_file: RunFile | None) -> RunFile | None:
     # A released run has the role but no file: the tool that claimed it did the saving.
     if not run_file and not recorder.page.role & page.SAVES and recorder.member.has_killed_savers():
         run_file = RunFile(since_ns=recorder.member.joined_ns)
-    if not run_file or recorder.member.ancestor_has_role(page.SAVES):
-        return True
-    saved = run_file.save(recorder.results.profile_of_run(), recorder.member.directory.path)
-    if saved:
+    return run_file if run_file and not recorder.member.ancestor_has_role(page.SAVES) else None
+
+
+def _save_all(
+    recorder: Recorder, windows: list[OpenWindow], run_file: RunFile | None, *, is_exit: bool
+) -> bool:
+    """False when the run's file could not be written."""
+    run_file = _due_run_file(recorder, run_file)
+    calls: list[Output] = [(t.group, t.output) for t in recorder.tallies if t.output]
+    outputs = calls + [(w.pack(w.end_ns, w.child_cpu_ns), w.output) for w in windows if w.output]
+    answer = None
+    if is_exit and (outputs or run_file) and aside.other_threads_are_busy():
+        answer = aside.save(recorder.results, outputs, run_file)
+    if answer:
+        saved, lines = answer
+        for line in lines:
+            say(line)
+    else:
+        for window in windows:
+            window.save()
+        saved = recorder.results.save_all(calls, run_file)
+    if saved and run_file:
         recorder.page.role |= page.HAS_SAVED
     return saved
 
@@ -332,7 +346,7 @@ def _finish_safely(*, may_be_read: bool) -> None:
         try:
             # Busy daemon threads would keep the GIL for a whole interval at each system call.
             sys.setswitchinterval(min(switch_seconds, _EXIT_SWITCH_SECONDS))
-            _finish(may_be_read=may_be_read)
+            _finish(may_be_read=may_be_read, is_exit=True)
         except Exception as error:
             say(f"the profile could not be finished: {error!r}")
         finally:

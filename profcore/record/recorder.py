@@ -58,7 +58,7 @@ class Recorder:
         if member.first_page:
             ffi.memmove(self.page, member.first_page, page.SIZE)
         self.member = member
-        self.results = Results(member, self.flush)
+        self.results = Results(member.directory, member.name, member.first_program(), self.flush)
         self.lock = RLock()
         self.collecting = False
         self.ended = False
@@ -347,7 +347,7 @@ class Recorder:
         living = [reference() for reference in list(self._closed_windows)]
         unasked = any(window and not window.has_profile() for window in living)
         if may_be_read and (unasked or self.results.has_unread()):
-            self.results.detach()
+            self.results.detach(is_first_process=not self.member.ancestors)
         self.page.ending = page.EXITED
         self.member.unshare()
         if not lib.pc_collector_is_running():

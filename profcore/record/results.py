@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import os
+import time
 from _thread import RLock
 from _weakref import ref
 
+from profcore.record.clock import monotonic_ns
 from profcore.record.window import say
 from profcore.storage import page
 from profcore.storage import spool_layout as layout
@@ -17,11 +19,17 @@ if TYPE_CHECKING:
     from profcore.analyze.perf.unwinding import Unwinder
     from profcore.analyze.run import Run
     from profcore.reading import Profile
-    from profcore.record.tree import Member
+    from profcore.record.run_file import RunFile
     from profcore.storage.spool import Spool, SpooledWindow
+    from profcore.storage.spool_directory import SpoolDirectory
     from profcore.tables import Tables
 
     Choice = Callable[[Run], list[tuple[Spool, SpooledWindow]]]
+    Output = tuple[bytes | int, str]
+    """A packed window or a decorated function's group, and the path to save it to."""
+
+_FLUSH_TIMEOUT_NS = 800_000_000
+_FLUSH_POLL_SECONDS = 0.002
 
 
 def _make_unwinder() -> Unwinder:
@@ -31,8 +39,13 @@ def _make_unwinder() -> Unwinder:
 
 
 class Results:
-    def __init__(self, member: Member, flush: Callable[[int], None]) -> None:
-        self._member = member
+    def __init__(
+        self, directory: SpoolDirectory, own: str, first_program: str, flush: Callable[[int], None]
+    ) -> None:
+        """`own` and `first_program` are names of spools, as `Member` gives them."""
+        self.directory = directory
+        self.own = own
+        self.first_program = first_program
         self._flush = flush
         self._run: Run | None = None
         self._locks: dict[int, RLock] = {}
@@ -51,21 +64,21 @@ class Results:
             from profcore.storage.spool import parse_window
 
             window = parse_window(packed_window)
-            own = self._member.name
+            own = self.own
             return self._tables(own, window.end_ns, lambda run: [(run.spools[own], window)])
 
         self._unread.add(ref(build, self._unread.discard))
         return Profile._deferred(build)
 
     def profile_of_calls(self, group: int) -> Profile:
-        own = self._member.name
+        own = self.own
         return self._read(
             own, lambda run: [(s, w) for s, w in run.windows([run.spools[own]]) if w.group == group]
         )
 
     def profile_of_run(self, until_ns: int | None = None) -> Profile:
         """All windows that the gate opened here and in descendants, unless those saved them."""
-        first = self._member.first_program()
+        first = self.first_program
 
         def choose(run: Run) -> list[tuple[Spool, SpooledWindow]]:
             spools = run.subtree(first, lambda spool: not spool.page.role & page.HAS_SAVED)
@@ -91,31 +104,47 @@ class Results:
         with self._lock():
             try:
                 run = self._run = self._run or Run(
-                    self._member.directory, with_sources=True, make_unwinder=_make_unwinder
+                    self.directory, with_sources=True, make_unwinder=_make_unwinder
                 )
                 run.discover()
                 late = self._await_descendants(run, top, until_ns)
                 run.update(top)
                 return run.tables(choose(run), late=late)
             except Exception as error:
-                return failure(f"The spool in {self._member.directory.path} was unreadable", error)
+                return failure(f"The spool in {self.directory.path} was unreadable", error)
 
     def _await_descendants(self, run: Run, top: str, until_ns: int | None) -> list[str]:
         if self._detached:
             return []
         living = [spool.name for spool in run.subtree(top) if spool.alive]
-        return self._member.await_flush(living, until_ns or self.stopped_ns)
+        return self._await_flush(living, until_ns or self.stopped_ns)
+
+    def _await_flush(self, names: list[str], until_ns: int) -> list[str]:
+        """Waits until those spools hold all up to `until_ns`. Returns the ones that do not."""
+        deadline_ns = monotonic_ns() + _FLUSH_TIMEOUT_NS
+        while True:
+            names = [name for name in names if self._is_behind(name, until_ns)]
+            if not names or monotonic_ns() > deadline_ns:
+                return names
+            time.sleep(_FLUSH_POLL_SECONDS)
+
+    def _is_behind(self, name: str, until_ns: int) -> bool:
+        now = self.directory.page(name)
+        behind = now is not None and now.recording and now.flushed_ns < until_ns
+        return behind and self.directory.is_collecting(name)
+
+    def is_all_on_disk(self) -> bool:
+        return not self.amend_run and not self.directory.has_unwritten()
 
     def has_unread(self) -> bool:
         return bool(self._unread)
 
-    def detach(self) -> None:
+    def detach(self, *, is_first_process: bool) -> None:
         """Takes what unread profiles need into memory, before the directory goes."""
         with self._lock():
-            directory = self._member.directory
-            if not self._member.ancestors:
-                self._member.await_flush(directory.names(), self.stopped_ns)
-            directory.detach()
+            if is_first_process:
+                self._await_flush(self.directory.names(), self.stopped_ns)
+            self.directory.detach()
             self._detached = True
 
     def save(self, profile: Profile, path: str) -> Profile:
@@ -133,3 +162,12 @@ class Results:
             failed = Diagnostic("write-failed", Stage.CAPTURE, 1, message)
             return profile._of(evolve(tables, diagnostics=(*tables.diagnostics, failed)))
         return profile
+
+    def save_all(self, outputs: list[Output], run_file: RunFile | None) -> bool:
+        """False when the run's file could not be written."""
+        for source, path in outputs:
+            if isinstance(source, int):
+                self.save(self.profile_of_calls(source), path)
+            else:
+                self.save(self.profile(source), path)
+        return not run_file or run_file.save(self.profile_of_run(), self.directory.path)

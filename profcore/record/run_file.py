@@ -15,6 +15,8 @@ from profcore.record.window import say
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from typing import Any
+
     from profcore.reading import Profile
 
 _LOCK_ATTEMPTS = 200
@@ -27,6 +29,10 @@ def _program() -> str:
     folder, name = os.path.split(path.rstrip("/"))
     name = os.path.basename(folder) if name == "__main__.py" else name.removesuffix(".py")
     return "python" if not name or name.startswith("-") else name
+
+
+def _default_name() -> str:
+    return f"profcore-{outputs.as_file_name(_program())}-{os.getpid()}.profcore"
 
 
 def _version(path: str) -> tuple[int, int] | None:
@@ -58,6 +64,7 @@ class RunFile:
     def __init__(self, named: str | None = None, since_ns: int | None = None) -> None:
         """`since_ns` is the time of day at which the run began, if that was before now."""
         self._named = named
+        self._default_name: str | None = None
         try:
             self._directory = os.getcwd()
         except OSError:
@@ -74,11 +81,21 @@ class RunFile:
         if since_ns and self._version_at_start and self._version_at_start[1] > since_ns:
             self._version_at_start = None
 
+    def state(self) -> dict[str, Any]:
+        """Plain data, from which another process can save this one's file."""
+        return vars(self) | {"_default_name": _default_name()}
+
+    @classmethod
+    def restored(cls, state: dict[str, Any]) -> RunFile:
+        run_file = cls.__new__(cls)
+        vars(run_file).update(state)
+        return run_file
+
     def save(self, profile: Profile, spool_directory: str) -> bool:
         try:
             path = self._save_named(profile, self._named) if self._named else None
             if path is None:
-                name = f"profcore-{outputs.as_file_name(_program())}-{os.getpid()}.profcore"
+                name = self._default_name or _default_name()
                 path = self._save_unused(profile, os.path.join(self._directory, name))
         except Exception as error:
             say(

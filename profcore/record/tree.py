@@ -17,8 +17,6 @@ from profcore.storage.spool_directory import SpoolDirectory
 _FALLBACK_DIRECTORIES = ("/tmp", "/var/tmp", "/dev/shm", ".")
 _NO_DIRECTORY = "/dev/null"
 """Nothing can be made under this path, so a spool there stays in memory."""
-_FLUSH_TIMEOUT_NS = 800_000_000
-_FLUSH_POLL_SECONDS = 0.002
 
 
 def _is_private(path: str, kind: int) -> bool:
@@ -176,20 +174,6 @@ class Member:
                 del os.environ[RUN_VARIABLE]
             else:
                 os.environ[RUN_VARIABLE] = self._replaced_variable[0]
-
-    def await_flush(self, names: list[str], until_ns: int) -> list[str]:
-        """Waits until those spools hold all up to `until_ns`. Returns the ones that do not."""
-        deadline_ns = clock.monotonic_ns() + _FLUSH_TIMEOUT_NS
-        while True:
-            names = [name for name in names if self._is_behind(name, until_ns)]
-            if not names or clock.monotonic_ns() > deadline_ns:
-                return names
-            time.sleep(_FLUSH_POLL_SECONDS)
-
-    def _is_behind(self, name: str, until_ns: int) -> bool:
-        now = self.directory.page(name)
-        behind = now is not None and now.recording and now.flushed_ns < until_ns
-        return behind and self.directory.is_collecting(name)
 
     def _is_needed_by(self, name: str) -> bool:
         other = self.directory.page(name)

@@ -28,6 +28,9 @@ class SpoolDirectory:
             names = []
         return [name for name in dict.fromkeys((*names, *self._unwritten)) if name.endswith(suffix)]
 
+    def has_unwritten(self) -> bool:
+        return bool(self._unwritten)
+
     def is_out_of_reach(self, name: str) -> bool:
         """Whether the whole spool was supplied, as its file cannot be opened."""
         return name in self._unwritten and not self._unwritten[name][0]

@@ -140,7 +140,7 @@ def test_an_unprivileged_user_gets_children_and_is_told_about_the_kernel(host):
     host.become_nobody()
     profile = host.run(f"""
         start(perf_keep=True, perf_flags="-e page-faults")
-        read_zero(0.1)
+        read_zero(0.3)
         touch_pages(50_000)  # Long enough for two samples, or its faults go to its caller.
         {TOOL}
         stop()

@@ -115,6 +115,42 @@ def test_the_interpreter_exits_with_a_window_open_and_daemon_threads_at_work(run
     assert not list(run.tmp.iterdir())
 
 
+SPINNING = """
+    def descend(depth):
+        return descend(depth - 1) if depth else exec("sum(range(100))")
+    def work():
+        while True:
+            descend(50)
+    @profcore.profile(output="calls.txt")
+    def decorated():
+        burn_a(0.05)
+    decorated()
+    profcore.start_profiling(output="open.profcore")
+    for _ in range({threads}):
+        threading.Thread(target=work, daemon=True).start()
+    time.sleep(0.2)
+    sys.addaudithook(lambda event, args: event == "import" and args[0] == "attrs" and print("here"))
+    """
+
+
+@pytest.mark.core
+@pytest.mark.parametrize("setup", ["", "import signal; signal.signal(17, signal.SIG_IGN)"])
+def test_exit_does_not_queue_for_the_gil_behind_spinning_daemon_threads(run, setup):
+    result = run(f"\n    {setup}{SPINNING.format(threads=8)}", PROFCORE="1")
+    path = run.cwd / f"profcore-program1-{result.pid}.profcore"
+    assert (result.stdout, result.stderr) == ("", f"profcore: saved {path}\n")
+    assert "descend" in profcore.load(path) and "descend" in profcore.load(
+        run.cwd / "open.profcore"
+    )
+    assert "burn_a" in (run.cwd / "calls.txt").read_text()
+    assert not list(run.tmp.iterdir())
+
+
+def test_without_another_interpreter_the_exiting_one_saves(run):
+    result = run(f"{SPINNING.format(threads=1)}sys.executable = '/missing/python'", PROFCORE="1")
+    assert result.stdout == "here\n" and "descend" in profcore.load(run.cwd / "open.profcore")
+
+
 @pytest.mark.parametrize("outlived", [False, True])
 def test_a_child_forked_from_a_thread_ends_with_its_last_thread(run, outlived):
     result = run.record(

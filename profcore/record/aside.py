@@ -1,0 +1,104 @@
+"""Saves a finished run from another interpreter, when this one's GIL is in demand.
+
+Beside spinning daemon threads, each of the work's thousands of system calls would lose the GIL and
+queue for it again, which holds the exit up for many seconds.
+"""
+
+from __future__ import annotations
+
+import _thread
+import io
+import marshal
+import os
+import sys
+import time
+
+from profcore.record.results import Results
+from profcore.record.run_file import RunFile
+from profcore.storage.spool_directory import SpoolDirectory
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+    from profcore.record.results import Output
+
+_PROBES = 10
+_PROBE_NS = 1_000_000
+_CALM_SWITCH_SECONDS = 0.005
+_SIGKILL = 9
+_PROGRAM = (
+    "import sys; sys.path[:] = sys.argv[2:]; from profcore.record import aside; aside.serve()"
+)
+
+
+def _others_cpu_ns() -> int:
+    return time.process_time_ns() - time.thread_time_ns()
+
+
+def other_threads_are_busy() -> bool:
+    before_ns = _others_cpu_ns()
+    for _ in range(_PROBES if _thread._count() else 0):
+        time.sleep(_PROBE_NS / 1e9)
+        if _others_cpu_ns() - before_ns > _PROBE_NS:
+            return True
+    return False
+
+
+def _wait_for(pid: int) -> None:
+    switch_seconds = sys.getswitchinterval()
+    try:
+        sys.setswitchinterval(_CALM_SWITCH_SECONDS)  # The exit's short one wastes processors.
+        os.waitpid(pid, 0)
+    except ChildProcessError:
+        return  # The program ignores SIGCHLD, or has reaped it.
+    except BaseException:
+        os.kill(pid, _SIGKILL)
+        os.waitpid(pid, 0)
+        raise
+    finally:
+        sys.setswitchinterval(switch_seconds)
+
+
+def _ask(job: Any) -> bytes:
+    package_parent = os.path.dirname(os.path.dirname(os.path.dirname(__file__)))
+    paths = [path for path in (*sys.path, package_parent) if isinstance(path, str)]
+    with io.FileIO(os.memfd_create("profcore"), "r+") as answer:
+        # Without `site`, it joins no run and starts none of the program's start-up hooks.
+        pid = os.posix_spawn(
+            sys.executable,
+            [sys.executable, "-S", "-c", _PROGRAM, marshal.dumps(job).hex(), *paths],
+            os.environ,
+            file_actions=[
+                (os.POSIX_SPAWN_DUP2, answer.fileno(), 1),
+                (os.POSIX_SPAWN_OPEN, 2, os.devnull, os.O_WRONLY, 0),
+            ],
+        )
+        _wait_for(pid)
+        answer.seek(0)
+        return answer.read()
+
+
+def save(
+    results: Results, outputs: list[Output], run_file: RunFile | None
+) -> tuple[bool, list[str]] | None:
+    """What `Results.save_all` returned there, and the lines that it said. None if it failed."""
+    # In a program that embeds Python, the executable is that program.
+    is_python = os.path.basename(sys.executable or "").startswith("python")
+    if not is_python or hasattr(sys, "frozen") or not results.is_all_on_disk():
+        return None
+    spool = results.directory.path, results.own, results.first_program, results.stopped_ns
+    try:
+        saved, said = marshal.loads(_ask((spool, outputs, run_file and run_file.state())))
+    except (OSError, EOFError, ValueError, TypeError, AttributeError):
+        return None
+    return saved, [line.removesuffix("\n") for line in f"\n{said}".split("\nprofcore: ")[1:]]
+
+
+def serve() -> None:
+    (path, own, first, stopped_ns), outputs, state = marshal.loads(bytes.fromhex(sys.argv[1]))
+    results = Results(SpoolDirectory(path), own, first, lambda until_ns: None)
+    results.stopped_ns = stopped_ns
+    sys.stderr = said = io.StringIO()
+    saved = results.save_all(outputs, state and RunFile.restored(state))
+    sys.stdout.buffer.write(marshal.dumps((saved, said.getvalue())))
