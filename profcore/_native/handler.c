@@ -1,6 +1,7 @@
 #include "handler.h"
 
 #include <errno.h>
+#include <pthread.h>
 
 #include "arch.h"
 #include "clock.h"
@@ -143,6 +144,14 @@ static void on_our_signal(struct pc_thread *thread, enum pc_signal_source source
         take_sample(thread, PC_SAMPLE_KERNEL, &state->owed_kernel_ns, context);
 }
 
+/* Asking the kernel each time would be a quarter of the handler's cost. */
+static bool is_own_slot(struct pc_thread *thread) {
+    uintptr_t self = (uintptr_t)pthread_self();
+    if (thread->owner != self && thread->tid == pc_tid())
+        thread->owner = self;
+    return thread->owner == self;
+}
+
 void pc_handle_signal(int number, siginfo_t *info, void *context) {
     struct pc_thread *thread;
     enum pc_signal_source source = pc_signal_source(info, &thread);
@@ -151,7 +160,7 @@ void pc_handle_signal(int number, siginfo_t *info, void *context) {
         return;
     }
     int saved_errno = errno;
-    if (period_ns && thread->tid == pc_tid())
+    if (period_ns && is_own_slot(thread))
         on_our_signal(thread, source, context);
     errno = saved_errno;
 }

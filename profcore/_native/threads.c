@@ -182,6 +182,7 @@ void pc_threads_reap(int64_t horizon_ns) {
         if (thread->tid && thread->died_ns && thread->died_ns < horizon_ns) {
             checkpoint(thread, PC_SAMPLE_END, thread->died_ns, thread->counted_cpu_ns);
             thread->tid = 0;
+            thread->owner = 0;
         }
     }
     while (pc_thread_slots && !pc_threads[pc_thread_slots - 1].tid)

@@ -33,6 +33,7 @@ struct pc_thread {
     void *watch_ring;
     _Atomic bool has_event, may_call, mask_changed;
     _Atomic uint32_t signals;
+    _Atomic uintptr_t owner;                /* its pthread_self, from its first signal on */
     _Atomic int64_t final_cpu_ns, ended_ns; /* as the thread itself reports them */
     struct pc_handler_state handler;
 

@@ -164,10 +164,12 @@ def test_the_proc_of_another_pid_namespace_is_not_trusted(run, after_mounting):
 def test_low_limits_on_descriptors_and_locked_memory_leave_the_program_its_files(run):
     result = run.record(
         """
-        with multiprocessing.get_context("fork").Pool(4) as pool:
-            pool.map(burn_child, [0.02] * 4)
+        with multiprocessing.get_context("fork").Pool(16) as pool:
+            pool.map(burn_child, [0.02] * 16)
+        del pool  # It holds two descriptors for each worker.
+        gc.collect()
         everyone = threading.Barrier(301)
-        threads = [threading.Thread(target=everyone.wait) for _ in range(300)]
+        threads = [threading.Thread(target=everyone.wait, daemon=True) for _ in range(300)]
         [thread.start() for thread in threads]
         last = threading.Thread(target=burn_a, args=[0.3])
         last.start()
@@ -178,7 +180,7 @@ def test_low_limits_on_descriptors_and_locked_memory_leave_the_program_its_files
         [thread.join() for thread in threads]
         """,
         setup="""
-        import multiprocessing, resource
+        import gc, multiprocessing, resource
         resource.setrlimit(resource.RLIMIT_NOFILE, (64, 64))
         resource.setrlimit(resource.RLIMIT_MEMLOCK, (0, 0))
         """,
