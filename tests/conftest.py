@@ -1,6 +1,14 @@
+import contextlib
+
 import pytest
 from running import PROGRAMS, Runner
 from support import compile_library
+
+# Hypothesis draws on the constants of whichever modules are imported, which undoes its seed.
+with contextlib.suppress(ImportError):
+    from hypothesis.internal.conjecture import providers
+
+    providers.constants_from_module = lambda module: providers.Constants()
 
 
 @pytest.fixture(scope="session")
