@@ -6,10 +6,12 @@ queue for it again, which holds the exit up for many seconds.
 
 from __future__ import annotations
 
+import _signal  # type: ignore[import-not-found]
 import _thread
 import io
 import marshal
 import os
+import posix
 import sys
 import time
 
@@ -26,7 +28,6 @@ if TYPE_CHECKING:
 _PROBES = 10
 _PROBE_NS = 1_000_000
 _CALM_SWITCH_SECONDS = 0.005
-_SIGKILL = 9
 _PROGRAM = (
     "import sys; sys.path[:] = sys.argv[2:]; from profcore.record import aside; aside.serve()"
 )
@@ -39,7 +40,7 @@ def _others_cpu_ns() -> int:
 def other_threads_are_busy() -> bool:
     before_ns = _others_cpu_ns()
     for _ in range(_PROBES if _thread._count() else 0):
-        time.sleep(_PROBE_NS / 1e9)
+        _signal.sigtimedwait((), _PROBE_NS / 1e9)  # gevent's sleep would run other greenlets.
         if _others_cpu_ns() - before_ns > _PROBE_NS:
             return True
     return False
@@ -49,12 +50,12 @@ def _wait_for(pid: int) -> None:
     switch_seconds = sys.getswitchinterval()
     try:
         sys.setswitchinterval(_CALM_SWITCH_SECONDS)  # The exit's short one wastes processors.
-        os.waitpid(pid, 0)
+        posix.waitpid(pid, 0)
     except ChildProcessError:
         return  # The program ignores SIGCHLD, or has reaped it.
     except BaseException:
-        os.kill(pid, _SIGKILL)
-        os.waitpid(pid, 0)
+        os.kill(pid, _signal.SIGKILL)
+        posix.waitpid(pid, 0)
         raise
     finally:
         sys.setswitchinterval(switch_seconds)
@@ -65,12 +66,13 @@ def _ask(job: Any) -> bytes:
     paths = [path for path in (*sys.path, package_parent) if isinstance(path, str)]
     with io.FileIO(os.memfd_create("profcore"), "r+") as answer:
         # Without `site`, it joins no run and starts none of the program's start-up hooks.
-        pid = os.posix_spawn(
+        pid = posix.posix_spawn(
             sys.executable,
             [sys.executable, "-S", "-c", _PROGRAM, marshal.dumps(job).hex(), *paths],
             os.environ,
             file_actions=[
                 (os.POSIX_SPAWN_DUP2, answer.fileno(), 1),
+                (os.POSIX_SPAWN_OPEN, 0, os.devnull, os.O_RDONLY, 0),
                 (os.POSIX_SPAWN_OPEN, 2, os.devnull, os.O_WRONLY, 0),
             ],
         )
@@ -86,6 +88,10 @@ def save(
     # In a program that embeds Python, the executable is that program.
     is_python = os.path.basename(sys.executable or "").startswith("python")
     if not is_python or hasattr(sys, "frozen") or not results.is_all_on_disk():
+        return None
+    # A link may lead to a descriptor of this process, as /dev/stderr does.
+    paths = [path for _, path in outputs] + [run_file.named or "" if run_file else ""]
+    if any(map(os.path.islink, paths)):
         return None
     spool = results.directory.path, results.own, results.first_program, results.stopped_ns
     try:

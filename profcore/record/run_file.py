@@ -63,7 +63,7 @@ class RunFile:
 
     def __init__(self, named: str | None = None, since_ns: int | None = None) -> None:
         """`since_ns` is the time of day at which the run began, if that was before now."""
-        self._named = named
+        self.named = named
         self._default_name: str | None = None
         try:
             self._directory = os.getcwd()
@@ -74,10 +74,10 @@ class RunFile:
             if template and not named:
                 path = outputs.fill_in(template, _program())
                 outputs.check_writable(path)
-                self._named = path
+                self.named = path
         except ConfigError as error:
             config.warn_once(f"PROFCORE_OUTPUT is ignored, and the default applies: {error}")
-        self._version_at_start = _version(self._named) if self._named else None
+        self._version_at_start = _version(self.named) if self.named else None
         if since_ns and self._version_at_start and self._version_at_start[1] > since_ns:
             self._version_at_start = None
 
@@ -93,7 +93,7 @@ class RunFile:
 
     def save(self, profile: Profile, spool_directory: str) -> bool:
         try:
-            path = self._save_named(profile, self._named) if self._named else None
+            path = self._save_named(profile, self.named) if self.named else None
             if path is None:
                 name = self._default_name or _default_name()
                 path = self._save_unused(profile, os.path.join(self._directory, name))

@@ -146,6 +146,11 @@ def test_exit_does_not_queue_for_the_gil_behind_spinning_daemon_threads(run, set
     assert not list(run.tmp.iterdir())
 
 
+def test_an_output_that_leads_to_stderr_is_written_there_beside_spinning_threads(run):
+    (run.cwd / "calls.txt").symlink_to("/dev/stderr")
+    assert "burn_a" in run(SPINNING.format(threads=1), PROFCORE="1").stderr
+
+
 def test_without_another_interpreter_the_exiting_one_saves(run):
     result = run(f"{SPINNING.format(threads=1)}sys.executable = '/missing/python'", PROFCORE="1")
     assert result.stdout == "here\n" and "descend" in profcore.load(run.cwd / "open.profcore")
