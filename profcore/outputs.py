@@ -60,7 +60,7 @@ def check_writable(path: str) -> None:
     """Raises ConfigError now for a path that saving would fail on later."""
     format_of(path)
     try:
-        _try_writing(os.path.realpath(path))
+        _try_writing(path)
     except (OSError, ValueError) as error:
         raise ConfigError(
             f"cannot write {path!r}: {getattr(error, 'strerror', None) or error}. "
@@ -78,6 +78,7 @@ def _try_writing(path: str) -> None:
     if mode is not None and not os.access(path, os.W_OK, effective_ids=True):
         raise ValueError("it is read-only")
     if mode is None or stat.S_ISREG(mode):
-        trial = os.path.join(os.path.dirname(path), f".profcore-{os.urandom(8).hex()}.tmp")
+        folder = os.path.dirname(os.path.realpath(path))
+        trial = os.path.join(folder, f".profcore-{os.urandom(8).hex()}.tmp")
         os.close(os.open(trial, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600))
         os.unlink(trial)
