@@ -64,21 +64,22 @@ def _wait_for(pid: int) -> None:
 def _ask(job: Any) -> bytes:
     package_parent = os.path.dirname(os.path.dirname(os.path.dirname(__file__)))
     paths = [path for path in (*sys.path, package_parent) if isinstance(path, str)]
-    with io.FileIO(os.memfd_create("profcore"), "r+") as answer:
+    # Neither end blocks: the helper is reaped before it is read, and a fork may hold them open.
+    ends = posix.pipe2(os.O_CLOEXEC | os.O_NONBLOCK)
+    with io.FileIO(ends[0]) as answer, io.FileIO(ends[1], "w") as its_stdout:
         # Without `site`, it joins no run and starts none of the program's start-up hooks.
         pid = posix.posix_spawn(
             sys.executable,
             [sys.executable, "-S", "-c", _PROGRAM, marshal.dumps(job).hex(), *paths],
             os.environ,
             file_actions=[
-                (os.POSIX_SPAWN_DUP2, answer.fileno(), 1),
+                (os.POSIX_SPAWN_DUP2, its_stdout.fileno(), 1),
                 (os.POSIX_SPAWN_OPEN, 0, os.devnull, os.O_RDONLY, 0),
                 (os.POSIX_SPAWN_OPEN, 2, os.devnull, os.O_WRONLY, 0),
             ],
         )
         _wait_for(pid)
-        answer.seek(0)
-        return answer.read()
+        return answer.read() or b""
 
 
 def save(
