@@ -2,7 +2,11 @@
 
 #include <stddef.h>
 
+#include "clock.h"
 #include "handler.h"
+
+#define MASK_INTERVAL (30 * PC_MILLISECOND)
+#define LAST_STANDARD_SIGNAL 31
 
 static const int candidates[] = {SIGURG, SIGWINCH};
 #define CANDIDATE_COUNT (sizeof candidates / sizeof *candidates)
@@ -33,6 +37,49 @@ static bool is_function(const struct sigaction *action) {
     return action->sa_handler != SIG_DFL && action->sa_handler != SIG_IGN;
 }
 
+static bool is_ignored(int number) {
+    struct sigaction action;
+    bool by_default =
+        number == SIGCHLD || number == SIGCONT || number == SIGURG || number == SIGWINCH;
+    return sigaction(number, NULL, &action) == 0 &&
+           (action.sa_handler == SIG_IGN || (by_default && action.sa_handler == SIG_DFL));
+}
+
+/* No handler of the host's may run inside ours. But the kernel drops an ignored signal only while
+ * it is open: blocked, it wakes another thread, whose epoll_wait then fails with EINTR.
+ * Returns whether the mask changed. */
+static bool open_ignored_signals(sigset_t *mask, int own) {
+    bool changed = false;
+    for (int number = 1; number <= LAST_STANDARD_SIGNAL; number++) {
+        bool block = number == own || !is_ignored(number);
+        if (number != SIGKILL && number != SIGSTOP && block != sigismember(mask, number)) {
+            (block ? sigaddset : sigdelset)(mask, number);
+            changed = true;
+        }
+    }
+    return changed;
+}
+
+/* Unless the host has set a handler of its own meanwhile. */
+static void put_back(int number, const struct sigaction *ours, void (*expected)(int)) {
+    struct sigaction meanwhile;
+    if (sigaction(number, ours, &meanwhile) == 0 && meanwhile.sa_handler != expected)
+        sigaction(number, &meanwhile, NULL);
+}
+
+static void update_mask(int number, struct sigaction *ours) {
+    static int64_t due_ns;
+    int64_t now = pc_now();
+    if (now < due_ns)
+        return;
+    due_ns = now + MASK_INTERVAL;
+    /* Read again, so that the host has only microseconds in which to set its own. */
+    struct sigaction current;
+    if (open_ignored_signals(&ours->sa_mask, number) && sigaction(number, NULL, &current) == 0 &&
+        current.sa_sigaction == pc_handle_signal)
+        put_back(number, ours, current.sa_handler);
+}
+
 static void install(size_t index, const struct sigaction *replaced) {
     /* The host's own signals must interrupt its calls as they did. */
     int restart = is_function(replaced) ? replaced->sa_flags & SA_RESTART : SA_RESTART;
@@ -40,6 +87,7 @@ static void install(size_t index, const struct sigaction *replaced) {
     struct sigaction ours = {.sa_sigaction = pc_handle_signal,
                              .sa_flags = SA_SIGINFO | SA_ONSTACK | restart};
     sigfillset(&ours.sa_mask);
+    open_ignored_signals(&ours.sa_mask, candidates[index]);
     previous[index] = *replaced;
     may_be_called[index] = true;
     /* Should another thread install a handler just now, that is the one to pass signals on to. */
@@ -78,18 +126,18 @@ int pc_signal_claim(void) {
         return 0;
     if (current[best].sa_sigaction != pc_handle_signal)
         install(best, &current[best]);
+    else
+        update_mask(candidates[best], &current[best]);
     return candidates[best];
 }
 
 void pc_signal_discard_pending(int number) {
-    struct sigaction ignore = {.sa_handler = SIG_DFL}, current, meanwhile;
+    struct sigaction ignore = {.sa_handler = SIG_DFL}, current;
     if (!number || is_function(&previous[index_of(number)]) || sigaction(number, NULL, &current) ||
         current.sa_sigaction != pc_handle_signal)
         return;
     sigaction(number, &ignore, &current);
-    sigaction(number, &current, &meanwhile);
-    if (meanwhile.sa_handler != SIG_DFL) /* the host set its own between the two */
-        sigaction(number, &meanwhile, NULL);
+    put_back(number, &current, SIG_DFL);
 }
 
 void pc_signal_pass_on(int number, siginfo_t *info, void *context) {

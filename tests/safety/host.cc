@@ -129,6 +129,23 @@ EXPORTED int signals_received() {
     return received;
 }
 
+static std::atomic<int> nested;
+
+// Only a thread that is in profcore's handler blocks SIGURG.
+EXPORTED void watch_for_nesting(int number) {
+    struct sigaction action = {};
+    action.sa_sigaction = [](int, siginfo_t *, void *context) {
+        received++;
+        nested += sigismember(&static_cast<ucontext_t *>(context)->uc_sigmask, SIGURG);
+    };
+    action.sa_flags = SA_SIGINFO | SA_RESTART;
+    sigaction(number, &action, nullptr);
+}
+
+EXPORTED int signals_nested() {
+    return nested;
+}
+
 EXPORTED void reset_every_handler() {
     for (int number = 1; number < SIGRTMIN; number++)
         signal(number, SIG_DFL);

@@ -88,6 +88,59 @@ def test_a_signal_that_is_shared_still_interrupts_the_programs_calls(run):
     )
 
 
+# Sends a signal to the process again and again, while the main thread spins.
+FLOOD = """
+    import ctypes, select, signal
+    library, libc = host(), ctypes.CDLL(None)
+    def flood(number, bystander=lambda: time.sleep(0.01)):
+        time.sleep(0.05)
+        profcore.snapshot().samples  # The collector has seen what the program does with it.
+        go, done = threading.Event(), threading.Event()
+        def repeat(step):
+            go.wait()
+            while not done.is_set():
+                step()
+        steps = bystander, lambda: (os.kill(os.getpid(), number), time.sleep(0.0001))
+        threads = [threading.Thread(target=repeat, args=[step]) for step in steps]
+        for thread in threads:
+            thread.start()
+        go.set()
+        library.spin(300)
+        done.set()
+        for thread in threads:
+            thread.join()
+    """
+
+
+@pytest.mark.parametrize(
+    "choice", ["signal.SIGCHLD", "signal.signal(signal.SIGHUP, signal.SIG_IGN) or signal.SIGHUP"]
+)
+def test_an_ignored_signal_that_arrives_during_a_sample_wakes_no_other_thread(run, choice):
+    result = run.record(
+        f"""
+        poller, events, results = select.epoll(), ctypes.create_string_buffer(16), set()
+        flood({choice}, lambda: results.add(libc.epoll_wait(poller.fileno(), events, 1, 20)))
+        hand_over(results=results)
+        """,
+        setup=FLOOD,
+        options="rate=10_000",
+    )
+    assert result.results == {0}
+
+
+def test_a_handler_for_a_signal_that_was_ignored_never_runs_inside_a_sample(run):
+    result = run.record(
+        """
+        library.watch_for_nesting(signal.SIGCHLD)
+        flood(signal.SIGCHLD)
+        hand_over(received=library.signals_received(), nested=library.signals_nested())
+        """,
+        setup=FLOOD,
+        options="rate=10_000",
+    )
+    assert result.received and not result.nested
+
+
 def test_a_program_that_profiles_itself_by_sigprof_gets_its_ticks(run):
     result = run.record(
         """
