@@ -22,7 +22,14 @@ uint64_t pc_interpreter_address(void) {
 
 /* Unlike a code watcher, this exists on every version and covers every interpreter. */
 static void on_code_freed(PyObject *code) {
+#ifdef Py_GIL_DISABLED
     pc_code_dying((uint64_t)code);
+#else
+    /* Until its grave is dug, the collector must not take it for freed memory. */
+    Py_SET_REFCNT(code, 1);
+    pc_code_dying((uint64_t)code);
+    Py_SET_REFCNT(code, 0);
+#endif
     free_code_object(code);
 }
 

@@ -141,6 +141,23 @@ def test_code_that_is_freed_while_recording_keeps_its_own_name(run, allocator):
     assert "python-frames-unreadable" not in codes(profile)
 
 
+def test_code_that_is_being_freed_when_its_samples_are_read_keeps_its_name(run):
+    # A large line table makes each death slow, so that the collector meets some of them.
+    profile = run.record(
+        """
+        for _ in range(60):
+            type(mortal)(mortal.__code__.replace(co_linetable=table), globals())()
+        """,
+        setup="""
+        def mortal():
+            burn(0.005)
+        table = mortal.__code__.co_linetable + bytes(8_000_000)
+        """,
+        options="rate=5000",
+    ).profile
+    assert samples_in(profile, "mortal") and "python-frames-unreadable" not in codes(profile)
+
+
 def test_no_sample_of_call_heavy_code_shows_a_stack_that_never_existed(run):
     setup = """
         def leaf(x): return x
