@@ -12,26 +12,29 @@ READ = Call(0x1000, None)
 ZERO, RANDOM = (1, 2, 3), (1, 2, 4)
 
 
-def simulate(calls):
-    """Runs `calls` of stack, call, chain and duration. Returns the share of each outcome."""
-    ticks, probes, now, previous = [], [], 0, 0
+def simulate(calls, missed=0):
+    """Runs `calls` of stack, call, chain and duration. Returns the share of each outcome.
+
+    `missed` is the share of the kernel's ticks that find the thread preempted.
+    """
+    ticks, probes, now, previous, chance = [], [], 0, 0, random.Random(2)
     for stack, call, chain, duration in calls:
         start, now = now, now + duration
         times = range(start // PERIOD * PERIOD + PERIOD, now + 1, PERIOD)
         probes += [Probe(time, PERIOD, call, chain) for time in times]
-        if hits := now // TICK - start // TICK:
-            ticks.append(Tick(now, previous, hits * TICK, stack, call))
+        if hits := sum(chance.random() >= missed for _ in range(start // TICK, now // TICK)):
+            ticks.append(Tick(now, previous, hits * TICK, hits * TICK, stack, call))
             previous = now
-    shares = Counter()
+    shares, total = Counter(), sum(tick.weight for tick in ticks)
     for tick, split in zip(ticks, graft(ticks, probes, TICK), strict=True):
         assert sum(weight for _, weight in split) == tick.weight
         for branch, weight in split:
-            shares[tick.stack, *branch] += weight / now
+            shares[tick.stack, *branch] += weight / total
     return shares
 
 
-def by_turns(one, other, duration, each=1):
-    chance = random.Random(1)
+def by_turns(one, other, duration, each=1, seed=1):
+    chance = random.Random(seed)
     return [
         (*caller, chance.randrange(duration // 2, duration * 3 // 2))
         for _ in range(2_000_000_000 // (2 * duration * each))
@@ -50,15 +53,39 @@ def test_phases_and_long_calls_from_one_pc_are_told_apart(duration, each):
     assert shares["a", ZERO, True] > 0.4 and shares["b", RANDOM, True] > 0.4
 
 
-def test_quick_turns_are_told_apart_by_their_arguments():
-    shares = simulate(by_turns(("a", Call(1, 3), ZERO), ("b", Call(1, 4), RANDOM), 50_000))
+@pytest.mark.parametrize("missed", [0, 0.6])
+def test_quick_turns_are_told_apart_by_their_arguments(missed):
+    shares = simulate(by_turns(("a", Call(1, 3), ZERO), ("b", Call(1, 4), RANDOM), 50_000), missed)
+    assert mistaken(shares) == 0
     assert shares["a", ZERO, True] + shares["b", RANDOM, True] > 0.99
 
 
-def test_quick_turns_with_equal_calls_get_only_the_frames_that_they_share():
-    shares = simulate(by_turns(("a", READ, ZERO), ("b", READ, RANDOM), 50_000))
-    assert mistaken(shares) < 0.05
-    assert shares["a", (1, 2), False] + shares["b", (1, 2), False] > 0.8
+@pytest.mark.parametrize("missed", [0, 0.6])
+@pytest.mark.parametrize("turns_of_a", [1, 6])
+@pytest.mark.parametrize("seed", range(4))
+def test_quick_turns_with_equal_calls_get_only_the_frames_that_they_share(missed, turns_of_a, seed):
+    a, b = ("a", READ, ZERO), ("b", READ, RANDOM)
+    turns = by_turns(a, b, 50_000, seed=seed)
+    calls = [call for call in turns for _ in range(turns_of_a if call[0] == "a" else 1)]
+    shares = simulate(calls, missed)
+    assert mistaken(shares) == 0
+    assert shares["a", (1, 2), False] + shares["b", (1, 2), False] + shares["a", ZERO, True] > 0.99
+
+
+def test_a_long_run_of_probes_with_other_arguments_is_not_the_ticks_call():
+    probes = [Probe(n * PERIOD, PERIOD, Call(1, 4), RANDOM) for n in range(1, 20)]
+    own = Tick(20 * PERIOD, 0, 5 * TICK, 5 * TICK, "a", Call(1, 3))
+    other = Tick(21 * PERIOD, own.time_ns, TICK, TICK, "b", Call(1, 4))
+    assert graft([own, other], probes, TICK)[0] == [(((), False), 5 * TICK)]
+
+
+def test_one_tick_of_a_rare_caller_does_not_get_the_usual_callers_leaf():
+    probes = [Probe(n * PERIOD, PERIOD, READ, ZERO if n % 40 else RANDOM) for n in range(1, 150)]
+    ticks = [
+        Tick(n * TICK, (n - 1) * TICK, TICK, TICK, "b" if n == 12 else "a", READ)
+        for n in range(12, 36)
+    ]
+    assert graft(ticks, probes, TICK)[0] == [(((1, 2), False), TICK)]
 
 
 def test_quick_turns_that_do_the_same_both_get_the_whole_chain():
@@ -70,4 +97,4 @@ def test_quick_turns_that_do_the_same_both_get_the_whole_chain():
     "probe", [Probe(10**9 - 1, PERIOD, Call(0x2000, None), ZERO), Probe(1, PERIOD, READ, ZERO)]
 )
 def test_a_chain_from_another_pc_or_time_is_not_used(probe):
-    assert graft([Tick(10**9, 0, TICK, 0, READ)], [probe], TICK) == [[(((), False), TICK)]]
+    assert graft([Tick(10**9, 0, TICK, TICK, 0, READ)], [probe], TICK) == [[(((), False), TICK)]]

@@ -1,6 +1,7 @@
 """What perf adds to a profile: kernel frames, other programs and counters."""
 
 import subprocess
+from itertools import permutations
 from pathlib import Path
 
 import pytest
@@ -90,10 +91,15 @@ def test_reads_of_two_files_in_quick_turns_keep_their_own_kernel_frames(host, ke
             from_noise()
         stop()
     """)
-    for caller, other in (("from_zero", "urandom_read_iter"), ("from_noise", "read_zero")):
-        stacks = [names(s, "kernel") for s in profile.samples if caller in names(s)]
-        assert any("vfs_read" in stack for stack in stacks)
-        assert not any(other in stack for stack in stacks)
+    # Which of a driver's functions show depends on the kernel's inlining and tail calls.
+    drivers = {
+        "from_zero": {"read_zero"},
+        "from_noise": {"urandom_read_iter", "get_random_bytes_user"},
+    }
+    for caller, other in permutations(drivers):
+        seen = {name for s in profile.samples if caller in names(s) for name in names(s, "kernel")}
+        assert seen & drivers[caller]
+        assert not seen & drivers[other]
     assert weight(profile, lambda s: "[kernel frames unknown]" in names(s)) < 0.2
 
 

@@ -13,7 +13,9 @@ from bisect import bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from itertools import groupby
+from math import sqrt
 from operator import attrgetter
+from statistics import median_low
 from typing import NamedTuple
 
 Chain = tuple[int, ...]
@@ -21,8 +23,11 @@ Chain = tuple[int, ...]
 
 _NEAR_NS = 100_000_000
 _STEADY_TICKS = 12
-"""So many ticks in a row with one stack are hardly chance: it had the call to itself."""
+"""A stack with so many ticks in a row had the call to itself, unless it is used to quick turns."""
 _CONTESTED_TICKS = 128
+_NO_CHANCE = 1e-6
+_DEVIATIONS = 4.5
+"""How far a sampled share is taken to be off, at the most."""
 _time = attrgetter("time_ns")
 
 
@@ -35,6 +40,8 @@ class Tick(NamedTuple):
     time_ns: int
     previous_ns: int
     """The time of the thread's previous in-process sample, of any kind."""
+    kernel_ns: int
+    """The kernel's ticks that it stands for. Unlike the weight, this is never scaled."""
     weight: int
     stack: int
     call: Call
@@ -53,6 +60,12 @@ class Branch(NamedTuple):
     reaches_leaf: bool
 
 
+class _Block(NamedTuple):
+    ticks: list[Tick]
+    is_contested: bool
+    """Whether other stacks may have made the call in between."""
+
+
 Split = list[tuple[Branch, int]]
 """Parts of a tick's weight, which add up to it."""
 _Shares = dict[Branch, float]
@@ -65,9 +78,11 @@ def graft(ticks: Sequence[Tick], probes: Sequence[Probe], tick_ns: int) -> list[
     for tick in ticks:
         rows = _rows_of_one_call(tick, probes)
         # Had the first tick in this run come in an earlier call, that call would have been sampled.
-        sure = rows[tick_ns // max(probes[rows[0]].period, 1) + 2 :] if rows else rows
-        if sure:
-            splits.update(_deal([tick], _shares([probes[row] for row in sure], 1)))
+        late = rows[tick_ns // max(probes[rows[0]].period, 1) + 2 :] if rows else rows
+        # But a preempted thread misses ticks, so only those that hit show how long the call was.
+        begun_ns = tick.time_ns - tick.kernel_ns + tick_ns
+        if sure := [probes[row] for row in late if probes[row].time_ns > begun_ns]:
+            splits.update(_deal([tick], _shares(sure, 1)))
             claimed.update(rows)
 
     open_ticks = [tick for tick in ticks if tick not in splits]
@@ -90,63 +105,87 @@ def graft(ticks: Sequence[Tick], probes: Sequence[Probe], tick_ns: int) -> list[
 
 def _rows_of_one_call(tick: Tick, probes: Sequence[Probe]) -> range:
     """The unbroken run of probes of the tick's call that leads up to it."""
+    same = tick.call, Call(tick.call.pc, None)
     first = end = bisect_right(probes, tick.time_ns, key=_time)
-    while first and probes[first - 1].time_ns > tick.previous_ns:
-        call = probes[first - 1].call
-        if call is None or call.pc != tick.call.pc or call != probes[end - 1].call:
-            break
+    while first and probes[first - 1].time_ns > tick.previous_ns and probes[first - 1].call in same:
         first -= 1
     return range(first, end)
 
 
 def _split_group(ticks: list[Tick], probes: list[Probe]) -> Iterator[tuple[Tick, Split]]:
-    for block, start_ns, end_ns in _blocks(ticks):
+    callers: dict[Call | None, set[int]] = defaultdict(set)
+    for tick in ticks:
+        callers[tick.call].add(tick.stack)
+    for (block, is_contested), start_ns, end_ns in _blocks(ticks):
         first, end = (bisect_right(probes, bound, key=_time) for bound in (start_ns, end_ns))
-        if first == end:
-            continue
         total = sum(tick.weight for tick in block) or 1
         by_stack: dict[int, list[Tick]] = defaultdict(list)
         for tick in block:
             by_stack[tick.stack].append(tick)
-        for own in by_stack.values():
+        for stack, own in by_stack.items():
+            # Arguments that only other stacks were seen to pass are theirs.
+            evidence = [p for p in probes[first:end] if stack in callers.get(p.call, (stack,))]
             part = sum(tick.weight for tick in own) / total
-            if part:
-                yield from _deal(own, _shares(probes[first:end], part))
+            if part and evidence:
+                if is_contested:
+                    part = _at_least(part, 1 / (1 / len(block) + 1 / len(evidence)))
+                yield from _deal(own, _shares(evidence, part))
 
 
-def _blocks(ticks: list[Tick]) -> Iterator[tuple[list[Tick], int, int]]:
+def _at_least(share: float, count: float) -> float:
+    """The lower end of Wilson's interval. One sample is left out: alone, it proves no share."""
+    share = max(share - 1 / count, share / 100)
+    spread = _DEVIATIONS**2 / count
+    return share**2 / (share + spread / 2 + sqrt(spread * (share * (1 - share) + spread / 4)))
+
+
+def _blocks(ticks: list[Tick]) -> Iterator[tuple[_Block, int, int]]:
     """Cuts the ticks of one call into blocks, each with the span in which probes count for it."""
     cuts = [i for i in range(1, len(ticks)) if ticks[i].time_ns - ticks[i - 1].time_ns > _NEAR_NS]
     for first, end in zip([0, *cuts], [*cuts, len(ticks)], strict=True):
         blocks = list(_steady_and_contested(ticks[first:end]))
         for index, block in enumerate(blocks):
-            start_ns = block[0].time_ns - (_NEAR_NS // 2 if index == 0 else 0)
-            if index and blocks[index - 1][-1].stack == block[0].stack:
-                start_ns = blocks[index - 1][-1].time_ns
-            end_ns = block[-1].time_ns + (_NEAR_NS // 2 if index == len(blocks) - 1 else 0)
+            head, tail = block.ticks[0], block.ticks[-1]
+            start_ns = head.time_ns - (_NEAR_NS // 2 if index == 0 else 0)
+            if index and (before := blocks[index - 1].ticks[-1]).stack == head.stack:
+                start_ns = before.time_ns
+            end_ns = tail.time_ns + (_NEAR_NS // 2 if index == len(blocks) - 1 else 0)
             yield block, start_ns, end_ns
 
 
-def _steady_and_contested(ticks: list[Tick]) -> Iterator[list[Tick]]:
-    contested: list[Tick] = []
-    for _, same in groupby(ticks, attrgetter("stack")):
-        run = list(same)
-        is_steady = len(run) >= _STEADY_TICKS
-        if contested and (is_steady or len(contested) >= _CONTESTED_TICKS):
-            yield contested
-            contested = []
-        if is_steady:
-            count = len(run) // _STEADY_TICKS
-            for n in range(count):
-                yield run[len(run) * n // count : len(run) * (n + 1) // count]
+def _steady_and_contested(ticks: list[Tick]) -> Iterator[_Block]:
+    runs = [list(run) for _, run in groupby(ticks, attrgetter("stack"))]
+    lengths: dict[int, list[int]] = defaultdict(list)
+    for run in runs:
+        lengths[run[0].stack].append(len(run))
+    in_quick_turns = {
+        stack: sum(own) for stack, own in lengths.items() if median_low(own) < _STEADY_TICKS
+    }
+
+    def is_steady(run: list[Tick]) -> bool:
+        if len(run) < _STEADY_TICKS:
+            return len(runs) == 1
+        if run[0].stack not in in_quick_turns:
+            return True
+        usual_share = (in_quick_turns[run[0].stack] - len(run)) / (len(ticks) - len(run))
+        return usual_share ** len(run) < _NO_CHANCE
+
+    for steady, stretch in groupby(runs, is_steady):
+        if steady:
+            yield from (_Block(b, False) for run in stretch for b in _pieces(run, _STEADY_TICKS))
         else:
-            contested += run
-    if contested:
-        yield contested
+            mixed = [tick for run in stretch for tick in run]
+            yield from (_Block(block, True) for block in _pieces(mixed, _CONTESTED_TICKS))
+
+
+def _pieces(ticks: list[Tick], least: int) -> Iterator[list[Tick]]:
+    count = max(len(ticks) // least, 1)
+    for n in range(count):
+        yield ticks[len(ticks) * n // count : len(ticks) * (n + 1) // count]
 
 
 def _shares(probes: Sequence[Probe], part: float) -> _Shares:
-    """How the time of a stack divides, if it made `part` of the calls that `probes` sampled.
+    """How the time of a stack divides, if it made `part` or more of the calls in `probes`.
 
     A branch with the share `c` of all probes holds at least `part + c - 1` of this stack's.
     """

@@ -22,7 +22,7 @@ from profcore.model import FrameKind, State
 from profcore.storage import spool_layout as layout
 from profcore.tables import ROOT, Context, Series, TablesBuilder
 
-_DETAIL, _NODE, _THREAD, _KIND = 3, 5, 6, 7
+_AMOUNT, _DETAIL, _NODE, _THREAD, _KIND = 2, 3, 5, 6, 7
 _PC_BITS = 48
 _ARGUMENTS = (SP, 8, 2) if IS_AARCH64 else (SP, 5, 3)
 _SURELY_SAMPLED = 50
@@ -97,7 +97,8 @@ class PythonThreads:
                     stack = self.samples.stacks[raw[_NODE]]
                     arguments, pc = divmod(raw[_DETAIL], 1 << _PC_BITS)
                     call = Call(pc, arguments)
-                    ticks.append(Tick(time_ns, previous_ns, weight_ns, stack.node, call))
+                    tick = Tick(time_ns, previous_ns, raw[_AMOUNT], weight_ns, stack.node, call)
+                    ticks.append(tick)
                     shown.append(not stack.ended)  # What profcore asks of the kernel stays out.
             probes = sorted(seen.probes[tid], key=attrgetter("time_ns"))
             splits = graft(ticks, probes, tick_ns)
