@@ -124,17 +124,21 @@ def test_every_instruction_has_a_whole_stack_however_it_was_linked(toolchains, f
     check_steps(toolchains("glibc").sample("steps", flags), whole=1)
 
 
-@pytest.mark.parametrize(
-    ("flags", "whole"), [(FRAME_POINTERS, 0.7), (NO_FRAME_POINTERS, 0)], ids=["with", "without"]
-)
-def test_no_instruction_without_tables_has_a_false_stack(toolchain, flags, whole):
-    check_steps(toolchain.sample("steps", flags + NO_TABLES), whole)
+@pytest.mark.parametrize("flags", [FRAME_POINTERS, NO_FRAME_POINTERS], ids=["with", "without"])
+def test_no_instruction_without_tables_has_a_false_stack(toolchain, flags):
+    check_steps(toolchain.sample("steps", flags + NO_TABLES), whole=0)
+
+
+def test_frame_pointers_give_most_instructions_without_tables_a_whole_stack(toolchain):
+    stacks = toolchain.sample("steps", FRAME_POINTERS + NO_TABLES, clean_stack=1, ld_bind_now=1)
+    check_steps(stacks, whole=0.7)
 
 
 @pytest.mark.parametrize("tables", [(), NO_TABLES], ids=["tables", "frame-pointers"])
 def test_signed_return_addresses_are_followed(toolchains, tables):
     flags = ("-mbranch-protection=pac-ret+leaf", *FRAME_POINTERS, *tables)
-    check_steps(aarch64(toolchains).sample("steps", flags), whole=0.7 if tables else 1)
+    stacks = aarch64(toolchains).sample("steps", flags, clean_stack=1, ld_bind_now=1)
+    check_steps(stacks, whole=0.7 if tables else 1)
 
 
 @pytest.mark.parametrize("flags", [("-no-pie",), ("-static",)], ids=" ".join)

@@ -37,7 +37,17 @@ static void on_sample(int number, siginfo_t *info, void *context) {
 }
 
 static void handle(int number, void (*handler)(int, siginfo_t *, void *)) {
-    sigaction(number, &(struct sigaction){.sa_sigaction = handler, .sa_flags = SA_SIGINFO}, NULL);
+    struct sigaction action = {.sa_sigaction = handler, .sa_flags = SA_SIGINFO | SA_ONSTACK};
+    sigaction(number, &action, NULL);
+}
+
+/* Old return addresses in a frame's unused bytes stop a walk by frame pointers. Where signal frames
+ * and the loader leave them depends on the processor and on the stack's random alignment. */
+KEPT static void clean_stack(void) {
+    static char signal_stack[1 << 17];
+    sigaltstack(&(stack_t){.ss_sp = signal_stack, .ss_size = sizeof signal_stack}, NULL);
+    char below[1 << 15];
+    explicit_bzero(below, sizeof below);
 }
 
 KEPT void sample_here(void) {
@@ -68,6 +78,8 @@ KEPT static void set_trap_flag(long flag) {
 
 KEPT static void single_step(void) {
     bool read_clock = getenv("READ_CLOCK");
+    if (getenv("CLEAN_STACK"))
+        clean_stack();
     set_trap_flag(0x100);
     if (read_clock)
         clock_gettime(CLOCK_MONOTONIC, &(struct timespec){0});
@@ -98,10 +110,13 @@ KEPT static void single_step(void) {
     handle(SIGTRAP, on_breakpoint);
     uint64_t at = strtoull(getenv("CODE_START"), NULL, 0),
              end = strtoull(getenv("CODE_END"), NULL, 0);
+    bool cleans = getenv("CLEAN_STACK");
     for (; at < end; at += 4) {
         breakpoint = (uint32_t *)(code->bias + at);
         replaced = *breakpoint;
         patch(0xd4200000);
+        if (cleans)
+            clean_stack();
         outer(1, NULL);
         patch(replaced);
     }
