@@ -137,6 +137,7 @@ def test_frame_pointers_give_most_instructions_without_tables_a_whole_stack(tool
 @pytest.mark.parametrize("tables", [(), NO_TABLES], ids=["tables", "frame-pointers"])
 def test_signed_return_addresses_are_followed(toolchains, tables):
     flags = ("-mbranch-protection=pac-ret+leaf", *FRAME_POINTERS, *tables)
+    check_steps(aarch64(toolchains).sample("steps", flags), whole=0 if tables else 1)
     stacks = aarch64(toolchains).sample("steps", flags, clean_stack=1, ld_bind_now=1)
     check_steps(stacks, whole=0.7 if tables else 1)
 

@@ -15,7 +15,6 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from itertools import groupby
 from math import sqrt
 from operator import attrgetter
-from statistics import median_low
 from typing import NamedTuple
 
 Chain = tuple[int, ...]
@@ -159,7 +158,9 @@ def _steady_and_contested(ticks: list[Tick]) -> Iterator[_Block]:
     for run in runs:
         lengths[run[0].stack].append(len(run))
     in_quick_turns = {
-        stack: sum(own) for stack, own in lengths.items() if median_low(own) < _STEADY_TICKS
+        stack: sum(own)
+        for stack, own in lengths.items()
+        if 2 * sum(length < _STEADY_TICKS for length in own) >= len(own)
     }
 
     def is_steady(run: list[Tick]) -> bool:
