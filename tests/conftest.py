@@ -21,3 +21,9 @@ def helper_library(tmp_path_factory):
 @pytest.fixture
 def run(tmp_path, helper_library):
     return Runner(tmp_path, helper_library)
+
+
+@pytest.fixture(params=["main thread", "other thread"])
+def either_thread(request, run):
+    """In a threaded server, profcore is loaded and first used on a worker thread."""
+    run.on_thread = request.param == "other thread"

@@ -26,6 +26,7 @@ class Runner:
         self.tmp.mkdir()
         self._helper = helper
         self._count = 0
+        self.on_thread = False
 
     def environment(self, **variables):
         inherited = {k: v for k, v in os.environ.items() if not k.startswith("PROFCORE")}
@@ -43,7 +44,7 @@ class Runner:
         script = self.write(source, prelude)
         values = script.with_suffix(".pickle")
         process = subprocess.Popen(
-            [*prefix, sys.executable, *flags, script],
+            [*prefix, sys.executable, *flags, *[PROGRAMS / "on_thread.py"] * self.on_thread, script],
             cwd=self.cwd,
             env=self.environment(TEST_VALUES=values, **variables),
             stdin=subprocess.DEVNULL,

@@ -89,11 +89,22 @@ static PyObject *describe_frame(const struct pc_python_frame *frame) {
     return Py_BuildValue("NI", name, line);
 }
 
-/* Walks the caller's own frames as the handler would, for comparison with sys._getframe().
+/* Gives `check` an address up to which the C stack is surely the caller's, on whatever stack. */
+static PyObject *call_with_stack_top(PyObject *Py_UNUSED(module), PyObject *check) {
+    volatile char top = 0;
+    return PyObject_CallFunction(check, "K", (unsigned long long)&top);
+}
+
+/* Walks the caller's own frames as the handler would, for comparison with sys._getframe(). The walk
+ * tears at `stack_top`, and what it found until then counts.
  * Only the code objects in `expected`, a set of addresses, are known to be safe to read. */
-static PyObject *walk_frames(PyObject *Py_UNUSED(module), PyObject *expected) {
-    struct pc_python_frame frames[CHECKED_FRAMES];
+static PyObject *walk_frames(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    struct pc_python_frame frames[CHECKED_FRAMES] = {0};
     struct pc_python_walk walk = {.frames = frames, .capacity = CHECKED_FRAMES};
+    PyObject *expected;
+    unsigned long long stack_top;
+    if (!PyArg_ParseTuple(arguments, "OK", &expected, &stack_top))
+        return NULL;
     PyThreadState *state = PyThreadState_Get();
     PyObject *found = PyList_New(0);
     /* These fields follow the ones that the walk uses, so they move if those do. */
@@ -102,9 +113,9 @@ static PyObject *walk_frames(PyObject *Py_UNUSED(module), PyObject *expected) {
         return found;
     bool was_readable = pc_python_is_readable();
     pc_python_set_readable(true);
-    pc_python_walk_own(&walk, (uint64_t)&walk, UINT64_MAX, false);
+    pc_python_walk_own(&walk, (uint64_t)&walk, stack_top, false);
     pc_python_set_readable(was_readable);
-    for (size_t i = 0; i < PC_MIN(walk.count, CHECKED_FRAMES); i++) {
+    for (size_t i = 0; i < CHECKED_FRAMES && frames[i].address; i++) {
         PyObject *address = PyLong_FromUnsignedLongLong(frames[i].code);
         int known = address ? PySet_Contains(expected, address) : -1;
         PyObject *frame = known > 0 ? describe_frame(&frames[i]) : NULL;
@@ -135,7 +146,8 @@ static PyMethodDef functions[] = {
     {"thread_started", thread_started, METH_NOARGS, "Call it on a new thread."},
     {"thread_ident", thread_ident, METH_NOARGS, "The identity of the real thread."},
     {"thread_ending", thread_ending, METH_NOARGS, "Call it on a thread that is about to end."},
-    {"walk_frames", walk_frames, METH_O, "The name and line of the caller's frames."},
+    {"call_with_stack_top", call_with_stack_top, METH_O, "Bounds the stack for walk_frames."},
+    {"walk_frames", walk_frames, METH_VARARGS, "The name and line of the caller's frames."},
     {"trust_layout", trust_layout, METH_NOARGS, "Turns the reading of Python frames on."},
     {NULL, NULL, 0, NULL},
 };

@@ -21,13 +21,13 @@ builtins: Any = ModuleType("profcore")
 _CHECKED_FRAMES = 4
 
 
-def _layout_matches() -> bool:
+def _layout_matches(stack_top: int) -> bool:
     """Compares a walk through a call, a generator and an entry from C with `sys._getframe`."""
 
     def walk() -> bool:
         frames: list[FrameType] = list(map(sys._getframe, range(_CHECKED_FRAMES)))
         codes = {id(frame.f_code) for frame in frames}
-        found = builtins.walk_frames(codes)[1:]
+        found = builtins.walk_frames(codes, stack_top)[1:]
         return bool(found == [(f.f_code.co_qualname.encode(), f.f_lineno) for f in frames[1:]])
 
     def call() -> bool:
@@ -36,10 +36,14 @@ def _layout_matches() -> bool:
     def generate() -> Iterator[bool]:
         yield call()
 
-    return all(generate())
+    def enter_from_c() -> Iterator[bool]:
+        yield all(generate())
+
+    # Before 3.13, the frames of one evaluator are read together with its caller's mark.
+    return all(enter_from_c())
 
 
 if lib.pc_hooks_install(id(builtins)):
     raise ImportError("the extension could not add its functions")
-if lib.pc_own_state_locate() and _layout_matches():
+if lib.pc_own_state_locate() and builtins.call_with_stack_top(_layout_matches):
     builtins.trust_layout()

@@ -20,6 +20,7 @@ def pids_in(profile, name):
 
 @pytest.mark.parametrize("method", ["fork", "spawn", "forkserver"])
 @pytest.mark.core
+@pytest.mark.usefixtures("either_thread")
 def test_a_pools_workers_are_followed_under_their_own_pids(run, method):
     body = f"""
         context = multiprocessing.get_context({method!r})

@@ -11,6 +11,7 @@ CALLBACKS = """
 
 
 @pytest.mark.core
+@pytest.mark.usefixtures("either_thread")
 def test_python_and_c_frames_stand_in_call_order(run):
     setup = """
     def a(): b()
@@ -27,6 +28,7 @@ def test_python_and_c_frames_stand_in_call_order(run):
 
 
 @pytest.mark.core
+@pytest.mark.usefixtures("either_thread")
 def test_forty_nested_callbacks_reach_the_root(run):
     setup = """
     def nest(depth):
@@ -43,6 +45,7 @@ def test_forty_nested_callbacks_reach_the_root(run):
 
 
 @pytest.mark.core
+@pytest.mark.usefixtures("either_thread")
 def test_frames_have_qualified_names_files_and_the_lines_being_run(run):
     result = run("""
         class Outer:
@@ -69,6 +72,7 @@ def test_frames_have_qualified_names_files_and_the_lines_being_run(run):
 
 
 @pytest.mark.core
+@pytest.mark.usefixtures("either_thread")
 def test_generators_and_coroutines_stand_under_what_resumes_them(run):
     setup = """
         import asyncio
@@ -105,6 +109,23 @@ def test_generators_and_coroutines_stand_under_what_resumes_them(run):
             python = names(sample, "python")
             assert python[python.index(leaf) - 3 : python.index(leaf)] == callers
             assert sample.complete
+
+
+@pytest.mark.core
+@pytest.mark.usefixtures("either_thread")
+def test_the_first_window_may_open_under_deep_calls_and_generators(run):
+    result = run("""
+        def record():
+            with profcore.profile(enabled=True) as session:
+                burn_a(0.1)
+            hand_over(profile=session.profile)
+        def descend(depth):
+            yield next(descend(depth - 1)) if depth else call(400)
+        def call(depth):
+            return call(depth - 1) if depth else record()
+        next(descend(20))
+        """)
+    assert result.profile.total_seconds("burn_a") == about(0.1)
 
 
 @pytest.mark.parametrize("depth", [900, 5000, 50_000])

@@ -28,6 +28,7 @@ def test_threads_that_c_code_starts_before_or_during_a_window_are_sampled(run, r
 
 @pytest.mark.parametrize("refusal", REFUSALS)
 @pytest.mark.core
+@pytest.mark.usefixtures("either_thread")
 def test_threads_that_live_10_ms_are_sampled_under_their_names(run, refusal):
     body = """
         for number in range(40):

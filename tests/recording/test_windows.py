@@ -149,6 +149,7 @@ def test_a_snapshot_leaves_the_window_open(run):
 
 
 @pytest.mark.core
+@pytest.mark.usefixtures("either_thread")
 def test_shutdown_releases_everything_and_profiles_stay_readable(run):
     result = run("""
         import gc

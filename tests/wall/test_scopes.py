@@ -62,6 +62,7 @@ def test_a_task_scope_holds_one_request_of_a_busy_server(run, loop, mode):
     assert tasks.total_seconds("query") == about_wall(expected)
 
 
+@pytest.mark.core
 def test_task_scopes_nest_and_overlap(run):
     result = run(
         """

@@ -45,6 +45,8 @@ def waited_longest_in(profile, name):
 
 @pytest.mark.parametrize("mode", ["cpu", "wall"])
 @pytest.mark.parametrize("call", ["await asyncio.gather(a, b)", "await a; await b"])
+@pytest.mark.core
+@pytest.mark.usefixtures("either_thread")
 def test_cpu_goes_to_the_chain_that_runs(record, mode, call):
     profile = record(
         f"""
@@ -67,6 +69,7 @@ def test_cpu_goes_to_the_chain_that_runs(record, mode, call):
     assert ("sleeps" in profile.tasks()) == (mode == "wall")
 
 
+@pytest.mark.core
 def test_gathered_tasks_get_their_time_once_under_their_awaiter(record, loop):
     result = record("async def main(): await asyncio.gather(short(), long())", loop)
     profile, tasks = result.profile, result.profile.tasks()
@@ -103,6 +106,7 @@ def test_chains_lead_through_the_ways_to_wait_for_a_task(record, statement):
     assert tasks.total_seconds("main") == about_wall(result.elapsed["short"])
 
 
+@pytest.mark.core
 def test_chains_lead_through_generators_and_custom_awaitables(record):
     tasks = record(
         """
@@ -177,6 +181,7 @@ def test_each_sample_has_its_own_task_though_addresses_are_reused(record):
 
 
 @pytest.mark.skipif(sys.version_info < (3, 12), reason="eager tasks came with 3.12")
+@pytest.mark.core
 def test_an_eager_task_has_its_first_step_and_its_first_wait(record):
     result = record(
         """
@@ -198,6 +203,8 @@ def test_an_eager_task_has_its_first_step_and_its_first_wait(record):
     assert result.profile.tasks().total_seconds("short") == about_wall(result.elapsed["short"])
 
 
+@pytest.mark.core
+@pytest.mark.usefixtures("either_thread")
 def test_a_window_that_opens_in_a_task_sees_the_tasks_that_already_wait(run, loop):
     profile = run(
         f"""
@@ -224,6 +231,7 @@ def test_a_window_that_opens_in_a_task_sees_the_tasks_that_already_wait(run, loo
         assert tasks.total_seconds("elsewhere") == pytest.approx(seconds, rel=0.01)
 
 
+@pytest.mark.core
 def test_asyncio_may_be_imported_in_the_window_and_in_a_child(run):
     profile = run.record(
         """
@@ -311,6 +319,7 @@ def test_tangled_cancelled_and_dropped_tasks_leave_the_program_whole(run, loop):
     assert "[Python frames unreadable]" not in result.profile.tasks()
 
 
+@pytest.mark.core
 def test_tasks_behave_as_they_do_unprofiled(run):
     source = """
         import asyncio, gc, weakref

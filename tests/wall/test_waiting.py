@@ -24,6 +24,8 @@ def longest(profile, name):
 
 
 @pytest.mark.parametrize("native", [True, False])
+@pytest.mark.core
+@pytest.mark.usefixtures("either_thread")
 def test_each_kind_of_wait_gets_its_time(run, native):
     result = run.record(
         """
@@ -203,6 +205,7 @@ def test_blocking_calls_wait_in_full(run, options):
     assert min(result.elapsed.values()) >= 0.3
 
 
+@pytest.mark.core
 def test_short_blocking_calls_are_never_interrupted(run, waits_library):
     result = run.record(
         "hand_over(interrupted=library.count_interruptions(3000))",
@@ -294,6 +297,7 @@ def test_unreadable_thread_state_keeps_the_time_and_the_python_frames(run):
 
 
 @pytest.mark.skipif(not getattr(sys, "_is_gil_enabled", lambda: True)(), reason="there is no GIL")
+@pytest.mark.core
 def test_waiting_for_the_gil_is_told_apart_with_its_holder(run):
     result = run.record(
         """
