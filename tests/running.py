@@ -44,7 +44,13 @@ class Runner:
         script = self.write(source, prelude)
         values = script.with_suffix(".pickle")
         process = subprocess.Popen(
-            [*prefix, sys.executable, *flags, *[PROGRAMS / "on_thread.py"] * self.on_thread, script],
+            [
+                *prefix,
+                sys.executable,
+                *flags,
+                *[PROGRAMS / "on_thread.py"] * self.on_thread,
+                script,
+            ],
             cwd=self.cwd,
             env=self.environment(TEST_VALUES=values, **variables),
             stdin=subprocess.DEVNULL,

@@ -52,11 +52,10 @@ static struct collector {
 
 void pc_collector_wake(void) {
     int tid = collector.tid;
-    if (!tid || atomic_exchange(&collector.woken, true))
+    if (!tid || atomic_exchange(&collector.woken, true) || syscall(SYS_getpid) != collector.pid)
         return;
     syscall(SYS_tgkill, collector.pid, tid, PC_WAKE_SIGNAL);
-    if (pc_threads_are_watched())
-        pc_watch_nudge();
+    pc_watch_wake();
 }
 
 void pc_collector_introduce(int tid) {
@@ -182,7 +181,7 @@ static bool serve(void) {
     refresh_stale_mappings(); /* A window need not wait for this. */
 
     if (recording && !collector.woken)
-        pc_watch_sleep(sleep_ns);
+        pc_watch_sleep(sleep_ns, &collector.woken);
     else if (!recording && !stopping)
         pc_control_wait(doorbell, 0);
     return !stopping;

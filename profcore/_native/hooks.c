@@ -5,6 +5,7 @@
 #include "clock.h"
 #include "codecache.h"
 #include "collector.h"
+#include "environment.h"
 #include "lastthread.h"
 #include "linetable.h"
 #include "pyframes.h"
@@ -40,6 +41,13 @@ static PyObject *add_record(PyObject *Py_UNUSED(module), PyObject *arguments) {
         return NULL;
     pc_spool_add(kind, PyBytes_AS_STRING(payload), (size_t)PyBytes_GET_SIZE(payload), NULL, 0);
     Py_RETURN_NONE;
+}
+
+static PyObject *set_variable(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    const char *name, *value = NULL;
+    if (!PyArg_ParseTuple(arguments, "y|y", &name, &value))
+        return NULL;
+    return pc_environment_set(name, value) ? Py_NewRef(Py_None) : PyErr_NoMemory();
 }
 
 static PyObject *on_collection(PyObject *Py_UNUSED(module), PyObject *const *arguments,
@@ -141,6 +149,7 @@ static PyObject *trust_layout(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(u
 
 static PyMethodDef functions[] = {
     {"add_record", add_record, METH_VARARGS, "Appends a record to the spool."},
+    {"set_variable", set_variable, METH_VARARGS, "Without a value, removes it."},
     {"on_collection", (PyCFunction)(void (*)(void))on_collection, METH_FASTCALL,
      "Lets profcore mark garbage collections in its stacks."},
     {"thread_started", thread_started, METH_NOARGS, "Call it on a new thread."},

@@ -5,7 +5,6 @@
 #include <string.h>
 #include <sys/epoll.h>
 #include <sys/mman.h>
-#include <sys/prctl.h>
 
 #include "clock.h"
 #include "mappings.h"
@@ -14,12 +13,18 @@
 
 #define DATA_PAGES 2
 #define EVENTS_AT_ONCE 64
+#define DEAF_SLEEP_MAX (10 * PC_MILLISECOND)
 
 static struct watch {
     bool open;
-    int epoll_fd, anchor_fd;
+    int epoll_fd, anchor_fd, wake_fd;
     size_t page_size;
 } watch;
+
+/* Other threads can reach none of the collector's descriptors, and a signal cannot end its poll: a
+ * handler would be the program's business, and a signalfd wakes at every sample. But they share its
+ * mappings, and an event hangs up when its page is unmapped. Whoever takes this page unmaps it. */
+static void *_Atomic wake_page;
 
 struct report {
     struct perf_event_header header;
@@ -37,17 +42,21 @@ struct report {
     };
 };
 
+static int open_idle_event(void) {
+    return pc_open_event((struct perf_event_attr){.config = PERF_COUNT_SW_DUMMY, .disabled = 1}, 0);
+}
+
 void pc_watch_open(void) {
     if (watch.open)
         return;
     /* While the system has no event at all, opening one takes milliseconds. This one stays. */
-    int anchor_fd =
-        pc_open_event((struct perf_event_attr){.config = PERF_COUNT_SW_DUMMY, .disabled = 1}, 0);
+    int anchor_fd = open_idle_event();
     if (anchor_fd < 0)
         return;
     watch = (struct watch){.open = true,
                            .epoll_fd = epoll_create1(EPOLL_CLOEXEC),
                            .anchor_fd = anchor_fd,
+                           .wake_fd = -1,
                            .page_size = (size_t)sysconf(_SC_PAGESIZE)};
     if (watch.epoll_fd < 0)
         pc_watch_close();
@@ -55,6 +64,8 @@ void pc_watch_open(void) {
 
 void pc_watch_close(void) {
     if (watch.open) {
+        pc_watch_wake();
+        close(watch.wake_fd);
         close(watch.epoll_fd);
         close(watch.anchor_fd);
     }
@@ -63,6 +74,7 @@ void pc_watch_close(void) {
 
 void pc_watch_forget(void) {
     watch.open = false;
+    wake_page = NULL; /* A child does not inherit the mapping. */
 }
 
 bool pc_watch_start(struct pc_thread *thread) {
@@ -72,7 +84,6 @@ bool pc_watch_start(struct pc_thread *thread) {
                                          .use_clockid = 1,
                                          .clockid = CLOCK_MONOTONIC,
                                          .task = 1,
-                                         .comm = 1,
                                          .mmap = 1,
                                          .mmap2 = 1,
                                          .watermark = 1,
@@ -162,19 +173,36 @@ void pc_watch_poll(void) {
     }
 }
 
-/* A signalfd would serve here too, but it wakes at every signal of the process: every sample. */
-void pc_watch_nudge(void) {
-    char name[16];
-    if (syscall(SYS_prctl, PR_GET_NAME, name, 0, 0, 0) == 0)
-        syscall(SYS_prctl, PR_SET_NAME, name, 0, 0, 0);
+void pc_watch_wake(void) {
+    void *page = atomic_exchange(&wake_page, NULL);
+    if (page)
+        syscall(SYS_munmap, page, 1); /* The kernel rounds that up to the page. */
 }
 
-void pc_watch_sleep(int64_t timeout_ns) {
-    struct timespec timeout = pc_timespec(timeout_ns);
-    struct pollfd reports = {watch.epoll_fd, POLLIN, 0};
-    /* ppoll fails under a descriptor limit of 0. */
-    if (watch.open && pc_threads_are_watched() && ppoll(&reports, 1, &timeout, NULL) >= 0)
+/* A new event each time, as mapping the old one again would wait for an RCU grace period. */
+static bool prepare_waking(void) {
+    if (wake_page)
+        return true;
+    close(watch.wake_fd);
+    watch.wake_fd = open_idle_event();
+    void *page = mmap(NULL, watch.page_size, PROT_READ, MAP_SHARED, watch.wake_fd, 0);
+    if (page != MAP_FAILED)
+        wake_page = page;
+    return page != MAP_FAILED;
+}
+
+void pc_watch_sleep(int64_t timeout_ns, const _Atomic bool *woken) {
+    bool wants_reports = watch.open && pc_threads_are_watched();
+    bool can_poll = wants_reports && prepare_waking();
+    if (*woken)
         return;
+    struct timespec timeout = pc_timespec(timeout_ns);
+    struct pollfd sources[] = {{watch.epoll_fd, POLLIN, 0}, {watch.wake_fd, POLLIN, 0}};
+    /* ppoll fails under a descriptor limit below 2. */
+    if (can_poll && ppoll(sources, 2, &timeout, NULL) >= 0)
+        return;
+    if (wants_reports)
+        timeout = pc_timespec(PC_MIN(timeout_ns, DEAF_SLEEP_MAX));
     sigset_t wake;
     sigemptyset(&wake);
     sigaddset(&wake, PC_WAKE_SIGNAL);

@@ -17,9 +17,10 @@ void pc_watch_stop(struct pc_thread *thread);
 
 /* Acts on all that has been reported. */
 void pc_watch_poll(void);
-/* Signal-safe, any watched thread. Makes a report, by giving the thread the name that it has. */
-void pc_watch_nudge(void);
-/* Returns early on a report or, unless all threads are watched, on PC_WAKE_SIGNAL. */
-void pc_watch_sleep(int64_t timeout_ns);
+/* Signal-safe, any thread. Set `woken` and send PC_WAKE_SIGNAL too: one of the three ends a sleep.
+ */
+void pc_watch_wake(void);
+/* Returns early on a report, or when it is woken. */
+void pc_watch_sleep(int64_t timeout_ns, const _Atomic bool *woken);
 
 #endif

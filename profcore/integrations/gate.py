@@ -24,12 +24,14 @@ def opened_gate() -> Iterator[None]:
     if config.read_gate() is not config.UNSET:
         yield
         return
+    try:
+        from profcore.record.environment import set_variable
+    except ImportError:  # Nothing can be recorded here.
+        yield
+        return
     before = os.environ.get("PROFCORE")
-    os.environ["PROFCORE"] = "1"
+    set_variable("PROFCORE", "1")
     try:
         yield
     finally:
-        if before is None:
-            os.environ.pop("PROFCORE", None)
-        else:
-            os.environ["PROFCORE"] = before
+        set_variable("PROFCORE", before)

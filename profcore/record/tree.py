@@ -9,6 +9,7 @@ import time
 
 from profcore.config import RUN_VARIABLE
 from profcore.record import clock
+from profcore.record.environment import set_variable
 from profcore.record.native import lib
 from profcore.storage import page
 from profcore.storage.page import Page
@@ -166,14 +167,11 @@ class Member:
         if self.first_page:
             return
         self._replaced_variable = self._replaced_variable or (os.environ.get(RUN_VARIABLE),)
-        os.environ[RUN_VARIABLE] = self.path
+        set_variable(RUN_VARIABLE, self.path)
 
     def unshare(self) -> None:
         if self._replaced_variable and os.environ.get(RUN_VARIABLE) == self.path:
-            if self._replaced_variable[0] is None:
-                del os.environ[RUN_VARIABLE]
-            else:
-                os.environ[RUN_VARIABLE] = self._replaced_variable[0]
+            set_variable(RUN_VARIABLE, self._replaced_variable[0])
 
     def _is_needed_by(self, name: str) -> bool:
         other = self.directory.page(name)

@@ -132,6 +132,7 @@ int forbid(const char *name, int error) {
     int number = !strcmp(name, "perf_event_open")    ? SYS_perf_event_open
                  : !strcmp(name, "process_vm_readv") ? SYS_process_vm_readv
                  : !strcmp(name, "ptrace")           ? SYS_ptrace
+                 : !strcmp(name, "prctl")            ? SYS_prctl
                  : !strcmp(name, "unshare")          ? SYS_unshare
                  : !strcmp(name, "close_range")      ? 436
                                                      : -1;
