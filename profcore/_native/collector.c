@@ -226,7 +226,7 @@ bool pc_collector_is_running(void) {
 }
 
 bool pc_collector_sync(void) {
-    if (!collector.running)
+    if (!collector.running || collector.pid != getpid())
         return false;
     uint32_t question = __atomic_add_fetch(&collector.asked, 1, __ATOMIC_SEQ_CST);
     pc_control_ring();
@@ -235,7 +235,7 @@ bool pc_collector_sync(void) {
 }
 
 /* Only the forking thread lives on, and any lock may be held. So nothing is freed. */
-static void forget_in_child(void) {
+void pc_collector_forget(void) {
     pc_handler_configure((struct pc_settings){0});
     pc_spool_forget();
     if (!pc_descriptors_are_private())
@@ -278,12 +278,9 @@ static int create_thread(void) {
 }
 
 int pc_collector_start(void) {
-    static bool fork_handled;
     if (collector.running)
         return EBUSY;
-    if (!fork_handled)
-        fork_handled = pthread_atfork(NULL, NULL, forget_in_child) == 0;
-    if (!fork_handled || (!pc_captures.bytes && !create_ring()))
+    if (!pc_captures.bytes && !create_ring())
         return ENOMEM;
     if (pc_trunks_create())
         pc_shadows_create();

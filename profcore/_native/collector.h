@@ -20,5 +20,7 @@ bool pc_collector_stop(void);
 void pc_collector_wake(void);
 /* Any thread. Tells of a thread that the kernel may not have reported. */
 void pc_collector_introduce(int tid);
+/* In a forked child, which has no collector. */
+void pc_collector_forget(void);
 
 #endif

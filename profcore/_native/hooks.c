@@ -6,6 +6,7 @@
 #include "codecache.h"
 #include "collector.h"
 #include "environment.h"
+#include "forks.h"
 #include "lastthread.h"
 #include "linetable.h"
 #include "pyframes.h"
@@ -166,6 +167,8 @@ int pc_hooks_install(uintptr_t address) {
     int result = PyModule_AddFunctions((PyObject *)address, functions);
     if (!result)
         result = PyModule_AddFunctions((PyObject *)address, pc_task_functions());
+    if (!result)
+        result = PyModule_AddFunctions((PyObject *)address, pc_fork_functions());
     PyErr_Clear();
     PyGILState_Release(gil);
     return result;

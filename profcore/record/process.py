@@ -9,7 +9,7 @@ import sys
 from _thread import RLock
 
 from profcore import config, outputs
-from profcore.record import aside, fork_warning, imports, stepping_aside, tasks, threads
+from profcore.record import aside, fork_warning, imports, stepping_aside, tasks
 from profcore.record.exit_status import keep_interrupted_status
 from profcore.record.native import builtins, lib
 from profcore.record.patches import Patches
@@ -30,6 +30,8 @@ if TYPE_CHECKING:
 _EXIT_PATIENCE_SECONDS = 5
 _EXIT_SWITCH_SECONDS = 0.0001
 _RANDOM_BYTES = 7
+_BY_C = 2
+"""What `claim_fork` says of a fork that ran none of Python's hooks."""
 
 _recorder: Recorder | None = None
 _run_file: RunFile | None = None
@@ -46,8 +48,9 @@ def _install(member: Member) -> Recorder:
     if lib.pc_collector_is_running():
         raise OSError("another interpreter of this process is recording")
     if not _fork_hooks_registered:
+        builtins.follow_forks(_notice_fork, _at_exit)
         _fork_hooks_registered = True
-        os.register_at_fork(before=_before_fork, after_in_child=_after_fork_in_child)
+        os.register_at_fork(before=_before_fork, after_in_child=_notice_fork)
     atexit.unregister(_at_exit)
     atexit.register(_at_exit)
     if builtins.on_collection not in gc.callbacks:
@@ -96,6 +99,7 @@ def _checked_output(request: config.Request, settings: config.Settings) -> str |
 def open_window(request: config.Request, for_run: bool, tally: Tally | None) -> OpenWindow | None:
     """None when the entry is not drawn, or nothing can be recorded."""
     global _run_file
+    _notice_fork()
     settings = request.settings()
     if _exiting or (settings.probability < 1 and not _is_drawn(settings.probability)):
         return None
@@ -106,6 +110,7 @@ def open_window(request: config.Request, for_run: bool, tally: Tally | None) -> 
     try:
         if not recorder or not recorder.collecting or not recorder.page.role:
             recorder = _join_or_found()
+        stepping_aside.admit_signal_under_uwsgi()
         window = OpenWindow(recorder, request.name, settings, tally)
         if tally is None:
             window.output = output
@@ -125,12 +130,14 @@ def open_window(request: config.Request, for_run: bool, tally: Tally | None) -> 
 
 
 def current_recorder() -> Recorder:
+    _notice_fork()
     return _recorder or _join_or_found()
 
 
 def claim_run(run_file: RunFile) -> bool:
     """Begins a run that has no window yet. False when this process is already part of one."""
     global _run_file
+    _notice_fork()
     recorder = _join_or_found()
     is_new = not _run_file and not recorder.member.ancestor_has_role(page.SAVES)
     recorder.member.share()
@@ -148,6 +155,7 @@ def release_run() -> None:
 
 
 def newest_window() -> OpenWindow | None:
+    _notice_fork()
     windows = list(_recorder.open_windows.values()) if _recorder else []
     return windows[-1] if windows else None
 
@@ -180,6 +188,7 @@ def _take_over_run(recorder: Recorder) -> None:
 
 
 def _before_fork() -> None:
+    builtins.announce_fork()
     if _recorder and _recorder.collecting and not _forks_for_subprocess():
         fork_warning.add_filter()
 
@@ -190,19 +199,17 @@ def _forks_for_subprocess() -> bool:
     return caller is not None and caller.f_code.co_name == "_execute_child"
 
 
-def _after_fork_in_child() -> None:
+def _notice_fork() -> None:
+    """Makes a forked child a process of its own, whoever forked it. Does nothing elsewhere."""
     global _recorder, _run_file, _lock, _changing
+    if not (forked_by := builtins.claim_fork()):
+        return
     _changing = False
     parent, _recorder, _run_file, _lock = _recorder, None, None, RLock()
     fork_warning.remove_filter()
     if not parent:
         return
-    parent.inherited = True
-    if parent.perf:
-        parent.perf.forget()
-    threads.unfollow()
-    tasks.unfollow()
-    lib.pc_control_leave()
+    parent.abandon()
     if not parent.member.is_shared or _forks_for_subprocess():
         return
     member = Member.join(parent.member.path, forked=True)
@@ -210,14 +217,16 @@ def _after_fork_in_child() -> None:
         if member:
             member.share()
             tasks.follow(awaits=True, with_existing=False)  # Those are the parent's.
-            _install(member).start_collecting()
+            recorder = _install(member)
+            recorder.is_worker = forked_by == _BY_C
+            recorder.start_collecting()
     except OSError:
         return  # The parent reports its time as not captured.
 
 
 def _own_recorder() -> Recorder | None:
-    """None in a child that was forked behind Python's back."""
-    return _recorder if _recorder and _recorder.member.pid == os.getpid() else None
+    """None in a forked child that has not made its own yet."""
+    return _recorder if _recorder and not _recorder.inherited else None
 
 
 def _wrap_exit(original: Callable[..., None]) -> Callable[..., None]:
@@ -310,10 +319,16 @@ def _undo_hooks() -> None:
 
 
 def _due_run_file(recorder: Recorder, run_file: RunFile | None) -> RunFile | None:
+    member = recorder.member
     # A released run has the role but no file: the tool that claimed it did the saving.
-    if not run_file and not recorder.page.role & page.SAVES and recorder.member.has_killed_savers():
-        run_file = RunFile(since_ns=recorder.member.joined_ns)
-    return run_file if run_file and not recorder.member.ancestor_has_role(page.SAVES) else None
+    if not run_file and not recorder.page.role & page.SAVES and member.has_runs_to_adopt():
+        run_file = RunFile(since_ns=member.joined_ns)
+    if not run_file or member.ancestor_has_role(page.SAVES):
+        return None
+    if recorder.is_worker and member.has_living_parent():
+        recorder.page.role |= page.LEFT_TO_PARENT
+        return None
+    return run_file
 
 
 def _save_all(

@@ -62,8 +62,9 @@ class Recorder:
         self.lock = RLock()
         self.collecting = False
         self.ended = False
-        self.inherited = False
-        """Whether this is the parent's recorder, seen from a forked child."""
+        self.is_worker = False
+        """Whether C code forked the process, as a server's master does."""
+        self._abandoned = False
         self.open_windows: dict[int, OpenWindow] = {}
         self.tallies: list[Tally] = []
         self.perf: Supervisor | None = None
@@ -74,6 +75,19 @@ class Recorder:
         self._sampling: tuple[int, bool, str] = (0, False, "")
         self._serial = 0
         self._child_cpu = (0, 0)
+
+    @property
+    def inherited(self) -> bool:
+        """Whether this is the parent's recorder, seen from a forked child."""
+        return self._abandoned or builtins.is_new_child()
+
+    def abandon(self) -> None:
+        """In a forked child."""
+        self._abandoned = True
+        if self.perf:
+            self.perf.forget()
+        threads.unfollow()
+        tasks.unfollow()
 
     def start_collecting(self) -> None:
         if self.collecting:

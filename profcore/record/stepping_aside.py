@@ -9,6 +9,7 @@ from __future__ import annotations
 import _signal  # type: ignore[import-not-found]
 import errno
 import os
+import sys
 import time
 
 from profcore.record.native import lib
@@ -41,6 +42,13 @@ def report_mask(before: frozenset[int] = frozenset()) -> None:
             lib.pc_signal_shun(*blocked)
         lib.pc_thread_changed_mask()
         lib.pc_collector_sync()
+
+
+def admit_signal_under_uwsgi() -> None:
+    """uWSGI blocks every signal in its request threads, though it has no use for this one."""
+    if "uwsgi" in sys.modules and _signal.SIGURG in (before := _blocked()):
+        _set_mask(_signal.SIG_UNBLOCK, (_signal.SIGURG,))
+        report_mask(before)
 
 
 def _wrap_mask(original: Callable[..., Any]) -> Callable[..., Any]:

@@ -136,19 +136,28 @@ class Member:
                 return True
         return False
 
-    def has_killed_savers(self) -> bool:
-        """Whether this process is the tree's first, and others died before they saved their runs.
+    def _pages(self) -> dict[str, Page]:
+        pages = ((name, self.directory.page(name)) for name in self.directory.names())
+        return {name: other for name, other in pages if other}
 
-        That is the fate of a pool's workers, when only they open windows.
+    def has_runs_to_adopt(self) -> bool:
+        """Whether workers left their runs to this process, or died before they could save them.
+
+        The second is the fate of a pool's workers, and falls to the tree's first process.
         """
-        pages = (
-            () if self.ancestors else ((n, self.directory.page(n)) for n in self.directory.names())
-        )
-        return any(
-            other.role & page.SAVES and not other.ending and not self.directory.is_collecting(name)
-            for name, other in pages
-            if other
-        )
+        is_first = all(ancestor.pid == self.pid for ancestor in self.ancestors.values())
+        for name, other in self._pages().items():
+            if other.role & page.LEFT_TO_PARENT and other.parent_pid == self.pid:
+                return True
+            is_unfinished = is_first and other.role & page.SAVES and not other.ending
+            if is_unfinished and not self.directory.is_collecting(name):
+                return True
+        return False
+
+    def has_living_parent(self) -> bool:
+        """Whether the process that forked this one is still there, and has not ended its run."""
+        parent = self.directory.page(next(reversed(self.ancestors), ""))
+        return parent is not None and parent.pid == os.getppid() and not parent.ending
 
     def can_be_read(self) -> bool:
         """Not once the directory is removed, or the process has changed its user or root."""
@@ -193,11 +202,20 @@ class Member:
                 return True
         return False
 
+    def _holds_unsaved_samples(self) -> bool:
+        pages = self._pages().values()
+        finished = {other.pid for other in pages if other.ending == page.EXITED}
+        return any(
+            other.role & page.UNSAVED
+            or (other.role & page.LEFT_TO_PARENT and other.parent_pid not in finished)
+            for other in pages
+        )
+
     def remove_if_last(self) -> None:
-        """Removes the directory, unless a living process needs it or a dead one left it."""
+        """Removes the directory, unless a living process needs it or it has unsaved samples."""
         if self._holds_a_crashed_run() or any(map(self._is_needed_by, self.ancestors)):
             return
-        if any(map(self._is_needed_by, self.directory.names())):
+        if any(map(self._is_needed_by, self.directory.names())) or self._holds_unsaved_samples():
             return
         for _ in range(3):  # A child may be adding a file just now.
             try:

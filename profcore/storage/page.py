@@ -11,8 +11,8 @@ SUFFIX = ".spool"
 
 RUNNING, EXITED, EXECUTED = 0, 1, 2
 """The values of `ending`. A dead process that is still RUNNING was cut short."""
-SAVES, HAS_SAVED, WHOLE_PROGRAM, HAS_WINDOWS = 1, 2, 4, 8
-"""The bits of `role`."""
+SAVES, HAS_SAVED, WHOLE_PROGRAM, HAS_WINDOWS, LEFT_TO_PARENT, UNSAVED = 1, 2, 4, 8, 16, 32
+"""The bits of `role`. UNSAVED keeps the directory: a save has failed, and named it."""
 PAST_LIMIT, NO_COLLECTOR = -1, -2
 """The values of `write_errno` that are no errno."""
 

@@ -12,7 +12,9 @@
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
+#include <sys/stat.h>
 #include <sys/syscall.h>
+#include <sys/wait.h>
 #include <time.h>
 #include <ucontext.h>
 #include <unistd.h>
@@ -125,6 +127,15 @@ void in_signal_handler(int milliseconds, int size) {
     sigaction(SIGUSR1, &action, NULL);
     raise(SIGUSR1);
     sigaltstack(&before, NULL);
+}
+
+int threads_of_a_forked_child(void) {
+    struct stat tasks;
+    int status;
+    if (fork() == 0)
+        _exit(stat("/proc/self/task", &tasks) ? 0 : (int)tasks.st_nlink - 2);
+    wait(&status);
+    return WEXITSTATUS(status);
 }
 
 /* Makes one system call fail with `error` or, if that is 0, kill the process. */
