@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import sys
-from _thread import RLock
+from _thread import RLock, get_ident
 
 from profcore import config
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
-    from typing import ParamSpec, Protocol, TypeVar, Unpack
+    from types import FrameType
+    from typing import Any, ParamSpec, Protocol, TypeVar, Unpack
 
+    from profcore.decorator import Tally
     from profcore.reading import Profile
-    from profcore.record.window import OpenWindow, Tally
+    from profcore.record.window import OpenWindow
 
     _P = ParamSpec("_P")
     _R = TypeVar("_R")
@@ -22,6 +24,10 @@ if TYPE_CHECKING:
         def profile(self) -> Profile | None: ...
         def snapshot(self) -> Profile | None: ...
 
+
+_ENTERS_FOR_ITS_CALLER = frozenset(
+    ("__enter__", "__aenter__", "enter_context", "enter_async_context")
+)
 
 _started: OpenWindow | None = None
 _opener: Callable[[config.Request, bool, Tally | None], OpenWindow | None] | None = None
@@ -76,41 +82,91 @@ class Session:
         return self._window.snapshot() if self._window else None
 
 
+def _current_task() -> int:
+    asyncio = sys.modules.get("asyncio.tasks")
+    loop = asyncio and hasattr(asyncio, "current_task") and asyncio.events._get_running_loop()
+    return id(asyncio.current_task(loop)) if asyncio and loop else 0
+
+
+class Entry:
+    """One use of a block, which threads and tasks may share. Make it in `__enter__`.
+
+    It holds no frame, which would keep the caller's locals alive.
+    """
+
+    __slots__ = ("frame", "task", "thread", "window")
+
+    def __init__(self) -> None:
+        frame = sys._getframe(1)
+        while frame.f_code.co_name in _ENTERS_FOR_ITS_CALLER and frame.f_back:
+            frame = frame.f_back
+        self.frame = id(frame), id(frame.f_code)
+        self.thread, self.task = get_ident(), _current_task()
+        self.window: Any = None
+
+
+def leaving(entries: list[Entry]) -> Entry:
+    """The entry that the caller leaves. `entries` are in the order in which they were made.
+
+    A `with` statement enters and leaves from one frame. Failing that, the latest entry of the same
+    task or thread is meant, or else the latest of all.
+    """
+    latest_first = entries[::-1]
+    if len(latest_first) == 1:
+        return latest_first[0]
+    thread, task = get_ident(), _current_task()
+    by_frame = {entry.frame: entry for entry in reversed(latest_first)}
+    frame: FrameType | None = sys._getframe(1)
+    while frame:
+        entry = by_frame.get((id(frame), id(frame.f_code)))
+        # A task runs above the frames that started its loop, and their entries are not its own.
+        if entry and (entry.task or not task):
+            return entry
+        frame = frame.f_back
+    return max(latest_first, key=lambda e: e.thread == thread and e.task == task)
+
+
 class _Block:
     """A context manager, plain or asynchronous, and a decorator."""
 
-    __slots__ = ("_entered", "_request")
+    __slots__ = ("_entries", "_request")
 
     def __init__(self, request: config.Request) -> None:
         self._request = request
-        self._entered: list[OpenWindow | None] = []
+        self._entries: list[Entry] = []
 
     def __enter__(self) -> Session:
         # No call follows the opening, as a KeyboardInterrupt could follow the call.
-        session = Session(None)
-        session._window = window = _open(self._request)
-        self._entered += (window,)
+        session, entry = Session(None), Entry()
+        session._window = entry.window = _open(self._request)
+        self._entries += (entry,)
         return session
 
     def __exit__(self, *exception: object) -> None:
-        window = self._entered[-1]
-        del self._entered[-1]
+        entry = None
         try:
-            must_save = window and window.close()
+            entry = leaving(self._entries)
+            must_save = entry.window and entry.window.close()
         except BaseException:  # A KeyboardInterrupt may have come before it was closed.
-            if window:
-                window.close()
+            entry = entry or leaving(self._entries)
+            if entry.window:
+                entry.window.close()
             raise
-        if window and must_save:
-            window.save()
+        finally:
+            if entry:
+                self._entries.remove(entry)
+        if must_save:
+            entry.window.save()
 
     async def __aenter__(self) -> Session:
         return self.__enter__()
 
-    async def __aexit__(self, *exception: object) -> None:
-        window = self._entered.pop()
-        if window and window.close():
-            await window.save_off_the_loop()
+    async def __aexit__(self, kind: type[BaseException] | None, *exception: object) -> None:
+        self._entries.remove(entry := leaving(self._entries))
+        if entry.window and entry.window.close() and entry.window.output:
+            from profcore.record.off_the_loop import run_to_its_end
+
+            await run_to_its_end(entry.window.save, may_suspend=kind is not GeneratorExit)
 
     def __call__(self, function: Callable[_P, _R]) -> Callable[_P, _R]:
         from profcore.decorator import decorate

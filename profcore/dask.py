@@ -7,6 +7,7 @@ with profcore.dask.profile(client, output="job.html") as session:
 from __future__ import annotations
 
 from profcore import api, config, outputs
+from profcore.api import Entry, leaving
 from profcore.errors import ConfigError
 
 TYPE_CHECKING = False
@@ -39,7 +40,7 @@ class _Block:
         self._request = request
         self._output = output
         self._arguments = scheduler, interval, timeout
-        self._entered: list[ClusterWindow | None] = []
+        self._entries: list[Entry] = []
 
     def _open(self) -> ClusterWindow | None:
         enabled, gate = self._request.options.get("enabled"), config.read_gate()
@@ -58,26 +59,30 @@ class _Block:
             raise ConfigError(
                 "this client is asynchronous: write `async with profcore.dask.profile(client)`"
             )
-        window = self._open()
+        entry = Entry()
+        entry.window = window = self._open()
         if window:
             window.start()
-        self._entered.append(window)
+        self._entries.append(entry)
         return api.Session(window)
 
     def __exit__(self, *exception: object) -> None:
-        if window := self._entered.pop():
-            window.stop()
+        self._entries.remove(entry := leaving(self._entries))
+        if entry.window:
+            entry.window.stop()
 
     async def __aenter__(self) -> api.Session:
-        window = self._open()
+        entry = Entry()
+        entry.window = window = self._open()
         if window:
             await window.start_async()
-        self._entered.append(window)
+        self._entries.append(entry)
         return api.Session(window)
 
-    async def __aexit__(self, *exception: object) -> None:
-        if window := self._entered.pop():
-            await window.stop_async()
+    async def __aexit__(self, kind: type[BaseException] | None, *exception: object) -> None:
+        self._entries.remove(entry := leaving(self._entries))
+        if entry.window:
+            await entry.window.stop_async(may_suspend=kind is not GeneratorExit)
 
 
 def profile(

@@ -15,3 +15,10 @@ class FormatError(ProfcoreError):
 
 class ProfcoreWarning(UserWarning):
     """Something was wrong, such as an environment variable, and profcore went on without it."""
+
+
+def reason(error: BaseException) -> str:
+    """For a message to the user."""
+    if isinstance(error, MemoryError):
+        return "out of memory"
+    return str(error) if isinstance(error, (ProfcoreError, OSError)) else repr(error)

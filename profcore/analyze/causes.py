@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from profcore.errors import reason
 from profcore.model import Diagnostic, Process, Stage
 
 
@@ -23,6 +24,18 @@ def _capture(code: str, message: str) -> Cause:
 
 def _unwind(message: str) -> Cause:
     return Cause("unwind-failed", Stage.UNWIND, message)
+
+
+ANALYSIS_FAILED = "analysis-failed"
+
+
+def failed_analysis(directory: str, error: Exception) -> Cause:
+    remedy = "with more memory" if isinstance(error, MemoryError) else "and report this as a bug"
+    return _capture(
+        "analysis-failed",
+        f"Samples could not be analysed: {reason(error)}. Read {directory} with "
+        f"profcore.load(), {remedy}.",
+    )
 
 
 SP_OUTSIDE = _capture(

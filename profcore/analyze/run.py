@@ -33,14 +33,9 @@ _SAMPLES_AT_ONCE = 100_000
 """A raw sample takes twenty times the memory of a finished one."""
 
 
-def _fault(what: str, error: Exception) -> Cause:
-    message = f"{what} ({error!r}). If it was not removed or damaged, this is a bug: report it."
-    return Cause("samples-lost", Stage.CAPTURE, message)
-
-
-def failure(what: str, error: Exception) -> Tables:
+def failure(directory: SpoolDirectory, error: Exception) -> Tables:
     """An empty profile that says why it is empty."""
-    cause = _fault(what, error)
+    cause = causes.failed_analysis(directory.path, error)
     return Tables(diagnostics=(Diagnostic(cause.code, cause.stage, 1, cause.message),))
 
 
@@ -151,7 +146,7 @@ class Run:
             except Exception as error:
                 for each in (series, task_series):
                     del each.time_ns[len(each.context) :], each.weight[len(each.context) :]
-                findings.add(_fault("The process's spool was unreadable", error), process)
+                findings.add(causes.failed_analysis(self.directory.path, error), process)
         for spool in self.spools.values():
             if spool.name not in coverages and _may_have_lost_windows(spool):
                 findings.add(causes.DAMAGED, count=spool.damaged)

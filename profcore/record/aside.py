@@ -96,16 +96,25 @@ def save(
         return None
     spool = results.directory.path, results.own, results.first_program, results.stopped_ns
     try:
-        saved, said = marshal.loads(_ask((spool, outputs, run_file and run_file.state())))
+        saved, is_kept, said = marshal.loads(_ask((spool, outputs, run_file and run_file.state())))
     except (OSError, EOFError, ValueError, TypeError, AttributeError):
         return None
+    if is_kept:
+        results.keep_spool()
     return saved, [line.removesuffix("\n") for line in f"\n{said}".split("\nprofcore: ")[1:]]
 
 
 def serve() -> None:
     (path, own, first, stopped_ns), outputs, state = marshal.loads(bytes.fromhex(sys.argv[1]))
-    results = Results(SpoolDirectory(path), own, first, lambda until_ns: None)
+    is_kept = False
+
+    def keep_spool() -> bool:
+        nonlocal is_kept
+        is_kept = True
+        return True
+
+    results = Results(SpoolDirectory(path), own, first, lambda until_ns: None, keep_spool)
     results.stopped_ns = stopped_ns
     sys.stderr = said = io.StringIO()
     saved = results.save_all(outputs, state and RunFile.restored(state))
-    sys.stdout.buffer.write(marshal.dumps((saved, said.getvalue())))
+    sys.stdout.buffer.write(marshal.dumps((saved, is_kept, said.getvalue())))

@@ -38,6 +38,6 @@ class HostedRun:
             return
         recorder = process.current_recorder()
         is_due = profile and (self.is_ours or self._has_output)
-        saved = not (profile and is_due) or self._file.save(profile, recorder.member.directory.path)
+        saved = not (profile and is_due) or recorder.results.save_run(self._file, profile)
         if self.is_ours and saved:
             process.release_run()

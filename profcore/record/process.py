@@ -2,21 +2,21 @@
 
 from __future__ import annotations
 
-import atexit
 import gc
 import os
 import sys
 from _thread import RLock
 
 from profcore import config, outputs
-from profcore.record import aside, fork_warning, imports, stepping_aside, tasks
+from profcore.errors import reason
+from profcore.record import aside, exit_hook, fork_warning, imports, stepping_aside, tasks
 from profcore.record.exit_status import keep_interrupted_status
 from profcore.record.native import builtins, lib
 from profcore.record.patches import Patches
 from profcore.record.recorder import Recorder
 from profcore.record.run_file import RunFile
 from profcore.record.tree import Member
-from profcore.record.window import OpenWindow, Tally, say
+from profcore.record.window import OpenWindow, say
 from profcore.storage import page
 from profcore.storage import spool_layout as layout
 
@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any
 
+    from profcore.decorator import Tally
     from profcore.record.results import Output
 
 _EXIT_PATIENCE_SECONDS = 5
@@ -51,8 +52,7 @@ def _install(member: Member) -> Recorder:
         builtins.follow_forks(_notice_fork, _at_exit)
         _fork_hooks_registered = True
         os.register_at_fork(before=_before_fork, after_in_child=_notice_fork)
-    atexit.unregister(_at_exit)
-    atexit.register(_at_exit)
+    exit_hook.call_last(_at_exit)
     if builtins.on_collection not in gc.callbacks:
         gc.callbacks.append(builtins.on_collection)
     _patches.wrap(os, "_exit", _wrap_exit)
@@ -292,19 +292,23 @@ def _finish(*, may_be_read: bool, is_exit: bool = False) -> None:
     recorder, run_file = _own_recorder(), _run_file
     if not recorder or _changing:
         return
-    keep_directory = True
     try:
         with recorder.lock:
             _recorder = _run_file = None
             _changing = recorder.ended = True
-            still_open = recorder.close_all()
+            recorder.close_all()
             recorder.stop_collecting()
-        keep_directory = not _save_all(recorder, still_open, run_file, is_exit=is_exit)
+        _save_all(recorder, run_file, is_exit=is_exit)
+    except BaseException as error:
+        if recorder.ended and (run_file or recorder.unsaved or recorder.call_outputs):
+            recorder.results.give_up(f"the profile could not be saved ({reason(error)})")
+        if not isinstance(error, Exception):
+            raise
     finally:
         try:
             if recorder.ended:
                 recorder.stop_collecting()  # again, should that have been interrupted
-                recorder.leave(keep_directory=keep_directory, may_be_read=may_be_read)
+                recorder.leave(may_be_read=may_be_read)
                 _undo_hooks()
         finally:
             _changing = False
@@ -331,12 +335,10 @@ def _due_run_file(recorder: Recorder, run_file: RunFile | None) -> RunFile | Non
     return run_file
 
 
-def _save_all(
-    recorder: Recorder, windows: list[OpenWindow], run_file: RunFile | None, *, is_exit: bool
-) -> bool:
-    """False when the run's file could not be written."""
+def _save_all(recorder: Recorder, run_file: RunFile | None, *, is_exit: bool) -> None:
     run_file = _due_run_file(recorder, run_file)
-    calls: list[Output] = [(t.group, t.output) for t in recorder.tallies if t.output]
+    windows = list(recorder.unsaved.values())
+    calls: list[Output] = [(group, path) for path, group in recorder.call_outputs.items()]
     outputs = calls + [(w.pack(w.end_ns, w.child_cpu_ns), w.output) for w in windows if w.output]
     answer = None
     if is_exit and (outputs or run_file) and aside.other_threads_are_busy():
@@ -349,24 +351,27 @@ def _save_all(
         for window in windows:
             window.save()
         saved = recorder.results.save_all(calls, run_file)
-    if saved and run_file:
+    if saved:
         recorder.page.role |= page.HAS_SAVED
-    return saved
 
 
 def _finish_safely(*, may_be_read: bool) -> None:
     """On the way out, neither an error nor a thread that holds the lock may hold the process."""
-    if _own_recorder() and _lock.acquire(timeout=_EXIT_PATIENCE_SECONDS):
-        switch_seconds = sys.getswitchinterval()
-        try:
-            # Busy daemon threads would keep the GIL for a whole interval at each system call.
-            sys.setswitchinterval(min(switch_seconds, _EXIT_SWITCH_SECONDS))
-            _finish(may_be_read=may_be_read, is_exit=True)
-        except Exception as error:
-            say(f"the profile could not be finished: {error!r}")
-        finally:
-            sys.setswitchinterval(switch_seconds)
-            _lock.release()
+    if not (recorder := _own_recorder()):
+        return
+    if not _lock.acquire(timeout=_EXIT_PATIENCE_SECONDS):
+        recorder.results.give_up("the profile could not be saved, as another thread holds it")
+        return
+    switch_seconds = sys.getswitchinterval()
+    try:
+        # Busy daemon threads would keep the GIL for a whole interval at each system call.
+        sys.setswitchinterval(min(switch_seconds, _EXIT_SWITCH_SECONDS))
+        _finish(may_be_read=may_be_read, is_exit=True)
+    except Exception as error:
+        recorder.results.give_up(f"the run could not be ended ({reason(error)})")
+    finally:
+        sys.setswitchinterval(switch_seconds)
+        _lock.release()
 
 
 def _at_exit() -> None:

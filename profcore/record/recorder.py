@@ -12,7 +12,7 @@ from profcore.record.clock import monotonic_ns
 from profcore.record.native import builtins, ffi, lib
 from profcore.record.results import Results
 from profcore.record.tree import Member
-from profcore.record.window import OpenWindow, Tally, say
+from profcore.record.window import OpenWindow, say
 from profcore.storage import page
 from profcore.storage import spool_layout as layout
 
@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any
 
+    from profcore.decorator import Tally
     from profcore.reading import Profile
     from profcore.record.perf.supervisor import Supervisor
 
@@ -28,6 +29,7 @@ _LINGERING_NS = lib.PC_LINGER_NS // 2
 """A window that opens this soon after another finds the timers still running."""
 _CHILD_CPU_RESOLUTION_NS = 20_000_000
 _SHORTEST_WAIT_NS = 50_000
+_MOST_UNWRITTEN_TALLIES = 64
 _ANNOUNCED = 1 << 16
 """A flag of our own for a window whose opening is in the spool."""
 _CHANNELS = {
@@ -58,7 +60,9 @@ class Recorder:
         if member.first_page:
             ffi.memmove(self.page, member.first_page, page.SIZE)
         self.member = member
-        self.results = Results(member.directory, member.name, member.first_program(), self.flush)
+        self.results = Results(
+            member.directory, member.name, member.first_program(), self.flush, self._keep_spool
+        )
         self.lock = RLock()
         self.collecting = False
         self.ended = False
@@ -66,7 +70,12 @@ class Recorder:
         """Whether C code forked the process, as a server's master does."""
         self._abandoned = False
         self.open_windows: dict[int, OpenWindow] = {}
-        self.tallies: list[Tally] = []
+        self.unsaved: dict[int, OpenWindow] = {}
+        """The windows whose `output` is still to be written. The recorder's end makes up for it."""
+        self.call_outputs: dict[str, int] = {}
+        """The group of the decorated functions that have this `output`."""
+        self._unwritten_tallies: set[Tally] = set()
+        self._has_left = False
         self.perf: Supervisor | None = None
         self._closed_windows: set[ref[OpenWindow]] = set()
         """Not a WeakSet, whose callback is Python code and would swallow a KeyboardInterrupt."""
@@ -123,6 +132,8 @@ class Recorder:
                 if self.ended:  # A signal handler may have ended it just now.
                     return False
                 self.open_windows[window.serial] = window
+                if window.output:
+                    self.unsaved[window.serial] = window
         except BaseException:
             self._close_after_interrupt(window)
             raise
@@ -270,34 +281,39 @@ class Recorder:
             self._write_calls(window, tally)
         else:
             tally.folded_ns += elapsed_ns
+            self._unwritten_tallies.add(tally)
+            if len(self._unwritten_tallies) > _MOST_UNWRITTEN_TALLIES:
+                self._write_folded_calls()
 
     def _write_calls(self, window: OpenWindow, tally: Tally) -> None:
         record = window.pack(window.end_ns, window.child_cpu_ns, tally.calls, tally.folded_ns)
         builtins.add_record(layout.WINDOW, record)
         tally.calls = tally.folded_ns = 0
+        tally.last = None
+
+    def _write_folded_calls(self) -> None:
+        while self._unwritten_tallies:
+            tally = self._unwritten_tallies.pop()
+            if tally.last and tally.recorder is self:
+                tally.folded_ns -= tally.last.end_ns - tally.last.start_ns
+                self._write_calls(tally.last, tally)
 
     def enrol(self, tally: Tally, output: str | None) -> None:
         with self.lock:
             if tally.recorder is not self:
-                self.tallies.append(tally)
-                tally.group, tally.output = len(self.tallies), output
+                groups = self.call_outputs
+                tally.group = groups.setdefault(output, len(groups) + 1) if output else 0
                 tally.calls = tally.folded_ns = 0
-                tally.recorder = self
+                tally.last, tally.recorder = None, self
 
     def snapshot(self, window: OpenWindow) -> Profile:
         now = monotonic_ns()
         return self.results.profile(window.pack(now, self._child_cpu_since_start(window, now)))
 
-    def close_all(self) -> list[OpenWindow]:
-        """Returns the windows that were open."""
-        windows = list(self.open_windows.values())
-        for window in reversed(windows):
+    def close_all(self) -> None:
+        for window in reversed(list(self.open_windows.values())):
             self.close(window)
-        for tally in self.tallies:
-            if tally.calls and tally.last:
-                tally.folded_ns -= tally.last.end_ns - tally.last.start_ns
-                self._write_calls(tally.last, tally)
-        return windows
+        self._write_folded_calls()
 
     def flush(self, until_ns: int) -> None:
         """Has this process's samples written, and asks the same of its descendants."""
@@ -356,15 +372,21 @@ class Recorder:
             tasks.unfollow()
             self.collecting = False
 
-    def leave(self, *, keep_directory: bool, may_be_read: bool) -> None:
+    def _keep_spool(self) -> bool:
+        """Keeps the whole tree from removing it. False when it is not there to be read."""
+        if not self._has_left and not self.inherited:
+            self.page.role |= page.UNSAVED
+        return os.path.exists(self.member.path)
+
+    def leave(self, *, may_be_read: bool) -> None:
         """After `stop_collecting`. With `may_be_read`, living sessions keep their data."""
         living = [reference() for reference in list(self._closed_windows)]
         unasked = any(window and not window.has_profile() for window in living)
         if may_be_read and (unasked or self.results.has_unread()):
             self.results.detach(is_first_process=not self.member.ancestors)
         self.page.ending = page.EXITED
+        self._has_left = True
         self.member.unshare()
         if not lib.pc_collector_is_running():
             lib.pc_control_leave()
-        if not keep_directory:
-            self.member.remove_if_last()
+        self.member.remove_if_last()

@@ -7,6 +7,7 @@ import time
 from _thread import RLock
 from _weakref import ref
 
+from profcore.errors import ProfcoreError, reason
 from profcore.record.clock import monotonic_ns
 from profcore.record.window import say
 from profcore.storage import page
@@ -40,13 +41,19 @@ def _make_unwinder() -> Unwinder:
 
 class Results:
     def __init__(
-        self, directory: SpoolDirectory, own: str, first_program: str, flush: Callable[[int], None]
+        self,
+        directory: SpoolDirectory,
+        own: str,
+        first_program: str,
+        flush: Callable[[int], None],
+        keep_spool: Callable[[], bool],
     ) -> None:
         """`own` and `first_program` are names of spools, as `Member` gives them."""
         self.directory = directory
         self.own = own
         self.first_program = first_program
         self._flush = flush
+        self.keep_spool = keep_spool
         self._run: Run | None = None
         self._locks: dict[int, RLock] = {}
         self._unread: set[ref[Callable[[], Tables]]] = set()
@@ -97,21 +104,26 @@ class Results:
         return self._locks.setdefault(os.getpid(), RLock())
 
     def _tables(self, top: str, until_ns: int | None, choose: Choice) -> Tables:
+        from profcore.analyze import causes
         from profcore.analyze.run import Run, failure
 
         if until_ns is not None:
             self._flush(until_ns)
         with self._lock():
+            run, self._run = self._run, None  # One that failed may be left half updated.
             try:
-                run = self._run = self._run or Run(
-                    self.directory, with_sources=True, make_unwinder=_make_unwinder
-                )
+                run = run or Run(self.directory, with_sources=True, make_unwinder=_make_unwinder)
                 run.discover()
                 late = self._await_descendants(run, top, until_ns)
                 run.update(top)
-                return run.tables(choose(run), late=late)
+                tables = run.tables(choose(run), late=late)
+                self._run = run
             except Exception as error:
-                return failure(f"The spool in {self.directory.path} was unreadable", error)
+                run = error.__traceback__ = None  # Memory may be what is short.
+                tables = failure(self.directory, error)
+        if any(d.code == causes.ANALYSIS_FAILED for d in tables.diagnostics):
+            self.keep_spool()
+        return tables
 
     def _await_descendants(self, run: Run, top: str, until_ns: int | None) -> list[str]:
         if self._detached:
@@ -144,30 +156,62 @@ class Results:
         with self._lock():
             if is_first_process:
                 self._await_flush(self.directory.names(), self.stopped_ns)
-            self.directory.detach()
-            self._detached = True
+            try:
+                self.directory.detach()
+                self._detached = True
+            except MemoryError:
+                self.give_up("a profile that nobody has read yet does not fit into memory")
+
+    def give_up(self, what: str) -> str:
+        """Says that something was not saved, and where its samples stay. Returns those words."""
+        where = f"The samples stay in {self.directory.path}, which profcore.load() reads."
+        say(message := f"{what}. {where if self.keep_spool() else 'No spool holds the samples.'}")
+        return message
+
+    def check(self, profile: Profile) -> None:
+        """Raises for a profile that analysis left empty, which must not pass for a saved one."""
+        from profcore.analyze import causes
+
+        failures = [d.message for d in profile.diagnostics if d.code == causes.ANALYSIS_FAILED]
+        if failures and not profile.samples:
+            raise ProfcoreError(failures[0].partition(". ")[0])
+        if failures:
+            self.give_up("a part of the profile is missing, as its analysis failed")
 
     def save(self, profile: Profile, path: str) -> Profile:
         """Returns the profile, with a diagnostic if it could not be saved."""
         try:
+            self.check(profile)
             profile.save(path)
+            return profile
         except Exception as error:
+            message = self.give_up(f"{path} could not be written ({reason(error)})")
+
+        def with_diagnostic() -> Tables:
             from attrs import evolve
 
             from profcore.model import Diagnostic, Stage
 
-            message = f"{path} could not be written ({error}). Save the profile to another place."
-            say(message)
-            tables = profile._tables
             failed = Diagnostic("write-failed", Stage.CAPTURE, 1, message)
-            return profile._of(evolve(tables, diagnostics=(*tables.diagnostics, failed)))
-        return profile
+            return evolve(profile._tables, diagnostics=(*profile.diagnostics, failed))
+
+        return profile._deferred(with_diagnostic)
+
+    def save_run(self, run_file: RunFile, profile: Profile | None = None) -> bool:
+        try:
+            profile = profile or self.profile_of_run()
+            self.check(profile)
+            say(f"saved {run_file.save(profile)}")
+        except Exception as error:
+            self.give_up(f"the profile could not be saved ({reason(error)})")
+            return False
+        return True
 
     def save_all(self, outputs: list[Output], run_file: RunFile | None) -> bool:
-        """False when the run's file could not be written."""
+        """Whether the run's file was written."""
         for source, path in outputs:
             if isinstance(source, int):
                 self.save(self.profile_of_calls(source), path)
             else:
                 self.save(self.profile(source), path)
-        return not run_file or run_file.save(self.profile_of_run(), self.directory.path)
+        return run_file is not None and self.save_run(run_file)

@@ -11,7 +11,6 @@ import time
 from profcore import config, outputs
 from profcore.errors import ConfigError
 from profcore.formats import SUFFIXES
-from profcore.record.window import say
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -91,20 +90,12 @@ class RunFile:
         vars(run_file).update(state)
         return run_file
 
-    def save(self, profile: Profile, spool_directory: str) -> bool:
-        try:
-            path = self._save_named(profile, self.named) if self.named else None
-            if path is None:
-                name = self._default_name or _default_name()
-                path = self._save_unused(profile, os.path.join(self._directory, name))
-        except Exception as error:
-            say(
-                f"the profile could not be saved ({error}). Its samples are in {spool_directory}, "
-                "which profcore.load() reads"
-            )
-            return False
-        say(f"saved {path}")
-        return True
+    def save(self, profile: Profile) -> str:
+        """Returns the path that it got."""
+        if self.named:
+            return self._save_named(profile, self.named)
+        name = self._default_name or _default_name()
+        return self._save_unused(profile, os.path.join(self._directory, name))
 
     @staticmethod
     def _save_unused(profile: Profile, path: str) -> str:

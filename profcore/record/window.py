@@ -10,6 +10,7 @@ from profcore.storage import spool_layout as layout
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from profcore.config import Settings
+    from profcore.decorator import Tally
     from profcore.reading import Profile
     from profcore.record.recorder import Recorder
 
@@ -26,18 +27,6 @@ def say(line: str) -> None:
             sys.stderr.flush()
     except (AttributeError, OSError, ValueError):
         return
-
-
-class Tally:
-    """The calls of one decorated function. Those that no sample fell in are only counted."""
-
-    __slots__ = ("calls", "folded_ns", "group", "last", "output", "recorder")
-
-    def __init__(self) -> None:
-        self.recorder: Recorder | None = None
-        self.group = self.calls = self.folded_ns = 0
-        self.output: str | None = None
-        self.last: OpenWindow | None = None
 
 
 class OpenWindow:
@@ -116,7 +105,7 @@ class OpenWindow:
             try:
                 self._profile = self.recorder.results.profile(packed)
             except _IMPORT_FAILURES as error:
-                say(f"the profile cannot be read now, as profcore cannot be imported: {error!r}")
+                self.recorder.results.give_up(f"the profile cannot be read now ({error!r})")
         return self._profile
 
     def snapshot(self) -> Profile | None:
@@ -124,16 +113,6 @@ class OpenWindow:
 
     def save(self) -> None:
         """Writes its `output`. A failure becomes a diagnostic of its profile."""
-        profile = self.profile() if self.output else None
-        if self.output and profile:
-            try:
-                self._profile = self.recorder.results.save(profile, self.output)
-            except _IMPORT_FAILURES:
-                return  # It has said why.
-
-    async def save_off_the_loop(self) -> None:
-        asyncio = sys.modules.get("asyncio")
-        if self.output and asyncio and asyncio._get_running_loop():
-            await asyncio.to_thread(self.save)
-        else:
-            self.save()
+        if self.output and (profile := self.profile()):
+            self._profile = self.recorder.results.save(profile, self.output)
+        self.recorder.unsaved.pop(self.serial, None)

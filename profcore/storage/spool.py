@@ -62,7 +62,7 @@ class SpooledWindow(NamedTuple):
     tid: int
     task_scope: int
     group: int
-    """The same for the calls of one decorated function, else 0."""
+    """The same for the calls of decorated functions that have one `output`, else 0."""
     calls: int
     folded_ns: int
     child_cpu_ns: int

@@ -174,6 +174,42 @@ def test_workers_that_are_threads_of_an_asynchronous_client_count_once(run):
     assert all(text in error for text, error in zip(expected, result.errors, strict=True))
 
 
+def test_tasks_that_share_a_block_keep_their_own_windows_though_one_is_cancelled(run):
+    result = run(
+        """
+        import asyncio, anyio
+
+        async def main():
+            cluster = local_cluster(n_workers=1, processes=False, asynchronous=True)
+            async with cluster, Client(cluster, asynchronous=True) as c:
+                shared, entered = block(c, output="{seq}.profcore"), asyncio.Event()
+                async def first():
+                    with anyio.CancelScope() as scope:
+                        async with shared:
+                            tasks.append(asyncio.create_task(second()))
+                            await entered.wait()
+                            await on(c, 0, grind, 0.1)
+                            scope.cancel()
+                            await asyncio.sleep(100)
+                async def second():
+                    async with shared:
+                        entered.set()
+                        await asyncio.wait(tasks[:1])
+                        await on(c, 0, compress, 0.1)
+                tasks = [asyncio.create_task(first())]
+                await tasks[0], await tasks[1]
+                hand_over(after=await c.run_on_scheduler(traces))
+
+        asyncio.run(main())
+        """,
+        prelude=CLUSTERS,
+    )
+    first, second = (profcore.load(run.cwd / f"{number}.profcore") for number in (1, 2))
+    assert (first.total_seconds("grind"), first.total_seconds("compress")) == (about(0.1), 0)
+    assert second.total_seconds("compress") == about(0.1)
+    assert result.after == []
+
+
 def test_workers_that_join_die_retire_or_freeze_do_not_cost_the_profile(run):
     result = run(
         """

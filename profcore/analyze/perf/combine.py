@@ -101,6 +101,8 @@ class Combiner:
         for samples, _ in self._python.values():
             try:
                 self._read_owner(samples, series, unnamed)
+            except MemoryError:
+                raise  # The file is not at fault, and must be kept.
             except Exception as error:
                 fault = f"could not be read to its end ({error!r})"
                 self.findings.add(causes.DAMAGED.saying(fault=fault), samples.process)

@@ -20,6 +20,7 @@ from profcore.integrations.dask.inbox import Inbox
 from profcore.integrations.dask.join import Harvest, join
 from profcore.reading import Profile
 from profcore.record.clock import monotonic_ns
+from profcore.record.off_the_loop import outlast_cancellation, run_to_its_end
 from profcore.record.results import Results
 from profcore.record.window import OpenWindow
 from profcore.storage import spool_layout as layout
@@ -107,12 +108,13 @@ class ClusterWindow:
             await self.stop_async()
             raise
 
-    async def stop_async(self) -> None:
+    async def stop_async(self, *, may_suspend: bool = True) -> None:
         if self._close_window():
             try:
-                await self._await(self._stop)
+                if may_suspend:
+                    await outlast_cancellation(self._await(self._stop))
             finally:
-                await asyncio.to_thread(self._finish)
+                await run_to_its_end(self._finish, may_suspend=may_suspend)
 
     def _close_window(self) -> bool:
         """False in a forked child, where the cluster is the parent's business."""

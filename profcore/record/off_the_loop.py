@@ -1,0 +1,56 @@
+"""Finishes a block's work while its event loop goes on, however the block was left."""
+
+from __future__ import annotations
+
+import sys
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Awaitable, Callable
+
+
+async def run_to_its_end(work: Callable[[], object], *, may_suspend: bool = True) -> None:
+    """A cancellation is raised once `work` is done. A coroutine being closed may not suspend.
+
+    The loop's own executor would not do: it drops a job that is cancelled before it has begun.
+    """
+    asyncio = sys.modules.get("asyncio")
+    if not (may_suspend and asyncio and asyncio._get_running_loop()):
+        work()
+        return
+    from concurrent.futures import Future
+    from threading import Thread
+
+    outcome: Future[object] = Future()
+
+    def run() -> None:
+        try:
+            outcome.set_result(work())
+        except BaseException as error:
+            outcome.set_exception(error)
+
+    thread = Thread(target=run, name="saving a profile", daemon=False)
+    try:
+        thread.start()
+    except RuntimeError:  # No thread can start, as while the interpreter exits.
+        work()
+        return
+    try:
+        await outlast_cancellation(asyncio.wrap_future(outcome))
+    finally:
+        thread.join()
+
+
+async def outlast_cancellation(awaitable: Awaitable[object]) -> None:
+    """anyio cancels a task again at each await, so one shield would not do."""
+    import asyncio
+
+    done, cancellation = asyncio.ensure_future(awaitable), None
+    while not done.done():
+        try:
+            await asyncio.wait([done])
+        except asyncio.CancelledError as error:
+            cancellation = error
+    done.result()
+    if cancellation:
+        raise cancellation
