@@ -110,7 +110,9 @@ class Tables:
     rate: int | None = None
     """The samples a second that were asked for."""
     sources: Mapping[str, Mapping[int, str]] = Factory(dict)
-    """Source text by file and line, as the recording process saw it."""
+    """Source text by file and line, as the recording process compiled it."""
+    private_sources: frozenset[str] = frozenset()
+    """Those of the files that other users could not read."""
     locate: Callable[[], Sequence[Frame]] | None = None
     """Gives `frames` again, with the files and lines of native code, which are slow to decode."""
 

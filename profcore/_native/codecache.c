@@ -93,7 +93,7 @@ static struct pc_code *keep_living(struct pc_code *code) {
         return NULL;
     }
     pc_table_put(&cache.living_index, code->address, 0, (uint32_t)LIVING_COUNT);
-    cache.living_bytes += code->text_size + code->table_size;
+    cache.living_bytes += code->text_size + code->table_size + code->bytecode_size;
     return code;
 }
 

@@ -3,10 +3,12 @@
 #include "codecopy.h"
 
 #include "clock.h"
+#include "codedigest.h"
 
 #define NAME_CHARACTERS_MAX 1000
 #define FILE_CHARACTERS_MAX 4096
 #define LINE_TABLE_MAX (16 * 1024 * 1024)
+#define BYTECODE_MAX (256 * 1024)
 #define UTF8_MAX 4
 #define ELLIPSIS 0x2026
 
@@ -78,22 +80,28 @@ struct pc_code *pc_code_copy(uint64_t address, pc_memory_fn read) {
         !read((uint64_t)object.co_linetable, &table, sizeof table) || table.ob_size < 0)
         return NULL;
     size_t table_size = table.ob_size > LINE_TABLE_MAX ? 0 : (size_t)table.ob_size;
-    struct pc_code *code =
-        malloc(sizeof *code + UTF8_MAX * (name.length + file.length + 2) + table_size);
+    size_t units = (size_t)object.ob_base.ob_size;
+    size_t bytecode_size = units > BYTECODE_MAX / PC_CODE_UNIT_SIZE ? 0 : units * PC_CODE_UNIT_SIZE;
+    struct pc_code *code = malloc(sizeof *code + UTF8_MAX * (name.length + file.length + 2) +
+                                  table_size + bytecode_size);
     if (!code)
         return NULL;
     *code = (struct pc_code){.address = address,
                              .first_line = object.co_firstlineno,
                              .first_traceable = object._co_firsttraceable,
                              .is_coroutine = object.co_flags & (CO_COROUTINE | CO_ASYNC_GENERATOR),
-                             .units = (size_t)object.ob_base.ob_size,
+                             .units = units,
                              .frame_size = pc_code_frame_size(&object),
-                             .table_size = table_size};
+                             .digest = pc_code_digest(address, read),
+                             .table_size = table_size,
+                             .bytecode_size = bytecode_size};
     bool copied = append_text(code, &name, read);
     code->name_size = code->text_size;
     if (copied && append_text(code, &file, read) &&
         read((uint64_t)object.co_linetable + offsetof(PyBytesObject, ob_sval),
-             code->bytes + code->text_size, table_size))
+             code->bytes + code->text_size, table_size) &&
+        read(address + offsetof(PyCodeObject, co_code_adaptive),
+             code->bytes + code->text_size + table_size, bytecode_size))
         return code;
     free(code);
     return NULL;

@@ -8,14 +8,20 @@
 
 typedef bool (*pc_memory_fn)(uint64_t address, void *out, size_t size);
 
+struct pc_code_digest {
+    uint64_t hash;
+    bool is_rewritten; /* by pytest, so that no text compiles to it */
+};
+
 struct pc_code {
     uint64_t address;
     uint32_t id; /* in the spool; 0 until it is written there */
     int32_t first_line, first_traceable;
     bool is_coroutine;
     size_t units, frame_size;
-    size_t name_size, text_size, table_size;
-    uint8_t bytes[]; /* the name and the file name in UTF-8, then the line table */
+    struct pc_code_digest digest; /* see codedigest.h */
+    size_t name_size, text_size, table_size, bytecode_size;
+    uint8_t bytes[]; /* the name and the file name in UTF-8, the line table, the bytecode */
 };
 
 /* NULL when no code object is there. Release it with free(). */

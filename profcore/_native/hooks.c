@@ -4,6 +4,7 @@
 
 #include "clock.h"
 #include "codecache.h"
+#include "codedigest.h"
 #include "collector.h"
 #include "environment.h"
 #include "forks.h"
@@ -84,6 +85,11 @@ static PyObject *thread_ending(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(
     Py_RETURN_NONE;
 }
 
+static PyObject *code_digest(PyObject *Py_UNUSED(module), PyObject *code) {
+    return PyLong_FromUnsignedLongLong(
+        PyCode_Check(code) ? pc_code_digest((uint64_t)code, pc_read_directly).hash : 0);
+}
+
 static PyObject *describe_frame(const struct pc_python_frame *frame) {
     struct pc_code *code = pc_code_copy(frame->code, pc_read_directly);
     int64_t index;
@@ -156,6 +162,7 @@ static PyMethodDef functions[] = {
     {"thread_started", thread_started, METH_NOARGS, "Call it on a new thread."},
     {"thread_ident", thread_ident, METH_NOARGS, "The identity of the real thread."},
     {"thread_ending", thread_ending, METH_NOARGS, "Call it on a thread that is about to end."},
+    {"code_digest", code_digest, METH_O, "What the spool would hold of this code object."},
     {"call_with_stack_top", call_with_stack_top, METH_O, "Bounds the stack for walk_frames."},
     {"walk_frames", walk_frames, METH_VARARGS, "The name and line of the caller's frames."},
     {"trust_layout", trust_layout, METH_NOARGS, "Turns the reading of Python frames on."},

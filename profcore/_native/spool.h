@@ -16,6 +16,7 @@ enum pc_record_kind {
     PC_RECORD_THREAD,      /* pc_spooled_thread, a name */
     PC_RECORD_NOTICE,      /* pc_spooled_notice */
     PC_RECORD_TASK,        /* a task's number in 64 bits, a name */
+    PC_RECORD_BYTECODE,    /* pc_spooled_bytecode, the bytecode as the interpreter has adapted it */
     /* The Python side numbers its own kinds from 16. */
 };
 
@@ -76,6 +77,11 @@ struct pc_spooled_frame {
 
 struct pc_spooled_code {
     uint32_t id, first_line, name_size, is_coroutine;
+};
+
+struct pc_spooled_bytecode {
+    uint64_t digest;
+    uint32_t code, is_rewritten;
 };
 
 enum pc_module_flag {

@@ -39,6 +39,9 @@ static void write_code(struct pc_code *code) {
     struct pc_spooled_code head = {code->id, (uint32_t)code->first_line, (uint32_t)code->name_size,
                                    code->is_coroutine};
     pc_spool_add(PC_RECORD_CODE, &head, sizeof head, code->bytes, code->text_size);
+    struct pc_spooled_bytecode compiled = {code->digest.hash, code->id, code->digest.is_rewritten};
+    pc_spool_add(PC_RECORD_BYTECODE, &compiled, sizeof compiled,
+                 code->bytes + code->text_size + code->table_size, code->bytecode_size);
 }
 
 uint32_t pc_python_frame(struct pc_code *code, uint64_t instruction, bool in_generator) {

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from itertools import count
 
 from attrs import evolve
 
 from profcore.model import Diagnostic, Library, Process, Window
-from profcore.storage.trim import copy_series
+from profcore.storage.trim import copy_series, sampled_frames
 from profcore.tables import Context, Event, Series, Tables, TablesBuilder
 
 _STRIDE = 256
@@ -59,6 +59,7 @@ class _Merger:
         self.diagnostics: list[Diagnostic] = []
         self.rates: set[int | None] = set()
         self.sources: dict[str, dict[int, str | None]] = defaultdict(dict)
+        self.private_sources: frozenset[str] = frozenset()
         self.next_scope = count(1).__next__
 
     def add(self, part: Tables) -> None:
@@ -85,7 +86,7 @@ class _Merger:
             for d in part.diagnostics
         )
         self.rates.add(part.rate)
-        self._add_sources(part.sources)
+        self._add_sources(part)
 
     def _renumber(self, processes: tuple[Process, ...]) -> dict[int, Process]:
         ids: dict[int | None, int] = {p.id: n for n, p in enumerate(processes, len(self.processes))}
@@ -93,13 +94,17 @@ class _Merger:
         self.processes += renamed.values()
         return renamed
 
-    def _add_sources(self, sources: Mapping[str, Mapping[int, str]]) -> None:
-        for file, lines in sources.items():
+    def _add_sources(self, part: Tables) -> None:
+        """The file may have changed between runs, so a line's text must be that of every part."""
+        self.private_sources |= part.private_sources
+        for file, lines in part.sources.items():
             known = self.sources[file]
             for number, text in lines.items():
-                # Where the file changed between runs, either text would be wrong for the other.
                 if known.setdefault(number, text) != text:
                     known[number] = None
+        for frame in map(part.frames.__getitem__, sampled_frames(part)):
+            if frame.file and frame.line and frame.line not in part.sources.get(frame.file, ()):
+                self.sources[frame.file][frame.line] = None
 
     def finish(self) -> Tables:
         return evolve(
@@ -115,7 +120,9 @@ class _Merger:
             diagnostics=tuple(self.diagnostics),
             rate=next(iter(self.rates)) if len(self.rates) == 1 else None,
             sources={
-                file: {number: text for number, text in lines.items() if text is not None}
+                file: texts
                 for file, lines in self.sources.items()
+                if (texts := {number: text for number, text in lines.items() if text is not None})
             },
+            private_sources=self.private_sources,
         )

@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 
 from attrs import evolve
 
-from profcore.analyze import causes, holes, source_text
+from profcore.analyze import causes, holes
 from profcore.analyze.causes import Cause, Findings
 from profcore.analyze.coverage import Coverage
 from profcore.analyze.perf.combine import Combiner
@@ -16,6 +16,7 @@ from profcore.analyze.perf.files import PerfFiles
 from profcore.analyze.perf.unwinding import Unwinder
 from profcore.analyze.samples import ProcessSamples
 from profcore.analyze.select import select_windows
+from profcore.analyze.source_text import Sources
 from profcore.analyze.stacks import Namer
 from profcore.analyze.symbols import LibraryFile, Symbolizer
 from profcore.errors import FormatError
@@ -46,14 +47,14 @@ class Run:
         self,
         directory: SpoolDirectory,
         *,
-        with_sources: bool,
+        sources: Sources | None = None,
         make_unwinder: Callable[[], Unwinder] | None = None,
     ) -> None:
         self.directory = directory
         self.perf_files = PerfFiles(directory, make_unwinder)
         self.spools: dict[str, Spool] = {}
         self.symbolizer = Symbolizer()
-        self._with_sources = with_sources
+        self._sources = sources
         self._children: dict[str, list[Spool]] = defaultdict(list)
         self._ids: dict[str, int] = {}
 
@@ -176,9 +177,8 @@ class Run:
         for spool, w in chosen:
             if w.flags & layout.OPTIONS_IGNORED:
                 findings.add(causes.OPTIONS_IGNORED.saying(rate=w.rate), processes[spool.name])
-        if self._with_sources and windows and all(w.flags & layout.SOURCE for _, w in chosen):
-            last_ns = max(window.end_ns for window in windows)
-            tables = evolve(tables, sources=source_text.capture(tables.frames, last_ns))
+        if self._sources and windows and all(w.flags & layout.SOURCE for _, w in chosen):
+            tables = self._sources.add_to(tables, namer.codes)
         return evolve(tables, diagnostics=findings.diagnostics())
 
     def _explain_names(
@@ -234,7 +234,7 @@ def _libraries(spools: Iterable[Spool]) -> tuple[Library, ...]:
 
 def read_directory(path: str | os.PathLike[str]) -> Tables:
     """All windows in the spool directory that a crashed run left."""
-    run = Run(SpoolDirectory(os.path.abspath(path)), with_sources=False)
+    run = Run(SpoolDirectory(os.path.abspath(path)))
     run.discover()
     if not run.spools:
         raise FormatError(

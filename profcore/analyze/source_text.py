@@ -1,58 +1,175 @@
-"""The source around each sampled line, as the recording process can see it."""
+"""The text of sampled lines, where it is provably the text that ran.
+
+A file may have been edited since it was imported, or differ from a stale `.pyc`. So its text is
+compiled again, and a line counts only if that gives the very code that was sampled there: the same
+instructions, names, constants and columns. No code tells of comments, and a `def` line belongs to
+the code around the function. Both count if the file is older than the program.
+"""
 
 from __future__ import annotations
 
-import linecache
-import os
+import dis
+import io
+import re
+import sys
 import tokenize
+import warnings
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Collection, Mapping
+from contextlib import suppress
+from functools import cached_property
+from importlib.util import decode_source
+from types import CodeType
+from typing import Any, NamedTuple
 
-from profcore.model import Frame, FrameKind
+from attrs import evolve
 
-_CONTEXT_LINES = 3
-_DECORATOR_LINES = 30
-_LARGEST_FILE = 8 << 20
+from profcore.analyze import source_files
+from profcore.analyze.source_files import SourceFile
+from profcore.model import Frame
+from profcore.storage.spool import Bytecode
+from profcore.storage.trim import lines_of, sampled_frames
+from profcore.tables import Tables
+
 _LONGEST_LINE = 500
+_TRIAL = "<profcore source>"
+_NO_WARNINGS = ("ignore", None, Warning, re.compile(re.escape(_TRIAL)), 0)
+_HIDES_ITS_OPCODE = {n for n, name in enumerate(dis.opname) if name.startswith("INSTRUMENTED_")}
+_HIDES_ITS_ARGUMENT = dis.opmap.get("ENTER_EXECUTOR")
+_UNSPECIALIZED = [dis._deoptop(n) for n in range(256)]  # type: ignore[attr-defined]
 
 
-def _lines_of(path: str, unchanged_since_ns: int) -> list[str]:
-    # Notebooks keep their cells only here, with no time.
-    cached = linecache.cache.get(path, ())
-    if len(cached) == 4 and cached[1] is None:
-        return list(cached[2])
+class Sampled(NamedTuple):
+    """A code object of one process."""
+
+    bytecode: Bytecode | None
+    loaded_since_ns: int
+
+
+def _has_instructions(code: CodeType, running: bytes) -> bool:
+    """`running` has the interpreter's specializations, caches and tracing in it."""
+    plain = code.co_code
+    return len(plain) == len(running) and all(
+        found == _HIDES_ITS_ARGUMENT
+        or (
+            plain[at + 1] == running[at + 1]
+            and (_UNSPECIALIZED[found] == opcode or found in _HIDES_ITS_OPCODE)
+        )
+        for at, opcode, found in zip(range(0, len(plain), 2), plain[::2], running[::2], strict=True)
+        if opcode
+    )
+
+
+def _compile(content: bytes | str, optimize: int) -> CodeType:
+    # catch_warnings would silence other threads too, and make them repeat what they have said.
+    filters: Any = getattr(warnings, "_get_filters", lambda: warnings.filters)()
+    filters.insert(0, _NO_WARNINGS)
     try:
-        if not os.path.isfile(path):
-            return []
-        status = os.stat(path)
-        if status.st_size > _LARGEST_FILE or status.st_mtime_ns > unchanged_since_ns:
-            return []
-        with tokenize.open(path) as file:
-            return file.readlines()
-    except (OSError, ValueError, SyntaxError, LookupError):
-        return []
+        return compile(content, _TRIAL, "exec", dont_inherit=True, optimize=optimize)
+    finally:
+        with suppress(ValueError):
+            filters.remove(_NO_WARNINGS)
 
 
-def _is_defined_there(frame: Frame, lines: list[str]) -> bool:
-    """Guards against a file that was edited after it was imported."""
-    name, first = frame.name.rpartition(".")[2], (frame.first_line or 1) - 1
-    return name.startswith("<") or any(name in x for x in lines[first : first + _DECORATOR_LINES])
+class _Text:
+    """One version of one file."""
+
+    def __init__(self, file: SourceFile, digest: Callable[[CodeType], int]) -> None:
+        self.file = file
+        self._digest = digest
+        self._text = file.content if isinstance(file.content, str) else decode_source(file.content)
+        self._lines = dict(enumerate(self._text.split("\n"), 1))
+        self._compiled: dict[int, list[CodeType]] = {}
+
+    def _codes(self, optimize: int) -> list[CodeType]:
+        if optimize not in self._compiled:
+            codes = [_compile(self.file.content, optimize)]
+            for code in codes:
+                codes += (each for each in code.co_consts if isinstance(each, CodeType))
+            self._compiled[optimize] = codes
+        return self._compiled[optimize]
+
+    def _match(self, frame: Frame, bytecode: Bytecode) -> CodeType | None:
+        """A child may have run with -O."""
+        for optimize in dict.fromkeys((sys.flags.optimize, 0, 1, 2)):
+            for code in self._codes(optimize):
+                if (code.co_firstlineno, code.co_qualname) != (frame.first_line, frame.name):
+                    continue
+                if bytecode.is_rewritten or (
+                    0 != bytecode.digest == self._digest(code)
+                    and _has_instructions(code, bytecode.instructions)
+                ):
+                    return code
+        return None
+
+    @cached_property
+    def _comment_columns(self) -> dict[int, int]:
+        tokens = tokenize.generate_tokens(io.StringIO(self._text).readline)
+        return dict(token.start for token in tokens if token.type == tokenize.COMMENT)
+
+    @cached_property
+    def _codes_by_line(self) -> dict[int | None, set[CodeType]]:
+        found = defaultdict(set)
+        for code in self._codes(sys.flags.optimize):
+            for _, _, line in code.co_lines():
+                found[line].add(code)
+        return found
+
+    def proved_lines(self, frames: Mapping[Frame, Collection[Sampled]]) -> dict[int, str]:
+        wanted = {number for frame in frames for number in lines_of(frame, self._lines)}
+        wanted &= self._lines.keys()
+        if self.file.is_cell:
+            return {number: self._lines[number] for number in wanted}
+        everything = [(frame, each) for frame, sampled in frames.items() for each in sampled]
+        is_old = all(self.file.changed_ns < each.loaded_since_ns for _, each in everything)
+        matches: dict[tuple[str, int | None, Bytecode | None], CodeType | None] = {}
+        for frame, (bytecode, _) in everything:
+            key = frame.name, frame.first_line, bytecode
+            if key not in matches:
+                matches[key] = None
+                # No text compiles to what pytest has rewritten, so there the file's age decides.
+                if bytecode and (is_old or not bytecode.is_rewritten):
+                    matches[key] = self._match(frame, bytecode)
+            if not matches[key]:
+                wanted.difference_update(lines_of(frame, self._lines))
+        if is_old:
+            return {number: self._lines[number] for number in wanted}
+        proved = set(matches.values())
+        return {
+            number: self._lines[number][: self._comment_columns.get(number)]
+            for number in wanted
+            if number in self._codes_by_line and self._codes_by_line[number] <= proved
+        }
 
 
-def capture(frames: Iterable[Frame], unchanged_since_ns: int) -> dict[str, dict[int, str]]:
-    by_file: dict[str, list[Frame]] = defaultdict(list)
-    for frame in frames:
-        if frame.kind is FrameKind.PYTHON and frame.file and frame.line:
-            by_file[frame.file].append(frame)
-    sources = {}
-    for path, sampled in by_file.items():
-        lines = _lines_of(path, unchanged_since_ns)
-        wanted: set[int] = set()
-        for frame in sampled:
-            if frame.line and _is_defined_there(frame, lines):
-                wanted.update(range(frame.line - _CONTEXT_LINES, frame.line + _CONTEXT_LINES + 1))
-                wanted.add(frame.first_line or 0)
-        numbers = sorted(number for number in wanted if 1 <= number <= len(lines))
-        if numbers:
-            sources[path] = {n: lines[n - 1].rstrip()[:_LONGEST_LINE] for n in numbers}
-    return sources
+class Sources:
+    """Compiles each version of a file once, however many profiles are made."""
+
+    def __init__(self, digest: Callable[[CodeType], int]) -> None:
+        self._digest = digest
+        self._texts: dict[str, _Text] = {}
+
+    def _text(self, name: str) -> _Text | None:
+        file = source_files.read(name)
+        if file and (name not in self._texts or self._texts[name].file != file):
+            self._texts[name] = _Text(file, self._digest)
+        return self._texts[name] if file else None
+
+    def add_to(self, tables: Tables, codes: Mapping[int, Collection[Sampled]]) -> Tables:
+        """`codes` has what ran as each Python frame, by the frame's index."""
+        by_file: dict[str, dict[Frame, Collection[Sampled]]] = defaultdict(dict)
+        for index in sampled_frames(tables):
+            frame = tables.frames[index]
+            if frame.file and index in codes:
+                by_file[frame.file][frame] = codes[index]
+        sources, private = {}, set()
+        for name, frames in by_file.items():
+            try:
+                text = self._text(name)
+                lines = text.proved_lines(frames) if text else {}
+            except Exception:
+                continue  # It is unreadable, or no longer Python. Its lines go without their text.
+            if text and lines:
+                sources[name] = {n: lines[n].rstrip()[:_LONGEST_LINE] for n in sorted(lines)}
+                private |= {name} if text.file.is_private else set()
+        return evolve(tables, sources=sources, private_sources=frozenset(private))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
@@ -11,6 +12,7 @@ from attrs import evolve
 
 from profcore.analyze import causes
 from profcore.analyze.causes import Cause
+from profcore.analyze.source_text import Sampled
 from profcore.analyze.symbols import JitMap, LibraryFile, Symbolizer
 from profcore.model import Frame, FrameKind
 from profcore.storage import spool_layout as layout
@@ -59,6 +61,8 @@ class Namer:
         self.builder = builder
         self.symbolizer = symbolizer
         self.addresses: dict[LibraryFile, dict[int, int]] = {}
+        self.codes: dict[int, set[Sampled]] = defaultdict(set)
+        """What ran as each Python frame, by the frame's index."""
 
     def native(self, file: LibraryFile, address: int, interpreter: bool = False) -> int:
         """The index of the frame at an ELF address."""
@@ -151,6 +155,8 @@ class Stacks:
                     first_line=code.first_line,
                 )
             )
+            bytecode = self._spool.bytecodes.get(code_id)
+            self._namer.codes[index].add(Sampled(bytecode, self._spool.page.loaded_since_ns))
         return Stack(self._builder.node(stack.node, index), stack.gaps, stack.unnamed, True)
 
     def _file_of(self, module_id: int, module: Module) -> LibraryFile:

@@ -7,11 +7,12 @@ from argparse import Namespace
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from attrs import asdict
+from attrs import asdict, evolve
 
 from profcore.cli.terminal import progress, wants_color
 from profcore.export.report.style import Style
 from profcore.export.text import printable
+from profcore.masking import masked_text
 from profcore.model import Diagnostic, Process, ProfileInfo
 from profcore.reading import read_info
 
@@ -21,6 +22,8 @@ _ROWS = 40
 def info(flags: Namespace) -> None:
     with progress(f"reading {flags.file}"):
         found = read_info(flags.file)
+    processes = tuple(evolve(p, command=masked_text(p.command)) for p in found.processes)
+    found = evolve(found, processes=processes)
     print(_as_json(found) if flags.json else "\n".join(_as_lines(found)).lstrip())
 
 

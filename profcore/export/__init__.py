@@ -11,9 +11,13 @@ from attrs import evolve
 
 from profcore.export.stacks import Stacks
 from profcore.formats import format_of
+from profcore.masking import masked_text
 from profcore.storage.atomic import write_file
 from profcore.storage.profile_file import to_bytes
+from profcore.storage.trim import sampled_frames
 from profcore.tables import Tables
+
+_WITH_SOURCE = ("profcore", "html", "txt")
 
 
 def save(
@@ -23,16 +27,37 @@ def save(
     *,
     plumbing: bool = False,
     source: bool = True,
-    replace: bool = True,
 ) -> None:
-    """Writes the file atomically. Without `replace`, one that exists is a FileExistsError."""
+    """Writes the file atomically."""
     format = format_of(path, format)
     if not source:
-        tables = evolve(tables, sources={})
-    chunks = _render(tables, format, plumbing)
+        tables = evolve(tables, sources={}, private_sources=frozenset())
+    chunks = _render(with_masked_commands(tables), format, plumbing)
     if format == "pprof" or (format != "profcore" and os.fsdecode(path).lower().endswith(".gz")):
         chunks = _gzipped(chunks)
-    write_file(path, chunks, replace=replace)
+    write_file(path, chunks, private=format in _WITH_SOURCE and _has_private_text(tables))
+
+
+def _has_private_text(tables: Tables) -> bool:
+    return bool(tables.private_sources) and any(
+        tables.frames[index].file in tables.private_sources for index in sampled_frames(tables)
+    )
+
+
+def with_masked_commands(tables: Tables) -> Tables:
+    """Recording masks a command, but a file that profcore 0.1.0 saved holds it as it was."""
+    masked = {p: evolve(p, command=masked_text(p.command)) for p in tables.processes}
+    if all(process == twin for process, twin in masked.items()):
+        return tables
+    return evolve(
+        tables,
+        processes=tuple(masked.values()),
+        contexts=[evolve(c, process=masked.get(c.process, c.process)) for c in tables.contexts],
+        windows=tuple(evolve(w, process=masked.get(w.process, w.process)) for w in tables.windows),
+        diagnostics=tuple(
+            evolve(d, process=d.process and masked.get(d.process)) for d in tables.diagnostics
+        ),
+    )
 
 
 def _gzipped(chunks: Iterable[bytes]) -> Iterator[bytes]:

@@ -12,6 +12,7 @@ from attrs import field, frozen
 
 from profcore.analyze.select import select_contexts
 from profcore.errors import ConfigError
+from profcore.export import with_masked_commands
 from profcore.export.calltree import outermost, own_by_frame, sum_upwards
 from profcore.export.functions import Function
 from profcore.export.noise import DEVIATIONS, LONGEST_WAIT_STEP_NS
@@ -117,7 +118,7 @@ class Diff:
         if format == "html":
             from profcore.export.html import render_diff
 
-            text = render_diff(self._before, self._after)
+            text = render_diff(*map(with_masked_commands, (self._before, self._after)))
         elif format == "txt":
             text = self.report() + "\n"
         else:

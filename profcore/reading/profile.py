@@ -172,7 +172,7 @@ class Profile:
         calls inside the runtime or a library that are below five times `min_percent`.
         """
         return report(
-            self._tables,
+            export.with_masked_commands(self._tables),
             group_by=group_by,
             event=event,
             min_percent=min_percent,
@@ -200,7 +200,7 @@ class Profile:
         """Notebooks show the viewer."""
         from profcore.export.html import render_embedded
 
-        return render_embedded(self._tables)
+        return render_embedded(export.with_masked_commands(self._tables))
 
     def __contains__(self, name: object) -> bool:
         return name in self._names

@@ -1,13 +1,18 @@
-"""The CPU time of all descendants by the kernel's count, to compare with what was captured."""
+"""The kernel's times of this process and its descendants, to compare with what was captured."""
 
 from __future__ import annotations
 
 import os
 import resource
+import time
 from io import FileIO
+
+from profcore.record import clock
 
 _NS_PER_TICK = 1_000_000_000 // os.sysconf("SC_CLK_TCK")
 _TIMES = slice(11, 15)  # utime, stime, cutime and cstime, counted from the field after the name
+_FLAGS, _START = 6, 19
+_FORKED_WITHOUT_EXEC = 0x40
 
 
 def _read(path: str) -> bytes:
@@ -47,10 +52,22 @@ def descendants() -> dict[int, int]:
     return parents
 
 
+def _stat_fields(pid: int | str) -> list[bytes]:
+    return _read(f"/proc/{pid}/stat").rpartition(b")")[2].split()
+
+
 def process_cpu_ns(pid: int) -> int:
     """With that of the children that it has reaped."""
-    fields = _read(f"/proc/{pid}/stat").rpartition(b")")[2].split()
-    return sum(map(int, fields[_TIMES])) * _NS_PER_TICK
+    return sum(map(int, _stat_fields(pid)[_TIMES])) * _NS_PER_TICK
+
+
+def program_start_ns() -> int:
+    """The time of day at which this process began, or 0 if it runs the program of an older one."""
+    fields = _stat_fields("self")
+    if len(fields) <= _START or int(fields[_FLAGS]) & _FORKED_WITHOUT_EXEC:
+        return 0
+    booted_ns = clock.time_ns() - time.clock_gettime_ns(time.CLOCK_BOOTTIME)
+    return booted_ns + (int(fields[_START]) + 1) * _NS_PER_TICK  # The kernel rounds it down.
 
 
 def descendants_cpu_ns() -> int:

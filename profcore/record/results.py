@@ -39,6 +39,14 @@ def _make_unwinder() -> Unwinder:
     return NativeUnwinder()
 
 
+def _make_run(directory: SpoolDirectory) -> Run:
+    from profcore.analyze.run import Run
+    from profcore.analyze.source_text import Sources
+    from profcore.record.native import builtins
+
+    return Run(directory, sources=Sources(builtins.code_digest), make_unwinder=_make_unwinder)
+
+
 class Results:
     def __init__(
         self,
@@ -105,14 +113,14 @@ class Results:
 
     def _tables(self, top: str, until_ns: int | None, choose: Choice) -> Tables:
         from profcore.analyze import causes
-        from profcore.analyze.run import Run, failure
+        from profcore.analyze.run import failure
 
         if until_ns is not None:
             self._flush(until_ns)
         with self._lock():
             run, self._run = self._run, None  # One that failed may be left half updated.
             try:
-                run = run or Run(self.directory, with_sources=True, make_unwinder=_make_unwinder)
+                run = run or _make_run(self.directory)
                 run.discover()
                 late = self._await_descendants(run, top, until_ns)
                 run.update(top)

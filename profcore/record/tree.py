@@ -8,7 +8,8 @@ import sys
 import time
 
 from profcore.config import RUN_VARIABLE
-from profcore.record import clock
+from profcore.masking import masked_words
+from profcore.record import child_cpu, clock
 from profcore.record.environment import set_variable
 from profcore.record.native import lib
 from profcore.storage import page
@@ -18,6 +19,8 @@ from profcore.storage.spool_directory import SpoolDirectory
 _FALLBACK_DIRECTORIES = ("/tmp", "/var/tmp", "/dev/shm", ".")
 _NO_DIRECTORY = "/dev/null"
 """Nothing can be made under this path, so a spool there stays in memory."""
+_LOADED_SINCE_NS = child_cpu.program_start_ns()
+"""A forked child keeps this, as it keeps its parent's code."""
 
 
 def _is_private(path: str, kind: int) -> bool:
@@ -33,7 +36,7 @@ def _is_private(path: str, kind: int) -> bool:
 
 
 def _command() -> bytes:
-    words = [os.path.basename(sys.executable or "python"), *sys.orig_argv[1:]]
+    words = [os.path.basename(sys.executable or "python"), *masked_words(sys.orig_argv[1:])]
     return b" ".join(word.encode(errors="backslashreplace") for word in words).replace(b"\0", b"")
 
 
@@ -52,7 +55,7 @@ class Member:
         epoch_ns = next(iter(ancestors.values())).epoch_ns if ancestors else clock.time_ns() - now
         self.joined_ns = now + epoch_ns
         first_page = page.new_page(
-            (self.pid, os.getppid(), now, epoch_ns, startup_cpu_ns),
+            (self.pid, os.getppid(), now, epoch_ns, startup_cpu_ns, _LOADED_SINCE_NS),
             next(reversed(ancestors), ""),
             os.uname().nodename,
             _command(),

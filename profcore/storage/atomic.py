@@ -14,18 +14,24 @@ _HAS_USER_IDS = os.access in os.supports_effective_ids
 
 
 def write_file(
-    path: str | os.PathLike[str], chunks: Iterable[bytes], *, replace: bool = True
+    path: str | os.PathLike[str],
+    chunks: Iterable[bytes],
+    *,
+    replace: bool = True,
+    private: bool = False,
 ) -> None:
     """Writes through symlinks, and straight into a pipe, a device or `/dev/stdout`.
 
-    A replaced file keeps its permissions. Without `replace`, one that exists is a FileExistsError.
+    A replaced file keeps its permissions, except that a `private` one is its owner's alone.
+    Without `replace`, one that exists is a FileExistsError.
     """
-    name = os.fsdecode(path)
+    name = os.path.expanduser(os.fsdecode(path))
+    allowed = 0o700 if private else 0o7777
     try:
         if replace:
-            _write_or_replace(name, chunks)
+            _write_or_replace(name, chunks, allowed)
         else:
-            _write_beside(name, chunks, None, replace=False)
+            _write_beside(name, chunks, None, allowed, replace=False)
     except OSError as error:
         if error.errno is None:
             raise
@@ -33,7 +39,7 @@ def write_file(
         raise OSError(error.errno, error.strerror, name) from None
 
 
-def _write_or_replace(name: str, chunks: Iterable[bytes]) -> None:
+def _write_or_replace(name: str, chunks: Iterable[bytes], allowed: int) -> None:
     target = _follow_links(name)
     if isinstance(target, int):
         for stream in (sys.stdout, sys.stderr):
@@ -52,7 +58,7 @@ def _write_or_replace(name: str, chunks: Iterable[bytes]) -> None:
     elif old and not os.access(target, os.W_OK, effective_ids=_HAS_USER_IDS):
         raise OSError(errno.EACCES, os.strerror(errno.EACCES))
     else:
-        _write_beside(target, chunks, old, replace=True)
+        _write_beside(target, chunks, old, allowed, replace=True)
 
 
 def _follow_links(name: str) -> str | int:
@@ -69,10 +75,11 @@ def _follow_links(name: str) -> str | int:
 
 
 def _write_beside(
-    target: str, chunks: Iterable[bytes], old: os.stat_result | None, *, replace: bool
+    target: str, chunks: Iterable[bytes], old: os.stat_result | None, allowed: int, *, replace: bool
 ) -> None:
     temporary = os.path.join(os.path.dirname(target), f".profcore-{os.urandom(8).hex()}.tmp")
-    descriptor = os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600 if old else 0o666)
+    mode = 0o600 if old else 0o666 & allowed
+    descriptor = os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode)
     try:
         with open(descriptor, "wb") as file:
             file.writelines(chunks)
@@ -82,7 +89,7 @@ def _write_beside(
                 with suppress(OSError, AttributeError):
                     os.fchown(descriptor, old.st_uid, old.st_gid)
                 with suppress(OSError, AttributeError):
-                    os.fchmod(descriptor, stat.S_IMODE(old.st_mode))
+                    os.fchmod(descriptor, stat.S_IMODE(old.st_mode) & allowed)
                 os.fsync(descriptor)
         if not replace:
             # Claim the name first: not every file system has hard links or RENAME_NOREPLACE.

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import struct
 
-MAGIC = b"PCSPOOL1"
+MAGIC = b"PCSPOOL2"
 """A spool is private to one version: change this with any layout."""
 SIZE = 4096
 SUFFIX = ".spool"
@@ -17,7 +17,7 @@ PAST_LIMIT, NO_COLLECTOR = -1, -2
 """The values of `write_errno` that are no errno."""
 
 _CONTROL = struct.Struct("<8s3q96x8q")
-_IDENTITY = struct.Struct("<5q")
+_IDENTITY = struct.Struct("<6q")
 _IDENTITY_OFFSET = 256
 _LONGEST_COMMAND = 3000
 
@@ -47,6 +47,8 @@ class Page:
         self.epoch_ns: int = identity[3]
         """What to add to the monotonic clock for the time of day."""
         self.startup_cpu_ns: int = identity[4]
+        self.loaded_since_ns: int = identity[5]
+        """The time of day before which it compiled no code, or 0 if that is unknown."""
         texts = data[_IDENTITY_OFFSET + _IDENTITY.size : SIZE].split(b"\0")
         self.parent, self.host, self.command = (
             text.decode(errors="surrogateescape") for text in texts[:3]
@@ -54,7 +56,7 @@ class Page:
 
 
 def new_page(numbers: tuple[int, ...], parent: str, host: str, command: bytes) -> bytes:
-    """`numbers` are pid, parent_pid, started_ns, epoch_ns and startup_cpu_ns."""
+    """`numbers` are pid, parent_pid, started_ns, epoch_ns, startup_cpu_ns and loaded_since_ns."""
     if len(command) > _LONGEST_COMMAND:
         command = command[:_LONGEST_COMMAND] + "…".encode()
     texts = b"\0".join((parent.encode(), host.encode(errors="surrogateescape"), command))

@@ -33,6 +33,7 @@ class _Source:
     file: str
     lines: tuple[int, ...]
     texts: tuple[str, ...]
+    owner_only: bool = False
 
 
 def to_bytes(tables: Tables) -> bytes:
@@ -48,7 +49,8 @@ def to_bytes(tables: Tables) -> bytes:
         }
     )
     sources = [
-        _Source(f, tuple(lines), tuple(lines.values())) for f, lines in tables.sources.items()
+        _Source(file, tuple(lines), tuple(lines.values()), file in tables.private_sources)
+        for file, lines in tables.sources.items()
     ]
     writer.json(
         {
@@ -118,10 +120,9 @@ def _read_all(reader: SectionReader) -> Tables:
     tables = _read_header(reader)
     body = reader.json()
     tables = evolve(
-        tables,
+        _with_sources(tables, body.get("sources")),
         frames=decode(Frame, body.get("frames"), {}),
         contexts=decode(Context, body.get("contexts"), {p.id: p for p in tables.processes}),
-        sources=_decode_sources(body.get("sources")),
         node_parent=reader.column("i"),
         node_frame=reader.column("i"),
     )
@@ -144,11 +145,15 @@ def _read_all(reader: SectionReader) -> Tables:
     return tables
 
 
-def _decode_sources(table: Any) -> dict[str, dict[int, str]]:
+def _with_sources(tables: Tables, table: Any) -> Tables:
     sources = decode(_Source, table, {})
     if any(len(source.lines) != len(source.texts) for source in sources):
         raise Damaged("a source file's lines and texts differ in number")
-    return {source.file: dict(zip(source.lines, source.texts, strict=True)) for source in sources}
+    return evolve(
+        tables,
+        sources={s.file: dict(zip(s.lines, s.texts, strict=True)) for s in sources},
+        private_sources=frozenset(source.file for source in sources if source.owner_only),
+    )
 
 
 def _read_series(reader: SectionReader, tables: Tables) -> Series:

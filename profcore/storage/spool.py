@@ -32,6 +32,13 @@ class Code(NamedTuple):
     is_coroutine: bool
 
 
+class Bytecode(NamedTuple):
+    digest: int
+    """Of all else in the code object, or 0. See `_native/codedigest.h`."""
+    is_rewritten: bool
+    instructions: bytes
+
+
 class Module(NamedTuple):
     path: str
     build_id: str | None
@@ -95,6 +102,7 @@ class Spool:
         self.nodes: dict[int, tuple[int, int]] = {}
         self.frames: dict[int, tuple[int, int, int]] = {}
         self.codes: dict[int, Code] = {}
+        self.bytecodes: dict[int, Bytecode] = {}
         self.modules: dict[int, Module] = {}
         self.listed: set[tuple[str, str | None]] = set()
         self.threads: dict[int, Thread] = {}
@@ -160,6 +168,10 @@ class Spool:
             text = payload[layout.CODE_HEAD.size :]
             name, file = _text(text[:name_size]), _text(text[name_size:])
             self.codes[id] = Code(name, file, first_line, bool(is_coroutine))
+        elif kind == layout.BYTECODE:
+            digest, id, is_rewritten = layout.BYTECODE_HEAD.unpack_from(payload)
+            instructions = payload[layout.BYTECODE_HEAD.size :]
+            self.bytecodes[id] = Bytecode(digest, bool(is_rewritten), instructions)
         elif kind == layout.MODULE:
             self._take_module(payload)
         elif kind == layout.THREAD:

@@ -2,17 +2,55 @@
 
 from __future__ import annotations
 
+import re
 from array import array
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from itertools import chain
 
 from attrs import evolve
 
+from profcore.model import Frame
 from profcore.tables import ROOT, Context, Series, Tables, TablesBuilder
+
+_DEF = re.compile(r"\s*(?:async\s+)?def\s+(\w+)")
+_DECORATOR_LINES = 100
 
 
 def all_series(tables: Tables) -> list[Series]:
     return [tables.samples, tables.task_samples, *(event.series for event in tables.events)]
+
+
+def sampled_frames(tables: Tables) -> set[int]:
+    leaves = set().union(*(series.stack for series in all_series(tables)))
+    return {tables.node_frame[node] for node in tables.nodes_under(leaves)}
+
+
+def lines_of(frame: Frame, texts: Mapping[int, str]) -> Iterator[int]:
+    """The numbers of the lines that a profile keeps for a frame: its own, and its `def` line."""
+    if frame.line:
+        yield frame.line
+    name = frame.name.rpartition(".")[2]
+    if frame.first_line and name.isidentifier():  # A decorator's line may come first.
+        for number in range(frame.first_line, frame.first_line + _DECORATOR_LINES):
+            if (found := _DEF.match(texts.get(number, ""))) and found[1] == name:
+                yield number
+                return
+
+
+def _sources_of(frames: Iterable[Frame], tables: Tables) -> dict[str, dict[int, str]]:
+    """Without the lines that only the other frames of `tables` need."""
+
+    def needed_by(frames: Iterable[Frame]) -> set[tuple[str, int]]:
+        with_text = ((frame.file, frame) for frame in frames if frame.file in tables.sources)
+        return {(f, n) for f, frame in with_text if f for n in lines_of(frame, tables.sources[f])}
+
+    kept = needed_by(frames)
+    files, dropped = {file for file, _ in kept}, needed_by(tables.frames) - kept
+    return {
+        file: {number: text for number, text in lines.items() if (file, number) not in dropped}
+        for file, lines in tables.sources.items()
+        if file in files
+    }
 
 
 def copy_series(
@@ -46,7 +84,7 @@ def trimmed(tables: Tables) -> Tables:
     tables = tables.located()
     builder = TablesBuilder()
     samples, task_samples, *events = copy_series(tables, builder)
-    files = {frame.file for frame in builder.frames}
+    sources = _sources_of(builder.frames, tables)
     return evolve(
         tables,
         frames=builder.frames,
@@ -56,5 +94,6 @@ def trimmed(tables: Tables) -> Tables:
         samples=samples,
         task_samples=task_samples,
         events=tuple(evolve(e, series=s) for e, s in zip(tables.events, events, strict=True)),
-        sources={file: lines for file, lines in tables.sources.items() if file in files},
+        sources=sources,
+        private_sources=tables.private_sources.intersection(sources),
     )

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from profcore.analyze.perf.family import Family
 from profcore.analyze.perf.programs import Program
 from profcore.analyze.perf.stacks import UserStacks
+from profcore.masking import masked_text
 from profcore.model import Library, Process
 from profcore.storage.spool import Spool
 from profcore.tables import Context, Series, TablesBuilder
@@ -56,7 +57,7 @@ class OtherPrograms:
         return made
 
     def _process(self, program: Program, family: Family, made: dict[Program, Process]) -> Process:
-        command = family.programs.command(program)
+        command = masked_text(family.programs.command(program))
         if not program.start_ns and (program.pid, command) in self._latest:
             return self._latest[program.pid, command]  # An earlier perf has met it.
         parent = self._nearest_process(family.nearest_spool(program))

@@ -21,7 +21,6 @@ from profcore.record import child_cpu, process
 
 if TYPE_CHECKING:
     from profcore.integrations.dask.plugins import Job, Member
-    from profcore.model import Frame
 
 _agents: dict[str, Agent] = {}
 _lock = threading.Lock()
@@ -72,8 +71,7 @@ class RecordingAgent(Agent):
         super().__init__(first.job)
         if config.read_gate() is config.OFF:
             raise ProfcoreError("PROFCORE=0 is set there")
-        request = config.Request(self.job["name"], self.job["options"] | {"source": False})
-        self._frames_sent: set[Frame] = set()
+        request = config.Request(self.job["name"], self.job["options"])
         ancestors = [parent.pid for parent in psutil.Process().parents()]
         self._source = os.urandom(8).hex()
         self._first = first
@@ -147,7 +145,6 @@ class RecordingAgent(Agent):
     def _next_piece(self) -> bytes:
         from attrs import evolve
 
-        from profcore.analyze import source_text
         from profcore.storage.profile_file import to_bytes
 
         # A slice begins in the very nanosecond in which the one before it ended.
@@ -165,10 +162,6 @@ class RecordingAgent(Agent):
         during = piece.start_ns, end_ns
         tables = label(profile._tables, self.tasks.all(), os.getpid(), self._epoch_ns, during)
         self.tasks.forget(end_ns)
-        if self.job["options"]["source"]:
-            fresh = set(tables.frames) - self._frames_sent
-            self._frames_sent |= fresh
-            tables = evolve(tables, sources=source_text.capture(fresh, end_ns + self._epoch_ns))
         # The lines of native code would take the tasks' GIL for seconds.
         return to_bytes(evolve(tables, locate=None))
 
