@@ -100,7 +100,7 @@ _VARIABLE_RULES = {
     "perf_timeout": _Rule(
         3.0, "seconds, above 0 and up to 3600", lambda value: 0 < value <= 3600, float
     ),
-    "perf_data": _Rule("", "a directory", bool, str),
+    "perf_data": _Rule("", "a directory", bool, os.path.expanduser),
     "probability": _Rule(
         1.0, "a number from 0 to 1", lambda value: _is_within(value, (int, float), 0, 1), float
     ),

@@ -32,6 +32,7 @@ def has_startup_hook() -> bool:
 
 def run(flags: Namespace) -> NoReturn:
     options = recording_options(flags)
+    flags.program[:1] = map(os.path.expanduser, flags.program[:1])
     _check_program(flags.program)
     environment = dict(os.environ)
     if not is_overridden("profcore run"):

@@ -7,6 +7,7 @@ import textwrap
 from argparse import ArgumentParser, Namespace
 from collections.abc import Callable, Sequence
 from importlib import import_module
+from os.path import expanduser
 from typing import NoReturn
 
 import profcore
@@ -71,6 +72,7 @@ def _run(parser: ArgumentParser) -> None:
     parser.add_argument(
         "-o",
         "--output",
+        type=expanduser,
         metavar="FILE",
         help=f"where to save (default: profcore-PROGRAM-PID.profcore). {_SUFFIXES}",
     )
@@ -79,7 +81,7 @@ def _run(parser: ArgumentParser) -> None:
 
 def _report(parser: ArgumentParser) -> None:
     add = parser.add_argument
-    add("file", help=_PROFILE)
+    add("file", type=expanduser, help=_PROFILE)
     add(
         "--group-by",
         type=str.lower,
@@ -94,37 +96,56 @@ def _report(parser: ArgumentParser) -> None:
 
 
 def _view(parser: ArgumentParser) -> None:
-    parser.add_argument("file", help=_PROFILE)
+    parser.add_argument("file", type=expanduser, help=_PROFILE)
     parser.add_argument(
-        "-o", "--output", metavar="FILE", help="where to write the page (default: a temporary file)"
+        "-o",
+        "--output",
+        type=expanduser,
+        metavar="FILE",
+        help="where to write the page (default: a temporary file)",
     )
     _add_filters(parser)
 
 
 def _convert(parser: ArgumentParser) -> None:
-    parser.add_argument("file", help=_PROFILE)
-    parser.add_argument("output", help=f"the file to write, or - for stdout. {_SUFFIXES}")
+    parser.add_argument("file", type=expanduser, help=_PROFILE)
+    parser.add_argument(
+        "output", type=expanduser, help=f"the file to write, or - for stdout. {_SUFFIXES}"
+    )
     _add_saving(parser)
     _add_filters(parser)
 
 
 def _info(parser: ArgumentParser) -> None:
-    parser.add_argument("file", help=_PROFILE)
+    parser.add_argument("file", type=expanduser, help=_PROFILE)
     parser.add_argument("--json", action="store_true", help="print everything, as JSON")
 
 
 def _merge(parser: ArgumentParser) -> None:
     add = parser.add_argument
-    add("files", nargs="+", metavar="file", help=_PROFILE)
-    add("-o", "--output", required=True, metavar="FILE", help=f"the file to write. {_SUFFIXES}")
+    add("files", type=expanduser, nargs="+", metavar="file", help=_PROFILE)
+    add(
+        "-o",
+        "--output",
+        type=expanduser,
+        required=True,
+        metavar="FILE",
+        help=f"the file to write. {_SUFFIXES}",
+    )
     _add_saving(parser)
 
 
 def _diff(parser: ArgumentParser) -> None:
     add = parser.add_argument
-    add("before", help=_PROFILE)
-    add("after", help="another one")
-    add("-o", "--output", metavar="FILE", help="also write a flame graph (.html) or text (.txt)")
+    add("before", type=expanduser, help=_PROFILE)
+    add("after", type=expanduser, help="another one")
+    add(
+        "-o",
+        "--output",
+        type=expanduser,
+        metavar="FILE",
+        help="also write a flame graph (.html) or text (.txt)",
+    )
     add(
         "--fail-above",
         type=_percent,

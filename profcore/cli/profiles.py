@@ -9,6 +9,7 @@ import tempfile
 import webbrowser
 from argparse import Namespace
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
 
 from profcore import reading
@@ -18,9 +19,11 @@ from profcore.export.text import plural, printable
 from profcore.formats import format_of
 from profcore.reading import Diff, Profile
 from profcore.record.window import say
+from profcore.storage.sections import SIGNATURE
 
 _FILTERS = ("window", "process", "pid", "tid", "state", "task", "host", "worker")
 _REGRESSED = 1
+_STDOUT = "/dev/stdout"
 
 
 def _load(path: str, flags: Namespace) -> Profile:
@@ -63,7 +66,7 @@ def _destination(flags: Namespace) -> tuple[str, str]:
     format = format_of("", flags.format)
     if format in ("profcore", "pprof", "pstats") and sys.stdout.isatty():
         raise ConfigError(f"the {format} format is binary: send it to a file or a pipe")
-    return "/dev/stdout", format
+    return _STDOUT, format
 
 
 def _save(profile: Profile, path: str, format: str, flags: Namespace) -> None:
@@ -105,8 +108,24 @@ def view(flags: Namespace) -> None:
         say("no browser could be opened here. The page needs no other file: open it anywhere")
 
 
+def _is_a_profile(path: str) -> bool:
+    if not os.path.isfile(path) or path == _STDOUT:
+        return False
+    if path.lower().endswith(".profcore"):
+        return True
+    with suppress(OSError), open(path, "rb") as file:
+        return file.read(len(SIGNATURE)) == SIGNATURE
+    return False
+
+
 def convert(flags: Namespace) -> None:
     path, format = _destination(flags)
+    # `profcore convert *.profcore` names a second profile without meaning it as the output.
+    if (flags.format is None or format != "profcore") and _is_a_profile(path):
+        raise ConfigError(
+            f"{path!r} is a profile, which convert would replace: name another output, "
+            "or give -f profcore to replace it"
+        )
     _save(_load(flags.file, flags), path, format, flags)
 
 
@@ -154,9 +173,8 @@ def diff(flags: Namespace) -> int:
 def _regression(comparison: Diff, percent: float) -> str | None:
     """What grew too much, in words."""
     if changes := comparison.regressions(percent):
-        worst = max(changes, key=lambda change: change.own.delta_seconds)
         others = f" and {plural(len(changes) - 1, 'other function')}" * (len(changes) > 1)
-        return printable(worst.name, 100) + others
+        return printable(changes[0].name, 100) + others
     total = comparison.total
     allowed = max(total.before_seconds * percent / 100, total.noise_seconds)
     return "the total" if total.delta_seconds > allowed else None

@@ -11,10 +11,10 @@ from typing import Any
 from attrs import evolve
 
 from profcore.export.functions import Function
+from profcore.export.idle import idle_threads
 from profcore.export.noise import DEVIATIONS, LONGEST_WAIT_STEP_NS
 from profcore.export.plumbing import fold_stacks
 from profcore.export.quality import Quality, quality_of
-from profcore.export.report.groups import idle_threads
 from profcore.export.text import plural, printable, short_path
 from profcore.model import Frame, Process
 from profcore.storage.trim import all_series, copy_series, trimmed

@@ -56,6 +56,14 @@ class Change:
     total: Difference
     _function: Function = field(repr=False, eq=False)
 
+    def _beyond_noise(self, sign: int) -> float:
+        """By how much its own or total time surely grew (1) or shrank (-1), or else 0.
+
+        The report and `regressions` both go by this alone.
+        """
+        times = (time for time in (self.own, self.total) if not time.within_noise)
+        return max([0.0, *(time.delta_seconds * sign for time in times)])
+
 
 @frozen(eq=False)
 class Diff:
@@ -72,17 +80,20 @@ class Diff:
         if not isinstance(percent, int | float) or not percent >= 0:
             raise ConfigError(f"percent must be a number of at least 0, not {percent!r}")
         allowed = self.total.before_seconds * percent / 100
-        return tuple(
-            change
-            for change in self.changes
-            if any(
-                time.delta_seconds > max(allowed, time.noise_seconds)
-                for time in (change.own, change.total)
-            )
-        )
+        return tuple(change for change in self._ranked(1) if change._beyond_noise(1) > allowed)
+
+    def _ranked(self, sign: int) -> list[Change]:
+        """Those whose own time changed, then their callers, then what noise could explain."""
+
+        def rank(change: Change) -> tuple[bool, bool, float]:
+            real = change._beyond_noise(sign)
+            is_own = not change.own.within_noise and change.own.delta_seconds * sign > 0
+            return not real, not is_own, 0 if is_own else -real
+
+        return sorted(self.changes, key=rank)
 
     def report(self, *, limit: int = 15, color: bool = False) -> str:
-        """The functions whose own time grew and shrank most, `limit` of each."""
+        """The functions that grew and shrank most, `limit` of each."""
         if not isinstance(limit, int) or limit < 1:
             raise ConfigError(f"limit must be a whole number of at least 1, not {limit!r}")
         style, total = Style(color, 0), self.total
@@ -93,9 +104,12 @@ class Diff:
         )
         lines = [style.paint(title + ", within noise" * total.within_noise, "bold")]
         least = max(total.before_seconds, total.after_seconds) / 500
-        ranked = sorted(self.changes, key=lambda change: change.own.within_noise)
         for heading, sign, colour in (("Grew", 1, "red"), ("Shrank", -1, "green")):
-            changes = [c for c in ranked if c.own.delta_seconds * sign > least]
+            changes = [
+                c
+                for c in self._ranked(sign)
+                if c._beyond_noise(sign) or (_is_noise(c) and c.own.delta_seconds * sign > least)
+            ]
             if changes:
                 columns = f"{'self':>9} {'':>8} {'before':>9} {'after':>9} {'total':>9}"
                 lines += [*style.heading(heading), style.paint(columns, "dim")]
@@ -103,7 +117,7 @@ class Diff:
             if len(changes) > limit:
                 lines.append(f"  [{len(changes) - limit:,} more]")
         lines.append("")
-        if all(c.own.within_noise and c.total.within_noise for c in self.changes):
+        if all(map(_is_noise, self.changes)):
             lines.append("No function changed by more than sampling noise.")
         before, after = (plural(len(t.samples), "sample") for t in (self._before, self._after))
         lines.append(f"{before} before, {after} after. Changes in machine speed count as real.")
@@ -195,11 +209,17 @@ def _percent(time: Difference) -> str:
     return f"{time.delta_seconds / time.before_seconds:+.0%}" if time.after_seconds else "gone"
 
 
+def _is_noise(change: Change) -> bool:
+    return not (change._beyond_noise(1) or change._beyond_noise(-1))
+
+
 def _row(change: Change, style: Style, colour: str) -> str:
-    own = change.own
+    own, total = change.own, change.total
     delta = f"{own.delta_seconds:+9.3f} {_percent(own):>8}"
+    by_total = own.within_noise and not total.within_noise
+    remark = "  [noise]" if _is_noise(change) else "  [by its total]" * by_total
     return (
         f"{style.paint(delta, 'dim' if own.within_noise else colour)} {own.before_seconds:9.3f} "
-        f"{own.after_seconds:9.3f} {change.total.delta_seconds:+9.3f}  "
-        f"{style.function(change._function)}{style.paint('  [noise]' * own.within_noise, 'dim')}"
+        f"{own.after_seconds:9.3f} {total.delta_seconds:+9.3f}  "
+        f"{style.function(change._function)}{style.paint(remark, 'dim')}"
     )

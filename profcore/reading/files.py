@@ -28,10 +28,12 @@ def load(path: str | os.PathLike[str]) -> Profile:
 
     Raises FormatError for one that is missing, damaged or too new.
     """
+    path = os.path.expanduser(path)
     return Profile._of(_read_spools(path) if os.path.isdir(path) else read_file(path))
 
 
 def read_info(path: str | os.PathLike[str]) -> ProfileInfo:
     """The processes, libraries, windows and diagnostics of a file, without decoding a sample."""
+    path = os.path.expanduser(path)
     tables = _read_spools(path) if os.path.isdir(path) else read_header(path)
     return ProfileInfo(tables.processes, tables.libraries, tables.windows, tables.diagnostics)

@@ -78,7 +78,8 @@ class Member:
     @classmethod
     def found(cls) -> Member:
         """The first of a new tree. When no directory can be written, it stays alone."""
-        for parent in filter(None, (os.environ.get("TMPDIR"), *_FALLBACK_DIRECTORIES)):
+        chosen = os.path.expanduser(os.environ.get("TMPDIR", ""))
+        for parent in filter(None, (chosen, *_FALLBACK_DIRECTORIES)):
             if lib.pc_copies_on_write(os.fsencode(parent)):
                 continue
             try:

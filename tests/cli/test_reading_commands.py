@@ -195,3 +195,47 @@ def test_closed_pipe_is_quiet(run, words):
     process = start(run, PROFCORE, *words.split(), stdout=writer, variables=variables)
     os.close(writer)
     assert finish(process, 141).stderr == ""
+
+
+@pytest.mark.parametrize("words", ["slow.profcore", "slow.profcore -f folded", "renamed.txt"])
+def test_convert_replaces_a_profile_only_when_told_to(cli, words):
+    output, before = Path(words.split()[0]), Path("slow.profcore").read_bytes()
+    output.write_bytes(before)
+    assert "-f profcore" in cli("convert", "app.profcore", *words.split(), status=2).stderr
+    assert output.read_bytes() == before
+    cli("convert", "app.profcore", str(output), "-f", "profcore")
+    assert output.read_bytes() == Path("app.profcore").read_bytes()
+
+
+def test_a_tilde_that_no_shell_expanded_works_in_every_path(cli, installed, run, monkeypatch):
+    monkeypatch.setenv("HOME", str(run.folder))
+    app = "~/cwd/app.profcore"
+    for words in (
+        ["report", app],
+        ["info", app],
+        ["convert", app, "~/converted.txt"],
+        ["merge", app, "--output=~/merged.profcore"],
+        ["diff", app, app, "--output=~/diff.txt"],
+        ["view", app, "--output=~/page.html"],
+    ):
+        cli(*words)
+    profcore.load(app).save("~/saved.profcore")
+    assert profcore.read_info(Path("~/saved.profcore")).processes
+    (run.folder / "job.py").write_text("import os; print(os.environ['PROFCORE_RUN'])")
+    done = installed("run", "--output=~/run.profcore", "~/job.py", TMPDIR="~/tmp")
+    assert done.stdout.startswith(str(run.tmp))
+    written = {"converted.txt", "merged.profcore", "diff.txt", "page.html", "run.profcore"}
+    assert written <= set(os.listdir(run.folder))
+
+
+def test_the_function_that_fails_a_diff_has_a_row_that_is_not_noise(cli):
+    for name, count in ("before", 10), ("after", 15):
+        maker = Maker()
+        for number in range(100):
+            maker.add(f"main f{number}", count=count)
+        maker.profile().save(f"{name}.profcore")
+    done = cli("diff", "before.profcore", "after.profcore", "--fail-above", "10", status=1)
+    assert done.stderr.startswith("profcore: main grew")
+    first, *rest = done.stdout.partition("Grew\n")[2].splitlines()[1:5]
+    assert first.split()[-6:] == ["+0.500", "main", "app.py:1", "[by", "its", "total]"]
+    assert all(row.endswith("[noise]") for row in rest)

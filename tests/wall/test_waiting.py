@@ -123,6 +123,43 @@ def test_idle_threads_have_whole_stacks_and_one_line_in_the_report(run):
     assert "40 threads idle throughout" in profile.report()
 
 
+@pytest.mark.core
+@pytest.mark.parametrize("native", [True, False])
+def test_threads_that_wait_for_work_are_folded_and_stuck_ones_are_named(run, native):
+    setup = """
+        import asyncio, queue, socket
+        from concurrent.futures import Future, ThreadPoolExecutor
+        lock, never = threading.Lock(), threading.Event()
+        lock.acquire()
+        def on_a_lock(): lock.acquire()
+        def on_an_event(): never.wait()
+        def on_a_future(): Future().result()
+        def on_a_thread(): threading.main_thread().join()
+        def on_a_full_queue(): full = queue.Queue(1); full.put(1); full.put(2)
+        def on_a_socket(): here, there = socket.socketpair(); here.recv(1)
+        def in_a_job(): queue.Queue().get()
+        def consumer(): queue.Queue().get()
+        def listener(): socket.create_server(("127.0.0.1", 0)).accept()
+        stuck = [on_a_lock, on_an_event, on_a_future, on_a_thread, on_a_full_queue, on_a_socket]
+        for target in *stuck, consumer, listener, asyncio.new_event_loop().run_forever:
+            threading.Thread(target=target, daemon=True).start()
+        pool = ThreadPoolExecutor(4)
+        meeting = threading.Barrier(4)
+        list(pool.map(lambda _: meeting.wait(), range(4)))
+        pool.submit(in_a_job)
+        hand_over(stuck=[function.__name__ for function in (*stuck, in_a_job)])
+        time.sleep(0.5)
+        """
+    result = run.record(
+        "time.sleep(0.3); hand_over(so_far=session.snapshot()); os._exit(0)",
+        setup=setup,
+        options=f"{WALL}, native={native}",
+    )
+    report = result.so_far.report()
+    assert "Left out: 6 threads idle throughout" in report
+    assert [name for name in result.stuck if f" {name} " not in report] == []
+
+
 def test_a_thread_that_keeps_waking_is_never_shown_with_a_mixed_stack(run):
     profile = run.record(
         """

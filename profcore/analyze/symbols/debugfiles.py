@@ -93,7 +93,8 @@ def _candidates(
     file: LibraryFile, build_id: str | None, link: DebugLink | None
 ) -> Iterator[tuple[str, int | None]]:
     """Paths, each with the CRC that it must have if it is found through the link."""
-    chosen = [path for path in os.environ.get("PROFCORE_DEBUG_DIRS", "").split(":") if path]
+    named = os.environ.get("PROFCORE_DEBUG_DIRS", "").split(":")
+    chosen = [os.path.expanduser(path) for path in named if path]
     stores = chosen + under_roots(file, _SYSTEM_DIRECTORY)
     library = true_path(file)
     if build_id:

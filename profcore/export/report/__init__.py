@@ -10,9 +10,10 @@ from functools import cache
 from attrs import evolve
 
 from profcore.errors import ConfigError
+from profcore.export.idle import idle_threads, thread_of
 from profcore.export.plumbing import fold_stacks
 from profcore.export.quality import Quality, quality_of
-from profcore.export.report.groups import Groups, group_namer, idle_line, idle_threads, thread_of
+from profcore.export.report.groups import Groups, group_namer, idle_line
 from profcore.export.report.style import STATES, Style
 from profcore.export.report.tree import Calls, Weights
 from profcore.export.text import plural, printable

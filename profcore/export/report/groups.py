@@ -7,55 +7,30 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterator, Mapping
 
 from profcore.export.functions import Function
+from profcore.export.idle import Thread, thread_of
 from profcore.export.report.style import STATES, Style
 from profcore.export.text import plural, printable
 from profcore.model import FrameKind, Process, State
 from profcore.tables import Context, Tables
 
-Thread = tuple[int, int]
-"""The id of its process, and its tid."""
-
 _NUMBER = re.compile(r"\d+")
-_IDLE_SHARE = 0.99
-_LIFELONG_SHARE = 0.9
-
-
-def thread_of(context: Context) -> Thread:
-    return context.process.id, context.tid
-
-
-def idle_threads(tables: Tables, totals: Mapping[tuple[int, int], int]) -> dict[Thread, int]:
-    """The threads, other than main ones, that waited in one place throughout, with that stack."""
-    lived: Counter[Thread] = Counter()
-    longest_wait: dict[Thread, tuple[int, int]] = {}
-    for (index, stack), weight in totals.items():
-        context = tables.contexts[index]
-        thread = thread_of(context)
-        lived[thread] += weight
-        waiting = context.state is State.WAITING and context.task is None
-        if waiting and context.tid != context.process.pid:
-            longest_wait[thread] = max(longest_wait.get(thread, (0, 0)), (weight, stack))
-    longest_life: Counter[int] = Counter()
-    for (process, _), weight in lived.items():
-        longest_life[process] = max(longest_life[process], weight)
-    idle = {
-        thread: stack
-        for thread, (weight, stack) in longest_wait.items()
-        if weight >= lived[thread] * _IDLE_SHARE
-        and lived[thread] >= longest_life[thread[0]] * _LIFELONG_SHARE
-    }
-    return idle if len(idle) < len(lived) else {}
+_PLACES_NAMED = 3
 
 
 def idle_line(tables: Tables, idle: dict[Thread, int], weight_ns: int) -> str:
-    ((stack, count),) = Counter(idle.values()).most_common(1)
-    frames = [tables.frames[index] for index in tables.frame_indexes(stack)]
-    python = [frame for frame in frames if frame.kind is FrameKind.PYTHON]
-    function = Function.of((python or frames)[-1])
-    where = f"{printable(function.name, 60)} {function.place}".rstrip()
+    places: Counter[str] = Counter()
+    for stack, count in Counter(idle.values()).items():
+        frames = [tables.frames[index] for index in tables.frame_indexes(stack)]
+        python = [frame for frame in frames if frame.kind is FrameKind.PYTHON]
+        function = Function.of((python or frames)[-1])
+        places[f"in {printable(function.name, 60)} {function.place}".rstrip()] += count
+    where = ", ".join(
+        f"{count:,} {place}" if len(places) > 1 else place
+        for place, count in places.most_common(_PLACES_NAMED)
+    )
     return (
         f"Left out: {plural(len(idle), 'thread')} idle throughout, {weight_ns / 1e9:,.3f} s, "
-        f"{'' if count == len(idle) else f'{count:,} '}in {where}. Shares are of the rest."
+        f"{where}. Shares are of the rest."
     )
 
 

@@ -84,8 +84,10 @@ function overview(app) {
         functionEntry(app, row.func, signed(row.self.change, app.format), null, trend),
       );
     const [grew, shrank] = [changed("grew", 1), changed("shrank", -1)];
-    if (!grew.length && !shrank.length)
-      return [el("p.muted", {}, "No function changed by more than sampling noise.")];
+    if (!grew.length && !shrank.length) {
+      const what = rows.some((row) => app.trend(row.total)) ? "function's self time" : "function";
+      return [el("p.muted", {}, `No ${what} changed by more than sampling noise.`)];
+    }
     return [
       section("Grew, by self time", grew, SELF_MEANING),
       section("Shrank, by self time", shrank, SELF_MEANING),
