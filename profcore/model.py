@@ -96,6 +96,9 @@ class Diagnostic:
     process: Process | None = None
     library: str | None = None
     weight_ns: int | None = None
+    start_ns: int | None = None
+    end_ns: int | None = None
+    """Between these two lies a loss that concerns only the windows of that time."""
 
 
 @frozen

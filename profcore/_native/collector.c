@@ -1,6 +1,7 @@
 #include "collector.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <pthread.h>
 #include <sys/prctl.h>
 
@@ -33,6 +34,7 @@
 #define RING_MAX (64 * 1024 * 1024)
 #define RING_PER_PROCESSOR (2 * 1024 * 1024)
 #define INTRODUCTIONS_MAX 64
+#define OWN_CPU_STEP (2 * PC_MILLISECOND)
 
 static struct collector {
     pthread_t thread;
@@ -46,8 +48,8 @@ static struct collector {
     /* The thread's own. */
     struct pc_settings settings;
     int signal;
-    bool wall, mappings_are_stale;
-    int64_t next_wall_ns, written_ns, sampled_ns;
+    bool wall, mappings_are_stale, isolation_is_owed;
+    int64_t next_wall_ns, written_ns, sampled_ns, noted_ns, noted_cpu_ns;
 } collector;
 
 void pc_collector_wake(void) {
@@ -91,10 +93,27 @@ static void disarm(void) {
     collector.settings = (struct pc_settings){0};
 }
 
+/* It is put off while a seccomp filter, which might kill for it, cannot be tried. */
+static void isolate_late(void) {
+    if (!collector.isolation_is_owed || pc_seccomp_probe_error())
+        return;
+    /* After a change of user or root, the descriptor that we have is the only way to the spool. */
+    int trial = pc_open(pc_own_spool_path(), O_RDWR | O_NOFOLLOW);
+    if (trial < 0 && !pc_is_in_memory(pc_own_spool_path()))
+        return;
+    close(trial);
+    collector.isolation_is_owed = false;
+    pc_saferead_close();
+    pc_spool_close();
+    pc_descriptors_isolate();
+    pc_spool_reopen();
+}
+
 static void arm(struct pc_settings settings, int signal) {
     collector.settings = settings;
     collector.signal = signal;
     pc_seccomp_probe();
+    isolate_late();
     pc_saferead_open();
     pc_watch_open();
     collector.mappings_are_stale = settings.native;
@@ -108,7 +127,7 @@ static void follow(struct pc_settings wanted) {
     int signal = wanted.period_ns ? pc_signal_claim() : 0;
     bool same = wanted.period_ns == current.period_ns && wanted.native == current.native &&
                 wanted.frame_pointers_only == current.frame_pointers_only;
-    if (current.period_ns && (!same || signal != collector.signal))
+    if (current.period_ns && (!same || signal != collector.signal || pc_seccomp_retry()))
         disarm();
     if (wanted.period_ns && !collector.settings.period_ns) {
         PC_STORE(pc_own_page()->recording, 1);
@@ -154,6 +173,16 @@ static void answer(uint32_t question) {
     }
 }
 
+/* An ancestor compares its descendants' CPU time with their samples, and this is in none. */
+static void note_own_cpu(void) {
+    int64_t cpu_ns = pc_own_page() == pc_control_first_page() ? 0 : pc_thread_cpu(0);
+    if (cpu_ns - collector.noted_cpu_ns < OWN_CPU_STEP)
+        return;
+    pc_spool_notice(PC_NOTICE_OWN_CPU, collector.noted_ns, cpu_ns - collector.noted_cpu_ns);
+    collector.noted_ns = pc_now();
+    collector.noted_cpu_ns = cpu_ns;
+}
+
 /* One round of work and sleep. False when the thread is to end. */
 static bool serve(void) {
     struct pc_page *page = pc_own_page();
@@ -169,9 +198,9 @@ static bool serve(void) {
     if (recording)
         sleep_ns = record(&wish, flush);
     if (flush || !recording || now - collector.written_ns >= DRAIN_INTERVAL / 2) {
-        pc_spool_write(wish.spool_limit);
+        note_own_cpu();
+        pc_spool_write(wish.spool_limit, flush || !recording);
         collector.written_ns = now;
-        PC_STORE(page->collector_cpu_ns, pc_thread_cpu(0));
     }
     if (flush)
         PC_STORE(page->flushed_ns, now);
@@ -192,6 +221,7 @@ static void *run(void *unused) {
     pc_stack_calibrate();
     pc_seccomp_probe();
     pc_descriptors_isolate();
+    collector.isolation_is_owed = pc_seccomp_probe_error();
     if (!pc_spool_open()) {
         collector.error = errno;
         answer(PC_LOAD(collector.asked));
@@ -284,7 +314,7 @@ int pc_collector_start(void) {
         return ENOMEM;
     if (pc_trunks_create())
         pc_shadows_create();
-    collector = (struct collector){.pid = getpid(), .asked = 1};
+    collector = (struct collector){.pid = getpid(), .asked = 1, .noted_ns = pc_now()};
     pc_python_states_start();
     pc_count_thread();
     int error = create_thread();

@@ -86,6 +86,11 @@ struct pc_page *pc_own_page(void) {
     return page_at(page_count - 1);
 }
 
+void pc_control_note_exit(void) {
+    if (page_count)
+        PC_STORE(pc_own_page()->exit_cpu_ns, pc_read_clock(CLOCK_PROCESS_CPUTIME_ID));
+}
+
 const char *pc_own_spool_path(void) {
     return paths[page_count - 1];
 }

@@ -31,7 +31,9 @@ struct pc_page {
     struct pc_channel channels[4];
     /* Written by its collector. */
     int64_t collector_tid, recording, flushed_ns, written_ns;
-    int64_t write_errno, write_failed_ns, samples_unwritten, collector_cpu_ns;
+    int64_t write_errno, write_failed_ns; /* of a failure that still lasts */
+    /* Written as the process ends: what saving took, and its CPU clock then and at the very end. */
+    int64_t saving_cpu_ns, saved_cpu_ns, exit_cpu_ns;
     /* Used in the first page of the tree alone, by all of its processes. */
     int64_t last_sample_ns;
     uint32_t doorbell;
@@ -65,6 +67,8 @@ struct pc_wish {
 };
 
 struct pc_page *pc_own_page(void);
+/* At the process's exit, so that its parent can account for the interpreter's teardown. */
+void pc_control_note_exit(void);
 const char *pc_own_spool_path(void);
 /* Where no directory can be written, a spool has no file, and its page is the process's own. */
 bool pc_is_in_memory(const char *spool_path);

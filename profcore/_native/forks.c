@@ -63,13 +63,19 @@ static bool runs_no_python(const PyThreadState *state) {
 }
 
 /* uWSGI's master exits without finalizing Python, and its workers have left their run to it. */
-static void at_exit(void) {
+static void finish_for_the_host(void) {
     if (!has_children || pc_tid() != own_pid || !Py_IsInitialized() ||
         !runs_no_python(PyGILState_GetThisThreadState()))
         return;
     PyGILState_STATE gil = PyGILState_Ensure();
     call(on_host_exit);
     PyGILState_Release(gil);
+}
+
+static void at_exit(void) {
+    finish_for_the_host();
+    if (own_pid == getpid())
+        pc_control_note_exit();
 }
 
 static PyObject *follow_forks(PyObject *Py_UNUSED(module), PyObject *arguments) {

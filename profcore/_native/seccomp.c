@@ -11,9 +11,13 @@
 #include "descriptors.h"
 
 #define UNCOUNTED (-1)
+#define FIRST_RETRY (50 * PC_MILLISECOND)
+#define SLOWEST_RETRY (10 * PC_SECOND)
 
 static bool fatal[PC_CALL_COUNT];
 static long filters_tried;
+static int probe_error; /* while it is set, no call is known to be safe */
+static int64_t retry_ns, retry_interval_ns;
 
 /* Kernels before 5.9 do not count filters. */
 static long count_filters(const char *status) {
@@ -40,8 +44,9 @@ static void try_call(enum pc_optional_call call) {
     }
 }
 
-/* Tries the calls from `*next` on, and leaves there the one that killed the child. */
-static void try_in_child(volatile int *next) {
+/* Tries the calls from `*next` on, and leaves there the one that killed the child.
+ * Returns an errno if there could be no child. */
+static int try_in_child(volatile int *next) {
     /* No exit signal: the host gets no SIGCHLD, and its wait() does not see this child. */
     long child = syscall(SYS_clone, 0, 0, 0, 0, 0);
     if (child == 0) {
@@ -50,35 +55,58 @@ static void try_in_child(volatile int *next) {
             try_call(*next);
         syscall(SYS_exit, 0);
     }
-    while (child > 0 && waitpid((pid_t)child, NULL, __WALL) < 0 && errno == EINTR) {
+    if (child < 0)
+        return errno;
+    while (waitpid((pid_t)child, NULL, __WALL) < 0 && errno == EINTR) {
     }
+    return 0;
+}
+
+static int try_all(void) {
+    int *next = mmap(NULL, sizeof *next, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    if (next == MAP_FAILED)
+        return errno;
+    int error = 0;
+    for (; *next < PC_CALL_COUNT && !(error = try_in_child(next)); ++*next)
+        if (*next < PC_CALL_COUNT)
+            fatal[*next] = true;
+    munmap(next, sizeof *next);
+    return error;
+}
+
+bool pc_seccomp_is_filtered(void) {
+    return prctl(PR_GET_SECCOMP) > 0;
 }
 
 void pc_seccomp_probe(void) {
-    if (prctl(PR_GET_SECCOMP) <= 0)
+    if (!pc_seccomp_is_filtered())
         return;
     char status[PC_STATUS_SIZE];
     long filters = pc_read_task_file(pc_tid(), "status", status, sizeof status)
                        ? count_filters(status)
                        : UNCOUNTED;
-    if (filters == filters_tried)
+    if (filters == filters_tried && !probe_error)
         return;
     filters_tried = filters;
-    int *next = mmap(NULL, sizeof *next, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
-    if (next == MAP_FAILED) {
-        memset(fatal, true, sizeof fatal);
-        return;
-    }
-    for (; *next < PC_CALL_COUNT; ++*next) {
-        try_in_child(next);
-        if (*next < PC_CALL_COUNT)
-            fatal[*next] = true;
-    }
-    munmap(next, sizeof *next);
+    probe_error = try_all();
+    retry_interval_ns =
+        probe_error ? PC_MIN(2 * retry_interval_ns + FIRST_RETRY, SLOWEST_RETRY) : 0;
+    retry_ns = pc_now() + retry_interval_ns;
+}
+
+bool pc_seccomp_retry(void) {
+    if (!probe_error || pc_now() < retry_ns)
+        return false;
+    pc_seccomp_probe();
+    return !probe_error;
+}
+
+int pc_seccomp_probe_error(void) {
+    return probe_error;
 }
 
 bool pc_seccomp_survives(enum pc_optional_call call) {
-    return !fatal[call];
+    return !probe_error && !fatal[call];
 }
 
 bool pc_seccomp_same_filters(const char *status) {

@@ -13,8 +13,13 @@ enum pc_optional_call {
     PC_CALL_COUNT,
 };
 
-/* Looks again when the calling thread has gained a filter. */
+bool pc_seccomp_is_filtered(void);
+/* Looks again when the calling thread has gained a filter, or the last look failed. */
 void pc_seccomp_probe(void);
+/* Repeats a failed look now and then. True when one has just succeeded. */
+bool pc_seccomp_retry(void);
+/* Why the last look could start no child, or 0. */
+int pc_seccomp_probe_error(void);
 /* It may still fail, but it does not kill. */
 bool pc_seccomp_survives(enum pc_optional_call call);
 /* Whether a thread with this text in its /proc status file has just the filters that were tried. */

@@ -12,6 +12,7 @@
 
 #define PAGE_BYTES 4096
 #define RECORD_MAGIC UINT32_C(0x52c0f0a5)
+#define DROPPED_NOTICE_INTERVAL PC_SECOND
 /* While the disk is full, this much waits in memory, so that a short window loses nothing. */
 #define UNWRITTEN_MAX (4 * 1024 * 1024)
 
@@ -24,6 +25,10 @@ static struct spool {
     int64_t position, limit;
     struct pc_buffer frames, nodes, samples; /* the collector's own */
     bool full;
+    int error; /* why it is full: an errno, or 0 at the limit */
+    struct {
+        int64_t count, first_ns, last_ns;
+    } dropped;                /* since the last notice of that */
     pthread_mutex_t lock;     /* guards `position` and the buffers below; never held in a write */
     struct pc_buffer added;   /* whole records */
     struct pc_buffer writing; /* only the collector changes it */
@@ -49,7 +54,7 @@ static uint32_t crc32(uint32_t crc, const uint8_t *bytes, size_t size) {
     return ~crc;
 }
 
-static bool open_file(void) {
+bool pc_spool_reopen(void) {
     struct flock alive = {.l_type = F_WRLCK};
     pc_fd_keep(&spool.file, pc_open(pc_own_spool_path(), O_RDWR | O_NOFOLLOW));
     if (spool.file.open)
@@ -58,7 +63,7 @@ static bool open_file(void) {
 }
 
 bool pc_spool_open(void) {
-    if (!open_file() && !pc_is_in_memory(pc_own_spool_path()))
+    if (!pc_spool_reopen() && !pc_is_in_memory(pc_own_spool_path()))
         return false;
     pthread_mutex_lock(&spool.lock);
     spool.position = spool.file.open ? lseek(spool.file.fd, 0, SEEK_END) : PAGE_BYTES;
@@ -103,10 +108,23 @@ static void note_failure(int error) {
 void pc_spool_sample(const struct pc_spooled_sample *sample) {
     if (!spool.full && pc_buffer_add(&spool.samples, sample, sizeof *sample))
         return;
-    struct pc_page *page = pc_own_page();
     if (!spool.full)
-        note_failure(ENOMEM);
-    PC_STORE(page->samples_unwritten, page->samples_unwritten + 1);
+        spool.error = ENOMEM;
+    if (!spool.dropped.count++)
+        spool.dropped.first_ns = sample->time_ns;
+    spool.dropped.last_ns = PC_MAX(spool.dropped.last_ns, sample->time_ns);
+}
+
+/* With their time, so that the loss is charged to the windows that had it. */
+static void note_dropped(bool at_once) {
+    bool is_due =
+        at_once || !spool.full || pc_now() - spool.dropped.first_ns > DROPPED_NOTICE_INTERVAL;
+    if (!spool.dropped.count || !is_due)
+        return;
+    struct pc_spooled_notice record = {spool.dropped.first_ns, spool.dropped.last_ns,
+                                       PC_NOTICE_DROPPED, spool.dropped.count << 16 | spool.error};
+    pc_spool_add(PC_RECORD_NOTICE, &record, sizeof record, NULL, 0);
+    spool.dropped.count = 0;
 }
 
 void pc_spool_node(const struct pc_spooled_node *node) {
@@ -135,7 +153,7 @@ static void seal(enum pc_record_kind kind, struct pc_buffer *items) {
 
 /* All or nothing: a retry writes the same bytes to the same place. */
 static bool write_all(void) {
-    if (!pc_fd_is_ours(&spool.file) && !open_file())
+    if (!pc_fd_is_ours(&spool.file) && !pc_spool_reopen())
         return false;
     for (size_t done = 0; done < spool.writing.size;) {
         ssize_t step = pwrite(spool.file.fd, spool.writing.bytes + done, spool.writing.size - done,
@@ -158,9 +176,10 @@ static void extend_copy(void) {
     pthread_mutex_unlock(&spool.lock);
 }
 
-void pc_spool_write(int64_t limit) {
+void pc_spool_write(int64_t limit, bool flush) {
     if (limit)
         spool.limit = limit;
+    note_dropped(flush);
     seal(PC_RECORD_FRAMES, &spool.frames);
     seal(PC_RECORD_NODES, &spool.nodes);
     seal(PC_RECORD_SAMPLES, &spool.samples);
@@ -171,18 +190,19 @@ void pc_spool_write(int64_t limit) {
     pthread_mutex_unlock(&spool.lock);
 
     if (spool.writing.size && !write_all()) {
-        note_failure(errno);
+        note_failure(spool.error = errno);
     } else {
         pthread_mutex_lock(&spool.lock);
         spool.position += (int64_t)spool.writing.size;
         spool.writing.size = 0;
         pthread_mutex_unlock(&spool.lock);
         PC_STORE(pc_own_page()->written_ns, pc_now());
+        PC_STORE(pc_own_page()->write_errno, 0);
     }
     extend_copy();
     bool past_limit = spool.limit && spool.position > spool.limit;
     if (past_limit)
-        note_failure(-1);
+        spool.error = 0;
     spool.full = past_limit || spool.writing.size > UNWRITTEN_MAX;
 }
 

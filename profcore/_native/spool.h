@@ -29,9 +29,10 @@ enum pc_sample_kind {
     PC_SAMPLE_GIL,          /* the same; detail: the holder's thread id */
     PC_SAMPLE_BEGIN,        /* the thread's CPU clock when its sampling began */
     PC_SAMPLE_END,          /* and when it ended */
-    PC_SAMPLE_MISSED,       /* the CPU time up to here could not be sampled */
-    PC_SAMPLE_AWAIT,        /* a task waited; amount: for how long */
-    PC_SAMPLE_STEP,         /* a task ran; node: the tasks that waited for it */
+    PC_SAMPLE_MISSED, /* the CPU time up to here could not be sampled; detail: 1 if it blocked the
+                         signal */
+    PC_SAMPLE_AWAIT,  /* a task waited; amount: for how long */
+    PC_SAMPLE_STEP,   /* a task ran; node: the tasks that waited for it */
 };
 
 /* Of a wait, `cpu_ns` is the time from which it surely lasted until `time_ns`. The rest of its
@@ -68,6 +69,7 @@ enum pc_note {
     PC_NOTE_RUNNABLE,
     PC_NOTE_NO_PYTHON,
     PC_NOTE_STATE_UNREADABLE,
+    PC_NOTE_NO_FRAME_POINTER,
 };
 
 struct pc_spooled_frame {
@@ -104,11 +106,20 @@ struct pc_spooled_thread {
 };
 
 enum pc_notice {
-    PC_NOTICE_NO_EVENT,   /* value: errno */
+    PC_NOTICE_NO_EVENT,   /* value: errno, and perhaps a pc_refusal */
     PC_NOTICE_NO_TIMER,   /* value: errno */
     PC_NOTICE_NO_SIGNAL,  /* the host has taken every signal that we can use */
     PC_NOTICE_UNSEEN_CPU, /* value: nanoseconds used by threads that ended before they were found */
     PC_NOTICE_NO_PROC,
+    PC_NOTICE_DROPPED, /* value: a count of samples above 16 bits of errno, which is 0 at the limit
+                        */
+    PC_NOTICE_OWN_CPU, /* value: nanoseconds that profcore used in a child, and did not sample */
+};
+
+enum pc_refusal {
+    PC_REFUSAL_UNTRIED = 1 << 16, /* the errno is that of the fork in which a filter is tried */
+    PC_REFUSAL_FILTER = 2 << 16,
+    PC_REFUSAL_SHARED_TABLE = 3 << 16,
 };
 
 struct pc_spooled_notice {
@@ -117,6 +128,8 @@ struct pc_spooled_notice {
 
 bool pc_spool_open(void);
 void pc_spool_close(void);
+/* After a close, without losing what waits to be written. */
+bool pc_spool_reopen(void);
 /* Forgets the parent's state in a forked child, without a lock. */
 void pc_spool_forget(void);
 
@@ -128,8 +141,9 @@ void pc_spool_node(const struct pc_spooled_node *node);
 void pc_spool_frame(const struct pc_spooled_frame *frame);
 void pc_spool_notice(enum pc_notice notice, int64_t since_ns, int64_t value);
 
-/* Writes what was added. Past `limit` bytes, samples are counted instead. 0 keeps the last one. */
-void pc_spool_write(int64_t limit);
+/* Writes what was added. Past `limit` bytes, samples are counted instead. 0 keeps the last one.
+ * With `flush`, that count is written at once. */
+void pc_spool_write(int64_t limit, bool flush);
 /* False once samples are only counted. */
 bool pc_spool_has_room(void);
 

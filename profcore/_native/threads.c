@@ -43,8 +43,12 @@ static uint32_t last_serial;
 
 static void checkpoint(struct pc_thread *thread, enum pc_sample_kind kind, int64_t time_ns,
                        int64_t cpu_ns) {
-    pc_spool_sample(&(struct pc_spooled_sample){
-        .time_ns = time_ns, .cpu_ns = cpu_ns, .thread = thread->serial, .kind = kind});
+    pc_spool_sample(
+        &(struct pc_spooled_sample){.time_ns = time_ns,
+                                    .cpu_ns = cpu_ns,
+                                    .detail = kind == PC_SAMPLE_MISSED && thread->was_blocked,
+                                    .thread = thread->serial,
+                                    .kind = kind});
 }
 
 static void count_cpu(struct pc_thread *thread, int64_t cpu_ns) {
@@ -78,6 +82,7 @@ static void arm_unless_blocked(struct pc_thread *thread, const char *status, boo
     thread->sleeps_when_open = mask == PC_MASK_WAKING ? sleeps : 0;
     bool unknown = mask == PC_MASK_HIDDEN || (mask == PC_MASK_WAKING && !confirmed);
     bool wanted = unknown ? thread->armed : mask != PC_MASK_BLOCKS;
+    thread->was_blocked |= !wanted && roster.signal;
     if (wanted && !thread->armed) {
         pc_timers_arm(thread, roster.signal, roster.period_ns);
     } else if (!wanted && thread->armed) {

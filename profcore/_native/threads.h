@@ -37,7 +37,7 @@ struct pc_thread {
     _Atomic int64_t final_cpu_ns, ended_ns; /* as the thread itself reports them */
     struct pc_handler_state handler;
 
-    bool armed, mask_unsure, named_again;
+    bool armed, was_blocked, mask_unsure, named_again;
     int64_t event_since_cpu_ns, counted_cpu_ns, mask_read_cpu_ns, died_ns;
     int64_t born_ns; /* 0 when the kernel did not tell */
     uint64_t last_task;

@@ -45,6 +45,16 @@ int pc_open_event(struct perf_event_attr attributes, int tid) {
     return -1;
 }
 
+static int explain_refusal(int error) {
+    if (pc_seccomp_probe_error())
+        return PC_REFUSAL_UNTRIED | pc_seccomp_probe_error();
+    if (!pc_descriptors_are_private() && !pc_seccomp_is_filtered())
+        return PC_REFUSAL_SHARED_TABLE | error;
+    /* The kernel's own word for perf_event_paranoid is EACCES. */
+    bool may_be_filter = error == EPERM || error == ENOSYS;
+    return may_be_filter && pc_seccomp_is_filtered() ? PC_REFUSAL_FILTER | error : error;
+}
+
 static int start_event(struct pc_thread *thread, int signal, int64_t period_ns) {
     struct f_owner_ex owner = {F_OWNER_TID, thread->tid};
     int fd = pc_open_event((struct perf_event_attr){.config = PERF_COUNT_SW_TASK_CLOCK,
@@ -52,7 +62,7 @@ static int start_event(struct pc_thread *thread, int signal, int64_t period_ns) 
                                                     .disabled = 1},
                            thread->tid);
     if (fd < 0)
-        return errno;
+        return explain_refusal(errno);
     slot_of_fd[fd] = (uint16_t)(thread - pc_threads + 1);
     if (fcntl(fd, F_SETOWN_EX, &owner) || fcntl(fd, F_SETSIG, signal) ||
         fcntl(fd, F_SETFL, O_ASYNC) || ioctl(fd, PERF_EVENT_IOC_ENABLE, 0)) {

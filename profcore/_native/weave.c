@@ -17,6 +17,7 @@ struct loom {
     const struct pc_python_walk *python;
     size_t python_count, next_python, count;
     bool collection_marked;
+    enum pc_note no_rule; /* for a frame whose caller cannot be found */
 };
 
 /* Finds the number of each Python frame. False when the frames cannot have stood together. */
@@ -112,7 +113,7 @@ static void interleave(struct loom *loom, const struct pc_native_stack *native) 
         if (!module_of(frame) || !module_of(frame)->is_interpreter) {
             /* A frame pointer led past the evaluator, so frames between the two are missing. */
             put_native(loom, native, i);
-            put(loom, pc_note_frame(PC_NOTE_NO_RULE, module_id(frame)));
+            put(loom, pc_note_frame(loom->no_rule, module_id(frame)));
         }
         for (; owns_mark(loom, frame, mark); mark = next_mark(loom))
             put_python_until(loom, mark + 1);
@@ -121,15 +122,15 @@ static void interleave(struct loom *loom, const struct pc_native_stack *native) 
     }
 }
 
-static uint32_t gap_note(const struct pc_raw_stack *raw, enum pc_unwind_end end,
-                         const struct pc_native_frame *last) {
+static uint32_t gap_note(const struct loom *loom, const struct pc_raw_stack *raw,
+                         enum pc_unwind_end end, const struct pc_native_frame *last) {
     if (raw->span.fit == PC_STACK_OUTSIDE)
         return pc_note_frame(PC_NOTE_SP_OUTSIDE, 0);
     switch (end) {
     case PC_UNWIND_TRUNCATED:
         return pc_note_frame(PC_NOTE_TRUNCATED, 0);
     case PC_UNWIND_NO_RULE:
-        return pc_note_frame(PC_NOTE_NO_RULE, module_id(last));
+        return pc_note_frame(loom->no_rule, module_id(last));
     case PC_UNWIND_REGISTER:
         return pc_note_frame(PC_NOTE_REGISTER, module_id(last));
     default:
@@ -155,14 +156,17 @@ static enum pc_unwind_end weave_native(struct loom *loom, const struct pc_raw_st
     interleave(loom, &native);
     bool python_left = next_mark(loom) < loom->python_count;
     if (native.end != PC_UNWIND_ROOT || python_left || raw->span.fit == PC_STACK_OUTSIDE)
-        put(loom, gap_note(raw, native.end, &native.frames[native.count - 1]));
+        put(loom, gap_note(loom, raw, native.end, &native.frames[native.count - 1]));
     return native.end;
 }
 
 struct pc_woven pc_weave(const struct pc_raw_stack *raw, struct pc_settings settings,
                          bool accept_torn) {
     struct pc_woven result = {0};
-    struct loom loom = {.python = &raw->python, .python_count = raw->python.count};
+    struct loom loom = {.python = &raw->python,
+                        .python_count = raw->python.count,
+                        .no_rule = settings.frame_pointers_only ? PC_NOTE_NO_FRAME_POINTER
+                                                                : PC_NOTE_NO_RULE};
     enum pc_python_end python_end = raw->python.end;
     pc_stacks_trim();
     if (python_end == PC_PYTHON_TORN || !resolve_python(raw, &result.in_coroutine)) {

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from profcore.analyze.origins import Origin, origin_of
 from profcore.errors import reason
-from profcore.model import Diagnostic, Process, Stage
+from profcore.model import Stage
 
 
 class Cause(NamedTuple):
@@ -13,6 +14,14 @@ class Cause(NamedTuple):
     stage: Stage
     message: str
     """`{library}` stands for the library at fault."""
+    if_own: str = ""
+    """A remedy that only one who builds the library can follow."""
+    otherwise: str = ""
+
+    def message_for(self, library: str | None) -> str:
+        is_own = self.if_own and library and origin_of(library) is Origin.OWN
+        remedy = self.if_own if is_own else self.otherwise
+        return f"{self.message} {remedy}".rstrip().replace("{library}", library or "generated code")
 
     def saying(self, **fields: object) -> Cause:
         return self._replace(message=self.message.format(**fields))
@@ -22,8 +31,13 @@ def _capture(code: str, message: str) -> Cause:
     return Cause(code, Stage.CAPTURE, message)
 
 
-def _unwind(message: str) -> Cause:
-    return Cause("unwind-failed", Stage.UNWIND, message)
+def _unwind(message: str, if_own: str = "", otherwise: str = "") -> Cause:
+    return Cause("unwind-failed", Stage.UNWIND, message, if_own, otherwise)
+
+
+_PUBLISHERS_TO_MEND = (
+    "Only its publisher can change that. The Python frames are whole, and show where the time went."
+)
 
 
 ANALYSIS_FAILED = "analysis-failed"
@@ -84,8 +98,8 @@ THROTTLED = _capture(
 )
 NO_EVENT = _capture(
     "rate-reduced",
-    "perf_event_open was refused ({reason}), so threads were sampled at the kernel's tick, "
-    "commonly 250 Hz. Weights are still true. {remedy}",
+    "{cause}, so threads were sampled at the kernel's tick, commonly 250 Hz. Weights are still "
+    "true. {remedy}",
 )
 NO_TIMER = _capture(
     "thread-not-sampled",
@@ -102,10 +116,15 @@ NO_PROC = _capture(
     "/proc is missing or another pid namespace's, so threads that C code had started could not "
     "be found. Mount /proc.",
 )
-NOT_SAMPLED = _capture(
+BLOCKED = _capture(
     "thread-not-sampled",
-    "A thread used CPU time while it blocked profcore's signal, or before it was found. Leave "
-    "SIGURG unblocked in threads that work; on a busy machine, leave a processor free.",
+    "A thread used CPU time while it blocked profcore's signal. If the thread is yours, leave "
+    "SIGURG unblocked there. Under uWSGI, opening a window on a request's thread does that.",
+)
+FOUND_LATE = _capture(
+    "thread-not-sampled",
+    "A thread used CPU time before its sampling could begin. Reuse threads, or leave a processor "
+    "free for profcore's collector.",
 )
 TOO_SHORT = _capture(
     "thread-not-sampled",
@@ -115,6 +134,11 @@ STARTUP = _capture(
     "thread-not-sampled",
     "A new interpreter is sampled only once it has loaded profcore; the time before that is "
     "shown as [interpreter start-up]. To see into it, use perf=True.",
+)
+TEARDOWN = _capture(
+    "thread-not-sampled",
+    "Child processes used CPU time after their exit handlers, to free their interpreter. None of "
+    "the program's work is missing; os._exit skips that.",
 )
 CUT_SHORT = _capture(
     "process-cut-short",
@@ -129,9 +153,9 @@ FROZEN = _capture(
 UNCAPTURED = _capture(
     "uncaptured-child",
     "Child processes used {seconds:.2f} s of CPU time that nothing captured: they are not Python, "
-    "lack profcore or its PROFCORE_RUN variable, started before they could join, or spent it "
-    "tearing their interpreter down. Install profcore for their interpreter, set PROFCORE=1 "
-    "before the program starts, or use perf=True for programs that are not Python.",
+    "lack profcore or its PROFCORE_RUN variable, or started before they could join. Install "
+    "profcore for their interpreter, set PROFCORE=1 before the program starts, or use perf=True "
+    "for programs that are not Python.",
 )
 OPTIONS_IGNORED = _capture(
     "options-ignored",
@@ -142,6 +166,11 @@ WRITE_FAILED = _capture(
     "write-failed",
     "The spool could not be written ({reason}). Samples wait in memory up to 4 MB, and later ones "
     "are dropped; a child's are missing. Free some space, or set TMPDIR to another disk.",
+)
+DROPPED = _capture(
+    "write-failed",
+    "The spool could not be written ({reason}), and samples beyond the 4 MB that wait in memory "
+    "were dropped. Free some space, or set TMPDIR to another disk.",
 )
 OUT_OF_REACH = _capture(
     "write-failed",
@@ -210,16 +239,23 @@ TASKS_UNKNOWN = _capture(
 )
 NO_RULE = _unwind(
     "Code in {library} has neither unwind tables nor frame pointers that lead to its caller, so "
-    "native callers are missing. Build it with -fasynchronous-unwind-tables, or for "
-    'unwind="fp" with -fno-omit-frame-pointer.'
+    "native callers are missing.",
+    "Build it with -fasynchronous-unwind-tables.",
+    _PUBLISHERS_TO_MEND,
+)
+NO_FRAME_POINTER = _unwind(
+    'unwind="fp" follows frame pointers, which {library} does not keep there, so native callers '
+    'are missing. Use the default, unwind="auto".',
+    "Or build it with -fno-omit-frame-pointer.",
 )
 REGISTER = _unwind(
     "A frame in {library} needs a register that the kernel does not show for a waiting thread, "
     "so its native callers are missing. The Python frames are whole; CPU mode has the rest."
 )
 BAD_STEP = _unwind(
-    "The unwind rule of a frame in {library} led nowhere, so native callers are missing. "
-    "Hand-written assembly needs correct .cfi directives; generated code needs frame pointers."
+    "The unwind rule of a frame in {library} led nowhere, so native callers are missing.",
+    "Give its assembly correct .cfi directives.",
+    _PUBLISHERS_TO_MEND,
 )
 LIBRARY_GONE = Cause(
     "library-changed",
@@ -233,37 +269,3 @@ GENERATED_CODE = Cause(
     "Code ran that belongs to no known library. If a JIT compiler made it, have that write "
     "/tmp/perf-PID.map.",
 )
-
-
-class Findings:
-    """Adds up the holes of one profile."""
-
-    def __init__(self) -> None:
-        self._found: dict[tuple[Cause, Process | None, str | None], list[int]] = {}
-
-    def add(
-        self,
-        cause: Cause,
-        process: Process | None = None,
-        library: str | None = None,
-        *,
-        count: int = 1,
-        weight_ns: int = 0,
-    ) -> None:
-        totals = self._found.setdefault((cause, process, library), [0, 0])
-        totals[0] += count
-        totals[1] += weight_ns
-
-    def diagnostics(self) -> tuple[Diagnostic, ...]:
-        return tuple(
-            Diagnostic(
-                cause.code,
-                cause.stage,
-                count,
-                cause.message.replace("{library}", library or "generated code"),
-                process,
-                library,
-                weight_ns or None,
-            )
-            for (cause, process, library), (count, weight_ns) in self._found.items()
-        )

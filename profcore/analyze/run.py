@@ -9,8 +9,9 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from attrs import evolve
 
 from profcore.analyze import causes, holes
-from profcore.analyze.causes import Cause, Findings
+from profcore.analyze.causes import Cause
 from profcore.analyze.coverage import Coverage
+from profcore.analyze.findings import Findings
 from profcore.analyze.perf.combine import Combiner
 from profcore.analyze.perf.files import PerfFiles
 from profcore.analyze.perf.unwinding import Unwinder
@@ -18,9 +19,10 @@ from profcore.analyze.samples import ProcessSamples
 from profcore.analyze.select import select_windows
 from profcore.analyze.source_text import Sources
 from profcore.analyze.stacks import Namer
-from profcore.analyze.symbols import LibraryFile, Symbolizer
+from profcore.analyze.symbols import Symbolizer
 from profcore.errors import FormatError
 from profcore.model import Diagnostic, Library, Process, Stage, Window
+from profcore.recount import recounted
 from profcore.storage import spool_layout as layout
 from profcore.storage.page import HAS_WINDOWS
 from profcore.storage.spool import Spool, SpooledWindow
@@ -125,13 +127,16 @@ class Run:
             self._ids[name], page.pid, page.parent_pid, page.host, page.command, parent_id
         )
 
-    def tables(self, chosen: Chosen, late: Collection[str] = ()) -> Tables:
+    def tables(
+        self, chosen: Chosen, late: Collection[str] = (), *, is_whole_run: bool = False
+    ) -> Tables:
         """`late` names the spools of processes that did not hand in their latest samples."""
         coverages = self._coverages(chosen)
         processes = {name: self._process(name, coverages) for name in coverages}
         namer = Namer(TablesBuilder(), self.symbolizer)
-        findings, series, task_series = Findings(), Series(), Series()
-        unnamed: dict[LibraryFile | None, list[int]] = defaultdict(lambda: [0, 0])
+        epoch_ns = chosen[0][0].page.epoch_ns if chosen else 0
+        findings = Findings((window.start_ns for _, window in chosen), epoch_ns)
+        series, task_series = Series(), Series()
         perf = Combiner(self, chosen, processes, namer, findings)
         for name, coverage in coverages.items():
             spool, process = self.spools[name], processes[name]
@@ -140,19 +145,20 @@ class Run:
                 cuts = [] if perf.is_used else spool.cuts(*coverage.extent(), _SAMPLES_AT_ONCE)
                 for part in coverage.parts(cuts):
                     samples, first_row = ProcessSamples(spool, process, part, namer), len(series)
-                    samples.add_to(series, findings, unnamed)
+                    samples.add_to(series, findings)
                     perf.add_process(samples, range(first_row, len(series)))
                     samples.add_tasks_to(task_series, findings)
                 holes.find_in_process(spool, process, coverage, findings, name in late)
+                holes.find_damage(spool, process, None if is_whole_run else coverage, findings)
             except Exception as error:
                 for each in (series, task_series):
                     del each.time_ns[len(each.context) :], each.weight[len(each.context) :]
                 findings.add(causes.failed_analysis(self.directory.path, error), process)
-        for spool in self.spools.values():
+        for spool in self.spools.values() if is_whole_run else ():
             if spool.name not in coverages and _may_have_lost_windows(spool):
-                findings.add(causes.DAMAGED, count=spool.damaged)
-        perf.read(series, unnamed)
-        self._explain_names(namer, unnamed, findings)
+                holes.find_damage(spool, None, None, findings)
+        perf.read(series)
+        self._explain_names(namer, findings)
 
         windows = [_window(w, processes[s.name], s.page.epoch_ns) for s, w in chosen]
         tables = evolve(
@@ -166,32 +172,36 @@ class Run:
             locate=namer.locate,
         )
         tables = perf.finish(tables)
-        if any(window.tid or window.task_scope for window in windows):
+        if is_narrowed := any(window.tid or window.task_scope for window in windows):
             tables = select_windows(tables, windows)
         child_cpu = [
             (window, w.child_cpu_ns - perf.own_cpu_ns(s, w))
             for window, (s, w) in zip(windows, chosen, strict=True)
         ]
-        pages = {process.id: self.spools[name].page for name, process in processes.items()}
-        holes.find_uncaptured(tables, child_cpu, pages, findings)
+        spools = {process.id: self.spools[name] for name, process in processes.items()}
+        holes.find_uncaptured(tables, child_cpu, spools, findings)
         for spool, w in chosen:
             if w.flags & layout.OPTIONS_IGNORED:
-                findings.add(causes.OPTIONS_IGNORED.saying(rate=w.rate), processes[spool.name])
+                cause = causes.OPTIONS_IGNORED.saying(rate=w.rate)
+                findings.add(cause, processes[spool.name], span=(w.start_ns + 1, w.end_ns))
         if self._sources and windows and all(w.flags & layout.SOURCE for _, w in chosen):
             tables = self._sources.add_to(tables, namer.codes)
-        return evolve(tables, diagnostics=findings.diagnostics())
+        tables = evolve(tables, diagnostics=findings.diagnostics())
+        return recounted(tables) if is_narrowed else tables
 
-    def _explain_names(
-        self, namer: Namer, unnamed: dict[LibraryFile | None, list[int]], findings: Findings
-    ) -> None:
-        if unnamed[None][0]:
-            findings.add(causes.GENERATED_CODE, count=unnamed[None][0], weight_ns=unnamed[None][1])
+    def _explain_names(self, namer: Namer, findings: Findings) -> None:
+        if extent := findings.unnamed.get(None):
+            findings.add(causes.GENERATED_CODE, count=extent.count, weight_ns=extent.weight_ns)
         for file in namer.addresses:
-            count, weight_ns = unnamed[file]
+            extent = findings.unnamed.get(file)
             for problem in self.symbolizer.problems(file):
-                if count or problem.code == "debug-file-mismatch":
-                    cause = Cause(problem.code, Stage.SYMBOLS, problem.message)
-                    findings.add(cause, None, file.path, count=count or 1, weight_ns=weight_ns)
+                cause = Cause(problem.code, Stage.SYMBOLS, problem.message)
+                if extent:
+                    findings.add(
+                        cause, None, file.path, count=extent.count, weight_ns=extent.weight_ns
+                    )
+                elif problem.code == "debug-file-mismatch":
+                    findings.add(cause, None, file.path)
 
 
 def _may_have_lost_windows(spool: Spool) -> bool:
@@ -245,4 +255,4 @@ def read_directory(path: str | os.PathLike[str]) -> Tables:
     for spool in run.spools.values():
         if not spool.windows and _may_have_lost_windows(spool):
             spool.windows[0] = _whole_life(spool)
-    return run.tables(run.windows(run.subtree("")))
+    return run.tables(run.windows(run.subtree("")), is_whole_run=True)

@@ -8,10 +8,9 @@ from itertools import chain
 from operator import itemgetter
 
 from profcore.analyze import causes
-from profcore.analyze.causes import Findings
 from profcore.analyze.coverage import Coverage
+from profcore.analyze.findings import Findings
 from profcore.analyze.stacks import Namer, Stack, Stacks, note
-from profcore.analyze.symbols import LibraryFile
 from profcore.analyze.tasks import Tasks
 from profcore.analyze.weights import Weighed, cut_at_edges, weigh_running
 from profcore.model import FrameKind, Process, State
@@ -23,6 +22,7 @@ _LONGEST_WAIT_RECORD_NS = 40_000_000_000
 _NEAR_NS = 10_000_000
 _WORTH_REPORTING = 0.01
 _TIME, _CPU, _AMOUNT, _DETAIL, _TASK, _NODE, _THREAD, _KIND, _LOST, _THROTTLED = range(10)
+_UNSAMPLED = {layout.BEGIN: note("interpreter start-up"), layout.MISSED: note("not sampled")}
 _STATES = {layout.WAITING: State.WAITING, layout.GIL: State.GIL, layout.AWAIT: State.WAITING}
 
 
@@ -44,6 +44,8 @@ class ProcessSamples:
         self._awaits: list[Weighed] = []
         self._startup: Weighed | None = None
         self._unsampled_ns = 0
+        self._unowned = 0
+        """Samples of threads whose record is damaged."""
         self._read()
 
     def _read(self) -> None:
@@ -58,7 +60,7 @@ class ProcessSamples:
                 self._take_wait(sample)
         for serial, samples in by_thread.items():
             if serial not in self.spool.threads:
-                self.spool.damaged = self.spool.damaged or 1
+                self._unowned += len(samples)
                 continue
             samples.sort(key=itemgetter(_TIME))
             self.running[serial] = self._weigh(samples)
@@ -151,10 +153,7 @@ class ProcessSamples:
         name = self._innermost_function(self.stacks[nearest[2][_NODE]].node) if is_near else None
         return f"{name or '[not sampled]'} ({thread})"
 
-    def add_to(
-        self, series: Series, findings: Findings, unnamed: dict[LibraryFile | None, list[int]]
-    ) -> None:
-        """`unnamed` gets the count and weight of the samples that each library lacks names in."""
+    def add_to(self, series: Series, findings: Findings) -> None:
         totals: dict[Stack, list[int]] = defaultdict(lambda: [0, 0])
         places: dict[tuple[int, int, int, str | None, int], tuple[int, int, list[int]]] = {}
         epoch_ns = self.spool.page.epoch_ns
@@ -167,9 +166,11 @@ class ProcessSamples:
             place = places.get((node, serial, kind, holder, task))
             if place is None:
                 stack = self._stack_of(node, kind)
-                context = self.context(
-                    serial, _STATES.get(kind, State.RUNNING), not stack.gaps, holder, task
+                state, is_whole = (
+                    _STATES.get(kind, State.RUNNING),
+                    not stack.gaps and kind not in _UNSAMPLED,
                 )
+                context = self.context(serial, state, is_whole, holder, task)
                 place = places[node, serial, kind, holder, task] = (
                     stack.node,
                     context,
@@ -180,11 +181,23 @@ class ProcessSamples:
             series.append(time_ns + epoch_ns, weight_ns, place[0], place[1])
             place[2][0] += 1
             place[2][1] += weight_ns
-            if lost:
-                findings.add(causes.RING_FULL, self.process, count=lost, weight_ns=weight_ns)
-            if throttled:
-                findings.add(causes.THROTTLED, self.process, count=throttled, weight_ns=weight_ns)
-        self._report(totals, findings, unnamed)
+            if lost or throttled or kind in _UNSAMPLED:
+                self._report_loss(time_ns, weight_ns, sample, findings)
+        self._report(totals, findings)
+
+    def _report_loss(
+        self, end_ns: int, weight_ns: int, sample: RawSample, findings: Findings
+    ) -> None:
+        missed = causes.BLOCKED if sample[_DETAIL] else causes.FOUND_LATE
+        for cause, count in (
+            (causes.RING_FULL, sample[_LOST]),
+            (causes.THROTTLED, sample[_THROTTLED]),
+            (causes.STARTUP, int(sample[_KIND] == layout.BEGIN)),
+            (missed, int(sample[_KIND] == layout.MISSED)),
+        ):
+            if count:
+                span = end_ns, end_ns
+                findings.add(cause, self.process, count=count, weight_ns=weight_ns, span=span)
 
     def add_tasks_to(self, series: Series, findings: Findings) -> None:
         """A task's time is that of its awaits, and that of its thread during its steps."""
@@ -207,24 +220,17 @@ class ProcessSamples:
                 series.append(time_ns + self.spool.page.epoch_ns, weight_ns, stack.node, context)
 
     def _stack_of(self, node: int, kind: int) -> Stack:
-        if kind == layout.BEGIN:
-            return self.stacks.gap(Stack(), note("interpreter start-up"), causes.STARTUP)
-        if kind == layout.MISSED:
-            return self.stacks.gap(Stack(), note("not sampled"), causes.NOT_SAMPLED)
+        if kind in _UNSAMPLED:
+            return Stack(self._builder.stack([_UNSAMPLED[kind]]))
         return self.stacks[node]
 
-    def _report(
-        self,
-        totals: dict[Stack, list[int]],
-        findings: Findings,
-        unnamed: dict[LibraryFile | None, list[int]],
-    ) -> None:
+    def _report(self, totals: dict[Stack, list[int]], findings: Findings) -> None:
+        if self._unowned:
+            findings.add(causes.DAMAGED, self.process, count=self._unowned)
         for stack, (count, weight_ns) in totals.items():
             for cause, library in stack.gaps if count else ():
                 findings.add(cause, self.process, library, count=count, weight_ns=weight_ns)
-            for file in stack.unnamed:
-                unnamed[file][0] += count
-                unnamed[file][1] += weight_ns
+            findings.add_unnamed(stack.unnamed if count else (), count, weight_ns)
         # Any thread's last moments fall after its last sample. That matters only in bulk.
         total_ns = sum(weight_ns for _, weight_ns in totals.values())
         if self._unsampled_ns > max(_NEAR_NS, _WORTH_REPORTING * total_ns):

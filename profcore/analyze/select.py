@@ -9,7 +9,7 @@ from functools import cache
 
 from attrs import evolve
 
-from profcore.model import Process, State, Window
+from profcore.model import Diagnostic, Process, State, Window
 from profcore.tables import Context, Series, Tables, union
 
 _Spans = list[tuple[int, int]]
@@ -47,7 +47,14 @@ def select_windows(tables: Tables, windows: Iterable[Window]) -> Tables:
                         break
         return series.take(rows)
 
-    return evolve(_narrowed(tables, narrow), windows=windows)
+    def concerns(loss: Diagnostic) -> bool:
+        if loss.start_ns is None or loss.end_ns is None:
+            return True
+        started = bisect_left(anywhere, (loss.end_ns,))
+        return started > 0 and loss.start_ns <= anywhere[started - 1][1]
+
+    diagnostics = tuple(filter(concerns, tables.diagnostics))
+    return evolve(_narrowed(tables, narrow), windows=windows, diagnostics=diagnostics)
 
 
 def select_contexts(tables: Tables, keep: Callable[[Context], bool]) -> Tables:

@@ -34,6 +34,7 @@ _NOTES = {
     layout.SP_OUTSIDE: (note("unknown stack"), causes.SP_OUTSIDE),
     layout.TRUNCATED: (note("stack truncated"), causes.TRUNCATED),
     layout.NO_RULE: (note("unwind failed"), causes.NO_RULE),
+    layout.NO_FRAME_POINTER: (note("unwind failed"), causes.NO_FRAME_POINTER),
     layout.REGISTER: (note("unwind failed"), causes.REGISTER),
     layout.BAD_STEP: (note("unwind failed"), causes.BAD_STEP),
     layout.PYTHON_UNREADABLE: (note("Python frames unreadable"), causes.PYTHON_UNREADABLE),
@@ -48,10 +49,16 @@ class Stack(NamedTuple):
     node: int = ROOT
     gaps: frozenset[tuple[Cause, str | None]] = frozenset()
     """Why frames are missing, and in which library."""
-    unnamed: frozenset[LibraryFile | None] = frozenset()
-    """The libraries of frames without a name. None stands for generated code."""
+    unnamed: tuple[LibraryFile | None, ...] = ()
+    """The libraries of frames without a name, the innermost last. None is generated code."""
     has_python: bool = False
     ended: bool = False
+
+
+def _with_last(
+    files: tuple[LibraryFile | None, ...], last: LibraryFile | None
+) -> tuple[LibraryFile | None, ...]:
+    return files if files and files[-1] is last else (*(f for f in files if f is not last), last)
 
 
 class Namer:
@@ -186,7 +193,7 @@ class Stacks:
                 stack = Stack(self._builder.stack([note("greenlet")]))
         if frame.interpreter and frame.name.startswith(EVALUATOR):
             return stack  # It is on its way in or out, and runs no Python frame.
-        unnamed = stack.unnamed if frame.named or file in stack.unnamed else stack.unnamed | {file}
+        unnamed = stack.unnamed if frame.named else _with_last(stack.unnamed, file)
         return Stack(self._builder.node(stack.node, index), stack.gaps, unnamed, stack.has_python)
 
     def _add_generated(self, stack: Stack, address: int) -> Stack:
@@ -195,5 +202,5 @@ class Stacks:
         if name and name.startswith("py::"):
             return stack  # The trampoline of `python -X perf` repeats the Python frame.
         frame = Frame(FrameKind.NATIVE, name or "[unknown code]", named=bool(name))
-        unnamed = stack.unnamed if name else stack.unnamed | {None}
+        unnamed = stack.unnamed if name else _with_last(stack.unnamed, None)
         return stack._replace(node=self._builder.stack([frame], stack.node), unnamed=unnamed)

@@ -12,6 +12,8 @@ from profcore.tables import ROOT, Tables
 _MOSTLY_WAITING = 0.5
 _FEWEST_PERIODS_FOR_HINT = 10
 _SHORTEST_FOR_HINT_NS = 50_000_000
+_LOSSES = ("samples-lost", "write-failed", "analysis-failed")
+"""Beside these, little sampled time does not show that the program waited."""
 
 
 @frozen
@@ -113,7 +115,8 @@ def _hints(tables: Tables, running_ns: int) -> tuple[str, ...]:
         )
     periods = elapsed_ns * (tables.rate or 1000) / 1e9
     long_enough = elapsed_ns >= _SHORTEST_FOR_HINT_NS and periods >= _FEWEST_PERIODS_FOR_HINT
-    if mode == "cpu" and long_enough and running_ns < elapsed_ns * _MOSTLY_WAITING:
+    has_all = all(d.code not in _LOSSES for d in tables.diagnostics)
+    if mode == "cpu" and long_enough and has_all and running_ns < elapsed_ns * _MOSTLY_WAITING:
         return (
             f"The sampled code ran for only {running_ns / elapsed_ns:.0%} of the elapsed time. "
             'To see what it waited for, record with mode="wall" or PROFCORE_MODE=wall.',

@@ -19,6 +19,7 @@ from profcore.export.report import report
 from profcore.model import Diagnostic, Frame, Library, Process, Sample, State, Window
 from profcore.reading.once import Once
 from profcore.reading.samples import Samples
+from profcore.recount import recounted
 from profcore.storage.profile_file import from_bytes, to_bytes
 from profcore.tables import Series, Tables
 
@@ -144,14 +145,14 @@ class Profile:
                     tid in (None, c.tid) and state in (None, c.state) and task in (None, c.task)
                 ),
             )
-        return Profile._of(tables if state in (None, State.RUNNING) else _wall_only(tables))
+        tables = tables if state in (None, State.RUNNING) else _wall_only(tables)
+        return Profile._of(tables if tables is self._tables else recounted(tables))
 
     def tasks(self) -> Profile:
         """The wall time of asyncio tasks, each along its chain of awaits. It needs wall mode."""
         tables = _wall_only(self._tables)
-        return Profile._of(
-            evolve(tables, samples=tables.task_samples, task_samples=Series(), events=())
-        )
+        tables = evolve(tables, samples=tables.task_samples, task_samples=Series(), events=())
+        return Profile._of(recounted(tables))
 
     def report(
         self,

@@ -70,8 +70,15 @@ def program_start_ns() -> int:
     return booted_ns + (int(fields[_START]) + 1) * _NS_PER_TICK  # The kernel rounds it down.
 
 
+def _reaped_ns() -> int:
+    reaped = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return int((reaped.ru_utime + reaped.ru_stime) * 1e9)
+
+
+def own_and_reaped_ns() -> int:
+    return time.process_time_ns() + _reaped_ns()
+
+
 def descendants_cpu_ns() -> int:
     """Of those that were reaped, and of those that live."""
-    reaped = resource.getrusage(resource.RUSAGE_CHILDREN)
-    total_ns = int((reaped.ru_utime + reaped.ru_stime) * 1e9)
-    return total_ns + sum(map(process_cpu_ns, descendants()))
+    return _reaped_ns() + sum(map(process_cpu_ns, descendants()))

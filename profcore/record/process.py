@@ -167,6 +167,8 @@ def start_with_interpreter(gate: str) -> None:
     if member:
         recorder = _install(member)
         recorder.start_collecting()
+        if member.startup_cpu_ns:
+            recorder.note_setup()
         _take_over_run(recorder)
     elif gate == config.ALL or (gate == config.ON and request.settings().children):
         recorder = _install(Member.found())
@@ -220,6 +222,7 @@ def _notice_fork() -> None:
             recorder = _install(member)
             recorder.is_worker = forked_by == _BY_C
             recorder.start_collecting()
+            recorder.note_setup()
     except OSError:
         return  # The parent reports its time as not captured.
 
@@ -308,7 +311,7 @@ def _finish(*, may_be_read: bool, is_exit: bool = False) -> None:
         try:
             if recorder.ended:
                 recorder.stop_collecting()  # again, should that have been interrupted
-                recorder.leave(may_be_read=may_be_read)
+                recorder.leave(may_be_read=may_be_read, is_exit=is_exit)
                 _undo_hooks()
         finally:
             _changing = False

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import time
 from _thread import RLock, get_native_id
 from _weakref import ref
 
@@ -76,6 +77,7 @@ class Recorder:
         """The group of the decorated functions that have this `output`."""
         self._unwritten_tallies: set[Tally] = set()
         self._has_left = False
+        self._stopped_cpu_ns = 0
         self.perf: Supervisor | None = None
         self._closed_windows: set[ref[OpenWindow]] = set()
         """Not a WeakSet, whose callback is Python code and would swallow a KeyboardInterrupt."""
@@ -110,6 +112,12 @@ class Recorder:
             threads.unfollow()
             tasks.unfollow()
             raise OSError(error, f"cannot start the collector thread: {os.strerror(error)}")
+
+    def note_setup(self) -> None:
+        """In a new child. Its thread's time so far is in no sample, but for its start-up."""
+        used_ns = time.thread_time_ns() - self.member.startup_cpu_ns
+        notice = self.member.started_ns, monotonic_ns(), layout.OWN_CPU, used_ns
+        builtins.add_record(layout.NOTICE, layout.NOTICE_BODY.pack(*notice))
 
     def lose_collector(self, error: int) -> None:
         """It was ended for a moment, and could not be started again."""
@@ -365,6 +373,7 @@ class Recorder:
         if self.perf:
             self.perf.end()
         if self.collecting:
+            self._stopped_cpu_ns = child_cpu.own_and_reaped_ns()
             threads.name_all()
             threads.unfollow()
             self.page.flush_request_ns = self.results.stopped_ns = monotonic_ns()
@@ -378,15 +387,17 @@ class Recorder:
             self.page.role |= page.UNSAVED
         return os.path.exists(self.member.path)
 
-    def leave(self, *, may_be_read: bool) -> None:
+    def leave(self, *, may_be_read: bool, is_exit: bool) -> None:
         """After `stop_collecting`. With `may_be_read`, living sessions keep their data."""
         living = [reference() for reference in list(self._closed_windows)]
         unasked = any(window and not window.has_profile() for window in living)
         if may_be_read and (unasked or self.results.has_unread()):
             self.results.detach(is_first_process=not self.member.ancestors)
+        self.page.saved_cpu_ns = time.process_time_ns()
+        self.page.saving_cpu_ns = child_cpu.own_and_reaped_ns() - self._stopped_cpu_ns
         self.page.ending = page.EXITED
         self._has_left = True
         self.member.unshare()
-        if not lib.pc_collector_is_running():
+        if not is_exit and not lib.pc_collector_is_running():  # The exit writes to the page too.
             lib.pc_control_leave()
         self.member.remove_if_last()

@@ -99,19 +99,23 @@ class Results:
             spools = run.subtree(first, lambda spool: not spool.page.role & page.HAS_SAVED)
             return [(s, w) for s, w in run.windows(spools) if w.flags & layout.FOR_RUN]
 
-        profile = self._read(first, choose, until_ns)
+        profile = self._read(first, choose, until_ns, is_whole_run=True)
         return profile._of(self.amend_run(profile._tables)) if self.amend_run else profile
 
-    def _read(self, top: str, choose: Choice, until_ns: int | None = None) -> Profile:
+    def _read(
+        self, top: str, choose: Choice, until_ns: int | None = None, *, is_whole_run: bool = False
+    ) -> Profile:
         from profcore.reading import Profile
 
-        return Profile._of(self._tables(top, until_ns, choose))
+        return Profile._of(self._tables(top, until_ns, choose, is_whole_run=is_whole_run))
 
     def _lock(self) -> RLock:
         # One for each process: a forked child may inherit its parent's while it is held.
         return self._locks.setdefault(os.getpid(), RLock())
 
-    def _tables(self, top: str, until_ns: int | None, choose: Choice) -> Tables:
+    def _tables(
+        self, top: str, until_ns: int | None, choose: Choice, *, is_whole_run: bool = False
+    ) -> Tables:
         from profcore.analyze import causes
         from profcore.analyze.run import failure
 
@@ -124,7 +128,7 @@ class Results:
                 run.discover()
                 late = self._await_descendants(run, top, until_ns)
                 run.update(top)
-                tables = run.tables(choose(run), late=late)
+                tables = run.tables(choose(run), late, is_whole_run=is_whole_run)
                 self._run = run
             except Exception as error:
                 run = error.__traceback__ = None  # Memory may be what is short.

@@ -51,7 +51,8 @@ class Member:
         self.name = f"{self.pid}-{os.urandom(4).hex()}{page.SUFFIX}"
         self.path = os.path.join(directory, self.name)
         self._replaced_variable: tuple[str | None] | None = None
-        now = clock.monotonic_ns()
+        self.startup_cpu_ns = startup_cpu_ns
+        self.started_ns = now = clock.monotonic_ns()
         epoch_ns = next(iter(ancestors.values())).epoch_ns if ancestors else clock.time_ns() - now
         self.joined_ns = now + epoch_ns
         first_page = page.new_page(

@@ -13,10 +13,10 @@ RUNNING, EXITED, EXECUTED = 0, 1, 2
 """The values of `ending`. A dead process that is still RUNNING was cut short."""
 SAVES, HAS_SAVED, WHOLE_PROGRAM, HAS_WINDOWS, LEFT_TO_PARENT, UNSAVED = 1, 2, 4, 8, 16, 32
 """The bits of `role`. UNSAVED keeps the directory: a save has failed, and named it."""
-PAST_LIMIT, NO_COLLECTOR = -1, -2
-"""The values of `write_errno` that are no errno."""
+NO_COLLECTOR = -1
+"""A value of `write_errno` that is no errno."""
 
-_CONTROL = struct.Struct("<8s3q96x8q")
+_CONTROL = struct.Struct("<8s3q96x9q")
 _IDENTITY = struct.Struct("<6q")
 _IDENTITY_OFFSET = 256
 _LONGEST_COMMAND = 3000
@@ -38,8 +38,8 @@ class Page:
         self.written_ns: int = control[7]
         self.write_errno: int = control[8]
         self.write_failed_ns: int = control[9]
-        self.samples_unwritten: int = control[10]
-        self.collector_cpu_ns: int = control[11]
+        self.saving_cpu_ns: int = control[10]
+        self.teardown_cpu_ns: int = max(control[12] - control[11], 0) if control[11] else 0
         identity = _IDENTITY.unpack_from(data, _IDENTITY_OFFSET)
         self.pid: int = identity[0]
         self.parent_pid: int = identity[1]

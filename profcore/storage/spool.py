@@ -22,6 +22,7 @@ RawSample = tuple[int, int, int, int, int, int, int, int, int, int]
 _MAGIC = struct.pack("<I", layout.MAGIC)
 _READ_SIZE = 16 << 20
 _LARGEST_RECORD = 64 << 20
+_NEVER = 1 << 62
 _WORDS_IN_SAMPLE = layout.SAMPLE.size // 8
 
 
@@ -98,7 +99,6 @@ class Spool:
         self.name = name
         self.page = first_page
         self.alive = True
-        self.damaged = 0
         self.nodes: dict[int, tuple[int, int]] = {}
         self.frames: dict[int, tuple[int, int, int]] = {}
         self.codes: dict[int, Code] = {}
@@ -110,11 +110,24 @@ class Spool:
         self.task_names: dict[int, str] = {}
         self.outer_scopes: dict[int, int] = {}
         self.notices: list[Notice] = []
+        self.drops: list[Notice] = []
+        self.own_cpu: list[Notice] = []
         self.windows: dict[int, SpooledWindow] = {}
         self.notes: dict[str, list[dict[str, Any]]] = defaultdict(list)
         self._position = page.SIZE
         self._latest_ns = array("q")  # Never falls, so that it can be searched.
         self._batches = array("q")  # For each: the earliest time, the offset, the size.
+        self._damage: dict[int, int] = {}  # By its offset: how many batches come before it.
+
+    @property
+    def damaged(self) -> int:
+        return len(self._damage)
+
+    def damaged_spans(self) -> Iterator[tuple[int, int]]:
+        """For each damaged record, the times between which it was written."""
+        for index in self._damage.values():
+            start_ns = self._latest_ns[index - 1] if index else 0
+            yield start_ns, self._latest_ns[index] if index < len(self._latest_ns) else _NEVER
 
     def update(self) -> None:
         """Reads what has been appended."""
@@ -147,10 +160,10 @@ class Spool:
                     try:
                         self._take(kind, payload, self._position + start)
                     except (ValueError, KeyError, TypeError, OverflowError, struct.error):
-                        self.damaged += 1
+                        self._damage[self._position + offset] = len(self._latest_ns)
                     offset = start + size
                     continue
-            self.damaged += 1
+            self._damage[self._position + offset] = len(self._latest_ns)
             following = data.find(_MAGIC, offset + 1)
             offset = following if following >= 0 else len(data)
         return offset
@@ -179,7 +192,9 @@ class Spool:
             since_ns = self.threads[serial].since_ns if serial in self.threads else since_ns
             self.threads[serial] = Thread(tid, since_ns, _text(payload[layout.THREAD_HEAD.size :]))
         elif kind == layout.NOTICE:
-            self.notices.append(Notice._make(layout.NOTICE_BODY.unpack(payload)))
+            notice = Notice._make(layout.NOTICE_BODY.unpack(payload))
+            lists = {layout.DROPPED: self.drops, layout.OWN_CPU: self.own_cpu}
+            lists.get(notice.kind, self.notices).append(notice)
         elif kind == layout.WINDOW:
             window = parse_window(payload)
             if not 0 < window.rate < 2**32 or 0 != window.end_ns < window.start_ns:
@@ -229,7 +244,7 @@ class Spool:
 
     def samples(self, start_ns: int, end_ns: int, reach_ns: int) -> Iterator[RawSample]:
         """At least the samples that touch the span, if none was written `reach_ns` after it."""
-        runs: list[list[tuple[int, int]]] = []
+        runs: list[list[tuple[int, int, int]]] = []
         for index in range(bisect_left(self._latest_ns, start_ns), len(self._latest_ns)):
             earliest_ns, offset, size = self._batches[3 * index : 3 * index + 3]
             if earliest_ns > end_ns:
@@ -238,16 +253,16 @@ class Spool:
                 continue
             if not runs or offset - runs[-1][0][0] > _READ_SIZE:
                 runs.append([])
-            runs[-1].append((offset, size))
+            runs[-1].append((offset, size, index))
         for run in runs:
             base = run[0][0]
-            data = self.directory.read(self.name, base, sum(run[-1]) - base)
-            for offset, size in run:
+            data = self.directory.read(self.name, base, sum(run[-1][:2]) - base)
+            for offset, size, index in run:
                 batch = data[offset - base : offset - base + size]
                 if len(batch) == size:
                     yield from layout.SAMPLE.iter_unpack(batch)
                 else:
-                    self.damaged += 1
+                    self._damage[offset] = index
 
     def thread_name(self, thread: Thread) -> str:
         """Python's last name for it, or else the kernel's. A thread id can have several lives."""

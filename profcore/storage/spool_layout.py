@@ -28,7 +28,8 @@ PYTHON_FRAME, NATIVE_FRAME, NOTE_FRAME = range(3)
     RUNNABLE,
     NO_PYTHON,
     STATE_UNREADABLE,
-) = range(10)
+    NO_FRAME_POINTER,
+) = range(11)
 
 CODE_HEAD = Struct("<4I")
 BYTECODE_HEAD = Struct("<Q2I")
@@ -36,7 +37,10 @@ MODULE_HEAD = Struct("<I2H32s3q")
 INTERPRETER, OURS, KEPT, LOST = 1, 2, 4, 8
 THREAD_HEAD = Struct("<2Iq")
 NOTICE_BODY = Struct("<4q")
-NO_EVENT, NO_TIMER, NO_SIGNAL, UNSEEN_CPU, NO_PROC = range(5)
+NO_EVENT, NO_TIMER, NO_SIGNAL, UNSEEN_CPU, NO_PROC, DROPPED, OWN_CPU = range(7)
+ERRNO_BITS = 16
+"""Of a notice's value. Above them stands a count, or one of the next."""
+UNTRIED, FILTER, SHARED_TABLE = 1, 2, 3
 
 WINDOW_HEAD = Struct("<11q")
 """The fields of `spool.SpooledWindow`, then its name. An open window has the end 0."""

@@ -98,3 +98,15 @@ def test_each_worker_of_uwsgi_is_a_process_of_its_own(run, serve, gate, flags):
     assert stacks == {("application", "burn_a", "burn")}
     assert not codes(profile) & {"samples-lost", "process-cut-short"}
     assert list(run.tmp.iterdir()) == []
+
+
+def test_gunicorns_workers_are_not_blamed_for_profcores_own_time(run, serve):
+    (run.cwd / "app.py").write_text(APP.replace('"request"', '"request", output="{pid}.html"'))
+    words = ["--workers=2", "--bind=fd://{fd}", "--max-requests=2", "app:application"]
+    server = serve("gunicorn", *words, PROFCORE="all", HOME=run.folder)
+    server.ask_until(workers=3)
+    server.stop(signal.SIGTERM)
+    profile = profcore.load(run.cwd / "out.profcore")
+    requests = server.served.total()
+    assert profile.total_seconds("burn_a") == about(0.04 * requests, requests)
+    assert "uncaptured-child" not in codes(profile)

@@ -169,6 +169,9 @@ def test_wall_mode_is_suggested_only_for_a_cpu_window_that_mostly_waited():
     assert suggests(100, "cpu")
     assert not suggests(900, "cpu")
     assert not suggests(100, "wall")
+    lost = (Diagnostic("samples-lost", Stage.CAPTURE, 900, "Raise the limit."),)
+    short = Maker().add("f", 100).profile(windows=(window(0, 1000),), diagnostics=lost)
+    assert 'mode="wall"' not in short.report()
 
 
 @pytest.mark.parametrize(

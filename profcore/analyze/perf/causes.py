@@ -40,13 +40,15 @@ NO_FRAME_POINTERS = Cause(
     "unwind-failed",
     Stage.UNWIND,
     "perf followed frame pointers, which {library} does not keep there, so callers are missing. "
-    "Use perf_flags='--call-graph dwarf', or build it with -fno-omit-frame-pointer.",
+    "Use perf_flags='--call-graph dwarf'.",
+    "Or build it with -fno-omit-frame-pointer.",
 )
 NO_RULE = Cause(
     "unwind-failed",
     Stage.UNWIND,
-    "The stack that perf copied could not be unwound past {library}. Build that with unwind "
-    "tables, and leave it in place until the profile has been read.",
+    "The stack that perf copied could not be unwound past {library}. Leave that in place "
+    "until the profile has been read.",
+    "Build it with unwind tables.",
 )
 NO_UNWINDER = Cause(
     "unwind-failed",

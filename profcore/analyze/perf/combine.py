@@ -10,8 +10,9 @@ from typing import TYPE_CHECKING
 
 from attrs import evolve
 
-from profcore.analyze.causes import Cause, Findings
+from profcore.analyze.causes import Cause
 from profcore.analyze.coverage import Coverage
+from profcore.analyze.findings import Findings
 from profcore.analyze.perf import causes, notes
 from profcore.analyze.perf.datafile import NotPerfData
 from profcore.analyze.perf.others import OtherPrograms
@@ -19,7 +20,6 @@ from profcore.analyze.perf.python_threads import PythonThreads
 from profcore.analyze.perf.reader import FileReader
 from profcore.analyze.samples import ProcessSamples
 from profcore.analyze.stacks import Namer
-from profcore.analyze.symbols import LibraryFile
 from profcore.model import Process, Stage
 from profcore.storage import spool_layout as layout
 from profcore.storage.spool import Spool, SpooledWindow
@@ -96,11 +96,11 @@ class Combiner:
             self._events[name] = Event(name, unit, Series())
         return self._events[name].series
 
-    def read(self, series: Series, unnamed: dict[LibraryFile | None, list[int]]) -> None:
+    def read(self, series: Series) -> None:
         """Splits the kernel samples in `series`, and adds those of other programs."""
         for samples, _ in self._python.values():
             try:
-                self._read_owner(samples, series, unnamed)
+                self._read_owner(samples, series)
             except MemoryError:
                 raise  # The file is not at fault, and must be kept.
             except Exception as error:
@@ -110,12 +110,7 @@ class Combiner:
             if threads := self.threads(samples.spool):
                 threads.apply(series, rows)
 
-    def _read_owner(
-        self,
-        owner: ProcessSamples,
-        series: Series,
-        unnamed: dict[LibraryFile | None, list[int]],
-    ) -> None:
+    def _read_owner(self, owner: ProcessSamples, series: Series) -> None:
         """Reads the files of the perfs that one process ran."""
         coverage, process = owner.coverage, owner.process
         spans = [
@@ -123,8 +118,9 @@ class Combiner:
             for span in notes.spans(owner.spool, *coverage.extent())
             if coverage.overlaps(span.start_ns, span.end_ns)
         ]
-        for code, message in (problem for span in spans for problem in span.problems):
-            self.findings.add(Cause(code, Stage.CAPTURE, message), process)
+        for span in spans:
+            for code, message in span.problems:
+                self.findings.add(Cause(code, Stage.CAPTURE, message), process, span=span[:2])
         for note, group in groupby(spans, lambda span: span.file):
             if note is None:
                 continue
@@ -137,7 +133,7 @@ class Combiner:
                 self.findings.add(causes.DAMAGED.saying(fault=f"is unreadable ({error})"), process)
                 continue
             reader.read()
-            reader.report(unnamed, had_trouble=any(span.problems for span in own))
+            reader.report(had_trouble=any(span.problems for span in own))
 
     def finish(self, tables: Tables) -> Tables:
         if not self._owners:

@@ -18,7 +18,6 @@ from profcore.analyze.perf.python_threads import Count, Seen, call_of, extend
 from profcore.analyze.perf.records import Sample
 from profcore.analyze.perf.stacks import TRUNCATED, UserStack, UserStacks
 from profcore.analyze.samples import ProcessSamples
-from profcore.analyze.symbols import LibraryFile
 from profcore.perf_flags import CLOCK_EVENT
 from profcore.storage import spool_layout as layout
 from profcore.storage.spool import Spool
@@ -147,7 +146,7 @@ class FileReader:
             totals[0] += 1
             totals[1] += sample.period
 
-    def report(self, unnamed: dict[LibraryFile | None, list[int]], *, had_trouble: bool) -> None:
+    def report(self, *, had_trouble: bool) -> None:
         """Hands on what was read. With `had_trouble`, the span already says why some is missing."""
         findings, owner, note = self._combiner.findings, self._owner, self._note
         clocks = (self._data.attrs[e] for e, series in self._series.items() if series is self._time)
@@ -158,14 +157,17 @@ class FileReader:
             if sees_kernel:
                 threads.graft(seen, self._active, note.tick_ns)
             threads.add_counts(seen)
-        self._report_others(unnamed)
+        self._report_others()
 
         if note.wants_kernel and not sees_kernel:
             findings.add(causes.KERNEL_HIDDEN.saying(paranoia=note.paranoia), owner.process)
         if self._lacks_kernel_names:
             findings.add(causes.KERNEL_NAMES_HIDDEN, owner.process)
-        if lost := sum(n for time_ns, n in self._data.losses if owner.coverage.holds(time_ns)):
-            findings.add(causes.LOST, owner.process, count=min(lost, 1 << 48))
+        lost = [loss for loss in self._data.losses if loss[1] and owner.coverage.holds(loss[0])]
+        for time_ns, count in lost:
+            findings.add(
+                causes.LOST, owner.process, count=min(count, 1 << 32), span=(time_ns, time_ns)
+            )
         damaged = self._damaged + self._data.damaged_records + self._data.is_cut_short
         if damaged:
             findings.add(causes.DAMAGED.saying(fault="is damaged"), owner.process, count=damaged)
@@ -182,12 +184,10 @@ class FileReader:
         for weight_ns in missed:
             self._combiner.findings.add(causes.THREAD_MISSED, owner.process, weight_ns=weight_ns)
 
-    def _report_others(self, unnamed: dict[LibraryFile | None, list[int]]) -> None:
+    def _report_others(self) -> None:
         processes = self._combiner.others.add(self._family, self._stacks, self._rows)
         for (program, user, was_copied), (count, weight_ns) in self._totals.items():
-            for file in user.unnamed:
-                unnamed[file][0] += count
-                unnamed[file][1] += weight_ns
+            self._combiner.findings.add_unnamed(user.unnamed, count, weight_ns)
             if user.gap is None:
                 continue
             cause = causes.NO_RULE if was_copied else causes.NO_FRAME_POINTERS

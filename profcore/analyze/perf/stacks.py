@@ -38,8 +38,8 @@ class UserStack(NamedTuple):
     gap: Frame | None
     """The note of the gap that is nearest to the leaf."""
     gap_library: str | None
-    unnamed: frozenset[LibraryFile | None]
-    """The libraries of frames without a name. None stands for generated code."""
+    unnamed: tuple[LibraryFile | None, ...]
+    """The libraries of frames without a name, the innermost last. None is generated code."""
     is_ours: bool
     """Whether profcore's signal handler was running."""
 
@@ -112,7 +112,7 @@ class _Space:
         """`entries` are addresses and gaps, leaf first. `seen` may hold untrusted addresses."""
         builder = self._stacks.namer.builder
         frames: list[int] = []
-        unnamed: set[LibraryFile | None] = set()
+        unnamed: dict[LibraryFile | None, None] = {}
         gap = gap_file = file = None
         for entry in entries:
             if isinstance(entry, Frame):
@@ -122,10 +122,10 @@ class _Space:
             frames.append(self._frame(entry))
             file = self._file(entry)
             if not builder.frames[frames[-1]].named and self._index(entry) is not None:
-                unnamed.add(file)
+                unnamed.setdefault(file)
         is_ours = any(file and _OUR_EXTENSION in file.path for file in map(self._file, seen))
         library = gap_file.path if gap_file else None
-        return UserStack(tuple(reversed(frames)), gap, library, frozenset(unnamed), is_ours)
+        return UserStack(tuple(reversed(frames)), gap, library, tuple(reversed(unnamed)), is_ours)
 
     def unwound(self, registers: dict[int, int], stack: bytes) -> UserStack:
         if self._unwinder is None:

@@ -9,6 +9,7 @@ from typing import TypeVar
 
 from attrs import frozen
 
+from profcore.analyze.origins import Origin, origin_of
 from profcore.analyze.symbols import debugfiles, symtab
 from profcore.analyze.symbols.elf import PT_LOAD, Elf
 from profcore.analyze.symbols.extents import Extents, read_extents
@@ -25,6 +26,16 @@ from profcore.analyze.symbols.sources import (
 from profcore.analyze.symbols.symtab import SymbolTable
 
 T = TypeVar("T")
+
+_PUBLISHERS_TO_MEND = (
+    "Only its publisher can change that. The named frames above show what the time was used for."
+)
+_IF_STRIPPED = {
+    Origin.SYSTEM: "Install the distribution's debug package for it.",
+    Origin.PUBLISHED: _PUBLISHERS_TO_MEND,
+    Origin.OWN: "Build it without stripping, or name a directory with its debug file in "
+    "PROFCORE_DEBUG_DIRS.",
+}
 
 
 @frozen
@@ -91,7 +102,7 @@ class LibrarySymbols:
         if self._damaged_lines:
             messages.append(
                 f"The line tables in {self._damaged_lines} are damaged, so frames in {self._label} "
-                "lack their file and line. Reinstall or rebuild it."
+                f"lack their file and line. {self._renewal}"
             )
         problems = [Problem("debug-file-mismatch", message) for message in messages]
         if self._copies.is_lost() and (self._has_gaps or not self._functions):
@@ -105,6 +116,10 @@ class LibrarySymbols:
             problems.append(Problem("no-symbols", self._explain_missing_names()))
         return problems
 
+    @property
+    def _renewal(self) -> str:
+        return "Rebuild it." if origin_of(self._path) is Origin.OWN else "Reinstall it."
+
     def _explain_missing_names(self) -> str:
         if self._path == VDSO:
             return (
@@ -112,17 +127,17 @@ class LibrarySymbols:
                 "clock_gettime and its like: look at the callers."
             )
         if self._copies.damage:
-            return f"{self._path} {self._copies.damage}. Reinstall or rebuild it."
+            return f"{self._path} {self._copies.damage}. {self._renewal}"
+        origin = origin_of(self._path)
         if self._full_table or self._debug_table:
-            return (
-                f"No symbol of {self._path} covers this code. Link it without discarding local "
-                "symbols, and give functions in assembly a .type and a .size."
+            return f"No symbol of {self._path} covers this code. " + (
+                "Link it without discarding local symbols, and give functions in assembly a "
+                ".type and a .size."
+                if origin is Origin.OWN
+                else _PUBLISHERS_TO_MEND
             )
         build = f" (build id {self._file.build_id})" if self._file.build_id else ""
-        return (
-            f"{self._path} is stripped{build}. Install its debug package, build it without "
-            "stripping, or name a directory with its debug file in PROFCORE_DEBUG_DIRS."
-        )
+        return f"{self._path} is stripped{build}. {_IF_STRIPPED[origin]}"
 
     def _add(self, file: LibraryFile) -> None:
         if self._copies.knows(file):

@@ -18,6 +18,7 @@ from profcore.export.report.style import STATES, Style
 from profcore.export.report.tree import Calls, Weights
 from profcore.export.text import plural, printable
 from profcore.model import State
+from profcore.recount import recounted
 from profcore.tables import Event, Tables, TablesBuilder
 
 GROUPINGS = ("process", "thread", "task", "host", "worker")
@@ -39,7 +40,10 @@ def report(
     """`Profile.report` describes the arguments."""
     _check(group_by, min_percent, limit)
     chosen = None if event is None else _find_event(tables, event)
-    tables = tables.counted() if chosen is None else evolve(tables, samples=chosen.series)
+    if chosen:
+        tables = evolve(tables, samples=chosen.series)
+    elif tables.mode == "mixed":
+        tables = recounted(tables.counted())
     totals = tables.samples.totals()
     quality = quality_of(tables, totals)
     if chosen:

@@ -11,7 +11,8 @@ from itertools import count
 from attrs import evolve, frozen
 
 from profcore.analyze import causes
-from profcore.analyze.causes import Cause, Findings
+from profcore.analyze.causes import Cause
+from profcore.analyze.findings import Findings
 from profcore.analyze.merge import merge_tables
 from profcore.analyze.select import select_processes
 from profcore.errors import FormatError
