@@ -4,6 +4,7 @@ import random
 from collections import Counter
 
 import pytest
+from support import share_tolerance
 
 from profcore.analyze.perf.graft import Call, Probe, Tick, graft
 
@@ -79,13 +80,13 @@ def test_a_long_run_of_probes_with_other_arguments_is_not_the_ticks_call():
     assert graft([own, other], probes, TICK)[0] == [(((), False), 5 * TICK)]
 
 
-def test_one_tick_of_a_rare_caller_does_not_get_the_usual_callers_leaf():
+def test_one_tick_of_a_rare_caller_gets_none_of_the_usual_callers_frames():
     probes = [Probe(n * PERIOD, PERIOD, READ, ZERO if n % 40 else RANDOM) for n in range(1, 150)]
     ticks = [
         Tick(n * TICK, (n - 1) * TICK, TICK, TICK, "b" if n == 12 else "a", READ)
         for n in range(12, 36)
     ]
-    assert graft(ticks, probes, TICK)[0] == [(((1, 2), False), TICK)]
+    assert graft(ticks, probes, TICK)[0] == [(((), False), TICK)]
 
 
 def test_quick_turns_that_do_the_same_both_get_the_whole_chain():
@@ -98,3 +99,22 @@ def test_quick_turns_that_do_the_same_both_get_the_whole_chain():
 )
 def test_a_chain_from_another_pc_or_time_is_not_used(probe):
     assert graft([Tick(10**9, 0, TICK, TICK, 0, READ)], [probe], TICK) == [[(((), False), TICK)]]
+
+
+@pytest.mark.parametrize("missed", [0, 0.6, 0.97])
+@pytest.mark.parametrize("turns_of_a", [1, 30, 300, 3000])
+@pytest.mark.parametrize("seed", range(3))
+def test_a_rare_or_seldom_sampled_caller_lends_no_frames_to_another(missed, turns_of_a, seed):
+    chance = random.Random(seed)
+    callers = [("a", READ, ZERO), ("b", READ, RANDOM)]
+    turns = chance.choices(callers, [turns_of_a, 1], k=20_000)
+    shares = simulate([(*caller, chance.randrange(25_000, 75_000)) for caller in turns], missed)
+    assert mistaken(shares) == 0
+
+
+def test_a_caller_by_itself_keeps_its_lesser_branches():
+    chance = random.Random(1)
+    chains = chance.choices([ZERO, RANDOM], [9, 1], k=20_000)
+    shares = simulate([("a", READ, chain, chance.randrange(25_000, 75_000)) for chain in chains])
+    assert shares["a", RANDOM, True] == pytest.approx(0.1, abs=share_tolerance(0.1, 1000))
+    assert shares["a", ZERO, True] + shares["a", RANDOM, True] == pytest.approx(1)

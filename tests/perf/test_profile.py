@@ -241,6 +241,45 @@ def test_page_faults_are_counted_by_function_and_apart_from_seconds(host):
     assert " faults " in report and "touch_pages" in report
 
 
+@pytest.mark.parametrize(("pages", "rounds", "turns"), [(700, 150, 40_000), (3, 2000, 4_000)])
+def test_a_short_function_does_not_pass_its_faults_to_the_next_one(host, pages, rounds, turns):
+    profile = host.run(f"""
+        def crunch():
+            for _ in range({turns}):
+                pass
+        start(perf_flags="-e page-faults")
+        for _ in range({rounds}):
+            touch_pages({pages})
+            crunch()
+        stop()
+    """)
+    totals = event_totals(profile, "page-faults")
+    assert totals.get("crunch", 0) < 0.01 * pages * rounds
+    report = profile.report(event="page-faults", min_percent=0)
+    unproved = sum(d.count for d in profile.diagnostics if d.code == "caller-unknown")
+    assert "[caller unknown]" in report and unproved > 0
+
+
+def test_equal_calls_of_a_rare_caller_are_kept_apart_and_the_doubt_is_counted(host, kernel):
+    profile = host.run("""
+        zero, noise = (os.open(f"/dev/{name}", os.O_RDONLY) for name in ("zero", "urandom"))
+        file, buffer = open(os.dup(zero), "rb", buffering=0), bytearray(1 << 16)
+        def usual(): file.readinto(buffer)
+        def rare(): file.readinto(buffer)
+        start()
+        end = time.thread_time() + 1
+        while time.thread_time() < end:
+            for _ in range(10_000):
+                usual()
+            os.dup2(noise, file.fileno()), rare(), os.dup2(zero, file.fileno())
+        stop()
+    """)
+    seen = {name for s in profile.samples if "usual" in names(s) for name in names(s, "kernel")}
+    assert "read_zero" in seen and not seen & {"urandom_read_iter", "get_random_bytes_user"}
+    (unknown,) = [d for d in profile.diagnostics if d.code == "frames-unknown"]
+    assert unknown.weight_ns / 1e9 == profile.total_seconds("[kernel frames unknown]") > 0
+
+
 def test_threads_born_while_perf_attaches_are_covered_or_reported(host):
     profile = host.run("""
         go, threads = threading.Event(), []

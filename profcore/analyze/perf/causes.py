@@ -62,3 +62,16 @@ TRUNCATED = Cause(
     "The stack was deeper than the part that perf copied, so its outermost frames are missing. "
     "Copy more with perf_flags='--call-graph dwarf,65528'.",
 )
+KERNEL_UNKNOWN = Cause(
+    "frames-unknown",
+    Stage.UNWIND,
+    "[kernel frames unknown] stands for time in the kernel whose frames are not proved to be its "
+    "caller's: perf saw too little of them, or several lines make an equal call in quick turns. "
+    "Run that code for longer, or by itself.",
+)
+CALLER_UNKNOWN = Cause(
+    "caller-unknown",
+    Stage.UNWIND,
+    "perf sees no Python frames, and too few samples show who made some of a counter's events, "
+    "which stand under [caller unknown]. Run that code for longer, or give it a window of its own.",
+)

@@ -72,7 +72,7 @@ class Combiner:
 
     def _threads(self, spool: Spool) -> PythonThreads | None:
         known = self._python.get(spool.name)
-        return PythonThreads(known[0], self.namer.builder) if known else None
+        return PythonThreads(known[0], self.namer.builder, self.findings) if known else None
 
     def _ancestry(self, spool: Spool) -> Iterator[Spool]:
         for _ in self.run.spools:

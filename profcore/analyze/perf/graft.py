@@ -4,16 +4,18 @@ A *tick* is an in-process sample that was taken on return from the kernel. A *pr
 perf's samples inside the kernel. Both know their *call*: the user PC from which the kernel was
 entered, and a digest of the arguments. Probes count for a tick when they lie in the very same
 system call, or else when they are of the same call and near in time. Where several stacks make the
-same call by turns, each gets only what it must have had, whoever's the probes were.
+same call by turns, each gets only what it must have had, whoever's the probes were. Where one stack
+seems to have the call to itself, a rare caller may still have escaped every tick, so it gets only
+the frames that have too many probes to be such a caller's.
 """
 
 from __future__ import annotations
 
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from itertools import groupby
-from math import sqrt
+from math import lgamma, log, sqrt
 from operator import attrgetter
 from typing import NamedTuple
 
@@ -25,6 +27,8 @@ _STEADY_TICKS = 12
 """A stack with so many ticks in a row had the call to itself, unless it is used to quick turns."""
 _CONTESTED_TICKS = 128
 _NO_CHANCE = 1e-6
+_ESCAPE_CHANCE = 1e-3
+"""Another caller that would escape the ticks less often than this is taken not to exist."""
 _DEVIATIONS = 4.5
 """How far a sampled share is taken to be off, at the most."""
 _time = attrgetter("time_ns")
@@ -61,8 +65,9 @@ class Branch(NamedTuple):
 
 class _Block(NamedTuple):
     ticks: list[Tick]
-    is_contested: bool
-    """Whether other stacks may have made the call in between."""
+    run: Tick | None
+    """The first of the unbroken run of one stack's ticks that it is cut from. None when other
+    stacks made the call in between."""
 
 
 Split = list[tuple[Branch, int]]
@@ -115,7 +120,9 @@ def _split_group(ticks: list[Tick], probes: list[Probe]) -> Iterator[tuple[Tick,
     callers: dict[Call | None, set[int]] = defaultdict(set)
     for tick in ticks:
         callers[tick.call].add(tick.stack)
-    for (block, is_contested), start_ns, end_ns in _blocks(ticks):
+    is_alone = len({tick.stack for tick in ticks}) == 1
+    runs: dict[Tick, list[tuple[list[Tick], list[Probe]]]] = defaultdict(list)
+    for (block, run), start_ns, end_ns in _blocks(ticks):
         first, end = (bisect_right(probes, bound, key=_time) for bound in (start_ns, end_ns))
         total = sum(tick.weight for tick in block) or 1
         by_stack: dict[int, list[Tick]] = defaultdict(list)
@@ -125,10 +132,57 @@ def _split_group(ticks: list[Tick], probes: list[Probe]) -> Iterator[tuple[Tick,
             # Arguments that only other stacks were seen to pass are theirs.
             evidence = [p for p in probes[first:end] if stack in callers.get(p.call, (stack,))]
             part = sum(tick.weight for tick in own) / total
-            if part and evidence:
-                if is_contested:
-                    part = _at_least(part, 1 / (1 / len(block) + 1 / len(evidence)))
+            if part and evidence and run:
+                runs[ticks[0] if is_alone else run].append((own, evidence))
+            elif part and len(own) >= _too_many_to_escape(len(evidence), len(block)):
+                # Some probes must be this stack's, or even what they all share is another's.
+                part = _at_least(part, 1 / (1 / len(block) + 1 / len(evidence)))
                 yield from _deal(own, _shares(evidence, part))
+    for blocks in runs.values():
+        yield from _split_run(blocks)
+
+
+def _split_run(blocks: list[tuple[list[Tick], list[Probe]]]) -> Iterator[tuple[Tick, Split]]:
+    """The ticks are all of one stack. Yields nothing if they prove no frame at all."""
+    leaves = Counter(probe.chain for _, probes in blocks for probe in probes)
+    enough = _too_many_to_escape(sum(len(ticks) for ticks, _ in blocks), leaves.total())
+    trunks = _trunks(leaves)
+
+    def proved(chain: Chain) -> Branch:
+        if leaves[chain] >= enough:
+            return Branch(chain, True)
+        while chain and trunks[chain] < enough:
+            chain = chain[:-1]
+        return Branch(chain, False)
+
+    branches = {chain: proved(chain) for chain in leaves}
+    for ticks, probes in blocks if leaves.total() >= enough else ():
+        counts = Counter(branches[probe.chain] for probe in probes)
+        yield from _deal(ticks, {branch: n / len(probes) for branch, n in counts.items()})
+
+
+def _too_many_to_escape(others: int, samples: int) -> int:
+    """The fewest of the `samples` that cannot all have hit a caller that the `others` all missed.
+
+    One kind are ticks and the other probes. Both sample the same time, so each hit of a caller is
+    of either kind by chance.
+    """
+
+    def is_too_many(count: int) -> bool:
+        of_one_kind = lgamma(samples + 1) - lgamma(samples - count + 1)
+        of_any_kind = lgamma(samples + others + 1) - lgamma(samples + others - count + 1)
+        return of_one_kind - of_any_kind < log(_ESCAPE_CHANCE)
+
+    return bisect_left(range(samples + 1), True, key=is_too_many)
+
+
+def _trunks(leaves: Counter[Chain]) -> Counter[Chain]:
+    """How many probes pass through each beginning of a chain."""
+    trunks: Counter[Chain] = Counter()
+    for chain, count in leaves.items():
+        for depth in range(len(chain) + 1):
+            trunks[chain[:depth]] += count
+    return trunks
 
 
 def _at_least(share: float, count: float) -> float:
@@ -173,10 +227,10 @@ def _steady_and_contested(ticks: list[Tick]) -> Iterator[_Block]:
 
     for steady, stretch in groupby(runs, is_steady):
         if steady:
-            yield from (_Block(b, False) for run in stretch for b in _pieces(run, _STEADY_TICKS))
+            yield from (_Block(b, run[0]) for run in stretch for b in _pieces(run, _STEADY_TICKS))
         else:
             mixed = [tick for run in stretch for tick in run]
-            yield from (_Block(block, True) for block in _pieces(mixed, _CONTESTED_TICKS))
+            yield from (_Block(block, None) for block in _pieces(mixed, _CONTESTED_TICKS))
 
 
 def _pieces(ticks: list[Tick], least: int) -> Iterator[list[Tick]]:
@@ -197,10 +251,7 @@ def _shares(probes: Sequence[Probe], part: float) -> _Shares:
     def certain(count: int) -> float:
         return max(part + count / len(probes) - 1, 0) / part
 
-    trunks: Counter[Chain] = Counter()
-    for chain, count in leaves.items():
-        for depth in range(len(chain) + 1):
-            trunks[chain[:depth]] += count
+    trunks = _trunks(leaves)
     shares = {Branch(chain, False): certain(count) for chain, count in trunks.items()}
     for chain, count in trunks.items():
         if chain:

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator, Sequence
 from operator import attrgetter, itemgetter
 from typing import NamedTuple
 
-from attrs import evolve
-
 from profcore.analyze.coverage import Coverage
+from profcore.analyze.findings import Findings
+from profcore.analyze.perf import causes
+from profcore.analyze.perf.callers import Callers, Witness
 from profcore.analyze.perf.graft import Call, Chain, Probe, Split, Tick, graft
 from profcore.analyze.perf.records import Attr, Sample
 from profcore.analyze.perf.stacks import UserStack
@@ -29,6 +30,8 @@ _SURELY_SAMPLED = 50
 """A thread that ran for so many of perf's periods and has no sample was not being recorded."""
 _KERNEL_UNKNOWN = note("kernel frames unknown")
 _FRAMES_UNKNOWN = note("frames unknown")
+_CALLER_UNKNOWN = note("caller unknown")
+_TICKS = (layout.KERNEL, layout.TIMER_KERNEL)
 
 
 def call_of(sample: Sample, attr: Attr) -> Call | None:
@@ -45,6 +48,14 @@ def call_of(sample: Sample, attr: Attr) -> Call | None:
     return Call(pc, digest >> _PC_BITS)
 
 
+def kernel_entry(sample: Sample, attr: Attr) -> int | None:
+    """The user PC from which the kernel was entered for this event. None for one in user code."""
+    if not (sample.kernel or attr.is_counted_by_kernel):
+        return None
+    registers = registers_by_number(attr.register_mask, sample.registers)
+    return registers.get(PC, sample.user[0] if sample.user else 0)
+
+
 class Count(NamedTuple):
     """One sample of a counter."""
 
@@ -54,6 +65,7 @@ class Count(NamedTuple):
     thread_name: str
     user: UserStack
     kernel: Chain
+    kernel_entry: int | None
 
 
 class Seen:
@@ -65,8 +77,9 @@ class Seen:
 
 
 class PythonThreads:
-    def __init__(self, samples: ProcessSamples, builder: TablesBuilder) -> None:
+    def __init__(self, samples: ProcessSamples, builder: TablesBuilder, findings: Findings) -> None:
         self.samples = samples
+        self._findings = findings
         self._builder = builder
         self._rows: dict[int, list[Weighed]] = defaultdict(list)
         for serial, rows in samples.running.items():
@@ -74,7 +87,6 @@ class PythonThreads:
         for rows in self._rows.values():
             rows.sort(key=itemgetter(0))
         self._splits: dict[tuple[int, int], Split] = {}
-        self._shared: dict[tuple[int, int], int] = {}
 
     def _rows_in(self, tid: int, spans: Coverage) -> Iterator[tuple[int, Weighed]]:
         """Each with the time of the one before it."""
@@ -93,7 +105,7 @@ class PythonThreads:
                 continue
             ticks, shown = [], []
             for previous_ns, (time_ns, weight_ns, raw) in self._rows_in(tid, spans):
-                if raw[_KIND] in (layout.KERNEL, layout.TIMER_KERNEL) and weight_ns > 0:
+                if raw[_KIND] in _TICKS and weight_ns > 0:
                     stack = self.samples.stacks[raw[_NODE]]
                     arguments, pc = divmod(raw[_DETAIL], 1 << _PC_BITS)
                     call = Call(pc, arguments)
@@ -120,6 +132,7 @@ class PythonThreads:
                 node = extend(self._builder, caller, branch.chain)
                 if not branch.reaches_leaf:
                     node = self._builder.stack([_KERNEL_UNKNOWN], node)
+                    self._findings.add(causes.KERNEL_UNKNOWN, context.process, weight_ns=weight_ns)
                 if part:
                     series.append(time_ns, weight_ns, node, series.context[row])
                 else:
@@ -143,11 +156,17 @@ class PythonThreads:
         builder, samples = self._builder, self.samples
         for tid, counts in seen.counts.items():
             rows = self._rows.get(tid, [])
+            callers = Callers(list(map(self._witness, rows)), builder)
             for count in counts:
                 after = bisect_left(rows, count.time_ns, key=itemgetter(0))
                 around = rows[max(after - 1, 0) : after + 1]
-                node = builder.stack([_FRAMES_UNKNOWN], self._python_between(around))
-                node = extend(builder, node, self._below_python(count.user) + count.kernel)
+                native, place = self._below_python(count.user), count.kernel_entry
+                caller = callers.of(count.time_ns, self._place(native) if place is None else place)
+                if not caller.is_innermost:
+                    span = count.time_ns, count.time_ns
+                    self._findings.add(causes.CALLER_UNKNOWN, samples.process, span=span)
+                gap = _FRAMES_UNKNOWN if caller.is_innermost else _CALLER_UNKNOWN
+                node = extend(builder, builder.stack([gap], caller.stack), native + count.kernel)
                 if around:
                     context = samples.context(around[0][2][_THREAD], State.RUNNING, False)
                 else:
@@ -167,35 +186,17 @@ class PythonThreads:
         is_gap = frames and self._builder.frames[frames[0]].kind is FrameKind.NOTE
         return frames[1:] if is_gap else frames
 
-    def _python_between(self, around: list[Weighed]) -> int:
-        """The stack that the samples on both sides share, down to its last Python frame."""
-        spans = self.samples.coverage.spans
-        if len(around) < 2 or len({bisect_left(spans, (row[0],)) for row in around}) > 1:
-            return ROOT
-        before, after = (self.samples.stacks[row[2][_NODE]].node for row in around)
-        if (before, after) not in self._shared:
-            self._shared[before, after] = self._shared_python(before, after)
-        return self._shared[before, after]
+    def _place(self, frames: Sequence[int]) -> Hashable:
+        """The native function that a stack ends in. None for the evaluator."""
+        leaf = self._builder.frames[frames[-1]] if frames else None
+        return (leaf.name, leaf.library) if leaf and leaf.kind is FrameKind.NATIVE else None
 
-    def _shared_python(self, before: int, after: int) -> int:
-        builder, shared = self._builder, ROOT
-        for one, other in zip(self._path(before), self._path(after), strict=False):
-            frame, rival = (builder.frames[builder.node_frame[node]] for node in (one, other))
-            if one != other:
-                function = evolve(frame, line=None)
-                if frame.kind is FrameKind.PYTHON and function == evolve(rival, line=None):
-                    return builder.stack([function], builder.node_parent[one])
-                break
-            if frame.kind is FrameKind.PYTHON:
-                shared = one
-        return shared
-
-    def _path(self, node: int) -> Iterator[int]:
-        path = []
-        while node != ROOT:
-            path.append(node)
-            node = self._builder.node_parent[node]
-        return reversed(path)
+    def _witness(self, row: Weighed) -> Witness:
+        time_ns, _, raw = row
+        node = self.samples.stacks[raw[_NODE]].node
+        leaf = [self._builder.node_frame[node]] if node != ROOT else []
+        place = raw[_DETAIL] % (1 << _PC_BITS) if raw[_KIND] in _TICKS else self._place(leaf)
+        return Witness(time_ns, place, node, bisect_left(self.samples.coverage.spans, (time_ns,)))
 
 
 def extend(builder: TablesBuilder, node: int, frames: tuple[int, ...]) -> int:

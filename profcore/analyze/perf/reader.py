@@ -14,7 +14,7 @@ from profcore.analyze.perf.graft import Chain, Probe
 from profcore.analyze.perf.notes import FileNote
 from profcore.analyze.perf.others import Row
 from profcore.analyze.perf.programs import Program
-from profcore.analyze.perf.python_threads import Count, Seen, call_of, extend
+from profcore.analyze.perf.python_threads import Count, Seen, call_of, extend, kernel_entry
 from profcore.analyze.perf.records import Sample
 from profcore.analyze.perf.stacks import TRUNCATED, UserStack, UserStacks
 from profcore.analyze.samples import ProcessSamples
@@ -128,7 +128,8 @@ class FileReader:
             if not user.is_ours:
                 name = self._family.programs.thread_name(sample.tid, sample.time_ns)
                 chain = self._kernel_chain(sample.kernel)
-                count = Count(sample.time_ns, sample.period, series, name, user, chain)
+                entry = kernel_entry(sample, attr)
+                count = Count(sample.time_ns, sample.period, series, name, user, chain, entry)
                 self._seen[spool].counts[sample.tid].append(count)
 
     def _take_other(self, sample: Sample, program: Program, series: Series) -> None:

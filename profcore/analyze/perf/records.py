@@ -63,6 +63,11 @@ class Attr(NamedTuple):
         return self.kind == _SOFTWARE and self.config in _CLOCKS
 
     @property
+    def is_counted_by_kernel(self) -> bool:
+        """As a page fault is, though its sample shows only the user code that made it."""
+        return self.kind == _SOFTWARE and not self.is_clock
+
+    @property
     def excludes_kernel(self) -> bool:
         return bool(self.flags & _EXCLUDE_KERNEL)
 
