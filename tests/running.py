@@ -109,6 +109,14 @@ def about(seconds, pieces=1):
     return pytest.approx(seconds, abs=0.05 * seconds + 0.012 * pieces**0.5)
 
 
+def assert_new_thread_burnt(profile, name, seconds):
+    """On a busy machine a new thread is found late, and its first moments are `[not sampled]`."""
+    (tid,) = {sample.tid for sample in samples_in(profile, name)}
+    thread = profile.filter(tid=tid)
+    assert thread.total_seconds(name) + thread.total_seconds("[not sampled]") == about(seconds)
+    assert thread.total_seconds(name) > seconds / 2
+
+
 def about_wall(seconds, pieces=1):
     """Wall time: on a busy machine, the collector may see each end of a stretch late."""
     return pytest.approx(seconds, abs=0.1 * seconds + 0.05 * pieces**0.5)

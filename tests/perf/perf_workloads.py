@@ -30,8 +30,8 @@ def burn(seconds):
         sum(range(2000))
 
 
-def read_zero(seconds):
-    buffer = bytearray(1 << 18)
+def read_zero(seconds, size=1 << 18):
+    buffer = bytearray(size)
     end = time.thread_time() + seconds
     with open("/dev/zero", "rb", buffering=0) as zero:
         while time.thread_time() < end:

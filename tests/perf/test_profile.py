@@ -56,7 +56,7 @@ def event_totals(profile, name):
 def test_kernel_frames_stand_under_the_python_caller_and_add_no_time(host, kernel, flags):
     profile = host.run(f"""
         start(perf_flags={flags!r})
-        read_zero(0.6)
+        read_zero(1, 4 << 20)  # With small reads, a sixth of the time is not the kernel's.
         burn(0.2)
         stop()
     """)
@@ -67,9 +67,8 @@ def test_kernel_frames_stand_under_the_python_caller_and_add_no_time(host, kerne
             "read_zero" in names(s, "python") and s.stack[-1].kind == "kernel" and s.stack[-1].named
         ),
     )
-    # On a busy machine few ticks find the thread running, so the exact share is in a benchmark.
-    assert named >= 0.5 * reading
-    assert profile.total_seconds() == pytest.approx(0.8, rel=0.05)
+    assert named >= 0.8 * reading
+    assert profile.total_seconds() == pytest.approx(1.2, rel=0.05)
     has_callers = any({"ksys_read", "vfs_read"} <= {*names(s)} for s in profile.samples)
     assert has_callers == (flags != "--call-graph no")
     assert not weight(profile, lambda s: "burn" in names(s) and "vfs_read" in names(s))

@@ -4,7 +4,7 @@ import os
 
 import pytest
 from running import about, codes
-from support import compile_library, require
+from support import compile_library, require, require_perf_events
 
 import profcore
 
@@ -180,6 +180,7 @@ def test_a_filter_that_refuses_perf_events_is_not_taken_for_a_setting(run):
 
 @pytest.mark.skipif(os.geteuid() != 0, reason="needs a user with no other process")
 def test_a_fork_that_fails_under_a_filter_costs_the_full_rate_only_while_it_fails(run):
+    require_perf_events()
     for folder in run.folder, run.cwd, run.tmp:
         folder.chmod(0o777)
     user = 1_000_000 + os.getpid()

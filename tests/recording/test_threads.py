@@ -3,7 +3,7 @@ import os
 
 import pytest
 from running import about, codes, names, samples_in, share
-from support import share_tolerance
+from support import require_perf_events, share_tolerance
 
 REFUSALS = [
     pytest.param("", id="with events"),
@@ -46,11 +46,11 @@ def test_threads_that_live_10_ms_are_sampled_under_their_names(run, refusal):
 
 
 def test_c_threads_that_live_10_ms_are_sampled(run):
+    require_perf_events()
     body = "for _ in range(40): library.start_worker(10, 0); library.run_workers()"
     profile = run.record(body, setup="library = helper()").profile
     missed = sum(d.weight_ns or 0 for d in profile.diagnostics if d.code == "thread-not-sampled")
-    if "rate-reduced" not in codes(profile):
-        assert len({sample.tid for sample in samples_in(profile, "native_worker")}) >= 20
+    assert len({sample.tid for sample in samples_in(profile, "native_worker")}) >= 20
     assert profile.total_seconds("native_worker") + missed / 1e9 == about(0.4, 40)
 
 
@@ -141,6 +141,10 @@ def test_a_filter_that_refuses_or_kills_leaves_the_timer_alone_to_serve(run, err
     assert "perf_event_open" in reduced.message
 
 
-def test_a_block_of_30_ms_has_samples_at_the_rate(run):
-    profile = run.record("burn_a(0.03)").profile
-    assert len(profile.samples) >= (2 if "rate-reduced" in codes(profile) else 25)
+@pytest.mark.parametrize("refusal", REFUSALS)
+def test_a_block_of_30_ms_has_samples_at_the_rate(run, refusal):
+    if not refusal:
+        require_perf_events()
+    profile = run.record("burn_a(0.03)", setup=refusal).profile
+    assert len(profile.samples) >= (2 if refusal else 25)
+    assert ("rate-reduced" in codes(profile)) == bool(refusal)

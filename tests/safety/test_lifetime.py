@@ -219,15 +219,27 @@ def test_an_interrupted_window_never_leaves_the_timers_running_unseen(run):
         AT_EACH_POINT
         + """
 from profcore.record import process
+def leaving():
+    # How many points an opening has depends on the clock, so these count from the block's end.
+    hook = sys.getprofile()
+    sys.setprofile(None)
+    with profcore.profile(enabled=True):
+        sys.setprofile(hook)
+def note_and_interrupt():
+    places.append(sys._getframe(2).f_code.co_name)
+    interrupt()
 nest()
-left_open = 0
-for _ in at_each_point(interrupt, nest):
-    if profcore.is_profiling():
-        left_open += 1
-        process.newest_window().close()
-    assert [channel.open for channel in process._recorder.page.channels] == [0] * 4
-hand_over(left_open=left_open)
+places, left_open = [], []
+for step in nest, leaving:
+    for _ in at_each_point(note_and_interrupt, step):
+        if profcore.is_profiling():
+            left_open.append((step.__name__, places[-1]))
+            process.newest_window().close()
+        assert [channel.open for channel in process._recorder.page.channels] == [0] * 4
+hand_over(left_open=left_open, points=len(places))
 """
     )
+    assert result.points > 40
     # As with any context manager, the very entry of __exit__ cannot be guarded.
-    assert result.left_open <= 1
+    assert {place for _, place in result.left_open} == {"__exit__"}
+    assert result.left_open.count(("leaving", "__exit__")) == 1

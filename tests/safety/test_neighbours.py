@@ -6,7 +6,7 @@ import subprocess
 import sys
 
 import pytest
-from running import PROGRAMS, about, names, samples_in, share
+from running import PROGRAMS, about, assert_new_thread_burnt, names, samples_in, share
 from support import compile_library, missing, require
 
 import profcore
@@ -38,7 +38,7 @@ def test_coverage_reports_the_same_lines(run):
             import coverage, work
             measurement = coverage.Coverage(data_file=None, include=work.__file__)
             with measurement.collect(), profcore.profile(enabled={enabled}) as session:
-                thread = threading.Thread(target=burn_a, args=[0.1])
+                thread = threading.Thread(target=burn_a, args=[0.2])
                 thread.start()
                 thread.join()
             hand_over(lines=measurement.get_data().lines(work.__file__), profile=session.profile)
@@ -48,7 +48,7 @@ def test_coverage_reports_the_same_lines(run):
 
     (plain, _), (profiled, profile) = measure(False), measure(True)
     assert profiled == plain != []
-    assert "burn_a" in profile
+    assert_new_thread_burnt(profile, "burn_a", 0.2)
 
 
 def test_reading_a_profile_leaves_the_terminal_and_the_debugger_alone(run):

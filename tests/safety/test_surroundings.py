@@ -4,8 +4,8 @@ import os
 import subprocess
 
 import pytest
-from running import about, codes, names, samples_in, share
-from support import require
+from running import about, assert_new_thread_burnt, names, samples_in, share
+from support import has_perf_events, require
 
 import profcore
 
@@ -151,7 +151,7 @@ def test_without_proc_python_threads_and_libraries_are_found(run, after_mounting
     )
     assert_whole(result.profile, "c_outer", 0.2)
     assert_whole(result.profile, "spin", 0.1)
-    assert "burn_b" in result.profile
+    assert_new_thread_burnt(result.profile, "burn_b", 0.2)
     assert any("Py_" in name for name in names(samples_in(result.profile, "spin")[0]))
     assert "Mount /proc" in messages(result.profile)
 
@@ -185,7 +185,8 @@ def test_low_limits_on_descriptors_and_locked_memory_leave_the_program_its_files
         resource.setrlimit(resource.RLIMIT_MEMLOCK, (0, 0))
         """,
     )
-    assert share(samples_in(result.profile, "burn_a"), lambda sample: sample.complete) > 0.9
+    assert_new_thread_burnt(result.profile, "burn_a", 0.3)
+    assert share(samples_in(result.profile, "burn_a"), lambda sample: sample.complete) > 0.95
     assert "burn_child" in result.profile
     assert "RLIMIT_NOFILE" in messages(result.profile) or "paranoid" in messages(result.profile)
 
@@ -216,7 +217,7 @@ def test_no_room_for_pending_signals_is_reported(run):
         setup="import resource; resource.setrlimit(resource.RLIMIT_SIGPENDING, (0, 0))",
     )
     assert "RLIMIT_SIGPENDING" in messages(result.profile)
-    if "rate-reduced" not in codes(result.profile):
+    if has_perf_events():
         assert_whole(result.profile, "burn_a", 0.2)
 
 
@@ -260,7 +261,7 @@ with open(os.environ["TEST_VALUES"], "wb") as values:
     )
     assert result.stderr == ""
     assert_whole(result.profile, "burn_a", 0.1)
-    assert "burn_b" in result.profile
+    assert_new_thread_burnt(result.profile, "burn_b", 0.2)
     assert "changed its user or root" in messages(result.profile)
 
 

@@ -4,7 +4,7 @@ import subprocess
 import sys
 
 import pytest
-from running import about, codes, samples_in
+from running import about, assert_new_thread_burnt, codes, samples_in
 
 import profcore
 
@@ -121,7 +121,7 @@ def test_a_mocked_exit_is_called_once(run):
 
 def test_a_thread_whose_name_raises_starts_and_is_sampled(run):
     result = run.record(
-        "thread = Nameless(target=burn_a, args=[0.1]); thread.start(); thread.join()",
+        "thread = Nameless(target=burn_a, args=[0.2]); thread.start(); thread.join()",
         setup="""
         import signal
         signal.alarm(60)
@@ -130,7 +130,7 @@ def test_a_thread_whose_name_raises_starts_and_is_sampled(run):
         """,
     )
     assert result.stderr == ""
-    assert "burn_a" in result.profile
+    assert_new_thread_burnt(result.profile, "burn_a", 0.2)
 
 
 @pytest.fixture

@@ -1,4 +1,5 @@
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -24,7 +25,9 @@ def test_a_short_round_of_the_stress_command_finds_no_fault():
 
 
 def test_ever_new_names_stay_under_the_cap():
-    assert "recording took" in run_script("endurance.py", "--seconds=2")
+    output = run_script("endurance.py", "--seconds=6", "--ballast-kb=192")
+    sampled_mb = int(re.search(r"(\d+) MB of ballast", output)[1])
+    assert sampled_mb > 1.5 * 64, "too little to have passed the cap, had it all been kept"
 
 
 BUSY_PARENT = """
