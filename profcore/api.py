@@ -111,10 +111,9 @@ def leaving(entries: list[Entry]) -> Entry:
     A `with` statement enters and leaves from one frame. Failing that, the latest entry of the same
     task or thread is meant, or else the latest of all.
     """
-    latest_first = entries[::-1]
-    if len(latest_first) == 1:
-        return latest_first[0]
-    thread, task = get_ident(), _current_task()
+    if len(entries) == 1:
+        return entries[0]
+    latest_first, thread, task = entries[::-1], get_ident(), _current_task()
     by_frame = {entry.frame: entry for entry in reversed(latest_first)}
     frame: FrameType | None = sys._getframe(1)
     while frame:

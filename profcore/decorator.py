@@ -33,6 +33,9 @@ class Tally:
         self.inside: set[int] = set()
         """The threads that are in a call, so that recursion counts once."""
 
+    def __reduce__(self) -> tuple[type[Tally], tuple[()]]:
+        return Tally, ()  # cloudpickle sends a wrapper by value, with all that it refers to.
+
 
 _Function: Any = type(Tally.__init__)
 _Method: Any = type(Tally().__init__)  # type: ignore[misc]
@@ -63,10 +66,8 @@ def _is_async(function: Any) -> bool:
 
 
 def _wrapper(function: Any, request: Request, tally: Tally, open_window: _Opener) -> Any:
-    inside = tally.inside
-
     def call(*args: Any, **kwargs: Any) -> Any:
-        caller = get_ident()
+        caller, inside = get_ident(), tally.inside
         window = None if caller in inside else open_window(request, tally)
         if window is None:
             return function(*args, **kwargs)

@@ -3,10 +3,14 @@
 from __future__ import annotations
 
 import linecache
+import marshal
 import os
 import re
 import stat
+import struct
+from importlib.util import MAGIC_NUMBER, cache_from_source
 from pathlib import Path
+from types import CodeType
 from typing import NamedTuple
 
 _LARGEST_FILE = 2 << 20
@@ -35,6 +39,18 @@ def _read_member(archive: Path, member: Path) -> bytes | None:
     with zipfile.ZipFile(archive) as opened:
         info = opened.getinfo(member.as_posix())
         return opened.read(info) if info.file_size <= _LARGEST_FILE else None
+
+
+def cached_code(name: str, file: SourceFile, optimize: int) -> CodeType | None:
+    """That of the `.pyc`, if it was written after the file last changed. It saves compiling."""
+    try:
+        cache = Path(cache_from_source(name, optimization=optimize or ""))
+        status, data = os.stat(name), cache.read_bytes()
+        is_fresh = status.st_ctime_ns <= file.changed_ns < cache.stat().st_mtime_ns
+    except (OSError, ValueError):
+        return None
+    header = MAGIC_NUMBER + struct.pack("<3I", 0, int(status.st_mtime) % 2**32, status.st_size)
+    return marshal.loads(data[len(header) :]) if is_fresh and data.startswith(header) else None
 
 
 def read(name: str) -> SourceFile | None:

@@ -74,7 +74,8 @@ def _compile(content: bytes | str, optimize: int) -> CodeType:
 class _Text:
     """One version of one file."""
 
-    def __init__(self, file: SourceFile, digest: Callable[[CodeType], int]) -> None:
+    def __init__(self, name: str, file: SourceFile, digest: Callable[[CodeType], int]) -> None:
+        self._name = name
         self.file = file
         self._digest = digest
         self._text = file.content if isinstance(file.content, str) else decode_source(file.content)
@@ -83,7 +84,8 @@ class _Text:
 
     def _codes(self, optimize: int) -> list[CodeType]:
         if optimize not in self._compiled:
-            codes = [_compile(self.file.content, optimize)]
+            cached = source_files.cached_code(self._name, self.file, optimize)
+            codes = [cached or _compile(self.file.content, optimize)]
             for code in codes:
                 codes += (each for each in code.co_consts if isinstance(each, CodeType))
             self._compiled[optimize] = codes
@@ -152,7 +154,7 @@ class Sources:
     def _text(self, name: str) -> _Text | None:
         file = source_files.read(name)
         if file and (name not in self._texts or self._texts[name].file != file):
-            self._texts[name] = _Text(file, self._digest)
+            self._texts[name] = _Text(name, file, self._digest)
         return self._texts[name] if file else None
 
     def add_to(self, tables: Tables, codes: Mapping[int, Collection[Sampled]]) -> Tables:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 
+from profcore.errors import ProfcoreError
 from profcore.record import process
 from profcore.record.clock import monotonic_ns
 from profcore.record.run_file import RunFile
@@ -30,7 +31,12 @@ class HostedRun:
         """The windows so far of this process and its descendants."""
         recorder, now = process.current_recorder(), monotonic_ns()
         recorder.flush(now)
-        return recorder.results.profile_of_run(now)
+        profile = recorder.results.profile_of_run(now)
+        try:
+            recorder.results.check(profile)
+        except ProfcoreError as error:
+            recorder.results.give_up(f"the profile is empty ({error})")
+        return profile
 
     def end(self, profile: Profile | None) -> None:
         """Saves `profile`, if there is one, in place of the file that is due at exit."""

@@ -90,3 +90,15 @@ def test_decorating_again_and_again_keeps_nothing_and_counts_every_call(run, out
     assert run(source, PROFCORE="1", PROFCORE_OUTPUT="run.profcore").growth < 1000
     for path in run.cwd.iterdir():
         assert sum(window.calls for window in profcore.read_info(path).windows) == 3200
+
+
+def test_a_function_that_has_been_called_can_still_be_sent_by_value(run):
+    pytest.importorskip("cloudpickle")
+    source = """
+        import cloudpickle
+        double = profcore.profile()(lambda number: 2 * number)
+        hand_over(answer=cloudpickle.loads(cloudpickle.dumps(double))(double(1)))
+        hand_over(again=cloudpickle.loads(cloudpickle.dumps(double))(3))
+        """
+    result = run(source, PROFCORE="1")
+    assert (result.answer, result.again) == (4, 6)

@@ -104,7 +104,7 @@ function overview(app) {
   ];
 }
 
-/** The sampled lines of one file, among whatever source was captured around them. */
+/** The sampled lines of one file, with their `def` line and whatever is stored around them. */
 function sourceTable(app, func, file, sampled, whole) {
   const hot = new Map(sampled.map((line) => [line.line, line]));
   const numbers = new Set(hot.keys());
@@ -116,6 +116,11 @@ function sourceTable(app, func, file, sampled, whole) {
       if (near in file.source) numbers.add(near);
     }
   }
+  const definition = Object.keys(file.source).find(
+    (number) => number >= first && /^\s*(async\s+)?def\s/.test(file.source[number]),
+  );
+  if (file.path === func.path && definition < Math.min(...hot.keys()))
+    numbers.add(Number(definition));
   const sorted = [...numbers].sort((a, b) => a - b);
   const texts = sorted.map((number) => file.source[number] ?? "");
   const margin = Math.min(...texts.filter((text) => text.trim()).map((text) => text.search(/\S/)));
