@@ -28,6 +28,7 @@ static void *take(size_t size, const void *old) {
 
 #include "codecache.c"
 #include "codecopy.c"
+#include "codedigest.c"
 #include "linetable.c"
 #include "ownstate.c"
 #include "pyframes.c"
@@ -45,7 +46,8 @@ static volatile bool stepping;
 void pc_spool_add(uint32_t kind, const void *head, size_t head_size, const void *tail,
                   size_t tail_size) {
     const struct pc_spooled_code *code = head;
-    memcpy(code_names[code->id], tail, PC_MIN(code->name_size, sizeof *code_names - 1));
+    if (kind == PC_RECORD_CODE)
+        memcpy(code_names[code->id], tail, PC_MIN(code->name_size, sizeof *code_names - 1));
 }
 
 void pc_spool_frame(const struct pc_spooled_frame *frame) {

@@ -7,8 +7,6 @@ import pytest
 
 import profcore
 
-pytestmark = pytest.mark.core
-
 JOB = """\
 TOKEN = "beside the function"
 import time
@@ -49,6 +47,7 @@ def job(run):
     return run.cwd / "job.py"
 
 
+@pytest.mark.core
 @pytest.mark.parametrize("flags", [[], ["-OO"]])
 @pytest.mark.parametrize("change", ["", "sys.settrace(trace := lambda *_: trace)"])
 def test_only_sampled_lines_and_their_def_lines_are_kept(run, job, flags, change):
@@ -57,6 +56,7 @@ def test_only_sampled_lines_and_their_def_lines_are_kept(run, job, flags, change
     assert texts(profile) == {number: LINES[number - 1] for number in {DEF, HOT, *sampled}}
 
 
+@pytest.mark.core
 @pytest.mark.parametrize(
     ("old", "new"),
     [
@@ -76,6 +76,7 @@ def test_an_edit_takes_the_text_of_the_code_that_it_changes(run, job, old, new):
     assert texts(record(run, change)) == {}
 
 
+@pytest.mark.core
 def test_an_edit_elsewhere_leaves_what_the_code_proves(run, job):
     edited = JOB.replace("step=1", "step=2").replace("the hot line\n", "never ran\n")
     found = texts(record(run, WRITE.format(edited)))
@@ -129,6 +130,7 @@ def test_a_module_from_a_zip_archive_has_its_text(run):
     assert texts(record(run, folder="app.zip/inner"))[HOT] == LINES[HOT - 1]
 
 
+@pytest.mark.core
 def test_checking_a_text_repeats_none_of_its_warnings(run, job):
     job.write_text(JOB + 'PATTERN = "\\d"\nSAME = PATTERN is 1\n')
     source = RECORD.format(folder="", change="import warnings; warnings.simplefilter('error')")
