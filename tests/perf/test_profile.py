@@ -56,6 +56,7 @@ def event_totals(profile, name):
 def test_kernel_frames_stand_under_the_python_caller_and_add_no_time(host, kernel, flags):
     profile = host.run(f"""
         start(perf_flags={flags!r})
+        os.nice(-20)  # A thread that is often preempted misses the ticks that place kernel time.
         read_zero(1, 4 << 20)  # With small reads, a sixth of the time is not the kernel's.
         burn(0.2)
         stop()
