@@ -18,6 +18,8 @@ static _Atomic uintptr_t announcing_thread;
 static _Atomic bool call_is_pending, has_children;
 
 static void call(PyObject *function) {
+    if (!function)
+        return;
     PyObject *result = PyObject_CallNoArgs(function);
     if (!result)
         PyErr_WriteUnraisable(function);
@@ -82,10 +84,13 @@ static PyObject *follow_forks(PyObject *Py_UNUSED(module), PyObject *arguments) 
     PyObject *in_new_child, *at_host_exit;
     if (!PyArg_ParseTuple(arguments, "OO", &in_new_child, &at_host_exit))
         return NULL;
-    if (on_fork)
+    /* Another interpreter may be gone by the time of the call. */
+    if (!on_fork && PyInterpreterState_Get() == PyInterpreterState_Main()) {
+        on_fork = Py_NewRef(in_new_child);
+        on_host_exit = Py_NewRef(at_host_exit);
+    }
+    if (own_pid)
         Py_RETURN_NONE;
-    on_fork = Py_NewRef(in_new_child);
-    on_host_exit = Py_NewRef(at_host_exit);
     own_pid = getpid();
     if (pthread_atfork(before_fork, in_parent, in_child) || atexit(at_exit))
         return PyErr_NoMemory();

@@ -27,7 +27,7 @@ static struct spool {
     bool full;
     int error; /* why it is full: an errno, or 0 at the limit */
     struct {
-        int64_t count, first_ns, last_ns;
+        int64_t count, first_ns, last_ns, noted_ns;
     } dropped;                /* since the last notice of that */
     pthread_mutex_t lock;     /* guards `position` and the buffers below; never held in a write */
     struct pc_buffer added;   /* whole records */
@@ -118,13 +118,14 @@ void pc_spool_sample(const struct pc_spooled_sample *sample) {
 /* With their time, so that the loss is charged to the windows that had it. */
 static void note_dropped(bool at_once) {
     bool is_due =
-        at_once || !spool.full || pc_now() - spool.dropped.first_ns > DROPPED_NOTICE_INTERVAL;
+        at_once || !spool.full || pc_now() - spool.dropped.noted_ns > DROPPED_NOTICE_INTERVAL;
     if (!spool.dropped.count || !is_due)
         return;
     struct pc_spooled_notice record = {spool.dropped.first_ns, spool.dropped.last_ns,
                                        PC_NOTICE_DROPPED, spool.dropped.count << 16 | spool.error};
     pc_spool_add(PC_RECORD_NOTICE, &record, sizeof record, NULL, 0);
     spool.dropped.count = 0;
+    spool.dropped.noted_ns = pc_now();
 }
 
 void pc_spool_node(const struct pc_spooled_node *node) {

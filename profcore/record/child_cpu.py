@@ -9,6 +9,8 @@ from io import FileIO
 
 from profcore.record import clock
 
+RESOLUTION_NS = 20_000_000
+"""In a shorter window, what the kernel counts for a child means nothing."""
 _NS_PER_TICK = 1_000_000_000 // os.sysconf("SC_CLK_TCK")
 _TIMES = slice(11, 15)  # utime, stime, cutime and cstime, counted from the field after the name
 _FLAGS, _START = 6, 19

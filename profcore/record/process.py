@@ -303,7 +303,7 @@ def _finish(*, may_be_read: bool, is_exit: bool = False) -> None:
             recorder.stop_collecting()
         _save_all(recorder, run_file, is_exit=is_exit)
     except BaseException as error:
-        if recorder.ended and (run_file or recorder.unsaved or recorder.call_outputs):
+        if recorder.ended and (run_file or recorder.unsaved or recorder.calls.outputs):
             recorder.results.give_up(f"the profile could not be saved ({reason(error)})")
         if not isinstance(error, Exception):
             raise
@@ -341,7 +341,7 @@ def _due_run_file(recorder: Recorder, run_file: RunFile | None) -> RunFile | Non
 def _save_all(recorder: Recorder, run_file: RunFile | None, *, is_exit: bool) -> None:
     run_file = _due_run_file(recorder, run_file)
     windows = list(recorder.unsaved.values())
-    calls: list[Output] = [(group, path) for path, group in recorder.call_outputs.items()]
+    calls: list[Output] = [(group, path) for path, group in recorder.calls.outputs.items()]
     outputs = calls + [(w.pack(w.end_ns, w.child_cpu_ns), w.output) for w in windows if w.output]
     answer = None
     if is_exit and (outputs or run_file) and aside.other_threads_are_busy():

@@ -9,6 +9,7 @@ from _weakref import ref
 
 from profcore.config import warn_once
 from profcore.record import child_cpu, tasks, threads
+from profcore.record.calls import ANNOUNCED, Calls
 from profcore.record.clock import monotonic_ns
 from profcore.record.native import builtins, ffi, lib
 from profcore.record.results import Results
@@ -28,11 +29,6 @@ if TYPE_CHECKING:
 
 _LINGERING_NS = lib.PC_LINGER_NS // 2
 """A window that opens this soon after another finds the timers still running."""
-_CHILD_CPU_RESOLUTION_NS = 20_000_000
-_SHORTEST_WAIT_NS = 50_000
-_MOST_UNWRITTEN_TALLIES = 64
-_ANNOUNCED = 1 << 16
-"""A flag of our own for a window whose opening is in the spool."""
 _CHANNELS = {
     (mode, children): tuple(
         wall | descendants
@@ -73,15 +69,12 @@ class Recorder:
         self.open_windows: dict[int, OpenWindow] = {}
         self.unsaved: dict[int, OpenWindow] = {}
         """The windows whose `output` is still to be written. The recorder's end makes up for it."""
-        self.call_outputs: dict[str, int] = {}
-        """The group of the decorated functions that have this `output`."""
-        self._unwritten_tallies: set[Tally] = set()
+        self.calls = Calls()
         self._has_left = False
         self._stopped_cpu_ns = 0
         self.perf: Supervisor | None = None
         self._closed_windows: set[ref[OpenWindow]] = set()
         """Not a WeakSet, whose callback is Python code and would swallow a KeyboardInterrupt."""
-        self._first_page = lib.pc_control_first_page()
         self._channels = list(self.page.channels)
         self._sampling: tuple[int, bool, str] = (0, False, "")
         self._serial = 0
@@ -207,14 +200,14 @@ class Recorder:
         if settings.children:
             if must_tell or not window.tally:
                 self.member.share()
-            window.child_cpu_ns = self._descendants_cpu(_CHILD_CPU_RESOLUTION_NS)
+            window.child_cpu_ns = self._descendants_cpu(child_cpu.RESOLUTION_NS)
         if must_tell:
             self.page.spool_limit = settings.spool_limit_mb << 20
             lib.pc_collector_sync()
         window.start_ns = monotonic_ns()
         if not window.tally or must_tell:  # Should the process be killed, this is all there is.
             builtins.add_record(layout.WINDOW, window.pack(0, 0))
-            window.flags |= _ANNOUNCED
+            window.flags |= ANNOUNCED
 
     def _descendants_cpu(self, tolerated_age_ns: int) -> int:
         now = monotonic_ns()
@@ -223,7 +216,7 @@ class Recorder:
         return self._child_cpu[1]
 
     def _child_cpu_since_start(self, window: OpenWindow, now: int) -> int:
-        if not window.settings.children or now - window.start_ns < _CHILD_CPU_RESOLUTION_NS:
+        if not window.settings.children or now - window.start_ns < child_cpu.RESOLUTION_NS:
             return 0
         return self._descendants_cpu(0) - window.child_cpu_ns
 
@@ -252,7 +245,7 @@ class Recorder:
             tasks.close_scope(window)
         window.child_cpu_ns = self._child_cpu_since_start(window, now)
         if window.tally:
-            self._count_call(window, window.tally)
+            self.calls.count(window, window.tally)
         else:
             self._closed_windows.add(ref(window, self._closed_windows.discard))
             builtins.add_record(layout.WINDOW, window.pack(now, window.child_cpu_ns))
@@ -274,45 +267,11 @@ class Recorder:
             if window.channels:
                 self._close_perf(window)
 
-    def _count_call(self, window: OpenWindow, tally: Tally) -> None:
-        elapsed_ns = window.end_ns - window.start_ns
-        shortest_ns = (
-            _SHORTEST_WAIT_NS if window.settings.mode == "wall" else _CHILD_CPU_RESOLUTION_NS
-        )
-        tally.calls += 1
-        tally.last = window
-        if (
-            self._first_page.last_sample_ns > window.start_ns
-            or elapsed_ns > shortest_ns
-            or window.flags & _ANNOUNCED
-        ):
-            self._write_calls(window, tally)
-        else:
-            tally.folded_ns += elapsed_ns
-            self._unwritten_tallies.add(tally)
-            if len(self._unwritten_tallies) > _MOST_UNWRITTEN_TALLIES:
-                self._write_folded_calls()
-
-    def _write_calls(self, window: OpenWindow, tally: Tally) -> None:
-        record = window.pack(window.end_ns, window.child_cpu_ns, tally.calls, tally.folded_ns)
-        builtins.add_record(layout.WINDOW, record)
-        tally.calls = tally.folded_ns = 0
-        tally.last = None
-
-    def _write_folded_calls(self) -> None:
-        while self._unwritten_tallies:
-            tally = self._unwritten_tallies.pop()
-            if tally.last and tally.recorder is self:
-                tally.folded_ns -= tally.last.end_ns - tally.last.start_ns
-                self._write_calls(tally.last, tally)
-
     def enrol(self, tally: Tally, output: str | None) -> None:
         with self.lock:
             if tally.recorder is not self:
-                groups = self.call_outputs
-                tally.group = groups.setdefault(output, len(groups) + 1) if output else 0
-                tally.calls = tally.folded_ns = 0
-                tally.last, tally.recorder = None, self
+                self.calls.enrol(tally, output)
+                tally.recorder = self
 
     def snapshot(self, window: OpenWindow) -> Profile:
         now = monotonic_ns()
@@ -321,7 +280,7 @@ class Recorder:
     def close_all(self) -> None:
         for window in reversed(list(self.open_windows.values())):
             self.close(window)
-        self._write_folded_calls()
+        self.calls.flush()
 
     def flush(self, until_ns: int) -> None:
         """Has this process's samples written, and asks the same of its descendants."""

@@ -50,7 +50,7 @@ def release() -> None:
         recorder = process._recorder
         if _holders or not recorder or not is_passing():
             return
-        if not recorder.open_windows and not recorder.call_outputs:
+        if not recorder.open_windows and not recorder.calls.outputs:
             process.shutdown()
 
 

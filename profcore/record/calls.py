@@ -1,0 +1,64 @@
+"""The calls of decorated functions. Those that no sample fell in share one record."""
+
+from __future__ import annotations
+
+from profcore.record import child_cpu
+from profcore.record.native import builtins, lib
+from profcore.storage import spool_layout as layout
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from profcore.decorator import Tally
+    from profcore.record.window import OpenWindow
+
+ANNOUNCED = 1 << 16
+"""A flag of our own for a window whose opening is in the spool."""
+_SHORTEST_WAIT_NS = 50_000
+_MOST_UNWRITTEN = 64
+"""A program may decorate without end, so no more tallies than this are kept alive."""
+
+
+class Calls:
+    """Use it under the recorder's lock."""
+
+    def __init__(self) -> None:
+        self.outputs: dict[str, int] = {}
+        """The group of the functions that have this `output`."""
+        self._unwritten: set[Tally] = set()
+        self._first_page = lib.pc_control_first_page()
+
+    def enrol(self, tally: Tally, output: str | None) -> None:
+        tally.group = self.outputs.setdefault(output, len(self.outputs) + 1) if output else 0
+        tally.calls = tally.folded_ns = 0
+        tally.last = None
+
+    def count(self, window: OpenWindow, tally: Tally) -> None:
+        elapsed_ns = window.end_ns - window.start_ns
+        is_wall = window.settings.mode == "wall"
+        tally.calls += 1
+        if (
+            self._first_page.last_sample_ns > window.start_ns
+            or elapsed_ns > (_SHORTEST_WAIT_NS if is_wall else child_cpu.RESOLUTION_NS)
+            or window.flags & ANNOUNCED
+        ):
+            _write(window, tally)
+            return
+        tally.last = window
+        tally.folded_ns += elapsed_ns
+        self._unwritten.add(tally)
+        if len(self._unwritten) > _MOST_UNWRITTEN:
+            self.flush()
+
+    def flush(self) -> None:
+        while self._unwritten:
+            tally = self._unwritten.pop()
+            if last := tally.last:
+                tally.folded_ns -= last.end_ns - last.start_ns
+                _write(last, tally)
+
+
+def _write(window: OpenWindow, tally: Tally) -> None:
+    record = window.pack(window.end_ns, window.child_cpu_ns, tally.calls, tally.folded_ns)
+    builtins.add_record(layout.WINDOW, record)
+    tally.calls = tally.folded_ns = 0
+    tally.last = None
