@@ -7,12 +7,15 @@
 #define READS_MAX 20000
 #define DEPTH_MAX 16
 #define PIECE 512
+#define BLOCK 1024 /* divides the size of a page */
 #define FNV_PRIME UINT64_C(0x100000001b3)
 
 struct hasher {
     pc_memory_fn read;
     int reads_left; /* below 0 once anything has failed */
     bool in_names, is_rewritten;
+    uint64_t block_address;
+    uint8_t block[BLOCK];
 };
 
 /* Enough of any constant's header to find its content. */
@@ -22,8 +25,21 @@ union header {
     PyASCIIObject text;
 };
 
+/* A safe read is a system call, and one serves an object's header and content, and its neighbours.
+ */
+static bool read_through_block(struct hasher *hasher, uint64_t address, void *out, size_t size) {
+    uint64_t start = address & ~(uint64_t)(BLOCK - 1);
+    if (hasher->read == pc_read_directly || !start || address - start + size > BLOCK)
+        return hasher->read(address, out, size);
+    if (hasher->block_address != start && !hasher->read(start, hasher->block, BLOCK))
+        return false;
+    hasher->block_address = start;
+    memcpy(out, hasher->block + (address - start), size);
+    return true;
+}
+
 static bool fetch(struct hasher *hasher, uint64_t address, void *out, size_t size) {
-    if (--hasher->reads_left >= 0 && !hasher->read(address, out, size))
+    if (--hasher->reads_left >= 0 && !read_through_block(hasher, address, out, size))
         hasher->reads_left = -1;
     return hasher->reads_left >= 0;
 }

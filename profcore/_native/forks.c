@@ -118,11 +118,16 @@ static PyObject *claim_fork(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unu
     return PyLong_FromLong(atomic_exchange(&unclaimed, NO_FORK));
 }
 
+static PyObject *has_forked(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unused)) {
+    return PyBool_FromLong(has_children);
+}
+
 static PyMethodDef functions[] = {
     {"follow_forks", follow_forks, METH_VARARGS,
      "Takes what to call in a child that C forked, and at an exit that Python does not see."},
     {"announce_fork", announce_fork, METH_NOARGS, "This thread's next fork runs Python's hooks."},
     {"is_new_child", is_new_child, METH_NOARGS, "Whether there is a fork to claim."},
+    {"has_forked", has_forked, METH_NOARGS, "Whether this process has forked a child."},
     {"claim_fork", claim_fork, METH_NOARGS, "Tells, once, who forked this process."},
     {NULL, NULL, 0, NULL},
 };

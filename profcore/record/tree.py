@@ -11,7 +11,7 @@ from profcore.config import RUN_VARIABLE
 from profcore.masking import masked_words
 from profcore.record import child_cpu, clock
 from profcore.record.environment import set_variable
-from profcore.record.native import lib
+from profcore.record.native import builtins, lib
 from profcore.storage import page
 from profcore.storage.page import Page
 from profcore.storage.spool_directory import SpoolDirectory
@@ -151,7 +151,8 @@ class Member:
         The second is the fate of a pool's workers, and falls to the tree's first process.
         """
         is_first = all(ancestor.pid == self.pid for ancestor in self.ancestors.values())
-        for name, other in self._pages().items():
+        # Were each of many workers to read all pages, the cost would grow with their square.
+        for name, other in self._pages().items() if is_first or builtins.has_forked() else ():
             if other.role & page.LEFT_TO_PARENT and other.parent_pid == self.pid:
                 return True
             is_unfinished = is_first and other.role & page.SAVES and not other.ending
