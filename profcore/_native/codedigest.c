@@ -27,7 +27,7 @@ union header {
 
 /* A safe read is a system call, and one serves an object's header and content, and its neighbours.
  */
-static bool read_through_block(struct hasher *hasher, uint64_t address, void *out, size_t size) {
+static bool read_cached(struct hasher *hasher, uint64_t address, void *out, size_t size) {
     uint64_t start = address & ~(uint64_t)(BLOCK - 1);
     if (hasher->read == pc_read_directly || !start || address - start + size > BLOCK)
         return hasher->read(address, out, size);
@@ -39,7 +39,7 @@ static bool read_through_block(struct hasher *hasher, uint64_t address, void *ou
 }
 
 static bool fetch(struct hasher *hasher, uint64_t address, void *out, size_t size) {
-    if (--hasher->reads_left >= 0 && !read_through_block(hasher, address, out, size))
+    if (--hasher->reads_left >= 0 && !read_cached(hasher, address, out, size))
         hasher->reads_left = -1;
     return hasher->reads_left >= 0;
 }
