@@ -303,7 +303,8 @@ def _finish(*, may_be_read: bool, is_exit: bool = False) -> None:
             recorder.stop_collecting()
         _save_all(recorder, run_file, is_exit=is_exit)
     except BaseException as error:
-        if recorder.ended and (run_file or recorder.unsaved or recorder.calls.outputs):
+        has_own = run_file or recorder.unsaved or recorder.calls.outputs
+        if recorder.ended and (has_own or recorder.member.has_runs_to_adopt()):
             recorder.results.give_up(f"the profile could not be saved ({reason(error)})")
         if not isinstance(error, Exception):
             raise

@@ -90,3 +90,19 @@ def test_an_interrupted_save_of_the_run_keeps_the_spool(run):
         sys.addaudithook(interrupt)
         """
     assert the_spool(run, run(source, PROFCORE="1")).total_seconds("burn_a") == about(0.1)
+
+
+def test_an_interrupted_save_of_the_workers_runs_keeps_the_spool(run):
+    source = """
+        import ctypes
+        def interrupt(event, arguments):
+            if event == "os.rename" and arguments[1].endswith(".profcore"):
+                raise KeyboardInterrupt
+        if not ctypes.PyDLL(None).fork():
+            with profcore.profile():
+                burn_a(0.1)
+            os._exit(0)
+        os.wait()
+        sys.addaudithook(interrupt)
+        """
+    assert the_spool(run, run(source, PROFCORE="1")).total_seconds("burn_a") == about(0.1)
