@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterator
+
 MASK = "***"
 
 _INSIDE_A_NAME = ("password", "passwd", "passphrase", "secret", "credential", "authorization")
@@ -85,6 +89,6 @@ def masked_text(text: str) -> str:
     return " ".join(MASK if _takes_a_secret(*pair) else _mask_urls(pair[1]) for pair in pairs)
 
 
-def masked_words(words: list[str]) -> list[str]:
+def masked_words(words: list[str]) -> Iterator[str]:
     pairs = zip(["", *words], words, strict=False)
-    return [MASK if _takes_a_secret(*pair) else masked_text(pair[1]) for pair in pairs]
+    return (MASK if _takes_a_secret(*pair) else masked_text(pair[1]) for pair in pairs)

@@ -36,8 +36,12 @@ def _is_private(path: str, kind: int) -> bool:
 
 
 def _command() -> bytes:
-    words = [os.path.basename(sys.executable or "python"), *masked_words(sys.orig_argv[1:])]
-    return b" ".join(word.encode(errors="backslashreplace") for word in words).replace(b"\0", b"")
+    command = os.path.basename(sys.executable or "python")
+    for word in masked_words(sys.orig_argv[1:]):
+        command += f" {word}"
+        if len(command) > page.LONGEST_COMMAND:  # Each fork would mask what the page cuts off.
+            break
+    return command.encode(errors="backslashreplace").replace(b"\0", b"")
 
 
 class Member:

@@ -19,7 +19,7 @@ NO_COLLECTOR = -1
 _CONTROL = struct.Struct("<8s3q96x9q")
 _IDENTITY = struct.Struct("<6q")
 _IDENTITY_OFFSET = 256
-_LONGEST_COMMAND = 3000
+LONGEST_COMMAND = 3000
 
 
 class Page:
@@ -57,8 +57,8 @@ class Page:
 
 def new_page(numbers: tuple[int, ...], parent: str, host: str, command: bytes) -> bytes:
     """`numbers` are pid, parent_pid, started_ns, epoch_ns, startup_cpu_ns and loaded_since_ns."""
-    if len(command) > _LONGEST_COMMAND:
-        command = command[:_LONGEST_COMMAND] + "…".encode()
+    if len(command) > LONGEST_COMMAND:
+        command = command[:LONGEST_COMMAND] + "…".encode()
     texts = b"\0".join((parent.encode(), host.encode(errors="surrogateescape"), command))
     return (MAGIC.ljust(_IDENTITY_OFFSET, b"\0") + _IDENTITY.pack(*numbers) + texts).ljust(
         SIZE, b"\0"

@@ -41,8 +41,8 @@ def test_secrets_are_masked_and_all_else_stays(line):
     given = shlex.split(line.replace("<", "").replace(">", ""))
     first, *rest = line.split("<")
     expected = shlex.split("***".join([first, *(part.partition(">")[2] for part in rest)]))
-    assert masked_words(given) == expected
-    assert masked_words(expected) == expected
+    assert list(masked_words(given)) == expected
+    assert list(masked_words(expected)) == expected
 
 
 def test_no_process_leaves_a_secret_in_the_spool_or_the_file(run):
