@@ -119,7 +119,7 @@ NO_PROC = _capture(
 BLOCKED = _capture(
     "thread-not-sampled",
     "A thread used CPU time while it blocked profcore's signal. If the thread is yours, leave "
-    "SIGURG unblocked there. Under uWSGI, opening a window on a request's thread does that.",
+    "SIGURG unblocked there.",
 )
 FOUND_LATE = _capture(
     "thread-not-sampled",

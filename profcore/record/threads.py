@@ -82,7 +82,9 @@ def _before(original: Callable[..., None], ending: bool) -> Callable[..., None]:
     dummy = _threading()._DummyThread
 
     def hook(thread: Thread) -> None:
-        if _following and _is_real(thread) and not isinstance(thread, dummy):
+        if _following and isinstance(thread, dummy) and not ending:
+            stepping_aside.admit_signal_under_uwsgi()  # It names each request thread as it starts.
+        elif _following and _is_real(thread) and not isinstance(thread, dummy):
             (builtins.thread_ending if ending else builtins.thread_started)()
             _write(get_native_id(), _name_of(thread), ending)
             if not ending:

@@ -110,3 +110,14 @@ def test_gunicorns_workers_are_not_blamed_for_profcores_own_time(run, serve):
     requests = server.served.total()
     assert profile.total_seconds("burn_a") == about(0.04 * requests, requests)
     assert "uncaptured-child" not in codes(profile)
+
+
+def test_uwsgis_request_threads_are_sampled_without_a_window_of_their_own(run, serve):
+    (run.cwd / "app.py").write_text(APP.replace('"request"', "enabled=False"))
+    words = ["--master", "--processes=2", "--threads=4", "--http-socket=fd://{fd}"]
+    words += ["--wsgi-file=app.py", f"--virtualenv={sys.prefix}"]
+    server = serve("uwsgi", *words, PROFCORE="all")
+    server.ask_until(workers=2)
+    server.stop(signal.SIGINT)
+    profile, requests = profcore.load(run.cwd / "out.profcore"), server.served.total()
+    assert profile.total_seconds("burn_a") == about(0.04 * requests, requests)
