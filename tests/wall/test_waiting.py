@@ -16,10 +16,10 @@ def weight_share(samples, holds):
 
 
 def longest(profile, name):
-    """The stack that the most time was spent in, among those with a frame of that name."""
+    """A sample of the stack and state that took the most time under a frame of that name."""
     weights = {}
     for sample in samples_in(profile, name):
-        weights.setdefault(sample.stack, [sample, 0])[1] += sample.weight_ns
+        weights.setdefault((sample.stack, sample.state), [sample, 0])[1] += sample.weight_ns
     return max(weights.values(), key=lambda pair: pair[1])[0]
 
 
@@ -38,7 +38,7 @@ def test_each_kind_of_wait_gets_its_time(run, native):
         import select, socket
         from stopwatch import elapsed, timed
         def sleeps(): time.sleep(0.4)
-        def selects(): select.select([], [], [], 0.3)
+        def selects(): sum(range(10**6)); select.select([], [], [], 0.3)  # One line, two states.
         def computes(): burn(0.1)
         def locks():
             lock = threading.Lock()
