@@ -222,6 +222,9 @@ static void *run(void *unused) {
     pc_seccomp_probe();
     pc_descriptors_isolate();
     collector.isolation_is_owed = pc_seccomp_probe_error();
+    /* Until it asks, the thread that started us may have a mask that is not its own. */
+    while (!PC_LOAD(collector.asked))
+        pc_futex_wait(&collector.asked, 0, PATIENCE);
     if (!pc_spool_open()) {
         collector.error = errno;
         answer(PC_LOAD(collector.asked));
@@ -314,12 +317,14 @@ int pc_collector_start(void) {
         return ENOMEM;
     if (pc_trunks_create())
         pc_shadows_create();
-    collector = (struct collector){.pid = getpid(), .asked = 1, .noted_ns = pc_now()};
+    collector = (struct collector){.pid = getpid(), .noted_ns = pc_now()};
     pc_python_states_start();
     pc_count_thread();
     int error = create_thread();
     if (error)
         return error;
+    PC_STORE(collector.asked, 1);
+    pc_futex_wake(&collector.asked);
     await_answer(1);
     if (collector.error)
         pthread_join(collector.thread, NULL);

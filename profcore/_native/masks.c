@@ -6,9 +6,8 @@
 #include "clock.h"
 #include "descriptors.h"
 #include "saferead.h"
+#include "signals.h"
 
-/* libc blocks its own signal 32 only together with all others, for the moment of a start. */
-#define LIBC_SIGNAL 32
 #define SYS_EPOLL_PWAIT2 441
 #define ARGUMENTS 6
 
@@ -51,8 +50,8 @@ static enum pc_mask mask_of_sleeper(int tid, int signal) {
 
 enum pc_mask pc_mask_of(int tid, const char *status, int signal) {
     uint64_t blocked = pc_status_field(status, "\nSigBlk:", 16);
-    if (holds(blocked, LIBC_SIGNAL))
-        return PC_MASK_STARTING;
+    if (holds(blocked, PC_LIBC_SIGNAL))
+        return PC_MASK_MOMENTARY;
     if (holds(blocked, signal))
         return PC_MASK_BLOCKS;
     if (strstr(status, "\nState:\tR"))

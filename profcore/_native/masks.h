@@ -5,9 +5,9 @@
 enum pc_mask {
     PC_MASK_OPEN,
     PC_MASK_BLOCKS,
-    PC_MASK_STARTING, /* libc blocks everything until the new thread runs */
-    PC_MASK_HIDDEN,   /* it sleeps in a call that has swapped its mask for another */
-    PC_MASK_WAKING,   /* it looks open, but the thread runs, and may be just leaving such a call */
+    PC_MASK_MOMENTARY, /* it is in our handler, or libc is starting a thread */
+    PC_MASK_HIDDEN,    /* it sleeps in a call that has swapped its mask for another */
+    PC_MASK_WAKING,    /* it looks open, but the thread runs, and may be just leaving such a call */
 };
 
 /* `status` is the text of the thread's /proc status file, just read. */

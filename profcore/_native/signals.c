@@ -7,6 +7,7 @@
 
 #define MASK_INTERVAL (30 * PC_MILLISECOND)
 #define LAST_STANDARD_SIGNAL 31
+#define LIBC_SIGNAL_BIT (UINT64_C(1) << (PC_LIBC_SIGNAL - 1))
 
 static const int candidates[] = {SIGURG, SIGWINCH};
 #define CANDIDATE_COUNT (sizeof candidates / sizeof *candidates)
@@ -87,6 +88,7 @@ static void install(size_t index, const struct sigaction *replaced) {
     struct sigaction ours = {.sa_sigaction = pc_handle_signal,
                              .sa_flags = SA_SIGINFO | SA_ONSTACK | restart};
     sigfillset(&ours.sa_mask);
+    *(unsigned long *)&ours.sa_mask |= LIBC_SIGNAL_BIT; /* sigaddset refuses it */
     open_ignored_signals(&ours.sa_mask, candidates[index]);
     previous[index] = *replaced;
     may_be_called[index] = true;
@@ -144,6 +146,9 @@ void pc_signal_pass_on(int number, siginfo_t *info, void *context) {
     const struct sigaction *action = &previous[index_of(number)];
     if (!is_function(action))
         return;
+    /* The host's handler may take long or never return, and pthread_cancel needs this signal. */
+    uint64_t libc_signal = LIBC_SIGNAL_BIT;
+    syscall(SYS_rt_sigprocmask, SIG_UNBLOCK, &libc_signal, NULL, sizeof libc_signal);
     if (action->sa_flags & SA_SIGINFO)
         action->sa_sigaction(number, info, context);
     else

@@ -8,6 +8,10 @@
 
 /* Sent to the collector thread alone, which blocks it. The kernel never raises it. */
 #define PC_WAKE_SIGNAL SIGSTKFLT
+/* libc lets no program block this one, and blocks it itself only while a thread starts. Our handler
+ * blocks it too, so that a thread preempted in there is not taken for one that blocks our signal.
+ */
+#define PC_LIBC_SIGNAL 32
 
 /* cffi: begin */
 /* Any thread. The host is about to set a handler, which must get none of our signals. */

@@ -74,7 +74,7 @@ void pc_thread_write_name(struct pc_thread *thread) {
 static void arm_unless_blocked(struct pc_thread *thread, const char *status, bool must_decide) {
     enum pc_mask mask =
         roster.signal ? pc_mask_of(thread->tid, status, roster.signal) : PC_MASK_BLOCKS;
-    thread->mask_unsure = mask == PC_MASK_STARTING || (mask == PC_MASK_WAKING && must_decide);
+    thread->mask_unsure = mask == PC_MASK_MOMENTARY || (mask == PC_MASK_WAKING && must_decide);
     thread->may_call = pc_seccomp_same_filters(status);
     /* A mask that looks open twice, with work and no sleep in between, is open. */
     uint64_t sleeps = 1 + pc_status_field(status, "\nvoluntary_ctxt_switches:", 10);
