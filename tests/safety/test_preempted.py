@@ -7,6 +7,8 @@ import pytest
 from running import about
 from support import compile_library
 
+from profcore.analyze.causes import BLOCKED
+
 SIGCANCEL = 32
 SETUP = """
     import ctypes, signal
@@ -21,8 +23,10 @@ def library(tmp_path_factory):
     return compile_library(output, Path(__file__).with_name("preempted.c"))
 
 
-def blames_the_mask(profile):
-    return any("blocked profcore's signal" in found.message for found in profile.diagnostics)
+def assert_sampled_after_being_held(result, name):
+    assert result.held
+    assert BLOCKED.message not in [found.message for found in result.profile.diagnostics]
+    assert result.profile.total_seconds(name) == about(0.2)
 
 
 def test_a_thread_that_is_preempted_in_the_handler_is_sampled_on(run, library):
@@ -36,9 +40,7 @@ def test_a_thread_that_is_preempted_in_the_handler_is_sampled_on(run, library):
         setup=SETUP,
         LD_PRELOAD=library,
     )
-    assert result.held
-    assert not blames_the_mask(result.profile)
-    assert result.profile.total_seconds("burn_a") == about(0.2)
+    assert_sampled_after_being_held(result, "burn_a")
 
 
 def test_a_child_that_is_preempted_as_it_starts_its_collector_is_sampled(run, library):
@@ -54,12 +56,10 @@ def test_a_child_that_is_preempted_as_it_starts_its_collector_is_sampled(run, li
         setup=SETUP,
         LD_PRELOAD=library,
     )
-    assert result.held
-    assert not blames_the_mask(result.profile)
-    assert result.profile.total_seconds("burn_child") == about(0.2)
+    assert_sampled_after_being_held(result, "burn_child")
 
 
-def test_the_programs_handler_of_a_shared_signal_can_still_be_cancelled(run, library):
+def test_the_programs_handler_of_a_shared_signal_runs_with_the_cancel_signal_open(run, library):
     result = run.record(
         """
         signal.raise_signal(signal.SIGURG)
