@@ -15,8 +15,7 @@ NATIVE, HARNESS = ROOT / "profcore" / "_native", ROOT / "tests" / "unwind" / "c"
 
 def main():
     shared = re.search(r"/\S*/libpython\S*", Path("/proc/self/maps").read_text())
-    names = (ROOT / "tests" / "fuzz" / "unwinder.txt").read_text().split()
-    sources = [NATIVE / f"{name}.c" for name in names]
+    sources = [*NATIVE.glob("elf/*.c"), *NATIVE.glob("unwind/**/*.c")]
     sources += [HARNESS / "process.c", HARNESS / "subject.c", Path(__file__).with_suffix(".c")]
     with tempfile.TemporaryDirectory() as scratch:
         program = Path(scratch) / "unwinder"

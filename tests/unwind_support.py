@@ -14,9 +14,7 @@ from elftools.elf.elffile import ELFFile
 from support import NATIVE, ROOT, compile_library, require
 
 C_FILES = ROOT / "tests" / "unwind" / "c"
-SOURCES = [
-    NATIVE / f"{name}.c" for name in (ROOT / "tests" / "fuzz" / "unwinder.txt").read_text().split()
-]
+SOURCES = [*NATIVE.glob("elf/*.c"), *NATIVE.glob("unwind/**/*.c")]
 C_FLAGS = ["-D_GNU_SOURCE", "-Wall", "-Wextra", "-Werror", "-iquote", NATIVE]
 HOST = platform.machine()
 OTHER = "aarch64" if HOST == "x86_64" else "x86_64"

@@ -20,15 +20,15 @@ def describe_extension() -> FFI:
     """Python sees what any header declares between the two `cffi:` marks."""
     ffi = FFI()
     includes = []
-    for header in sorted(HERE.glob("*.h")):
+    for header in sorted(HERE.rglob("*.h")):
         for declarations in EXPORTED.findall(header.read_text(encoding="utf-8")):
             ffi.cdef(declarations)
-            includes.append(f'#include "{header.name}"')
+            includes.append(f'#include "{header.relative_to(HERE)}"')
     strict = ["-Werror"] if os.environ.get("PROFCORE_WERROR") else []
     ffi.set_source(
         MODULE,
         "\n".join(includes),
-        sources=[str(path) for path in sorted(HERE.glob("*.c"))],
+        sources=[str(path) for path in sorted(HERE.rglob("*.c"))],
         define_macros=[("_GNU_SOURCE", "1"), ("_CFFI_NO_LIMITED_API", "")],
         # CFLAGS come last, so that they can overrule ours.
         # -iquote keeps our headers from hiding the system's and CPython's of the same name.

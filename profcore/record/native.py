@@ -16,7 +16,7 @@ _core = import_module("profcore._native._core")
 ffi: Any = _core.ffi
 lib: Any = _core.lib
 builtins: Any = ModuleType("profcore")
-"""The functions of `_native/hooks.c`, which keep the GIL."""
+"""The functions of `_native/gil/module.c`, which keep the GIL."""
 
 _CHECKED_FRAMES = 4
 

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from profcore.record.recorder import Recorder
 
 _SIGNALS = frozenset((_signal.SIGURG, _signal.SIGWINCH))
-"""The candidates of `_native/signals.c`."""
+"""The candidates of `_native/collector/signals.c`."""
 _THREAD_EXIT_ATTEMPTS = 50
 _THREAD_EXIT_POLL_SECONDS = 0.002
 

@@ -1,4 +1,4 @@
-"""The first page of a spool file: the control page of `_native/control.h`, and who wrote it."""
+"""The first page of a spool file: the control page (`_native/spool/control.h`) and its writer."""
 
 from __future__ import annotations
 

@@ -35,7 +35,7 @@ class Code(NamedTuple):
 
 class Bytecode(NamedTuple):
     digest: int
-    """Of all else in the code object, or 0. See `_native/codedigest.h`."""
+    """Of all else in the code object, or 0. See `_native/cpython/code_digest.h`."""
     is_rewritten: bool
     instructions: bytes
 

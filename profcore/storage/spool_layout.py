@@ -1,4 +1,4 @@
-"""The records of a spool file. `_native/spool.h` explains those that the collector writes."""
+"""The records of a spool file. `_native/spool/spool.h` explains those that the collector writes."""
 
 from struct import Struct
 

@@ -2,7 +2,7 @@
 #include <assert.h>
 #include <stdlib.h>
 
-#include "rules.h"
+#include "unwind/rules.h"
 
 #define STACK_ADDRESS UINT64_C(0x7ff000000000)
 #define FRAMES_MAX 64

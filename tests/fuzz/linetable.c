@@ -2,7 +2,7 @@
 #include <assert.h>
 #include <string.h>
 
-#include "../../profcore/_native/linetable.c"
+#include "cpython/line_table.c"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     struct {

@@ -1,6 +1,6 @@
 /* Takes a sample after every instruction, by the processor's trap flag, with the real walk and the
  * real checks. Only the spool and the heap are replaced: a step may land inside malloc. */
-#include "pylayout.h"
+#include "cpython/layout.h"
 
 #include <signal.h>
 #include <sys/uio.h>
@@ -26,16 +26,16 @@ static void *take(size_t size, const void *old) {
 #define realloc(old, size) take(size, old)
 #define free(block) (void)(block)
 
-#include "codecache.c"
-#include "codecopy.c"
-#include "codedigest.c"
-#include "linetable.c"
-#include "ownstate.c"
-#include "pyframes.c"
-#include "stackcopy.c"
-#include "stacks.c"
-#include "table.c"
-#include "weave.c"
+#include "cpython/code_cache.c"
+#include "cpython/code_copy.c"
+#include "cpython/code_digest.c"
+#include "cpython/line_table.c"
+#include "capture/own_state.c"
+#include "capture/python_frames.c"
+#include "capture/stack_copy.c"
+#include "stacks/intern.c"
+#include "base/table.c"
+#include "stacks/interleave.c"
 
 EXPORT char code_names[IDS_MAX][64];
 EXPORT uint32_t node_parent[IDS_MAX], node_code[IDS_MAX], node_line[IDS_MAX];

@@ -25,7 +25,8 @@ statements = st.builds(lambda s, gap: s.format(gap=gap) + gap, st.sampled_from(S
 @pytest.fixture(scope="module")
 def line_at(tmp_path_factory):
     output = tmp_path_factory.mktemp("linetable") / "linetable.so"
-    function = ctypes.CDLL(compile_library(output, NATIVE / "linetable.c")).pc_line_at
+    library = compile_library(output, NATIVE / "cpython/line_table.c", flags=["-iquote", NATIVE])
+    function = ctypes.CDLL(library).pc_line_at
     function.argtypes = ctypes.c_char_p, ctypes.c_size_t, ctypes.c_int32, ctypes.c_int64
     function.restype = ctypes.c_uint32
     return function

@@ -24,7 +24,7 @@ LIBPYTHON = """
     void *PyGILState_GetThisThreadState(void) { return state; }
     """
 USER = """
-    #include "ownstate.c"
+    #include "capture/own_state.c"
     extern __thread void *state;
     static void *check(void *value) {
         bool had_none = !pc_own_state();

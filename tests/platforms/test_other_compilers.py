@@ -27,7 +27,7 @@ def test_the_extension_compiles_without_a_warning_and_needs_only_libc(tmp_path, 
     flags = ["-std=gnu11", "-O1", "-D_GNU_SOURCE", "-Wall", "-Wextra", "-Werror", "-shared"]
     flags += ["-fPIC", "-iquote", NATIVE, "-I", sysconfig.get_path("include"), "-isystem", tmp_path]
     flags += ["-Wl,-z,defs,--warn-unresolved-symbols", "-o", tmp_path / "core.so"]
-    command = [require(compiler), *flags, *NATIVE.glob("*.c"), "-ldl", "-lrt", "-pthread"]
+    command = [require(compiler), *flags, *NATIVE.rglob("*.c"), "-ldl", "-lrt", "-pthread"]
     result = subprocess.run(command, capture_output=True, text=True, env={"PATH": "/usr/bin"})
     assert result.returncode == 0, result.stderr
     undefined = {line.partition("reference to `")[2] for line in result.stderr.splitlines()} - {""}

@@ -22,7 +22,8 @@ class Span(ctypes.Structure):
 @pytest.fixture(scope="module")
 def span_of(tmp_path_factory):
     output = tmp_path_factory.mktemp("bounds") / "libbounds.so"
-    library = compile_library(output, NATIVE / "stackcopy.c", flags=["-D_GNU_SOURCE"])
+    flags = ["-D_GNU_SOURCE", "-iquote", NATIVE]
+    library = compile_library(output, NATIVE / "capture/stack_copy.c", flags=flags)
     function = ctypes.CDLL(str(library)).pc_stack_span
     function.argtypes, function.restype = (Range, ctypes.c_uint64, ctypes.c_size_t), Span
     return function

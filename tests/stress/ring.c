@@ -6,7 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "ring.h"
+#include "capture/ring.h"
 
 #define WRITERS 4
 

@@ -15,7 +15,7 @@ FIXED_ADDRESSES = ["setarch", "-R"]
 
 def test_the_ring_has_no_race(tmp_path):
     flags = ["-O1", "-g", "-fsanitize=thread", "-D_GNU_SOURCE", "-iquote", NATIVE]
-    sources = [HERE / "ring.c", NATIVE / "ring.c"]
+    sources = [HERE / "ring.c", NATIVE / "capture/ring.c"]
     subprocess.run([require("gcc"), *flags, *sources, "-o", tmp_path / "ring"], check=True)
     count = 10_000 * SCALE
     output = subprocess.check_output([*FIXED_ADDRESSES, tmp_path / "ring", str(count)])

@@ -39,7 +39,7 @@ def copy(full, tmp_path):
 def keep(tmp_path_factory):
     """Makes the recorder's sparse copy of a file, or of the library loaded at an address."""
     directory = tmp_path_factory.mktemp("keep")
-    sources = [NATIVE / f"{name}.c" for name in ("keep", "elffile", "dynsym", "ehframe")]
+    sources = NATIVE.glob("elf/*.c")
     flags = ["-O0", "-D_GNU_SOURCE", f"-I{NATIVE}"]
     path = compile_library(directory / "keep.so", WORK.with_name("keep.c"), *sources, flags=flags)
     native = ctypes.CDLL(str(path))

@@ -36,7 +36,7 @@ def lines_by_pyelftools(path):
     ],
 )
 def test_every_address_has_the_line_that_pyelftools_gives_it(tmp_path, compiler, flags):
-    more = NATIVE / "elffile.c", "-D_GNU_SOURCE"
+    more = NATIVE / "elf/file.c", "-D_GNU_SOURCE", f"-I{NATIVE}"
     path = build(tmp_path / "libwork.so", *more, *flags.split(), compiler=compiler)
     start, _, size = section(path, ".text")
     addresses = list(range(start - 64, start + size + 64))

@@ -35,7 +35,7 @@ _TICKS = (layout.KERNEL, layout.TIMER_KERNEL)
 
 
 def call_of(sample: Sample, attr: Attr) -> Call | None:
-    """The digest is that of `pc_call_digest` in `_native/arch.h`."""
+    """The digest is that of `pc_call_digest` in `_native/capture/arch.h`."""
     registers = registers_by_number(attr.register_mask, sample.registers)
     pc = registers.get(PC, sample.user[0] if sample.user else None)
     if pc is None or not sample.kernel:

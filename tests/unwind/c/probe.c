@@ -1,9 +1,9 @@
 /* Lets Python look at the unwinder's parts through ctypes. */
 #include <stdlib.h>
 
-#include "decode.h"
-#include "expression.h"
-#include "rules.h"
+#include "unwind/no_cfi/decode.h"
+#include "unwind/expression.h"
+#include "unwind/rules.h"
 
 struct buffer {
     const uint8_t *bytes;

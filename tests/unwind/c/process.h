@@ -2,7 +2,7 @@
 #include <stdio.h>
 #include <ucontext.h>
 
-#include "unwind.h"
+#include "unwind/unwind.h"
 
 #ifdef __x86_64__
 #define SP_COLUMN 7

@@ -1,0 +1,94 @@
+#include "asyncio/queue.h"
+
+#include "base/clock.h"
+#include "cpython/code_cache.h"
+#include "collector/threads.h"
+#include "stacks/interleave.h"
+
+#define WAITS_PER_SECOND 2000
+#define ALWAYS_KEPT (250 * PC_MILLISECOND)
+
+struct queued {
+    struct pc_spooled_sample sample;
+    int64_t tid;
+    size_t depth; /* this many pc_python_frame follow */
+};
+
+static struct pc_buffer queue;
+static size_t open_sample; /* its offset, or SIZE_MAX when there was no room for it */
+
+static struct thinning {
+    int64_t threshold_ns, since_ns;
+    int kept;
+    uint64_t random;
+} thinning = {.random = 1};
+
+static void adapt_threshold(int64_t now) {
+    int64_t seconds = (now - thinning.since_ns) / PC_SECOND;
+    if (thinning.kept >= WAITS_PER_SECOND)
+        thinning.threshold_ns = PC_MAX(2 * thinning.threshold_ns, PC_MILLISECOND);
+    else if (!seconds)
+        return;
+    else if (thinning.kept < WAITS_PER_SECOND / 4 * seconds)
+        thinning.threshold_ns >>= PC_MIN(2 * seconds - 1, 63);
+    thinning.since_ns = now;
+    thinning.kept = 0;
+}
+
+static uint64_t xorshift(void) {
+    thinning.random ^= thinning.random << 13;
+    thinning.random ^= thinning.random >> 7;
+    return thinning.random ^= thinning.random << 17;
+}
+
+/* A wait of a tenth of the threshold is kept one time in ten, and then weighs the threshold. */
+int64_t pc_task_wait_weight(int64_t wait_ns, int64_t now) {
+    if (wait_ns >= ALWAYS_KEPT)
+        return wait_ns;
+    adapt_threshold(now);
+    int64_t weight_ns = PC_MAX(wait_ns, thinning.threshold_ns);
+    if ((int64_t)(xorshift() % (uint64_t)weight_ns) >= wait_ns)
+        return 0;
+    thinning.kept++;
+    return weight_ns;
+}
+
+void pc_task_queue_begin(struct pc_spooled_sample sample, int tid) {
+    open_sample = queue.size;
+    if (!pc_buffer_add(&queue, &(struct queued){sample, tid, 0}, sizeof(struct queued)))
+        open_sample = SIZE_MAX;
+}
+
+void pc_task_queue_add(const struct pc_await *chain, size_t depth) {
+    while (depth-- && open_sample != SIZE_MAX) {
+        struct pc_python_frame frame = {chain[depth].code, chain[depth].instruction, 1, true};
+        pc_code_watch(frame.code);
+        if (pc_buffer_add(&queue, &frame, sizeof frame))
+            ((struct queued *)(queue.bytes + open_sample))->depth++;
+    }
+}
+
+struct pc_buffer pc_task_queue_take(void) {
+    struct pc_buffer taken = queue;
+    queue = (struct pc_buffer){0};
+    return taken;
+}
+
+void pc_task_queue_write(struct pc_buffer taken) {
+    pc_codes_begin_pass();
+    for (size_t offset = 0; offset < taken.size;) {
+        struct queued *queued = (struct queued *)(taken.bytes + offset);
+        struct pc_raw_stack raw = {
+            .time_ns = queued->sample.time_ns,
+            .python = {.frames = (struct pc_python_frame *)(queued + 1), .count = queued->depth}};
+        offset += sizeof *queued + queued->depth * sizeof *raw.python.frames;
+        const struct pc_thread *thread = pc_thread_find((int)queued->tid);
+        if (!thread) /* a task whose thread has ended waits for nothing */
+            continue;
+        queued->sample.thread = thread->serial;
+        if (pc_spool_has_room() && (queued->depth || queued->sample.kind == PC_SAMPLE_AWAIT))
+            queued->sample.node = pc_weave(&raw, (struct pc_settings){0}, true).node;
+        pc_spool_sample(&queued->sample);
+    }
+    pc_buffer_clear(&taken);
+}

@@ -1,0 +1,71 @@
+/* The asyncio tasks that live, which one each thread runs, and where the others wait.
+ *
+ * gil/task_hooks.c reports each step of a task. What it reports is copied, so the collector needs
+ * no GIL and a task that sleeps costs nothing. A task is known by its address until it is freed. */
+#ifndef PC_TASKS_H
+#define PC_TASKS_H
+
+#include "spool/control.h"
+#include "base/table.h"
+
+/* A sample's `task` is 0, or the task's number above the token of its innermost scope. */
+#define PC_SCOPE_BITS 24
+/* Set during a step that began before the hooks did, and whose end they see late. */
+#define PC_TASK_ADOPTED (UINT64_C(1) << 63)
+
+struct pc_await {
+    uint64_t code, instruction;
+};
+
+/* A task between two steps. */
+struct pc_task_rest {
+    int tid;                  /* of its loop; 0 for the calling thread */
+    struct pc_await *chain;   /* outermost first */
+    size_t depth;             /* of the chain */
+    struct pc_buffer awaited; /* the addresses of the tasks that it waits for */
+};
+
+/* The following are for any thread, outside signal handlers. None calls into Python. */
+
+void pc_tasks_start(void);
+/* After the collector has stopped. */
+void pc_tasks_stop(void);
+
+/* It inherits the scope of the task that the calling thread runs. */
+void pc_task_created(uint64_t address);
+void pc_task_freed(uint64_t address);
+/* Whether the task has the name with this hash. */
+bool pc_task_is_named(uint64_t address, int64_t hash);
+void pc_task_name(uint64_t address, int64_t hash, const char *name, size_t size);
+
+/* The calling thread begins a step. Returns the task that it ran so far, or 0. */
+uint64_t pc_task_enter(uint64_t address, bool adopt);
+/* The calling thread goes back to `previous`. */
+void pc_task_leave(uint64_t previous);
+/* The task that the calling thread adopted and has not left, or 0. */
+uint64_t pc_task_adopted(void);
+/* Does nothing to a task that runs or whose wait is known. */
+void pc_task_rests(uint64_t address, const struct pc_task_rest *rest);
+
+/* Puts the task into the scope `token`, if `expected` is its present one or -1. Returns the old. */
+uint32_t pc_task_set_scope(uint64_t address, int64_t expected, uint32_t token);
+
+/* Signal-safe. The `task` of a sample of the calling thread. */
+uint64_t pc_task_sample_own(void);
+
+/* The `task` to write for a stack. Without a coroutine in it, an adopted step is over. */
+static inline uint64_t pc_task_confirm(uint64_t task, bool in_coroutine) {
+    return task & PC_TASK_ADOPTED && !in_coroutine ? 0 : task & ~PC_TASK_ADOPTED;
+}
+
+/* Collector only. */
+uint64_t pc_task_sample_other(int tid);
+/* Waits are written only in wall mode. */
+void pc_tasks_set_wall(bool wall);
+/* Queues the waits that have lasted long or, with `all`, every one. */
+void pc_tasks_sweep(bool all);
+/* Writes the queue. Call it during a pass of the code cache. */
+void pc_tasks_drain(void);
+void pc_tasks_forget(void);
+
+#endif

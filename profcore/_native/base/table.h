@@ -1,0 +1,54 @@
+/* A hash table from a pair of words to a number, and a growing byte buffer.
+ * Zeroed structs are empty ones. Not signal-safe, not thread-safe. */
+#ifndef PC_TABLE_H
+#define PC_TABLE_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+struct pc_table_entry {
+    uint64_t key;
+    uint32_t subkey;
+    uint32_t value; /* 0 marks a free entry */
+};
+
+struct pc_table {
+    struct pc_table_entry *entries;
+    size_t capacity, count;
+};
+
+static inline uint64_t pc_hash(uint64_t key, uint32_t subkey) {
+    const uint64_t golden_ratio = UINT64_C(0x9e3779b97f4a7c15);
+    return ((key ^ (uint64_t)subkey << 32 ^ subkey) * golden_ratio) >> 32;
+}
+
+static inline struct pc_table_entry *pc_table_probe(const struct pc_table *table, uint64_t key,
+                                                    uint32_t subkey) {
+    for (size_t i = pc_hash(key, subkey);; i++) {
+        struct pc_table_entry *entry = &table->entries[i & (table->capacity - 1)];
+        if (!entry->value || (entry->key == key && entry->subkey == subkey))
+            return entry;
+    }
+}
+
+/* 0 when the key is absent. */
+static inline uint32_t pc_table_get(const struct pc_table *table, uint64_t key, uint32_t subkey) {
+    return table->count ? pc_table_probe(table, key, subkey)->value : 0;
+}
+
+/* `value` is not 0. False when memory is short; replacing a value never fails. */
+bool pc_table_put(struct pc_table *table, uint64_t key, uint32_t subkey, uint32_t value);
+void pc_table_clear(struct pc_table *table);
+
+struct pc_buffer {
+    uint8_t *bytes;
+    size_t size, capacity;
+};
+
+/* Makes room for `size` more bytes. False when memory is short. */
+bool pc_buffer_reserve(struct pc_buffer *buffer, size_t size);
+bool pc_buffer_add(struct pc_buffer *buffer, const void *bytes, size_t size);
+void pc_buffer_clear(struct pc_buffer *buffer);
+
+#endif

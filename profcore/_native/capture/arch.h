@@ -1,0 +1,63 @@
+/* All that the recorder needs to know about the processor. Signal-safe. */
+#ifndef PC_ARCH_H
+#define PC_ARCH_H
+
+#include <ucontext.h>
+
+#include "unwind/unwind.h"
+
+#if defined(__x86_64__)
+
+#define PC_HOST_ARCH PC_ARCH_X86_64
+#define PC_HOST_SP 7
+#define PC_RED_ZONE 128
+#define PC_CALL_REGISTERS {PC_HOST_SP, 5, 1} /* rdi and rdx */
+
+static inline void pc_registers_at_signal(const ucontext_t *context, struct pc_registers *out) {
+    static const uint8_t by_dwarf_number[] = {REG_RAX, REG_RDX, REG_RCX, REG_RBX, REG_RSI, REG_RDI,
+                                              REG_RBP, REG_RSP, REG_R8,  REG_R9,  REG_R10, REG_R11,
+                                              REG_R12, REG_R13, REG_R14, REG_R15};
+    for (size_t i = 0; i < sizeof by_dwarf_number; i++)
+        out->value[i] = (uint64_t)context->uc_mcontext.gregs[by_dwarf_number[i]];
+    out->pc = (uint64_t)context->uc_mcontext.gregs[REG_RIP];
+    out->known = UINT16_MAX;
+}
+
+static inline uint64_t pc_sp_at_signal(const ucontext_t *context) {
+    return (uint64_t)context->uc_mcontext.gregs[REG_RSP];
+}
+
+#elif defined(__aarch64__)
+
+#define PC_HOST_ARCH PC_ARCH_AARCH64
+#define PC_HOST_SP 31
+#define PC_RED_ZONE 0
+#define PC_CALL_REGISTERS {PC_HOST_SP, 8, 2}
+
+static inline void pc_registers_at_signal(const ucontext_t *context, struct pc_registers *out) {
+    for (size_t i = 0; i < PC_HOST_SP; i++)
+        out->value[i] = context->uc_mcontext.regs[i];
+    out->value[PC_HOST_SP] = context->uc_mcontext.sp;
+    out->pc = context->uc_mcontext.pc;
+    out->known = UINT32_MAX;
+}
+
+static inline uint64_t pc_sp_at_signal(const ucontext_t *context) {
+    return context->uc_mcontext.sp;
+}
+
+#else
+#error "profcore records on x86_64 and aarch64 only"
+#endif
+
+/* The PC from which the kernel was entered, under 16 bits that digest registers which a system call
+ * leaves unchanged. They tell a read of one file from a read of another, as perf's samples do. */
+static inline uint64_t pc_call_digest(const struct pc_registers *registers) {
+    static const uint8_t digested[] = PC_CALL_REGISTERS;
+    uint64_t digest = 0, pc_mask = UINT64_MAX >> 16;
+    for (size_t i = 0; i < sizeof digested; i++)
+        digest = (digest + registers->value[digested[i]]) * UINT64_C(0x9e3779b97f4a7c15);
+    return (digest & ~pc_mask) | (registers->pc & pc_mask);
+}
+
+#endif

@@ -1,0 +1,166 @@
+#include "capture/handler.h"
+
+#include <errno.h>
+#include <pthread.h>
+
+#include "capture/arch.h"
+#include "base/clock.h"
+#include "collector/collector.h"
+#include "collector/signals.h"
+#include "asyncio/tasks.h"
+#include "collector/timers.h"
+
+/* The handler may take this part of its thread's time, and save up to CREDIT_MAX for a burst. */
+#define BUDGET_DIVISOR 4
+#define CREDIT_MAX (2 * PC_MILLISECOND)
+/* A run that took longer than this was perhaps preempted, so the CPU clock is asked. */
+#define USUAL_COST (20 * PC_MICROSECOND)
+#define SPARE_PYTHON_FRAMES 32
+
+struct pc_ring pc_captures;
+static _Atomic int64_t period_ns;
+static _Atomic bool native;
+
+void pc_handler_configure(struct pc_settings settings) {
+    native = settings.native;
+    period_ns = settings.period_ns;
+}
+
+/* Whether the tick that fired the timer found the thread in the kernel. */
+static bool tick_hit_kernel(struct pc_handler_state *state) {
+    int64_t user_ns = pc_read_clock(pc_thread_clock(0, PC_TICKS_USER));
+    int64_t all_ns = pc_read_clock(pc_thread_clock(0, PC_TICKS_ALL));
+    int64_t in_user_ns = user_ns - state->user_ticks_ns;
+    int64_t in_kernel_ns = all_ns - state->all_ticks_ns - in_user_ns;
+    state->user_ticks_ns = user_ns;
+    state->all_ticks_ns = all_ns;
+    if (in_kernel_ns <= 0 || in_kernel_ns < in_user_ns)
+        return false;
+    state->owed_kernel_ns += in_kernel_ns;
+    return true;
+}
+
+static void count(uint16_t *counter) {
+    *counter += *counter < UINT16_MAX;
+}
+
+static bool within_budget(struct pc_handler_state *state, int64_t cpu_ns) {
+    int64_t earned_ns = (cpu_ns - state->credited_cpu_ns) / BUDGET_DIVISOR;
+    state->credited_cpu_ns = cpu_ns;
+    state->credit_ns = PC_MIN(state->credit_ns + earned_ns, CREDIT_MAX);
+    return state->credit_ns > 0;
+}
+
+/* The caller releases `changes`. */
+static struct pc_capture *capture_stacks(struct pc_thread *thread, const ucontext_t *context,
+                                         int64_t now, struct pc_changes *changes) {
+    uint64_t sp = pc_sp_at_signal(context);
+    struct pc_stack_range stack = pc_own_stack(sp);
+    struct pc_stack_span span = pc_stack_span(stack, sp, PC_RED_ZONE);
+    if (!native)
+        span.size = 0;
+    changes->size = span.size;
+    /* At the tick's rate it saves little, and valgrind objects to comparing unset bytes. */
+    if (thread->has_event)
+        pc_shadow_find_changes(changes, span, now);
+    /* The depth is known only after the walk. If the guess was short, the second try fits. */
+    for (int attempt = 0; attempt < 2; attempt++) {
+        size_t room = thread->handler.python_depth + SPARE_PYTHON_FRAMES;
+        struct pc_capture *capture = pc_ring_reserve(
+            &pc_captures, sizeof *capture + room * sizeof(struct pc_python_frame) + changes->size);
+        if (!capture)
+            return NULL;
+        capture->raw = (struct pc_raw_stack){
+            .registers = &capture->registers,
+            .span = span,
+            .python = {.frames = (struct pc_python_frame *)(capture + 1), .capacity = room}};
+        struct pc_python_walk *python = &capture->raw.python;
+        pc_python_walk_own(python, sp, span.fit == PC_STACK_OUTSIDE ? 0 : stack.top,
+                           thread->may_call);
+        thread->handler.python_depth = (uint32_t)python->count;
+        if (python->count > room) {
+            pc_ring_abandon(capture);
+            continue;
+        }
+        pc_registers_at_signal(context, &capture->registers);
+        capture->raw.bytes = (uint8_t *)(python->frames + room);
+        capture->changes = *changes;
+        pc_shadow_send(changes, span, (uint8_t *)(python->frames + room));
+        return capture;
+    }
+    return NULL;
+}
+
+static void take_sample(struct pc_thread *thread, enum pc_sample_kind kind, int64_t *owed_ns,
+                        const ucontext_t *context) {
+    struct pc_handler_state *state = &thread->handler;
+    int64_t now = pc_now(), cpu_ns = pc_thread_cpu(0);
+    if (!within_budget(state, cpu_ns)) {
+        count(&state->throttled);
+        return;
+    }
+    bool in_window = pc_control_take_sample(now);
+    struct pc_changes changes = {.shadow = -1};
+    struct pc_capture *capture = in_window ? capture_stacks(thread, context, now, &changes)
+                                           : pc_ring_reserve(&pc_captures, sizeof *capture);
+    if (capture) {
+        capture->slot = (uint32_t)(thread - pc_threads);
+        capture->has_stack = in_window;
+        capture->raw.time_ns = now;
+        capture->sample = (struct pc_spooled_sample){.time_ns = now,
+                                                     .cpu_ns = cpu_ns,
+                                                     .amount = *owed_ns,
+                                                     .task = in_window ? pc_task_sample_own() : 0,
+                                                     .thread = thread->serial,
+                                                     .kind = kind,
+                                                     .lost = state->lost,
+                                                     .throttled = state->throttled};
+        pc_ring_publish(capture);
+        *owed_ns = state->lost = state->throttled = 0;
+    } else {
+        count(&state->lost);
+    }
+    pc_shadow_release(&changes);
+    if (pc_ring_is_filling(&pc_captures))
+        pc_collector_wake();
+    int64_t cost_ns = pc_now() - now;
+    state->credit_ns -= cost_ns > USUAL_COST ? pc_thread_cpu(0) - cpu_ns : cost_ns;
+}
+
+static void on_our_signal(struct pc_thread *thread, enum pc_signal_source source,
+                          const ucontext_t *context) {
+    struct pc_handler_state *state = &thread->handler;
+    thread->signals++;
+    if (source == PC_FROM_EVENT) {
+        state->owed_user_ns += period_ns;
+        take_sample(thread, PC_SAMPLE_EVENT, &state->owed_user_ns, context);
+        return;
+    }
+    bool in_kernel = tick_hit_kernel(state);
+    if (!thread->has_event)
+        take_sample(thread, in_kernel ? PC_SAMPLE_TIMER_KERNEL : PC_SAMPLE_TIMER,
+                    &state->owed_kernel_ns, context);
+    else if (in_kernel && state->owed_kernel_ns >= period_ns)
+        take_sample(thread, PC_SAMPLE_KERNEL, &state->owed_kernel_ns, context);
+}
+
+/* Asking the kernel each time would be a quarter of the handler's cost. */
+static bool is_own_slot(struct pc_thread *thread) {
+    uintptr_t self = (uintptr_t)pthread_self();
+    if (thread->owner != self && thread->tid == pc_tid())
+        thread->owner = self;
+    return thread->owner == self;
+}
+
+void pc_handle_signal(int number, siginfo_t *info, void *context) {
+    struct pc_thread *thread;
+    enum pc_signal_source source = pc_signal_source(info, &thread);
+    if (source == PC_FROM_HOST) {
+        pc_signal_pass_on(number, info, context);
+        return;
+    }
+    int saved_errno = errno;
+    if (period_ns && is_own_slot(thread))
+        on_our_signal(thread, source, context);
+    errno = saved_errno;
+}

@@ -1,0 +1,306 @@
+#include "cpython/layout.h"
+
+#include "capture/python_frames.h"
+
+#include <pthread.h>
+#include <stdatomic.h>
+
+#include "cpython/code_cache.h"
+#include "capture/own_state.h"
+#include "os/safe_read.h"
+
+/* Compiled coroutines, such as Cython's, stand in the chain of running generators too. */
+#define GENERATOR_LOOKAHEAD 8
+#define CHUNKS_MAX 4096
+
+static _Atomic bool readable;
+static _Atomic uint64_t collecting_state, collecting_frame;
+
+struct walker {
+    struct pc_python_walk *out;
+    const PyThreadState *state; /* the real one, or a copy */
+    uint64_t state_address;
+    bool own; /* the thread's own structures are mapped, and cannot change under us */
+    bool (*read)(uint64_t address, void *out, size_t size); /* for all else; may be NULL */
+    uint64_t stack_low, stack_top;
+    /* Thread-owned frames lie in chunks, at falling addresses. The next is in [floor, ceiling). */
+    uint64_t floor, ceiling, older_chunk;
+    uint64_t running_generator; /* the _PyErr_StackItem of the next one */
+};
+
+void pc_python_note_collection(uint64_t thread_state, uint64_t frame) {
+    collecting_frame = frame;
+    collecting_state = thread_state;
+}
+
+void pc_python_set_readable(bool value) {
+    readable = value;
+}
+
+bool pc_python_is_readable(void) {
+    return readable;
+}
+
+static const void *view(const struct walker *walker, uint64_t address, size_t size, bool mapped,
+                        void *scratch) {
+    if (address % sizeof(void *))
+        return NULL;
+    if (mapped && walker->own)
+        return (const void *)address;
+    return walker->read && walker->read(address, scratch, size) ? scratch : NULL;
+}
+
+static bool within(uint64_t address, size_t size, uint64_t low, uint64_t high) {
+    return address >= low && address < high && size <= high - address;
+}
+
+static bool on_c_stack(const struct walker *walker, uint64_t address, size_t size) {
+    return within(address, size, walker->stack_low, walker->stack_top);
+}
+
+/* `top` is 0 for an older chunk, which notes its own. */
+static bool enter_chunk(struct walker *walker, uint64_t address, uint64_t top) {
+    _PyStackChunk scratch;
+    const _PyStackChunk *chunk = view(walker, address, sizeof scratch, true, &scratch);
+    if (!chunk)
+        return false;
+    uint64_t end = address + chunk->size;
+    walker->floor = address + offsetof(_PyStackChunk, data);
+    if (!top)
+        top = walker->floor + chunk->top * sizeof(PyObject *);
+    /* The chunk and its top change in separate stores. */
+    walker->ceiling = top >= walker->floor && top <= end ? top : end;
+    walker->older_chunk = (uint64_t)chunk->previous;
+    return true;
+}
+
+static bool in_older_chunk(struct walker *walker, uint64_t frame) {
+    struct walker trial = *walker;
+    for (int i = 0; i < CHUNKS_MAX && trial.older_chunk; i++) {
+        if (!enter_chunk(&trial, trial.older_chunk, 0))
+            break;
+        if (within(frame, PC_FRAME_HEADER_SIZE, trial.floor, trial.ceiling)) {
+            *walker = trial;
+            return true;
+        }
+    }
+    return false;
+}
+
+/* A running generator links its exception state into the thread's, which proves that it lives. */
+static bool in_running_generator(struct walker *walker, uint64_t frame) {
+    uint64_t wanted = frame - PC_GENERATOR_FRAME_OFFSET + offsetof(PyGenObject, gi_exc_state);
+    const _PyErr_StackItem *item = (const _PyErr_StackItem *)walker->running_generator;
+    for (int i = 0; walker->own && item && i < GENERATOR_LOOKAHEAD; i++) {
+        if ((uint64_t)item == wanted) {
+            walker->running_generator = (uint64_t)item->previous_item;
+            return true;
+        }
+        item = item->previous_item;
+    }
+    return false;
+}
+
+/* NULL when no live frame can be at `address`. */
+static const _PyInterpreterFrame *view_frame(struct walker *walker, uint64_t address,
+                                             _PyInterpreterFrame *scratch) {
+    const size_t size = PC_FRAME_HEADER_SIZE;
+    bool in_chunk = within(address, size, walker->floor, walker->ceiling);
+    bool on_stack = !in_chunk && on_c_stack(walker, address, size);
+    bool in_generator = !in_chunk && !on_stack && in_running_generator(walker, address);
+    if (!in_chunk && !on_stack && !in_generator)
+        in_chunk = in_older_chunk(walker, address);
+    const _PyInterpreterFrame *frame =
+        view(walker, address, size, in_chunk || on_stack || in_generator, scratch);
+    if (!frame)
+        return NULL;
+    if (in_chunk) {
+        walker->ceiling = address;
+        return frame->owner == FRAME_OWNED_BY_THREAD ? frame : NULL;
+    }
+#ifdef PC_ENTRY_OWNER
+    if (frame->owner == PC_ENTRY_OWNER) {
+        if (on_stack)
+            walker->stack_low = address + size;
+        return on_stack || !walker->stack_top ? frame : NULL;
+    }
+#endif
+    return !on_stack && frame->owner == FRAME_OWNED_BY_GENERATOR ? frame : NULL;
+}
+
+static bool add(struct walker *walker, struct pc_python_frame frame) {
+    struct pc_python_walk *out = walker->out;
+    if (out->count == PC_PYTHON_FRAMES_MAX) {
+        out->end = PC_PYTHON_TRUNCATED;
+        return false;
+    }
+    if (out->count < out->capacity)
+        out->frames[out->count] = frame;
+    out->count++;
+    return true;
+}
+
+static bool add_mark(struct walker *walker, uint64_t address) {
+    return add(walker, (struct pc_python_frame){.address = address});
+}
+
+static bool add_frame(struct walker *walker, uint64_t address, const _PyInterpreterFrame *frame) {
+    uint64_t code = pc_frame_code(frame);
+    pc_code_watch(code);
+    return code && add(walker, (struct pc_python_frame){code, pc_frame_instruction(frame), address,
+                                                        frame->owner == FRAME_OWNED_BY_GENERATOR});
+}
+
+#if !PC_PYTHON_SINCE(13)
+static uint64_t root_cframe(const struct walker *walker) {
+    return walker->state_address + offsetof(PyThreadState, root_cframe);
+}
+
+static bool read_cframe(const struct walker *walker, uint64_t address, _PyCFrame *out) {
+    bool on_stack = on_c_stack(walker, address, sizeof *out);
+    const _PyCFrame *cframe = &walker->state->root_cframe;
+    if (address != root_cframe(walker))
+        cframe = on_stack || !walker->stack_top ? view(walker, address, sizeof *out, on_stack, out)
+                                                : NULL;
+    if (cframe)
+        *out = *cframe;
+    return cframe;
+}
+#endif
+
+#if PC_PYTHON_SINCE(12)
+static bool walk_chain(struct walker *walker) {
+#if PC_PYTHON_SINCE(13)
+    uint64_t address = (uint64_t)walker->state->current_frame;
+#else
+    /* A cframe is published before it is filled in, so its first mark must lead to its caller's. */
+    _PyCFrame cframe, caller;
+    if (!read_cframe(walker, (uint64_t)walker->state->cframe, &cframe))
+        return false;
+    uint64_t address = (uint64_t)cframe.current_frame;
+    bool check_caller = (uint64_t)walker->state->cframe != root_cframe(walker);
+    if (check_caller && !read_cframe(walker, (uint64_t)cframe.previous, &caller))
+        return false;
+    if (check_caller && !address)
+        return !caller.current_frame;
+#endif
+    bool after_mark = true;
+    while (address && address != pc_base_frame(walker->state)) {
+        _PyInterpreterFrame scratch;
+        const _PyInterpreterFrame *frame = view_frame(walker, address, &scratch);
+        if (!frame)
+            return false;
+        after_mark = frame->owner == PC_ENTRY_OWNER;
+        if (!(after_mark ? add_mark(walker, address) : add_frame(walker, address, frame)))
+            return false;
+#if !PC_PYTHON_SINCE(13)
+        if (after_mark && check_caller && frame->previous != caller.current_frame)
+            return false;
+        check_caller &= !after_mark;
+#endif
+        address = (uint64_t)frame->previous;
+    }
+    return after_mark;
+}
+#else
+/* Adds the frames from `address` up to, and without, `stop`. */
+static bool walk_one_evaluator(struct walker *walker, uint64_t address, uint64_t stop) {
+    while (address != stop) {
+        _PyInterpreterFrame scratch;
+        const _PyInterpreterFrame *frame = address ? view_frame(walker, address, &scratch) : NULL;
+        if (!frame || !add_frame(walker, address, frame))
+            return false;
+        address = (uint64_t)frame->previous;
+        /* A new frame is published before its `previous` is set, and the stale one may skip a
+         * running generator. Only a generator's flag can be left over from an earlier entry. */
+        if (frame->owner == FRAME_OWNED_BY_THREAD && frame->is_entry != (address == stop))
+            return false;
+    }
+    return true;
+}
+
+static bool walk_chain(struct walker *walker) {
+    uint64_t address = (uint64_t)walker->state->cframe;
+    _PyCFrame cframe, caller;
+    if (!read_cframe(walker, address, &cframe))
+        return false;
+    while (address != root_cframe(walker)) {
+        walker->stack_low = address + sizeof cframe;
+        if (!read_cframe(walker, (uint64_t)cframe.previous, &caller) ||
+            !walk_one_evaluator(walker, (uint64_t)cframe.current_frame,
+                                (uint64_t)caller.current_frame) ||
+            ((cframe.current_frame || caller.current_frame) && !add_mark(walker, address)))
+            return false;
+        /* An empty cframe is greenlet's, at the root. Anywhere else it could start a loop. */
+        if (!cframe.current_frame)
+            return !caller.current_frame && (uint64_t)cframe.previous == root_cframe(walker);
+        address = (uint64_t)cframe.previous;
+        cframe = caller;
+    }
+    return walk_one_evaluator(walker, (uint64_t)cframe.current_frame, 0);
+}
+#endif
+
+static void begin(struct pc_python_walk *out) {
+    out->count = 0;
+    out->collecting_frame = 0;
+    out->end = readable ? PC_PYTHON_WHOLE : PC_PYTHON_UNREADABLE;
+}
+
+static void walk(struct walker *walker) {
+    struct pc_python_walk *out = walker->out;
+    uint64_t chunk = (uint64_t)walker->state->datastack_chunk;
+    walker->running_generator = (uint64_t)walker->state->exc_info;
+    if (collecting_state == walker->state_address)
+        out->collecting_frame = collecting_frame;
+    bool whole = (!chunk || enter_chunk(walker, chunk, (uint64_t)walker->state->datastack_top)) &&
+                 walk_chain(walker);
+    if (!whole && out->end != PC_PYTHON_TRUNCATED) {
+        out->end = PC_PYTHON_TORN;
+        out->count = 0;
+    }
+}
+
+void pc_python_walk_own(struct pc_python_walk *out, uint64_t stack_low, uint64_t stack_top,
+                        bool may_call) {
+    begin(out);
+    const PyThreadState *state = readable ? pc_own_state() : NULL;
+    if (!state)
+        return;
+    /* A state that another thread made may be freed by that thread, too. */
+    walk(&(struct walker){.out = out,
+                          .state = state,
+                          .state_address = (uint64_t)state,
+                          .own = state->thread_id == (unsigned long)pthread_self(),
+                          .read = may_call ? pc_read_in_handler : NULL,
+                          .stack_low = stack_low,
+                          .stack_top = stack_top});
+}
+
+/* Frames lie side by side, so one system call serves many. */
+static struct {
+    uint64_t address;
+    _Alignas(16) uint8_t bytes[4096];
+} block;
+
+static bool read_through_block(uint64_t address, void *out, size_t size) {
+    uint64_t start = address & ~(uint64_t)(sizeof block.bytes - 1);
+    if (!start || address - start + size > sizeof block.bytes)
+        return pc_safe_read(address, out, size);
+    if (block.address != start)
+        block.address = pc_safe_read(start, block.bytes, sizeof block.bytes) ? start : 0;
+    if (block.address)
+        memcpy(out, block.bytes + (address - start), size);
+    return block.address;
+}
+
+void pc_python_walk_other(struct pc_python_walk *out, uint64_t thread_state) {
+    PyThreadState state;
+    begin(out);
+    block.address = 0;
+    if (readable && thread_state && pc_safe_read(thread_state, &state, sizeof state))
+        walk(&(struct walker){.out = out,
+                              .state = &state,
+                              .state_address = thread_state,
+                              .read = read_through_block});
+}

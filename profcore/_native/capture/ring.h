@@ -1,0 +1,33 @@
+/* Captures on their way from any thread's signal handler to the collector.
+ * "Signal-safe" means no lock, no allocation and no Python API. */
+#ifndef PC_RING_H
+#define PC_RING_H
+
+#include <stdatomic.h>
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+struct pc_ring {
+    uint8_t *bytes;
+    uint64_t size; /* a power of two */
+    uint64_t salt;
+    _Alignas(64) _Atomic uint64_t head; /* positions only grow */
+    _Alignas(64) _Atomic uint64_t tail;
+};
+
+bool pc_ring_create(struct pc_ring *ring, size_t size);
+
+/* Signal-safe, any thread. NULL when the ring is full. */
+void *pc_ring_reserve(struct pc_ring *ring, size_t size);
+/* Signal-safe. Call one of the two for each reserved slot. */
+void pc_ring_publish(void *slot);
+void pc_ring_abandon(void *slot);
+/* Signal-safe. Whether the collector should come early. */
+bool pc_ring_is_filling(const struct pc_ring *ring);
+
+/* Collector only. Visits what is published before `end`, a past value of `head`, in order.
+ * A slot whose writer was preempted waits for a later call. Returns the number of visits. */
+size_t pc_ring_drain(struct pc_ring *ring, uint64_t end, void (*visit)(const void *slot));
+
+#endif

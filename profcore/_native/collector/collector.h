@@ -1,0 +1,26 @@
+/* The one C thread of a process that arms the timers, drains the ring, unwinds and
+ * writes the spool. It blocks all signals, and never takes the GIL or calls the loader. */
+#ifndef PC_COLLECTOR_H
+#define PC_COLLECTOR_H
+
+#include <stdbool.h>
+#include <stdint.h>
+
+/* cffi: begin */
+/* After pc_control_join. Returns 0 or an errno, once it records if a window asks for that. */
+int pc_collector_start(void);
+bool pc_collector_is_running(void);
+/* Waits until it has acted on the control pages as they are now. False if it does not answer. */
+bool pc_collector_sync(void);
+/* Writes all that it has, and ends the thread. */
+bool pc_collector_stop(void);
+/* cffi: end */
+
+/* Signal-safe, apart from errno. Cuts its sleep short while it records. */
+void pc_collector_wake(void);
+/* Any thread. Tells of a thread that the kernel may not have reported. */
+void pc_collector_introduce(int tid);
+/* In a forked child, which has no collector. */
+void pc_collector_forget(void);
+
+#endif

@@ -1,0 +1,71 @@
+#include "collector/drain.h"
+
+#include "capture/arch.h"
+#include "base/clock.h"
+#include "cpython/code_cache.h"
+#include "capture/handler.h"
+#include "stacks/mappings.h"
+#include "asyncio/tasks.h"
+#include "collector/threads.h"
+#include "stacks/unwind_cache.h"
+#include "collector/sideband.h"
+
+/* A signal that lands inside a frame push leaves its time to the thread's next sample. When that
+ * happens this often in a row, it is no longer chance, and the sample says so. */
+#define TORN_IN_A_ROW_MAX 3
+
+static struct pc_settings current;
+
+static uint16_t saturating_sum(uint16_t a, uint16_t b) {
+    return (uint16_t)PC_MIN(a + b, UINT16_MAX);
+}
+
+static void take_capture(const void *slot) {
+    const struct pc_capture *capture = slot;
+    struct pc_thread *thread = &pc_threads[capture->slot];
+    struct pc_spooled_sample sample = capture->sample;
+    struct pc_raw_stack raw = capture->raw;
+    if (capture->has_stack && capture->changes.shadow >= 0) /* even if the sample is dropped */
+        pc_trunk_receive(&raw, &capture->changes);
+    if (!thread->tid || thread->serial != sample.thread)
+        return;
+    bool in_kernel = sample.kind == PC_SAMPLE_KERNEL || sample.kind == PC_SAMPLE_TIMER_KERNEL;
+    struct pc_spooled_sample *carried = &thread->carried[in_kernel];
+    sample.amount += carried->amount;
+    sample.lost = saturating_sum(sample.lost, carried->lost);
+    sample.throttled = saturating_sum(sample.throttled, carried->throttled);
+    *carried = (struct pc_spooled_sample){0};
+
+    if (capture->has_stack && pc_spool_has_room()) {
+        struct pc_woven woven = pc_weave(&raw, current, thread->torn_in_a_row >= TORN_IN_A_ROW_MAX);
+        thread->torn_in_a_row = woven.torn ? saturating_sum(thread->torn_in_a_row, 1) : 0;
+        if (!woven.node) {
+            *carried = sample;
+            return;
+        }
+        sample.node = thread->last_node = woven.node;
+        sample.task = thread->last_task = pc_task_confirm(sample.task, woven.in_coroutine);
+        sample.detail = in_kernel ? pc_call_digest(&capture->registers) : 0;
+        /* Threads name themselves as they start, which may be after they were found. */
+        if (!thread->named_again && !thread->died_ns)
+            pc_thread_write_name(thread);
+        thread->named_again = true;
+    }
+    pc_spool_sample(&sample);
+}
+
+size_t pc_drain(struct pc_settings settings) {
+    /* The order matters: whatever dates a capture must be known before that capture is read. */
+    int64_t horizon_ns = pc_now();
+    uint64_t end = atomic_load(&pc_captures.head);
+    pc_watch_poll();
+    pc_codes_begin_pass();
+    current = settings;
+    size_t count = pc_ring_drain(&pc_captures, end, take_capture);
+    pc_tasks_drain();
+    if (atomic_load(&pc_captures.tail) >= end)
+        pc_threads_reap(horizon_ns);
+    pc_codes_end_pass(horizon_ns);
+    pc_mappings_end_pass(horizon_ns);
+    return count;
+}

@@ -1,0 +1,42 @@
+#include "collector/last_thread.h"
+
+#include <pthread.h>
+#include <stdatomic.h>
+
+#include "base/clock.h"
+#include "collector/collector.h"
+#include "spool/control.h"
+
+#define EXITED 1 /* as in page.py */
+
+static pthread_key_t key;
+static bool has_key;
+static _Atomic bool first_thread_counted;
+static _Atomic int living;
+
+static void on_thread_end(void *unused) {
+    (void)unused;
+    if (--living || !pc_collector_is_running() || !pc_collector_stop())
+        return;
+    /* Windows of its own were not saved, so then the spool must count as a crashed run's. */
+    if (!PC_LOAD(pc_own_page()->role))
+        PC_STORE(pc_own_page()->ending, EXITED);
+}
+
+__attribute__((constructor)) static void create_key(void) {
+    has_key = pthread_key_create(&key, on_thread_end) == 0;
+}
+
+void pc_count_thread(void) {
+    /* While the process's first thread is not counted, none of the others is known to be last. */
+    if (pc_tid() == getpid())
+        first_thread_counted = true;
+    if (has_key && first_thread_counted && !pthread_getspecific(key) &&
+        pthread_setspecific(key, &key) == 0)
+        living++;
+}
+
+void pc_count_threads_anew(void) {
+    living = has_key && pthread_getspecific(key);
+    pc_count_thread();
+}

@@ -1,0 +1,26 @@
+/* The kernel's word on new threads, ended threads and new code, and the collector's
+ * sleep, which that word cuts short. Each thread has a dummy event that reports what it starts
+ * and maps, so the cost does not grow with the number of processors. Collector only. */
+#ifndef PC_WATCH_H
+#define PC_WATCH_H
+
+#include "collector/threads.h"
+
+/* Call with each start of recording; it acts once. */
+void pc_watch_open(void);
+void pc_watch_close(void);
+void pc_watch_forget(void);
+
+/* False where the event or its buffer is refused: then threads are found by polling. */
+bool pc_watch_start(struct pc_thread *thread);
+void pc_watch_stop(struct pc_thread *thread);
+
+/* Acts on all that has been reported. */
+void pc_watch_poll(void);
+/* Signal-safe, any thread. Set `woken` and send PC_WAKE_SIGNAL too: one of the three ends a sleep.
+ */
+void pc_watch_wake(void);
+/* Returns early on a report, or when it is woken. */
+void pc_watch_sleep(int64_t timeout_ns, const _Atomic bool *woken);
+
+#endif

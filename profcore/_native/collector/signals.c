@@ -1,0 +1,156 @@
+#include "collector/signals.h"
+
+#include <stddef.h>
+
+#include "base/clock.h"
+#include "capture/handler.h"
+
+#define MASK_INTERVAL (30 * PC_MILLISECOND)
+#define LAST_STANDARD_SIGNAL 31
+#define LIBC_SIGNAL_BIT (UINT64_C(1) << (PC_LIBC_SIGNAL - 1))
+
+static const int candidates[] = {SIGURG, SIGWINCH};
+#define CANDIDATE_COUNT (sizeof candidates / sizeof *candidates)
+
+static struct sigaction previous[CANDIDATE_COUNT];
+static _Atomic bool may_be_called[CANDIDATE_COUNT]; /* by whichever handler is there now */
+static _Atomic bool withheld[CANDIDATE_COUNT], shunned[CANDIDATE_COUNT];
+
+static size_t index_of(int number) {
+    return number == candidates[0] ? 0 : 1;
+}
+
+void pc_signal_withhold(int number) {
+    withheld[index_of(number)] = true;
+}
+
+void pc_signal_release(int number, bool replaced) {
+    if (replaced)
+        may_be_called[index_of(number)] = false;
+    withheld[index_of(number)] = false;
+}
+
+void pc_signal_shun(int number) {
+    shunned[index_of(number)] = true;
+}
+
+static bool is_function(const struct sigaction *action) {
+    return action->sa_handler != SIG_DFL && action->sa_handler != SIG_IGN;
+}
+
+static bool is_ignored(int number) {
+    struct sigaction action;
+    bool by_default =
+        number == SIGCHLD || number == SIGCONT || number == SIGURG || number == SIGWINCH;
+    return sigaction(number, NULL, &action) == 0 &&
+           (action.sa_handler == SIG_IGN || (by_default && action.sa_handler == SIG_DFL));
+}
+
+/* No handler of the host's may run inside ours. But the kernel drops an ignored signal only while
+ * it is open: blocked, it wakes another thread, whose epoll_wait then fails with EINTR.
+ * Returns whether the mask changed. */
+static bool open_ignored_signals(sigset_t *mask, int own) {
+    bool changed = false;
+    for (int number = 1; number <= LAST_STANDARD_SIGNAL; number++) {
+        bool block = number == own || !is_ignored(number);
+        if (number != SIGKILL && number != SIGSTOP && block != sigismember(mask, number)) {
+            (block ? sigaddset : sigdelset)(mask, number);
+            changed = true;
+        }
+    }
+    return changed;
+}
+
+/* Unless the host has set a handler of its own meanwhile. */
+static void put_back(int number, const struct sigaction *ours, void (*expected)(int)) {
+    struct sigaction meanwhile;
+    if (sigaction(number, ours, &meanwhile) == 0 && meanwhile.sa_handler != expected)
+        sigaction(number, &meanwhile, NULL);
+}
+
+static void update_mask(int number, struct sigaction *ours) {
+    static int64_t due_ns;
+    int64_t now = pc_now();
+    if (now < due_ns)
+        return;
+    due_ns = now + MASK_INTERVAL;
+    /* Read again, so that the host has only microseconds in which to set its own. */
+    struct sigaction current;
+    if (open_ignored_signals(&ours->sa_mask, number) && sigaction(number, NULL, &current) == 0 &&
+        current.sa_sigaction == pc_handle_signal)
+        put_back(number, ours, current.sa_handler);
+}
+
+static void install(size_t index, const struct sigaction *replaced) {
+    /* The host's own signals must interrupt its calls as they did. */
+    int restart = is_function(replaced) ? replaced->sa_flags & SA_RESTART : SA_RESTART;
+    /* SA_ONSTACK, because Go's stacks are too small for a signal. */
+    struct sigaction ours = {.sa_sigaction = pc_handle_signal,
+                             .sa_flags = SA_SIGINFO | SA_ONSTACK | restart};
+    sigfillset(&ours.sa_mask);
+    *(unsigned long *)&ours.sa_mask |= LIBC_SIGNAL_BIT; /* sigaddset refuses it */
+    open_ignored_signals(&ours.sa_mask, candidates[index]);
+    previous[index] = *replaced;
+    may_be_called[index] = true;
+    /* Should another thread install a handler just now, that is the one to pass signals on to. */
+    sigaction(candidates[index], &ours, &previous[index]);
+}
+
+enum merit { UNUSABLE, SHUNNED, HOSTS, SHARED, FREE, OURS };
+
+static enum merit merit_of(size_t index, const struct sigaction *current) {
+    bool ours = current->sa_sigaction == pc_handle_signal;
+    if (withheld[index])
+        return UNUSABLE;
+    /* A handler that replaced ours may pass signals on to ours: standing before it would loop. */
+    if (!ours && is_function(current) && may_be_called[index])
+        return UNUSABLE;
+    if (shunned[index])
+        return SHUNNED;
+    if (ours)
+        return is_function(&previous[index]) ? SHARED : OURS;
+    return current->sa_handler == SIG_DFL ? FREE : HOSTS;
+}
+
+int pc_signal_claim(void) {
+    struct sigaction current[CANDIDATE_COUNT] = {0};
+    enum merit best_merit = UNUSABLE;
+    size_t best = 0;
+    for (size_t i = 0; i < CANDIDATE_COUNT && best_merit != OURS; i++) {
+        enum merit merit =
+            sigaction(candidates[i], NULL, &current[i]) ? UNUSABLE : merit_of(i, &current[i]);
+        if (merit > best_merit) {
+            best_merit = merit;
+            best = i;
+        }
+    }
+    if (best_merit == UNUSABLE)
+        return 0;
+    if (current[best].sa_sigaction != pc_handle_signal)
+        install(best, &current[best]);
+    else
+        update_mask(candidates[best], &current[best]);
+    return candidates[best];
+}
+
+void pc_signal_discard_pending(int number) {
+    struct sigaction ignore = {.sa_handler = SIG_DFL}, current;
+    if (!number || is_function(&previous[index_of(number)]) || sigaction(number, NULL, &current) ||
+        current.sa_sigaction != pc_handle_signal)
+        return;
+    sigaction(number, &ignore, &current);
+    put_back(number, &current, SIG_DFL);
+}
+
+void pc_signal_pass_on(int number, siginfo_t *info, void *context) {
+    const struct sigaction *action = &previous[index_of(number)];
+    if (!is_function(action))
+        return;
+    /* The host's handler may take long or never return, and pthread_cancel needs this signal. */
+    uint64_t libc_signal = LIBC_SIGNAL_BIT;
+    syscall(SYS_rt_sigprocmask, SIG_UNBLOCK, &libc_signal, NULL, sizeof libc_signal);
+    if (action->sa_flags & SA_SIGINFO)
+        action->sa_sigaction(number, info, context);
+    else
+        action->sa_handler(number);
+}

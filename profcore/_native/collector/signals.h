@@ -1,0 +1,32 @@
+/* The signal that samples. It is one that is ignored by default, so that neither an
+ * exec nor a host that resets handlers can be killed by it, and one that the host does not use. */
+#ifndef PC_SIGNALS_H
+#define PC_SIGNALS_H
+
+#include <signal.h>
+#include <stdbool.h>
+
+/* Sent to the collector thread alone, which blocks it. The kernel never raises it. */
+#define PC_WAKE_SIGNAL SIGSTKFLT
+/* libc lets no program block this one, and blocks it itself only while a thread starts. Our handler
+ * blocks it too, so that a thread preempted in there is not taken for one that blocks our signal.
+ */
+#define PC_LIBC_SIGNAL 32
+
+/* cffi: begin */
+/* Any thread. The host is about to set a handler, which must get none of our signals. */
+void pc_signal_withhold(int number);
+/* Any thread. It has done so. `replaced`: with one that passes nothing on to ours. */
+void pc_signal_release(int number, bool replaced);
+/* Any thread. The host blocks this one, as for a sigwait, so any other is better. */
+void pc_signal_shun(int number);
+/* cffi: end */
+
+/* Collector only. Makes sure that our handler is installed, and returns its signal, or 0. */
+int pc_signal_claim(void);
+/* Collector only. Drops what is pending for threads that block the signal, if all of it is ours. */
+void pc_signal_discard_pending(int number);
+/* Signal-safe. Hands a signal that is not ours to the handler that was there before. */
+void pc_signal_pass_on(int number, siginfo_t *info, void *context);
+
+#endif

@@ -1,0 +1,316 @@
+#include "collector/threads.h"
+
+#include <dirent.h>
+#include <fcntl.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+
+#include "base/clock.h"
+#include "os/descriptors.h"
+#include "os/signal_masks.h"
+#include "cpython/thread_states.h"
+#include "os/seccomp.h"
+#include "collector/signals.h"
+#include "base/table.h"
+#include "collector/timers.h"
+#include "collector/wall.h"
+#include "collector/sideband.h"
+
+#define TASKS "/proc/self/task"
+#define AUDIT_INTERVAL (20 * PC_MILLISECOND)
+#define AUDIT_INTERVAL_PER_THREAD (500 * PC_MICROSECOND)
+#define POLL_INTERVAL (8 * PC_MILLISECOND)
+#define POLL_INTERVAL_PER_THREAD (100 * PC_MICROSECOND)
+#define SHORTEST_TICK PC_MILLISECOND
+#define SLOWEST_TICK (10 * PC_MILLISECOND)
+#define NOTICE_INTERVAL (100 * PC_MILLISECOND)
+
+struct pc_thread pc_threads[PC_THREADS_MAX];
+_Atomic int pc_thread_slots;
+static _Atomic int unwatched;
+static _Atomic bool some_mask_changed;
+
+static struct roster {
+    int signal, collector_tid, living;
+    bool started, has_proc;
+    int64_t period_ns, audited_ns, scanned_ns, noticed_ns;
+    int64_t threads_cpu_ns; /* of all threads that were ever found */
+    int64_t other_cpu_ns;   /* the most that the process was seen to have used beyond that */
+    struct pc_table slots;  /* tid -> slot, counted from 1; the slot may have a new owner */
+} roster;
+static uint32_t last_serial;
+
+static void checkpoint(struct pc_thread *thread, enum pc_sample_kind kind, int64_t time_ns,
+                       int64_t cpu_ns) {
+    pc_spool_sample(
+        &(struct pc_spooled_sample){.time_ns = time_ns,
+                                    .cpu_ns = cpu_ns,
+                                    .detail = kind == PC_SAMPLE_MISSED && thread->was_blocked,
+                                    .thread = thread->serial,
+                                    .kind = kind});
+}
+
+static void count_cpu(struct pc_thread *thread, int64_t cpu_ns) {
+    if (cpu_ns > thread->counted_cpu_ns) {
+        roster.threads_cpu_ns += cpu_ns - thread->counted_cpu_ns;
+        thread->counted_cpu_ns = cpu_ns;
+    }
+}
+
+static void write_name(const struct pc_thread *thread, const char *name) {
+    struct pc_spooled_thread record = {thread->serial, (uint32_t)thread->tid, pc_now()};
+    if (pc_spool_has_room())
+        pc_spool_add(PC_RECORD_THREAD, &record, sizeof record, name, strcspn(name, "\n"));
+}
+
+void pc_thread_write_name(struct pc_thread *thread) {
+    char name[64];
+    if (pc_read_task_file(thread->tid, "comm", name, sizeof name))
+        write_name(thread, name);
+}
+
+/* A signal that waits in a thread that blocks it would later break a ppoll or a sigwait. */
+static void arm_unless_blocked(struct pc_thread *thread, const char *status, bool must_decide) {
+    enum pc_mask mask =
+        roster.signal ? pc_mask_of(thread->tid, status, roster.signal) : PC_MASK_BLOCKS;
+    thread->mask_unsure = mask == PC_MASK_MOMENTARY || (mask == PC_MASK_WAKING && must_decide);
+    thread->may_call = pc_seccomp_same_filters(status);
+    /* A mask that looks open twice, with work and no sleep in between, is open. */
+    uint64_t sleeps = 1 + pc_status_field(status, "\nvoluntary_ctxt_switches:", 10);
+    bool confirmed = must_decide || sleeps == thread->sleeps_when_open;
+    thread->sleeps_when_open = mask == PC_MASK_WAKING ? sleeps : 0;
+    bool unknown = mask == PC_MASK_HIDDEN || (mask == PC_MASK_WAKING && !confirmed);
+    bool wanted = unknown ? thread->armed : mask != PC_MASK_BLOCKS;
+    thread->was_blocked |= !wanted && roster.signal;
+    if (wanted && !thread->armed) {
+        pc_timers_arm(thread, roster.signal, roster.period_ns);
+    } else if (!wanted && thread->armed) {
+        pc_timers_disarm(thread);
+        pc_signal_discard_pending(roster.signal);
+    }
+}
+
+struct pc_thread *pc_thread_find(int tid) {
+    uint32_t slot = pc_table_get(&roster.slots, (uint64_t)tid, 0);
+    struct pc_thread *thread = slot ? &pc_threads[slot - 1] : NULL;
+    return thread && thread->tid == tid ? thread : NULL;
+}
+
+static struct pc_thread *take_slot(int tid) {
+    if (roster.slots.count > 4 * PC_THREADS_MAX) {
+        pc_table_clear(&roster.slots);
+        for (int slot = 0; slot < pc_thread_slots; slot++)
+            pc_table_put(&roster.slots, (uint64_t)pc_threads[slot].tid, 0, (uint32_t)slot + 1);
+    }
+    int slot = 0;
+    while (slot < pc_thread_slots && pc_threads[slot].tid)
+        slot++;
+    if (slot == PC_THREADS_MAX || !pc_table_put(&roster.slots, (uint64_t)tid, 0, slot + 1U))
+        return NULL;
+    pc_threads[slot] = (struct pc_thread){
+        .tid = tid, .serial = ++last_serial, .timer = -1, .event_fd = -1, .watch_fd = -1};
+    pc_thread_slots = PC_MAX(pc_thread_slots, slot + 1);
+    roster.living++;
+    return &pc_threads[slot];
+}
+
+void pc_thread_started(int tid) {
+    int64_t cpu_ns;
+    if (!roster.period_ns || tid == roster.collector_tid || pc_thread_find(tid) ||
+        (cpu_ns = pc_thread_cpu(tid)) < 0)
+        return;
+    struct pc_thread *thread = take_slot(tid);
+    if (!thread)
+        return;
+    char status[PC_STATUS_SIZE];
+    pc_read_task_file(tid, "status", status, sizeof status);
+    write_name(thread, strncmp(status, "Name:\t", 6) ? "" : status + 6);
+    arm_unless_blocked(thread, status, true);
+    if (!pc_watch_start(thread))
+        unwatched++;
+
+    /* A newborn's first moments count with its first samples; a longer stretch was missed. */
+    int64_t now = pc_now();
+    cpu_ns = PC_MAX(cpu_ns, thread->event_since_cpu_ns);
+    checkpoint(thread, PC_SAMPLE_BEGIN, now, roster.started ? 0 : cpu_ns);
+    if (roster.started && cpu_ns > 2 * roster.period_ns)
+        checkpoint(thread, PC_SAMPLE_MISSED, now, cpu_ns);
+    thread->mask_read_cpu_ns = cpu_ns;
+    count_cpu(thread, cpu_ns);
+}
+
+void pc_threads_scan(void) {
+    roster.scanned_ns = pc_now();
+    int fd = roster.has_proc ? pc_open(TASKS, O_RDONLY | O_DIRECTORY) : -1;
+    DIR *tasks = fd < 0 ? NULL : fdopendir(fd);
+    if (!tasks) {
+        if (fd >= 0)
+            close(fd);
+        pc_thread_started(getpid());
+        pc_python_each_thread(pc_thread_started);
+        return;
+    }
+    for (struct dirent *entry; (entry = readdir(tasks));)
+        if (entry->d_name[0] != '.')
+            pc_thread_started(atoi(entry->d_name));
+    closedir(tasks);
+}
+
+/* The /proc of another pid namespace knows our threads by other numbers. */
+static bool proc_is_ours(void) {
+    char pid[16] = "";
+    return readlink("/proc/self", pid, sizeof pid - 1) > 0 && atoi(pid) == getpid();
+}
+
+static void end_sampling(struct pc_thread *thread, int64_t cpu_ns) {
+    count_cpu(thread, cpu_ns);
+    thread->died_ns = pc_now();
+    pc_wall_finish(thread, thread->died_ns);
+    if (!thread->armed)
+        checkpoint(thread, PC_SAMPLE_MISSED, thread->died_ns, thread->counted_cpu_ns);
+    pc_timers_disarm(thread);
+    if (thread->watch_fd < 0)
+        unwatched--;
+    pc_watch_stop(thread);
+    roster.living--;
+}
+
+void pc_thread_died(struct pc_thread *thread) {
+    int64_t by_event = pc_timers_final_cpu(thread);
+    end_sampling(thread, thread->final_cpu_ns ? thread->final_cpu_ns : by_event);
+}
+
+void pc_threads_reap(int64_t horizon_ns) {
+    for (int slot = 0; slot < pc_thread_slots; slot++) {
+        struct pc_thread *thread = &pc_threads[slot];
+        if (thread->tid && thread->died_ns && thread->died_ns < horizon_ns) {
+            checkpoint(thread, PC_SAMPLE_END, thread->died_ns, thread->counted_cpu_ns);
+            thread->tid = 0;
+            thread->owner = 0;
+        }
+    }
+    while (pc_thread_slots && !pc_threads[pc_thread_slots - 1].tid)
+        pc_thread_slots--;
+}
+
+static void audit_thread(struct pc_thread *thread, int64_t now) {
+    int64_t cpu_ns = pc_thread_cpu(thread->tid);
+    if (cpu_ns < 0) {
+        pc_thread_died(thread);
+        return;
+    }
+    bool ran = cpu_ns > thread->counted_cpu_ns;
+    count_cpu(thread, cpu_ns);
+    bool silent = thread->signals == thread->audited_signals;
+    thread->audited_signals = thread->signals;
+    bool may_hold_one = thread->mask_unsure || cpu_ns - thread->mask_read_cpu_ns >= SHORTEST_TICK;
+    bool reported = atomic_exchange(&thread->mask_changed, false);
+    if (!reported && !(thread->armed ? silent && may_hold_one : ran))
+        return;
+    thread->mask_read_cpu_ns = cpu_ns;
+    char status[PC_STATUS_SIZE];
+    bool was_armed = thread->armed;
+    if (pc_read_task_file(thread->tid, "status", status, sizeof status))
+        arm_unless_blocked(thread, status, reported);
+    if (!was_armed || !thread->armed)
+        checkpoint(thread, PC_SAMPLE_MISSED, now, cpu_ns);
+}
+
+/* The threads' clocks were just read, so the process's is no older than they are. */
+static int64_t other_cpu(void) {
+    int64_t process_ns = pc_read_clock(CLOCK_PROCESS_CPUTIME_ID);
+    return process_ns - pc_thread_cpu(0) - roster.threads_cpu_ns;
+}
+
+static void write_notices(int64_t now) {
+    int event_error = 0, timer_error = 0;
+    PC_EACH_THREAD(thread) {
+        event_error = thread->event_error ? thread->event_error : event_error;
+        timer_error = thread->timer_error ? thread->timer_error : timer_error;
+    }
+    if (event_error)
+        pc_spool_notice(PC_NOTICE_NO_EVENT, roster.noticed_ns, event_error);
+    if (timer_error)
+        pc_spool_notice(PC_NOTICE_NO_TIMER, roster.noticed_ns, timer_error);
+    if (!roster.signal)
+        pc_spool_notice(PC_NOTICE_NO_SIGNAL, roster.noticed_ns, 0);
+    if (!(roster.has_proc = proc_is_ours()))
+        pc_spool_notice(PC_NOTICE_NO_PROC, roster.noticed_ns, 0);
+    int64_t unseen_ns = other_cpu() - roster.other_cpu_ns;
+    if (unseen_ns > SLOWEST_TICK) {
+        pc_spool_notice(PC_NOTICE_UNSEEN_CPU, roster.noticed_ns, unseen_ns);
+        roster.other_cpu_ns += unseen_ns;
+    }
+    roster.noticed_ns = now;
+}
+
+static bool count_differs(void) {
+    struct stat status;
+    const int dots_and_collector = 3;
+    return stat(TASKS, &status) == 0 && (int)status.st_nlink != roster.living + dots_and_collector;
+}
+
+void pc_threads_audit(int64_t now, bool at_once) {
+    int64_t poll_ns = PC_MAX(POLL_INTERVAL, roster.living * POLL_INTERVAL_PER_THREAD);
+    if (unwatched && now - roster.scanned_ns >= poll_ns)
+        pc_threads_scan();
+    int64_t interval_ns = PC_MAX(AUDIT_INTERVAL, roster.living * AUDIT_INTERVAL_PER_THREAD);
+    bool asked = atomic_exchange(&some_mask_changed, false);
+    if (!at_once && !asked && now - roster.audited_ns < interval_ns)
+        return;
+    roster.audited_ns = now;
+    PC_EACH_THREAD(thread) {
+        audit_thread(thread, now);
+    }
+    if (count_differs())
+        pc_threads_scan();
+    if (at_once || now - roster.noticed_ns >= NOTICE_INTERVAL)
+        write_notices(now);
+}
+
+void pc_thread_changed_mask(void) {
+    int tid = pc_tid();
+    for (int slot = 0; slot < pc_thread_slots; slot++)
+        if (pc_threads[slot].tid == tid)
+            pc_threads[slot].mask_changed = true;
+    some_mask_changed = true;
+}
+
+bool pc_threads_are_watched(void) {
+    return !unwatched;
+}
+
+void pc_threads_start(int signal, int64_t period_ns) {
+    int64_t now = pc_now();
+    roster = (struct roster){.signal = signal,
+                             .collector_tid = pc_tid(),
+                             .has_proc = proc_is_ours(),
+                             .period_ns = period_ns,
+                             .audited_ns = now,
+                             .noticed_ns = now};
+    pc_threads_scan();
+    roster.other_cpu_ns = other_cpu();
+    roster.started = true;
+}
+
+void pc_threads_stop(void) {
+    pc_threads_audit(pc_now(), true);
+    PC_EACH_THREAD(thread) {
+        end_sampling(thread, pc_thread_cpu(thread->tid));
+    }
+    roster.period_ns = 0;
+    pc_signal_discard_pending(roster.signal);
+}
+
+void pc_threads_release(void) {
+    pc_threads_reap(INT64_MAX);
+    pc_table_clear(&roster.slots);
+}
+
+void pc_threads_forget(void) {
+    for (; pc_thread_slots; pc_thread_slots--)
+        pc_threads[pc_thread_slots - 1].tid = 0;
+    roster = (struct roster){0};
+    unwatched = 0;
+}

@@ -1,0 +1,21 @@
+/* The time that threads spend off the processor, sampled without a signal.
+ *
+ * Between two looks, a thread was off the processor for the elapsed time less its CPU time. The
+ * scheduler tells how much of that it was runnable; the rest goes to the wait that it is found in.
+ * Collector only. */
+#ifndef PC_WALL_H
+#define PC_WALL_H
+
+#include "collector/threads.h"
+
+void pc_wall_start(void);
+/* Writes all time so far. */
+void pc_wall_stop(struct pc_settings settings);
+/* Looks at the threads that are due. Returns when to come again. */
+int64_t pc_wall_tick(struct pc_settings settings);
+/* Looks at every thread, and writes all of their time. */
+void pc_wall_flush(struct pc_settings settings);
+/* Writes the rest of a thread's time, and stops following it. */
+void pc_wall_finish(struct pc_thread *thread, int64_t now);
+
+#endif

@@ -1,0 +1,23 @@
+/* Other threads' Python states and the GIL, read without it. Collector only. */
+#ifndef PC_PYSTATES_H
+#define PC_PYSTATES_H
+
+#include "collector/threads.h"
+
+/* Looks whether Python threads have come since the last call. */
+void pc_python_states_refresh(void);
+/* The address of the thread's state in the main interpreter, or 0. */
+uint64_t pc_python_state_of(struct pc_thread *thread);
+
+/* Visits the id of each thread of the main interpreter. */
+void pc_python_each_thread(void (*visit)(int tid));
+
+/* Whether a futex at `address` is part of the GIL. */
+bool pc_is_gil_futex(uint64_t address);
+/* The id of the thread that holds the GIL, or 0. */
+int pc_gil_holder(void);
+
+/* On the thread that starts the collector. Old interpreters keep its parent's id after a fork. */
+void pc_python_states_start(void);
+
+#endif

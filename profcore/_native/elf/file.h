@@ -1,0 +1,51 @@
+/* The headers of an ELF file that nobody vouches for, on disk or loaded. */
+#ifndef PC_ELFFILE_H
+#define PC_ELFFILE_H
+
+#include <elf.h>
+
+#include "unwind/image.h"
+
+#define PC_SEGMENTS_MAX 64
+/* The most that is ever allocated for one part of a file. */
+#define PC_PART_MAX (UINT64_C(128) << 20)
+
+struct pc_elf {
+    pc_read_fn read;
+    void *source;
+    enum pc_image_layout layout;
+    Elf64_Ehdr header;
+    Elf64_Phdr segments[PC_SEGMENTS_MAX];
+    size_t segment_count;
+    uint64_t header_address; /* the ELF address of the first byte */
+};
+
+struct pc_elf_sections {
+    Elf64_Shdr *headers;
+    size_t count;
+    char *names;
+    size_t names_size;
+};
+
+/* False when it is no little-endian 64-bit ELF file. There is nothing to close. */
+bool pc_elf_open(struct pc_elf *elf, pc_read_fn read, void *source, enum pc_image_layout layout);
+
+bool pc_elf_read(const struct pc_elf *elf, uint64_t position, void *out, size_t size);
+/* The first segment of this type, or NULL. */
+const Elf64_Phdr *pc_elf_segment(const struct pc_elf *elf, uint32_t type);
+/* The loadable segment whose bytes in the file include all of this span, or NULL. */
+const Elf64_Phdr *pc_elf_segment_at(const struct pc_elf *elf, uint64_t address, uint64_t size);
+bool pc_elf_read_address(const struct pc_elf *elf, uint64_t address, void *out, size_t size);
+/* A copy for the caller to free, or NULL. */
+void *pc_elf_copy_address(const struct pc_elf *elf, uint64_t address, uint64_t size);
+
+/* False, with nothing to free, when the table is missing or damaged. */
+bool pc_elf_read_sections(const struct pc_elf *elf, struct pc_elf_sections *sections);
+void pc_elf_free_sections(struct pc_elf_sections *sections);
+const char *pc_elf_section_name(const struct pc_elf_sections *sections, size_t index);
+
+static inline bool pc_is_code_segment(const Elf64_Phdr *segment) {
+    return segment->p_type == PT_LOAD && (segment->p_flags & PF_X);
+}
+
+#endif

@@ -1,0 +1,16 @@
+/* The C that runs under the GIL. cffi gives the GIL up around every call, which would
+ * hand it to another thread, so these reach Python as built-in functions. */
+#ifndef PC_HOOKS_H
+#define PC_HOOKS_H
+
+#include <stdint.h>
+
+/* cffi: begin */
+/* Adds the functions that gil/module.c lists to the module object at `address`. Returns 0 or -1. */
+int pc_hooks_install(uintptr_t address);
+/* cffi: end */
+
+/* An address in the interpreter's machine code. */
+uint64_t pc_interpreter_address(void);
+
+#endif

@@ -1,0 +1,15 @@
+/* Wraps the C functions through which every step of an asyncio task passes, on any
+ * event loop. Once wrapped they stay so, and only pass calls on while no recorder runs. */
+#ifndef PC_TASKHOOKS_H
+#define PC_TASKHOOKS_H
+
+#include <stdbool.h>
+#include <stdint.h>
+
+/* The built-in functions for profcore/record/tasks.py. */
+struct PyMethodDef *pc_task_functions(void);
+
+/* Whether this is the code of a wrapper, which stands above the program's frames. */
+bool pc_is_task_wrapper(uint64_t address);
+
+#endif

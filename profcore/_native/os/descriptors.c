@@ -1,0 +1,109 @@
+#include "os/descriptors.h"
+
+#include <dirent.h>
+#include <fcntl.h>
+#include <sched.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/resource.h>
+#include <sys/select.h>
+#include <sys/stat.h>
+
+#include "base/clock.h"
+#include "os/seccomp.h"
+
+#define SET_ASIDE_MAX 8
+
+static bool private_table;
+
+/* For kernels before 5.9. The copies must go, or the host's pipes would never reach their end. */
+static bool unshare_and_close_all(void) {
+    if (!pc_seccomp_survives(PC_CALL_UNSHARE) || access("/proc/thread-self/fd", R_OK) ||
+        unshare(CLONE_FILES))
+        return false;
+    close(0); /* leaves room for the listing */
+    DIR *listing = opendir("/proc/thread-self/fd");
+    if (!listing) {
+        for (long fd = sysconf(_SC_OPEN_MAX); fd > 0; fd--)
+            close((int)fd);
+        return true;
+    }
+    for (struct dirent *entry; (entry = readdir(listing));)
+        if (entry->d_name[0] != '.' && atoi(entry->d_name) != dirfd(listing))
+            close(atoi(entry->d_name));
+    closedir(listing);
+    return true;
+}
+
+static bool is_emulated(void) {
+    /* Valgrind keeps descriptors of its own in the table, and needs them on every thread. */
+    const char *preload = getenv("LD_PRELOAD");
+    return preload && strstr(preload, "vgpreload");
+}
+
+void pc_descriptors_isolate(void) {
+    private_table =
+        !is_emulated() && ((pc_seccomp_survives(PC_CALL_CLOSE_RANGE) &&
+                            syscall(PC_SYS_CLOSE_RANGE, 0, ~0U, PC_CLOSE_RANGE_UNSHARE) == 0) ||
+                           unshare_and_close_all());
+    /* Whatever libc might print on this thread must not land in the spool. */
+    for (int standard = 0; private_table && standard <= STDERR_FILENO; standard++)
+        open("/", O_PATH | O_CLOEXEC);
+}
+
+bool pc_descriptors_are_private(void) {
+    return private_table;
+}
+
+int pc_fd_set_aside(int fd) {
+    struct rlimit limit;
+    if (private_table || fd < 0 || getrlimit(RLIMIT_NOFILE, &limit))
+        return fd;
+    int high = fcntl(fd, F_DUPFD_CLOEXEC, (int)PC_MIN(limit.rlim_cur, FD_SETSIZE) - SET_ASIDE_MAX);
+    if (high < 0)
+        return fd;
+    close(fd);
+    return high;
+}
+
+int pc_open(const char *path, int flags) {
+    return pc_fd_set_aside(open(path, flags | O_CLOEXEC, 0600));
+}
+
+void pc_fd_keep(struct pc_kept_fd *kept, int fd) {
+    struct stat status;
+    *kept = (struct pc_kept_fd){0};
+    if (fd >= 0 && fstat(fd, &status) == 0)
+        *kept = (struct pc_kept_fd){true, fd, status.st_dev, status.st_ino};
+}
+
+bool pc_fd_is_ours(struct pc_kept_fd *kept) {
+    struct stat status;
+    if (kept->open && !private_table)
+        kept->open = fstat(kept->fd, &status) == 0 && status.st_dev == kept->device &&
+                     status.st_ino == kept->inode;
+    return kept->open;
+}
+
+void pc_fd_close(struct pc_kept_fd *kept) {
+    if (pc_fd_is_ours(kept))
+        close(kept->fd);
+    kept->open = false;
+}
+
+bool pc_read_task_file(int tid, const char *name, char *text, size_t capacity) {
+    char path[64];
+    snprintf(path, sizeof path, "/proc/self/task/%d/%s", tid, name);
+    int fd = pc_open(path, O_RDONLY);
+    ssize_t size = fd < 0 ? -1 : read(fd, text, capacity - 1);
+    if (fd >= 0)
+        close(fd);
+    text[PC_MAX(size, 0)] = '\0';
+    return size > 0;
+}
+
+uint64_t pc_status_field(const char *status, const char *label, int base) {
+    const char *found = strstr(status, label);
+    return found ? strtoull(found + strlen(label), NULL, base) : 0;
+}

@@ -1,0 +1,43 @@
+/* File descriptors that stay out of the host's way. Collector only.
+ *
+ * The collector takes a descriptor table of its own. The host can then neither close nor reuse
+ * our descriptors, its children inherit none, and its limit is not used up. Where that is refused
+ * the table is shared, few descriptors are kept, and each is checked before it is used. */
+#ifndef PC_DESCRIPTORS_H
+#define PC_DESCRIPTORS_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <sys/types.h>
+
+#define PC_SYS_CLOSE_RANGE 436
+#define PC_CLOSE_RANGE_UNSHARE 2U
+#define PC_STATUS_SIZE 8192
+
+void pc_descriptors_isolate(void);
+bool pc_descriptors_are_private(void);
+
+/* In a shared table, moves `fd` to a number that the host will not be given next. */
+int pc_fd_set_aside(int fd);
+/* Opens a file aside, closed on exec, and private if it is new. */
+int pc_open(const char *path, int flags);
+
+struct pc_kept_fd {
+    bool open;
+    int fd;
+    dev_t device;
+    ino_t inode;
+};
+
+void pc_fd_keep(struct pc_kept_fd *kept, int fd);
+/* Whether it is open, and still the file that was kept. */
+bool pc_fd_is_ours(struct pc_kept_fd *kept);
+void pc_fd_close(struct pc_kept_fd *kept);
+
+/* Reads a file of /proc/self/task/TID as a string. */
+bool pc_read_task_file(int tid, const char *name, char *text, size_t capacity);
+/* The number after `label` in a status file, or 0. */
+uint64_t pc_status_field(const char *status, const char *label, int base);
+
+#endif

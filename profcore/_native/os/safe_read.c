@@ -1,0 +1,76 @@
+#include "os/safe_read.h"
+
+#include <fcntl.h>
+#include <stdatomic.h>
+#include <sys/uio.h>
+
+#include "base/clock.h"
+#include "os/descriptors.h"
+#include "os/seccomp.h"
+
+#define SMALLEST_PAGE 4096
+
+static _Atomic int readable_pid; /* 0 where process_vm_readv is refused */
+static struct pc_kept_fd pipe_out, pipe_in;
+
+static ssize_t read_by_call(int pid, uint64_t address, void *out, size_t size) {
+    struct iovec local = {out, size}, remote = {(void *)address, size};
+    return syscall(SYS_process_vm_readv, pid, &local, 1, &remote, 1, 0);
+}
+
+void pc_saferead_open(void) {
+    /* Not the process's id, which has no memory once its first thread has ended. */
+    int pid = pc_tid(), copy;
+    bool works = pc_seccomp_survives(PC_CALL_PROCESS_VM_READV) &&
+                 read_by_call(pid, (uint64_t)&pid, &copy, sizeof copy) == sizeof copy;
+    readable_pid = works ? pid : 0;
+}
+
+void pc_saferead_close(void) {
+    readable_pid = 0;
+    pc_fd_close(&pipe_out);
+    pc_fd_close(&pipe_in);
+}
+
+void pc_saferead_forget(void) {
+    readable_pid = 0;
+    pipe_out.open = pipe_in.open = false;
+}
+
+bool pc_read_in_handler(uint64_t address, void *out, size_t size) {
+    int pid = readable_pid;
+    return pid && read_by_call(pid, address, out, size) == (ssize_t)size;
+}
+
+/* Writing unmapped memory to a pipe gives EFAULT, and needs neither /proc nor a rare call. */
+static bool read_by_pipe(uint64_t address, void *out, size_t size) {
+    if (!pc_fd_is_ours(&pipe_out) || !pc_fd_is_ours(&pipe_in)) {
+        int ends[2];
+        pc_saferead_close();
+        if (pipe2(ends, O_CLOEXEC | O_NONBLOCK))
+            return false;
+        pc_fd_keep(&pipe_out, pc_fd_set_aside(ends[0]));
+        pc_fd_keep(&pipe_in, pc_fd_set_aside(ends[1]));
+    }
+    ssize_t written = syscall(SYS_write, pipe_in.fd, address, size);
+    return written > 0 && read(pipe_out.fd, out, (size_t)written) == (ssize_t)size;
+}
+
+size_t pc_safe_read_some(uint64_t address, void *out, size_t size) {
+    if (readable_pid) {
+        ssize_t got = read_by_call(readable_pid, address, out, size);
+        return (size_t)PC_MAX(got, 0);
+    }
+    size_t done = 0;
+    while (done < size) {
+        size_t step = PC_MIN(size - done, SMALLEST_PAGE - (address + done) % SMALLEST_PAGE);
+        if (!read_by_pipe(address + done, (char *)out + done, step))
+            break;
+        done += step;
+    }
+    return done;
+}
+
+bool pc_safe_read(uint64_t address, void *out, size_t size) {
+    return pc_safe_read_some(address, out, size) == size;
+}

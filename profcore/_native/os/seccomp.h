@@ -1,0 +1,28 @@
+/* Which optional system calls are safe to make. A filter may kill instead of refusing,
+ * so under one, each is first tried in a throwaway child. Collector only. */
+#ifndef PC_SECCOMP_H
+#define PC_SECCOMP_H
+
+#include <stdbool.h>
+
+enum pc_optional_call {
+    PC_CALL_CLOSE_RANGE,
+    PC_CALL_UNSHARE,
+    PC_CALL_PROCESS_VM_READV,
+    PC_CALL_PERF_EVENT_OPEN,
+    PC_CALL_COUNT,
+};
+
+bool pc_seccomp_is_filtered(void);
+/* Looks again when the calling thread has gained a filter, or the last look failed. */
+void pc_seccomp_probe(void);
+/* Repeats a failed look now and then. True when one has just succeeded. */
+bool pc_seccomp_retry(void);
+/* Why the last look could start no child, or 0. */
+int pc_seccomp_probe_error(void);
+/* It may still fail, but it does not kill. */
+bool pc_seccomp_survives(enum pc_optional_call call);
+/* Whether a thread with this text in its /proc status file has just the filters that were tried. */
+bool pc_seccomp_same_filters(const char *status);
+
+#endif

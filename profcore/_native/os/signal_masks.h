@@ -1,0 +1,16 @@
+/* Whether another thread blocks a signal. Collector only. */
+#ifndef PC_MASKS_H
+#define PC_MASKS_H
+
+enum pc_mask {
+    PC_MASK_OPEN,
+    PC_MASK_BLOCKS,
+    PC_MASK_MOMENTARY, /* it is in our handler, or libc is starting a thread */
+    PC_MASK_HIDDEN,    /* it sleeps in a call that has swapped its mask for another */
+    PC_MASK_WAKING,    /* it looks open, but the thread runs, and may be just leaving such a call */
+};
+
+/* `status` is the text of the thread's /proc status file, just read. */
+enum pc_mask pc_mask_of(int tid, const char *status, int signal);
+
+#endif

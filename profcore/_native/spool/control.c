@@ -1,0 +1,164 @@
+#include "spool/control.h"
+
+#include <fcntl.h>
+#include <limits.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/vfs.h>
+
+#include "base/clock.h"
+#include "os/descriptors.h"
+#include "base/futex.h"
+
+#define NO_DIRECTORY "/dev/null/" /* as in profcore/record/tree.py */
+#define LIVENESS_INTERVAL (250 * PC_MILLISECOND)
+/* A period a little off the round number avoids lockstep with the tick and with periodic work. */
+#define PERIOD_AT_ONE_HERTZ INT64_C(993710000)
+
+/* Never unmapped: a handler on another thread may be reading it at any time. */
+static char *arena;
+static size_t page_size;
+static int page_count;
+static char *paths[PC_MAX_PAGES];
+static bool dead[PC_MAX_PAGES];
+static int64_t liveness_checked_ns;
+
+static struct pc_page *page_at(int index) {
+    return (struct pc_page *)(arena + (size_t)index * page_size);
+}
+
+static void *map_zeros(void *address) {
+    return mmap(address, PC_MAX_PAGES * page_size, PROT_READ | PROT_WRITE,
+                MAP_PRIVATE | MAP_ANONYMOUS | (address ? MAP_FIXED : 0), -1, 0);
+}
+
+void pc_control_leave(void) {
+    if (arena)
+        map_zeros(arena);
+}
+
+bool pc_copies_on_write(const char *directory) {
+    const uint32_t btrfs = 0x9123683e, bcachefs = 0xca451a4e, f2fs = 0xf2f52010, nilfs = 0x3434;
+    struct statfs status;
+    uint32_t type = statfs(directory, &status) ? 0 : (uint32_t)status.f_type;
+    return type == btrfs || type == bcachefs || type == f2fs || type == nilfs;
+}
+
+bool pc_is_in_memory(const char *spool_path) {
+    return !strncmp(spool_path, NO_DIRECTORY, strlen(NO_DIRECTORY));
+}
+
+static bool map_page(int index, const char *path) {
+    free(paths[index]);
+    paths[index] = strdup(path);
+    PC_STORE(dead[index], false);
+    if (paths[index] && pc_is_in_memory(path))
+        return true;
+    int fd = open(path, O_RDWR | O_CLOEXEC | O_NOFOLLOW);
+    if (fd < 0)
+        return false;
+    bool mapped = paths[index] && lseek(fd, 0, SEEK_END) >= (off_t)sizeof(struct pc_page) &&
+                  mmap(page_at(index), page_size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED,
+                       fd, 0) != MAP_FAILED;
+    close(fd);
+    return mapped;
+}
+
+struct pc_page *pc_control_join(char **spool_paths, int count) {
+    page_size = (size_t)sysconf(_SC_PAGESIZE);
+    void *zeros = map_zeros(arena);
+    if (zeros == MAP_FAILED || count < 1 || count > PC_MAX_PAGES)
+        return NULL;
+    arena = zeros;
+    PC_STORE(page_count, count);
+    for (int i = 0; i < count; i++)
+        if (!map_page(i, spool_paths[i]))
+            return NULL;
+    return pc_own_page();
+}
+
+struct pc_page *pc_control_first_page(void) {
+    return page_at(0);
+}
+
+struct pc_page *pc_own_page(void) {
+    return page_at(page_count - 1);
+}
+
+void pc_control_note_exit(void) {
+    if (page_count)
+        PC_STORE(pc_own_page()->exit_cpu_ns, pc_read_clock(CLOCK_PROCESS_CPUTIME_ID));
+}
+
+const char *pc_own_spool_path(void) {
+    return paths[page_count - 1];
+}
+
+/* The channel of a page that speaks to this process. */
+static struct pc_channel *channel_of(int index, int wall) {
+    bool own = index == PC_LOAD(page_count) - 1;
+    return &page_at(index)->channels[wall | (own ? 0 : PC_CHANNEL_CHILDREN)];
+}
+
+bool pc_control_take_sample(int64_t now) {
+    for (int i = PC_LOAD(page_count) - 1; i >= 0; i--)
+        if (PC_LOAD(channel_of(i, 0)->open) > 0 && !PC_LOAD(dead[i])) {
+            PC_STORE(page_at(0)->last_sample_ns, now);
+            return true;
+        }
+    return false;
+}
+
+static bool wants_samples(struct pc_channel *channel, int64_t now) {
+    return PC_LOAD(channel->open) > 0 || now - PC_LOAD(channel->closed_ns) < PC_LINGER_NS;
+}
+
+/* A collector holds a lock on its spool, which the kernel drops however the process ends. */
+static bool has_died(int index) {
+    struct flock lock = {.l_type = F_WRLCK};
+    int fd = pc_open(paths[index], O_RDONLY | O_NOFOLLOW);
+    if (fd < 0)
+        return false;
+    bool unlocked = fcntl(fd, F_OFD_GETLK, &lock) == 0 && lock.l_type == F_UNLCK;
+    close(fd);
+    return unlocked;
+}
+
+struct pc_wish pc_control_wish(int64_t now) {
+    struct pc_wish wish = {0};
+    bool check_liveness = now - liveness_checked_ns > LIVENESS_INTERVAL;
+    if (check_liveness)
+        liveness_checked_ns = now;
+    for (int i = 0; i < page_count; i++) {
+        struct pc_page *page = page_at(i);
+        wish.flush_ns = PC_MAX(wish.flush_ns, PC_LOAD(page->flush_request_ns));
+        if (dead[i] || !wants_samples(channel_of(i, 0), now))
+            continue;
+        if (check_liveness && page != pc_own_page() && has_died(i)) {
+            PC_STORE(dead[i], true);
+            continue;
+        }
+        wish.wall |= wants_samples(channel_of(i, PC_CHANNEL_WALL), now);
+        /* The nearest process with a window decides. */
+        int64_t rate = PC_LOAD(page->rate);
+        wish.settings.period_ns = PERIOD_AT_ONE_HERTZ / PC_MAX(1, PC_MIN(rate, 10000));
+        wish.settings.native = PC_LOAD(page->native);
+        wish.settings.frame_pointers_only = PC_LOAD(page->frame_pointers_only);
+        wish.spool_limit = PC_LOAD(page->spool_limit);
+    }
+    return wish;
+}
+
+uint32_t pc_control_doorbell(void) {
+    return PC_LOAD(page_at(0)->doorbell);
+}
+
+void pc_control_wait(uint32_t seen, int64_t timeout_ns) {
+    pc_futex_wait(&page_at(0)->doorbell, seen, timeout_ns);
+}
+
+void pc_control_ring(void) {
+    __atomic_fetch_add(&page_at(0)->doorbell, 1, __ATOMIC_SEQ_CST);
+    pc_futex_wake(&page_at(0)->doorbell);
+}

@@ -1,0 +1,265 @@
+#include "stacks/modules.h"
+
+#include <elf.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+
+#include "base/clock.h"
+#include "spool/control.h"
+#include "os/descriptors.h"
+#include "gil/module.h"
+#include "os/safe_read.h"
+#include "spool/spool.h"
+#include "base/table.h"
+
+#define LISTED_MAX 65536
+
+static struct modules {
+    struct pc_module *first;
+    uint32_t last_id;
+    struct pc_table listed;
+} modules;
+
+/* An open file, or the memory of a loaded one. */
+struct origin {
+    int fd;
+    uint64_t header;
+    struct stat status;
+};
+
+static bool read_origin(void *source, uint64_t position, void *out, size_t size) {
+    const struct origin *origin = source;
+    if (origin->fd < 0)
+        return pc_safe_read(origin->header + position, out, size);
+    return position <= INT64_MAX && pread(origin->fd, out, size, (off_t)position) == (ssize_t)size;
+}
+
+static enum pc_image_layout layout_of(const struct origin *origin) {
+    return origin->fd < 0 ? PC_LAYOUT_LOADED : PC_LAYOUT_FILE;
+}
+
+static bool open_regular(const char *path, struct origin *origin) {
+    if (*path != '/' || stat(path, &origin->status) || !S_ISREG(origin->status.st_mode))
+        return false;
+    origin->fd = pc_open(path, O_RDONLY | O_NONBLOCK | O_NOCTTY);
+    return origin->fd >= 0 && (fstat(origin->fd, &origin->status), true);
+}
+
+enum pc_presence pc_image_presence(const struct pc_image *image, uint64_t bias) {
+    const struct pc_fingerprint *print = pc_image_fingerprint(image);
+    uint8_t live[PC_FINGERPRINT_MAX];
+    if (!pc_safe_read(print->address + bias, live, print->size))
+        return PC_UNMAPPED;
+    return memcmp(live, print->bytes, print->size) ? PC_REPLACED : PC_PRESENT;
+}
+
+static int64_t nanoseconds(struct timespec time) {
+    return time.tv_sec * PC_SECOND + time.tv_nsec;
+}
+
+/* A file's times lag by up to a tick. */
+static bool is_unchanged_since(const struct stat *status, int64_t time_ns) {
+    struct timespec tick = {0};
+    clock_getres(CLOCK_REALTIME_COARSE, &tick);
+    int64_t epoch_ns = pc_read_clock(CLOCK_REALTIME) - pc_now();
+    return nanoseconds(status->st_ctim) + nanoseconds(tick) < epoch_ns + time_ns;
+}
+
+/* The path may name another file by now, and an overlay may number the same file differently. */
+static bool is_the_mapped_file(const struct pc_image *image, const struct origin *origin,
+                               const struct pc_mapped_file *mapped) {
+    uint64_t bias;
+    uint8_t build_id[PC_BUILD_ID_MAX];
+    if (!pc_image_bias(image, mapped->start, mapped->end, mapped->offset, &bias))
+        return false;
+    enum pc_presence presence = pc_image_presence(image, bias);
+    if (origin->fd < 0)
+        return presence == PC_PRESENT;
+    /* Once it is unloaded, which may be this very moment, a new file can take its inode. */
+    if (origin->status.st_ino == mapped->inode)
+        return presence == PC_PRESENT || is_unchanged_since(&origin->status, mapped->seen_ns);
+    return presence == PC_PRESENT && pc_image_build_id(image, build_id);
+}
+
+static struct pc_image *load_checked(struct origin *origin, const struct pc_mapped_file *mapped) {
+    struct pc_image *image = pc_image_load(read_origin, origin, layout_of(origin));
+    if (image && is_the_mapped_file(image, origin, mapped))
+        return image;
+    if (image)
+        pc_image_free(image);
+    if (origin->fd >= 0)
+        close(origin->fd);
+    *origin = (struct origin){.fd = -1};
+    return NULL;
+}
+
+static struct pc_image *load(const struct pc_mapped_file *mapped, struct origin *origin) {
+    char by_address[64];
+    snprintf(by_address, sizeof by_address, "/proc/self/map_files/%lx-%lx",
+             (unsigned long)mapped->start, (unsigned long)mapped->end);
+    const char *paths[] = {mapped->path, by_address, "/proc/self/exe"};
+    for (size_t i = 0; mapped->inode && i < sizeof paths / sizeof *paths; i++) {
+        struct pc_image *image = open_regular(paths[i], origin) ? load_checked(origin, mapped) : 0;
+        if (image)
+            return image;
+    }
+    *origin = (struct origin){.fd = -1, .header = mapped->header};
+    return mapped->gone ? NULL : load_checked(origin, mapped);
+}
+
+/* profcore/storage/spool.py makes the same name. */
+static bool kept_path(const struct pc_spooled_module *record, char path[PATH_MAX]) {
+    char id[2 * sizeof record->build_id + 1] = "";
+    for (size_t i = 0; i < record->build_id_size; i++)
+        sprintf(id + 2 * i, "%02x", record->build_id[i]);
+    const char *spool = pc_own_spool_path();
+    return snprintf(path, PATH_MAX, "%.*s/%s-%lld-%lld-%lld.elf",
+                    (int)(strrchr(spool, '/') - spool), spool, id, (long long)record->inode,
+                    (long long)record->size, (long long)record->mtime_ns) < PATH_MAX;
+}
+
+/* One copy serves all processes of the run. Unlike a hard link, it leaves the host's file as it
+ * is, works across file systems, and survives being overwritten. */
+static bool keep(const struct pc_spooled_module *record, struct origin *origin) {
+    char path[PATH_MAX], partial[PATH_MAX + 32];
+    if (!(record->build_id_size || record->inode) || !kept_path(record, path))
+        return false;
+    if (access(path, F_OK) == 0)
+        return true;
+    snprintf(partial, sizeof partial, "%s.%d", path, pc_tid());
+    int fd = pc_open(partial, O_WRONLY | O_CREAT | O_EXCL);
+    if (fd < 0)
+        return false;
+    bool kept = pc_image_keep(read_origin, origin, layout_of(origin), fd);
+    kept = close(fd) == 0 && kept && rename(partial, path) == 0;
+    if (!kept)
+        unlink(partial);
+    return kept;
+}
+
+static bool holds(const struct pc_mapped_file *mapped, uint64_t address) {
+    return address >= mapped->start && address < mapped->end;
+}
+
+static struct pc_module *find_unchanged(const struct pc_mapped_file *mapped) {
+    struct stat status;
+    if (!mapped->inode || stat(mapped->path, &status) || status.st_ino != mapped->inode)
+        return NULL;
+    for (struct pc_module *module = modules.first; module; module = module->next)
+        if (module->inode == (int64_t)status.st_ino && module->size == status.st_size &&
+            module->mtime_ns == nanoseconds(status.st_mtim) && !strcmp(module->path, mapped->path))
+            return module;
+    return NULL;
+}
+
+struct pc_module *pc_module_open(const struct pc_mapped_file *mapped) {
+    struct pc_module *module = find_unchanged(mapped);
+    if (module)
+        return module;
+    size_t path_size = strlen(mapped->path) + 1;
+    if (!(module = malloc(sizeof *module + path_size)))
+        return NULL;
+    struct origin origin = {.fd = -1};
+    struct pc_image *image = load(mapped, &origin);
+    *module = (struct pc_module){.next = modules.first,
+                                 .id = ++modules.last_id,
+                                 .is_interpreter = holds(mapped, pc_interpreter_address()),
+                                 .image = image,
+                                 .inode = (int64_t)origin.status.st_ino,
+                                 .size = origin.status.st_size,
+                                 .mtime_ns = nanoseconds(origin.status.st_mtim),
+                                 .path = memcpy(module + 1, mapped->path, path_size)};
+    modules.first = module;
+
+    struct pc_spooled_module record = {.id = module->id,
+                                       .inode = module->inode,
+                                       .size = module->size,
+                                       .mtime_ns = module->mtime_ns};
+    if (image)
+        record.build_id_size = (uint16_t)pc_image_build_id(image, record.build_id);
+    bool ours = holds(mapped, (uint64_t)pc_module_open);
+    record.flags = (module->is_interpreter ? PC_MODULE_INTERPRETER : 0) |
+                   (ours ? PC_MODULE_OURS : 0) | (image ? 0 : PC_MODULE_LOST) |
+                   (image && !ours && keep(&record, &origin) ? PC_MODULE_KEPT : 0);
+    if (origin.fd >= 0)
+        close(origin.fd);
+    pc_spool_add(PC_RECORD_MODULE, &record, sizeof record, mapped->path, path_size - 1);
+    return module;
+}
+
+static bool find_build_id(const uint8_t *notes, size_t size, struct pc_spooled_module *record) {
+    Elf64_Nhdr note;
+    for (size_t at = 0; at + sizeof note <= size;) {
+        memcpy(&note, notes + at, sizeof note);
+        size_t name = at + sizeof note, value = name + (((size_t)note.n_namesz + 3) & ~(size_t)3);
+        at = value + (((size_t)note.n_descsz + 3) & ~(size_t)3);
+        if (at <= size && note.n_type == NT_GNU_BUILD_ID && note.n_namesz == sizeof "GNU" &&
+            !memcmp(notes + name, "GNU", sizeof "GNU") && note.n_descsz <= PC_BUILD_ID_MAX) {
+            memcpy(record->build_id, notes + value, record->build_id_size = note.n_descsz);
+            return true;
+        }
+    }
+    return false;
+}
+
+/* Loading a whole image would cost a thousand times as much. */
+static void read_build_id(struct origin *origin, struct pc_spooled_module *record) {
+    Elf64_Ehdr header;
+    Elf64_Phdr segments[32];
+    uint8_t notes[512];
+    if (!read_origin(origin, 0, &header, sizeof header) || memcmp(header.e_ident, ELFMAG, SELFMAG))
+        return;
+    size_t count = PC_MIN(header.e_phnum, sizeof segments / sizeof *segments);
+    if (!read_origin(origin, header.e_phoff, segments, count * sizeof *segments))
+        return;
+    for (size_t i = 0; i < count; i++) {
+        size_t size = PC_MIN(segments[i].p_filesz, sizeof notes);
+        if (segments[i].p_type == PT_NOTE &&
+            read_origin(origin, segments[i].p_offset, notes, size) &&
+            find_build_id(notes, size, record))
+            return;
+    }
+}
+
+void pc_module_list(const struct pc_mapped_file *mapped) {
+    uint32_t path_hash = 0;
+    for (const char *c = mapped->path; *c; c++)
+        path_hash = 31 * path_hash + (uint8_t)*c;
+    if (pc_table_get(&modules.listed, mapped->inode, path_hash))
+        return;
+    if (modules.listed.count > LISTED_MAX)
+        pc_table_clear(&modules.listed);
+    pc_table_put(&modules.listed, mapped->inode, path_hash, 1);
+
+    struct pc_spooled_module record = {0};
+    struct origin origin = {.fd = -1};
+    if (open_regular(mapped->path, &origin)) {
+        if (origin.status.st_ino == mapped->inode)
+            read_build_id(&origin, &record);
+        close(origin.fd);
+    }
+    pc_spool_add(PC_RECORD_MODULE, &record, sizeof record, mapped->path, strlen(mapped->path));
+}
+
+void pc_modules_sweep(bool (*in_use)(const struct pc_module *module)) {
+    for (struct pc_module **link = &modules.first, *module; (module = *link);) {
+        if (in_use(module)) {
+            link = &module->next;
+            continue;
+        }
+        *link = module->next;
+        if (module->image)
+            pc_image_free(module->image);
+        free(module);
+    }
+    if (!modules.first)
+        pc_table_clear(&modules.listed);
+}
+
+void pc_modules_forget(void) {
+    modules = (struct modules){0};
+}

@@ -1,0 +1,38 @@
+/* The files that sampled code came from. Collector only; it never calls the loader. */
+#ifndef PC_MODULES_H
+#define PC_MODULES_H
+
+#include "unwind/image.h"
+
+struct pc_module {
+    struct pc_module *next;
+    uint32_t id;
+    bool is_interpreter;
+    struct pc_image *image; /* NULL when neither the file nor its memory could be read */
+    int64_t inode, size, mtime_ns;
+    char *path;
+};
+
+/* What the kernel says of one executable mapping of a file, or of the vDSO. */
+struct pc_mapped_file {
+    uint64_t start, end, offset, inode;
+    uint64_t header; /* where the file's first byte is mapped, if known */
+    int64_t seen_ns; /* when it was last known to be mapped */
+    bool gone;       /* it has been unloaded */
+    char *path;
+};
+
+/* Finds or makes the module, and keeps what naming will need. NULL when memory is short. */
+struct pc_module *pc_module_open(const struct pc_mapped_file *mapped);
+/* Writes the library to the spool's list, whether or not it is ever sampled. */
+void pc_module_list(const struct pc_mapped_file *mapped);
+
+enum pc_presence { PC_PRESENT, PC_REPLACED, PC_UNMAPPED };
+/* Whether the memory at `bias` still holds this image. */
+enum pc_presence pc_image_presence(const struct pc_image *image, uint64_t bias);
+
+/* Frees the modules that `in_use` does not claim. */
+void pc_modules_sweep(bool (*in_use)(const struct pc_module *module));
+void pc_modules_forget(void);
+
+#endif
