@@ -7,6 +7,7 @@ from _thread import get_ident
 
 from profcore.config import Request
 from profcore.errors import ConfigError
+from profcore.storage.wrappers import calls_user_code
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -65,6 +66,7 @@ def _is_async(function: Any) -> bool:
     return bool((_code_flags(function) or _code_flags(type(function).__call__)) & _COROUTINE)
 
 
+@calls_user_code
 def _wrapper(function: Any, request: Request, tally: Tally, open_window: _Opener) -> Any:
     def call(*args: Any, **kwargs: Any) -> Any:
         caller, inside = get_ident(), tally.inside
@@ -96,6 +98,7 @@ def _wrapper(function: Any, request: Request, tally: Tally, open_window: _Opener
     return wrapper
 
 
+@calls_user_code
 def _proxy(target: Any, wrap: Callable[[Any], Any]) -> Any:
     """Stands in for a callable that is no function: all but the call itself goes to `target`."""
     kind, call = type(target), wrap(target)

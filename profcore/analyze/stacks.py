@@ -16,13 +16,12 @@ from profcore.analyze.source_text import Sampled
 from profcore.analyze.symbols import JitMap, LibraryFile, Symbolizer
 from profcore.model import Frame, FrameKind
 from profcore.storage import spool_layout as layout
+from profcore.storage import wrappers
 from profcore.storage.spool import Module, Spool
 from profcore.tables import ROOT, TablesBuilder
 
 _GREENLET_SWITCH = re.compile("slp_|g_switchstack")
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
-_CALLS_USER_CODE = ("decorator.py", "__main__.py", "cli", "integrations", "dask")
-"""Our code that the user's runs under. Any other of our frames ends the stack."""
 EVALUATOR = ("_PyEval_EvalFrameDefault", "_TAIL_CALL_")
 
 
@@ -148,9 +147,9 @@ class Stacks:
 
     def _add_python(self, stack: Stack, frame_id: int, code_id: int, line: int) -> Stack:
         code = self._spool.codes[code_id]
-        if code.file.startswith(_PACKAGE):
-            passes = code.file[len(_PACKAGE) :].startswith(_CALLS_USER_CODE)
-            return stack._replace(has_python=True, ended=not passes)
+        is_wrapper = code.name.endswith(wrappers.MARK)
+        if is_wrapper or code.file.startswith(_PACKAGE):
+            return stack._replace(has_python=True, ended=not is_wrapper)
         index = self._python_frames.get(frame_id)
         if index is None:
             index = self._python_frames[frame_id] = self._builder.frame(

@@ -17,6 +17,7 @@ from profcore import api
 from profcore.errors import ConfigError
 from profcore.integrations.flags import add_recording_flags, recording_options, split_flags
 from profcore.integrations.gate import is_overridden, opened_gate
+from profcore.storage.wrappers import calls_user_code
 
 if TYPE_CHECKING:
     from profcore.reading import Profile
@@ -73,6 +74,7 @@ def _compile(shell: Any, line: str, cell: str) -> Callable[[], object]:
         value = shell.compile(ast.Expression(module.body.pop().value), file, "eval")
     statements = shell.compile(module, file, "exec")
 
+    @calls_user_code
     def run() -> object:
         exec(statements, shell.user_global_ns, shell.user_ns)
         return eval(value, shell.user_global_ns, shell.user_ns) if value else None
@@ -87,6 +89,7 @@ def _show(profile: Profile, how: str) -> None:
 
 
 def register(shell: Any) -> None:
+    @calls_user_code
     def profcore(line: str, cell: str) -> object:
         flags, options = _parse(line)
         run = _compile(shell, line, cell)

@@ -16,6 +16,7 @@ import distributed.worker
 from dask.utils import key_split
 
 from profcore.record.clock import monotonic_ns
+from profcore.storage.wrappers import calls_user_code
 
 if TYPE_CHECKING:
     from profcore.tables import Tables
@@ -45,6 +46,7 @@ def _key_position() -> int | None:
     return parameters.index("key") if "key" in parameters else None
 
 
+@calls_user_code
 def _timed(original: Callable[..., Any], key_position: int) -> Callable[..., Any]:
     @wraps(original)
     def run_task(*args: Any, **kwargs: Any) -> Any:
