@@ -43,8 +43,8 @@ def main():
             importlib.import_module(f"{package}.linalg")
     importlib.import_module("attrs")
     with timed("import, with attrs loaded already"):
-        from profcore.analyze.symbols import LibraryFile, Symbolizer
-    from profcore.analyze.symbols.elf import Elf
+        from profcore.symbols import LibraryFile, Symbolizer
+    from profcore.symbols.elf import Elf
 
     chance = random.Random(0)
     samples = {}

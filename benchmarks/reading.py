@@ -17,10 +17,10 @@ from pathlib import Path
 
 from attrs import evolve
 
-from profcore.formats import FORMATS
-from profcore.model import Frame, FrameKind, Process, Window
-from profcore.reading import Profile, diff, load, merge, read_info
-from profcore.tables import ROOT, Context, Series, TablesBuilder
+from profcore.model.tables import ROOT, Context, Series, TablesBuilder
+from profcore.model.values import Frame, FrameKind, Process, Window
+from profcore.options.format_names import FORMATS
+from profcore.profiles import Profile, diff, load, merge, read_info
 
 MS = 1_000_000
 START = 1_700_000_000 * 10**9

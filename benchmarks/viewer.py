@@ -16,9 +16,9 @@ from pathlib import Path
 from attrs import evolve
 from playwright.sync_api import sync_playwright
 
-from profcore.export.html import render
-from profcore.model import Frame, FrameKind, Process, Window
-from profcore.tables import ROOT, Context, Series, TablesBuilder
+from profcore.formats.html.page import render
+from profcore.model.tables import ROOT, Context, Series, TablesBuilder
+from profcore.model.values import Frame, FrameKind, Process, Window
 
 START_NS = 1_800_000_000 * 10**9
 THREADS_EACH = 4

@@ -21,7 +21,7 @@ from profcore.errors import ConfigError, FormatError, ProfcoreError, ProfcoreWar
 
 TYPE_CHECKING = False  # Importing typing would cost more than all of the above.
 if TYPE_CHECKING:
-    from profcore.model import (
+    from profcore.model.values import (
         Diagnostic,
         Frame,
         FrameKind,
@@ -33,7 +33,7 @@ if TYPE_CHECKING:
         State,
         Window,
     )
-    from profcore.reading import Change, Diff, Difference, Profile, diff, load, merge, read_info
+    from profcore.profiles import Change, Diff, Difference, Profile, diff, load, merge, read_info
 
 __version__ = "0.1.0"
 
@@ -82,9 +82,10 @@ if not TYPE_CHECKING:
     def __getattr__(name: str) -> object:
         if name not in __all__:
             raise AttributeError(f"module 'profcore' has no attribute {name!r}")
-        from profcore import model, reading
+        from profcore import profiles
+        from profcore.model import values
 
-        value = globals()[name] = getattr(reading if name in reading.__all__ else model, name)
+        value = globals()[name] = getattr(profiles if name in profiles.__all__ else values, name)
         return value
 
     def __dir__() -> list[str]:

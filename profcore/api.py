@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 from _thread import RLock, get_ident
 
-from profcore import config
+from profcore.options import config
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -13,8 +13,8 @@ if TYPE_CHECKING:
     from types import FrameType
     from typing import Any, ParamSpec, Protocol, TypeVar, Unpack
 
-    from profcore.decorator import Tally
-    from profcore.reading import Profile
+    from profcore.profiles import Profile
+    from profcore.record.decorator import Tally
     from profcore.record.window import OpenWindow
 
     _P = ParamSpec("_P")
@@ -168,7 +168,7 @@ class _Block:
             await run_to_its_end(entry.window.save, may_suspend=kind is not GeneratorExit)
 
     def __call__(self, function: Callable[_P, _R]) -> Callable[_P, _R]:
-        from profcore.decorator import decorate
+        from profcore.record.decorator import decorate
 
         return decorate(function, self._request, _open)
 

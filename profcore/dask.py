@@ -6,9 +6,10 @@ with profcore.dask.profile(client, output="job.html") as session:
 
 from __future__ import annotations
 
-from profcore import api, config, outputs
+from profcore import api
 from profcore.api import Entry, leaving
 from profcore.errors import ConfigError
+from profcore.options import config, outputs
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

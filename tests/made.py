@@ -2,9 +2,18 @@
 
 from attrs import evolve
 
-from profcore.model import Diagnostic, Frame, FrameKind, Library, Process, Stage, State, Window
-from profcore.reading import Profile
-from profcore.tables import Context, Event, Series, TablesBuilder
+from profcore.model.tables import Context, Event, Series, TablesBuilder
+from profcore.model.values import (
+    Diagnostic,
+    Frame,
+    FrameKind,
+    Library,
+    Process,
+    Stage,
+    State,
+    Window,
+)
+from profcore.profiles import Profile
 
 MS = 1_000_000
 EPOCH = 1_700_000_000 * 10**9

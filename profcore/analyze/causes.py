@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from profcore.analyze.origins import Origin, origin_of
 from profcore.errors import reason
-from profcore.model import Stage
+from profcore.model.values import Stage
+from profcore.symbols.origins import Origin, origin_of
 
 
 class Cause(NamedTuple):

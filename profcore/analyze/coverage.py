@@ -7,9 +7,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from copy import copy
 from itertools import pairwise
 
-from profcore.storage import spool_layout as layout
-from profcore.storage.spool import SpooledWindow
-from profcore.tables import union
+from profcore.model.tables import union
+from profcore.spool import layout
+from profcore.spool.file import SpooledWindow
 
 _MAJOR_NS = 20_000_000
 """Weights are settled at the edges of longer windows only: at all edges, short ones would gain."""

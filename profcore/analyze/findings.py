@@ -9,8 +9,8 @@ from collections.abc import Iterable, Sequence
 from attrs import define
 
 from profcore.analyze.causes import Cause
-from profcore.analyze.symbols import LibraryFile
-from profcore.model import Diagnostic, Process
+from profcore.model.values import Diagnostic, Process
+from profcore.symbols import LibraryFile
 
 _LATEST_NS = (1 << 63) - 1
 

@@ -13,11 +13,11 @@ from profcore.analyze import causes
 from profcore.analyze.causes import Cause
 from profcore.analyze.coverage import Coverage
 from profcore.analyze.findings import Findings
-from profcore.model import Process, State, Window
-from profcore.storage import spool_layout as layout
-from profcore.storage.page import EXITED, NO_COLLECTOR, Page
-from profcore.storage.spool import Notice, Spool
-from profcore.tables import Tables
+from profcore.model.tables import Tables
+from profcore.model.values import Process, State, Window
+from profcore.spool import layout
+from profcore.spool.file import Notice, Spool
+from profcore.spool.page import EXITED, NO_COLLECTOR, Page
 
 _DRAIN_INTERVAL_NS = 100_000_000
 _UNEXPLAINED_NS = 20_000_000

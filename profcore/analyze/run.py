@@ -16,18 +16,18 @@ from profcore.analyze.perf.combine import Combiner
 from profcore.analyze.perf.files import PerfFiles
 from profcore.analyze.perf.unwinding import Unwinder
 from profcore.analyze.samples import ProcessSamples
-from profcore.analyze.select import select_windows
 from profcore.analyze.source_text import Sources
 from profcore.analyze.stacks import Namer
-from profcore.analyze.symbols import Symbolizer
 from profcore.errors import FormatError
-from profcore.model import Diagnostic, Library, Process, Stage, Window
-from profcore.recount import recounted
-from profcore.storage import spool_layout as layout
-from profcore.storage.page import HAS_WINDOWS
-from profcore.storage.spool import Spool, SpooledWindow
-from profcore.storage.spool_directory import SpoolDirectory
-from profcore.tables import Series, Tables, TablesBuilder
+from profcore.model.recount import recounted
+from profcore.model.select import select_windows
+from profcore.model.tables import Series, Tables, TablesBuilder
+from profcore.model.values import Diagnostic, Library, Process, Stage, Window
+from profcore.spool import layout
+from profcore.spool.directory import SpoolDirectory
+from profcore.spool.file import Spool, SpooledWindow
+from profcore.spool.page import HAS_WINDOWS
+from profcore.symbols import Symbolizer
 
 Chosen = Sequence[tuple[Spool, SpooledWindow]]
 

@@ -13,10 +13,10 @@ from profcore.analyze.findings import Findings
 from profcore.analyze.stacks import Namer, Stack, Stacks, note
 from profcore.analyze.tasks import Tasks
 from profcore.analyze.weights import Weighed, cut_at_edges, weigh_running
-from profcore.model import FrameKind, Process, State
-from profcore.storage import spool_layout as layout
-from profcore.storage.spool import RawSample, Spool
-from profcore.tables import ROOT, Context, Series
+from profcore.model.tables import ROOT, Context, Series
+from profcore.model.values import FrameKind, Process, State
+from profcore.spool import layout
+from profcore.spool.file import RawSample, Spool
 
 _LONGEST_WAIT_RECORD_NS = 40_000_000_000
 _NEAR_NS = 10_000_000

@@ -26,10 +26,10 @@ from attrs import evolve
 
 from profcore.analyze import source_files
 from profcore.analyze.source_files import SourceFile
-from profcore.model import Frame
-from profcore.storage.spool import Bytecode
-from profcore.storage.trim import lines_of, sampled_frames
-from profcore.tables import Tables
+from profcore.model.tables import Tables
+from profcore.model.trim import lines_of, sampled_frames
+from profcore.model.values import Frame
+from profcore.spool.file import Bytecode
 
 _LONGEST_LINE = 500
 _TRIAL = "<profcore source>"

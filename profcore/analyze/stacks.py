@@ -13,12 +13,11 @@ from attrs import evolve
 from profcore.analyze import causes
 from profcore.analyze.causes import Cause
 from profcore.analyze.source_text import Sampled
-from profcore.analyze.symbols import JitMap, LibraryFile, Symbolizer
-from profcore.model import Frame, FrameKind
-from profcore.storage import spool_layout as layout
-from profcore.storage import wrappers
-from profcore.storage.spool import Module, Spool
-from profcore.tables import ROOT, TablesBuilder
+from profcore.model.tables import ROOT, TablesBuilder
+from profcore.model.values import Frame, FrameKind
+from profcore.spool import layout, wrappers
+from profcore.spool.file import Module, Spool
+from profcore.symbols import JitMap, LibraryFile, Symbolizer
 
 _GREENLET_SWITCH = re.compile("slp_|g_switchstack")
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep

@@ -7,8 +7,8 @@ from collections import defaultdict
 from operator import itemgetter
 
 from profcore.analyze.stacks import Stack, Stacks
-from profcore.storage import spool_layout as layout
-from profcore.storage.spool import Spool
+from profcore.spool import layout
+from profcore.spool.file import Spool
 
 _NESTED_SCOPES_MAX = 64
 

@@ -10,8 +10,8 @@ from __future__ import annotations
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator, Sequence
 
-from profcore.storage import spool_layout as layout
-from profcore.storage.spool import RawSample
+from profcore.spool import layout
+from profcore.spool.file import RawSample
 
 Weighed = tuple[int, int, RawSample]
 """A time, a weight, and the record that they belong to."""

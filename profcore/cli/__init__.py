@@ -50,7 +50,7 @@ def _run(arguments: Sequence[str]) -> int:
 
 
 def _complain(message: str) -> None:
-    from profcore.export.text import printable
+    from profcore.views.text import printable
 
     say(printable(message, 2000))
 

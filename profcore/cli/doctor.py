@@ -15,15 +15,15 @@ from importlib.resources import files
 from typing import NamedTuple
 
 import profcore
-from profcore import config
 from profcore.cli.launch import NO_STARTUP_HOOK, has_startup_hook
 from profcore.cli.terminal import progress, wants_color
 from profcore.errors import ProfcoreError
-from profcore.export.quality import quality_of
-from profcore.export.report.style import Style
-from profcore.export.text import printable
-from profcore.model import FrameKind
-from profcore.reading import Profile, load
+from profcore.formats.report.style import Style
+from profcore.model.values import FrameKind
+from profcore.options import config
+from profcore.profiles import Profile, load
+from profcore.views.quality import quality_of
+from profcore.views.text import printable
 
 _TIMEOUT_SECONDS = 60
 _NEARLY_ALL = 0.9

@@ -10,11 +10,11 @@ from collections.abc import Iterator, Sequence
 from attrs import asdict, evolve
 
 from profcore.cli.terminal import progress, wants_color
-from profcore.export.report.style import Style
-from profcore.export.text import printable
-from profcore.masking import masked_text
-from profcore.model import Diagnostic, Process, ProfileInfo
-from profcore.reading import read_info
+from profcore.formats.report.style import Style
+from profcore.model.values import Diagnostic, Process, ProfileInfo
+from profcore.options.masking import masked_text
+from profcore.profiles import read_info
+from profcore.views.text import printable
 
 _ROWS = 40
 

@@ -13,10 +13,10 @@ import sys
 from argparse import Namespace
 from typing import NoReturn
 
-from profcore import config, outputs
 from profcore.errors import ConfigError, ProfcoreError
 from profcore.integrations.flags import recording_options
 from profcore.integrations.gate import is_overridden
+from profcore.options import config, outputs
 
 NO_STARTUP_HOOK = (
     "profcore.pth is not in this interpreter's site-packages, so new interpreters cannot start "

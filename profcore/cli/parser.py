@@ -12,8 +12,8 @@ from typing import NoReturn
 
 import profcore
 from profcore.errors import ConfigError
-from profcore.formats import FORMATS, SUFFIXES
 from profcore.integrations.flags import add_recording_flags, split_flags
+from profcore.options.format_names import FORMATS, SUFFIXES
 
 _PROFILE = "a .profcore file, or the spool directory that a killed run left"
 _SUFFIXES = f"Its suffix chooses the format: {' '.join(SUFFIXES)}"

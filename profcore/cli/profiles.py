@@ -12,14 +12,14 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from profcore import reading
+import profcore
 from profcore.cli.terminal import progress, wants_color
 from profcore.errors import ConfigError
-from profcore.export.text import plural, printable
-from profcore.formats import format_of
-from profcore.reading import Diff, Profile
+from profcore.formats.profcore.sections import SIGNATURE
+from profcore.options.format_names import format_of
+from profcore.profiles import Diff, Profile
 from profcore.record.window import say
-from profcore.storage.sections import SIGNATURE
+from profcore.views.text import plural, printable
 
 _FILTERS = ("window", "process", "pid", "tid", "state", "task", "host", "worker")
 _REGRESSED = 1
@@ -29,7 +29,7 @@ _STDOUT = "/dev/stdout"
 def _load(path: str, flags: Namespace) -> Profile:
     filters = {name: value for name in _FILTERS if (value := getattr(flags, name)) is not None}
     with progress(f"reading {path}"):
-        profile = reading.load(path)
+        profile = profcore.load(path)
         _check_filters(profile, path, filters)
         profile = profile.filter(**filters)
         return profile.tasks() if flags.tasks else profile
@@ -138,10 +138,10 @@ def merge(flags: Namespace) -> None:
         def profiles() -> Iterator[Profile]:
             for number, file in enumerate(flags.files, 1):
                 state.step = f"reading {number} of {len(flags.files)}: {file}"
-                yield reading.load(file)
+                yield profcore.load(file)
             state.step = "merging"
 
-        merged = reading.merge(profiles())
+        merged = profcore.merge(profiles())
     _save(merged, path, format, flags)
 
 
@@ -160,7 +160,7 @@ def diff(flags: Namespace) -> int:
         if flags.fail_above is not None and not profile.samples:
             raise ConfigError(f"{path!r} has no samples, so --fail-above has nothing to judge")
     with progress("comparing"):
-        comparison = reading.diff(before, after)
+        comparison = profcore.diff(before, after)
         if flags.output is not None:
             comparison.save(flags.output)
     print(comparison.report(limit=flags.limit, color=wants_color()), flush=True)

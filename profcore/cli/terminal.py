@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import TextIO
 
-from profcore.export.text import printable
+from profcore.views.text import printable
 
 _PATIENCE_SECONDS = 0.5
 _ERASE_LINE = "\r\x1b[K"

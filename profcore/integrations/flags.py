@@ -6,7 +6,7 @@ from argparse import ArgumentParser, BooleanOptionalAction, Namespace
 from collections.abc import Sequence
 from typing import Any
 
-from profcore import config
+from profcore.options import config
 
 _SWITCH = {"action": BooleanOptionalAction}
 _FLAGS: dict[str, dict[str, Any]] = {

@@ -6,7 +6,7 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from profcore import config
+from profcore.options import config
 from profcore.record.window import say
 
 
@@ -25,7 +25,7 @@ def opened_gate() -> Iterator[None]:
         yield
         return
     try:
-        from profcore.record.environment import set_variable
+        from profcore.record.host.environment import set_variable
     except ImportError:  # Nothing can be recorded here.
         yield
         return

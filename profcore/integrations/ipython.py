@@ -17,10 +17,10 @@ from profcore import api
 from profcore.errors import ConfigError
 from profcore.integrations.flags import add_recording_flags, recording_options, split_flags
 from profcore.integrations.gate import is_overridden, opened_gate
-from profcore.storage.wrappers import calls_user_code
+from profcore.spool.wrappers import calls_user_code
 
 if TYPE_CHECKING:
-    from profcore.reading import Profile
+    from profcore.profiles import Profile
 
 
 class _Parser(ArgumentParser):

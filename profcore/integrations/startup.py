@@ -4,7 +4,7 @@ import _signal  # type: ignore[import-not-found]
 import os
 import sys
 
-from profcore import config
+from profcore.options import config
 
 
 def _in_main_interpreter() -> bool:

@@ -17,7 +17,7 @@ import time
 
 from profcore.record.results import Results
 from profcore.record.run_file import RunFile
-from profcore.storage.spool_directory import SpoolDirectory
+from profcore.spool.directory import SpoolDirectory
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from profcore.record import child_cpu
 from profcore.record.native import builtins, lib
-from profcore.storage import spool_layout as layout
+from profcore.spool import layout
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from profcore.decorator import Tally
+    from profcore.record.decorator import Tally
     from profcore.record.window import OpenWindow
 
 ANNOUNCED = 1 << 16

@@ -11,7 +11,7 @@ from profcore.record.run_file import RunFile
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from profcore.reading import Profile
+    from profcore.profiles import Profile
 
 
 class HostedRun:

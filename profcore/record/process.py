@@ -7,25 +7,25 @@ import os
 import sys
 from _thread import RLock
 
-from profcore import config, outputs
 from profcore.errors import reason
-from profcore.record import aside, exit_hook, fork_warning, imports, stepping_aside, tasks
-from profcore.record.exit_status import keep_interrupted_status
+from profcore.options import config, outputs
+from profcore.record import aside
+from profcore.record.host import exit_hook, fork_warning, imports, stepping_aside, tasks
+from profcore.record.host.exit_status import keep_interrupted_status
+from profcore.record.host.patches import Patches
 from profcore.record.native import builtins, lib
-from profcore.record.patches import Patches
 from profcore.record.recorder import Recorder
 from profcore.record.run_file import RunFile
 from profcore.record.tree import Member
 from profcore.record.window import OpenWindow, say
-from profcore.storage import page
-from profcore.storage import spool_layout as layout
+from profcore.spool import layout, page
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any
 
-    from profcore.decorator import Tally
+    from profcore.record.decorator import Tally
     from profcore.record.results import Output
 
 _EXIT_PATIENCE_SECONDS = 5

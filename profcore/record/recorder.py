@@ -7,24 +7,24 @@ import time
 from _thread import RLock, get_native_id
 from _weakref import ref
 
-from profcore.config import warn_once
-from profcore.record import child_cpu, tasks, threads
+from profcore.options.config import warn_once
+from profcore.record import child_cpu
 from profcore.record.calls import ANNOUNCED, Calls
 from profcore.record.clock import monotonic_ns
+from profcore.record.host import tasks, threads
 from profcore.record.native import builtins, ffi, lib
 from profcore.record.results import Results
 from profcore.record.tree import Member
 from profcore.record.window import OpenWindow, say
-from profcore.storage import page
-from profcore.storage import spool_layout as layout
+from profcore.spool import layout, page
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any
 
-    from profcore.decorator import Tally
-    from profcore.reading import Profile
+    from profcore.profiles import Profile
+    from profcore.record.decorator import Tally
     from profcore.record.perf.supervisor import Supervisor
 
 _LINGERING_NS = lib.PC_LINGER_NS // 2

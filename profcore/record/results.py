@@ -10,8 +10,7 @@ from _weakref import ref
 from profcore.errors import ProfcoreError, reason
 from profcore.record.clock import monotonic_ns
 from profcore.record.window import say
-from profcore.storage import page
-from profcore.storage import spool_layout as layout
+from profcore.spool import layout, page
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -19,11 +18,11 @@ if TYPE_CHECKING:
 
     from profcore.analyze.perf.unwinding import Unwinder
     from profcore.analyze.run import Run
-    from profcore.reading import Profile
+    from profcore.model.tables import Tables
+    from profcore.profiles import Profile
     from profcore.record.run_file import RunFile
-    from profcore.storage.spool import Spool, SpooledWindow
-    from profcore.storage.spool_directory import SpoolDirectory
-    from profcore.tables import Tables
+    from profcore.spool.directory import SpoolDirectory
+    from profcore.spool.file import Spool, SpooledWindow
 
     Choice = Callable[[Run], list[tuple[Spool, SpooledWindow]]]
     Output = tuple[bytes | int, str]
@@ -73,10 +72,10 @@ class Results:
 
     def profile(self, packed_window: bytes) -> Profile:
         """The profile of one of this process's windows. The work is done when it is first read."""
-        from profcore.reading import Profile
+        from profcore.profiles import Profile
 
         def build() -> Tables:
-            from profcore.storage.spool import parse_window
+            from profcore.spool.file import parse_window
 
             window = parse_window(packed_window)
             own = self.own
@@ -105,7 +104,7 @@ class Results:
     def _read(
         self, top: str, choose: Choice, until_ns: int | None = None, *, is_whole_run: bool = False
     ) -> Profile:
-        from profcore.reading import Profile
+        from profcore.profiles import Profile
 
         return Profile._of(self._tables(top, until_ns, choose, is_whole_run=is_whole_run))
 
@@ -202,7 +201,7 @@ class Results:
         def with_diagnostic() -> Tables:
             from attrs import evolve
 
-            from profcore.model import Diagnostic, Stage
+            from profcore.model.values import Diagnostic, Stage
 
             failed = Diagnostic("write-failed", Stage.CAPTURE, 1, message)
             return evolve(profile._tables, diagnostics=(*profile.diagnostics, failed))

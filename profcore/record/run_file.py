@@ -8,15 +8,15 @@ import stat
 import sys
 import time
 
-from profcore import config, outputs
 from profcore.errors import ConfigError
-from profcore.formats import SUFFIXES
+from profcore.options import config, outputs
+from profcore.options.format_names import SUFFIXES
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-    from profcore.reading import Profile
+    from profcore.profiles import Profile
 
 _LOCK_ATTEMPTS = 200
 

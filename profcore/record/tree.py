@@ -7,14 +7,14 @@ import stat
 import sys
 import time
 
-from profcore.config import RUN_VARIABLE
-from profcore.masking import masked_words
+from profcore.options.config import RUN_VARIABLE
+from profcore.options.masking import masked_words
 from profcore.record import child_cpu, clock
-from profcore.record.environment import set_variable
+from profcore.record.host.environment import set_variable
 from profcore.record.native import builtins, lib
-from profcore.storage import page
-from profcore.storage.page import Page
-from profcore.storage.spool_directory import SpoolDirectory
+from profcore.spool import page
+from profcore.spool.directory import SpoolDirectory
+from profcore.spool.page import Page
 
 _FALLBACK_DIRECTORIES = ("/tmp", "/var/tmp", "/dev/shm", ".")
 _NO_DIRECTORY = "/dev/null"

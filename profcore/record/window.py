@@ -5,13 +5,13 @@ from __future__ import annotations
 import os
 import sys
 
-from profcore.storage import spool_layout as layout
+from profcore.spool import layout
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from profcore.config import Settings
-    from profcore.decorator import Tally
-    from profcore.reading import Profile
+    from profcore.options.config import Settings
+    from profcore.profiles import Profile
+    from profcore.record.decorator import Tally
     from profcore.record.recorder import Recorder
 
 _IMPORT_FAILURES = (ImportError, OSError, MemoryError)

@@ -5,7 +5,7 @@ import pytest
 from running import about, codes, samples_in
 
 import profcore
-from profcore.storage import spool_layout as layout
+from profcore.spool import layout
 
 LAST_SLICE = 0.1
 

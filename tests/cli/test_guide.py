@@ -27,7 +27,7 @@ def test_guide_works(run):
         "PATH": f"{PROFCORE.parent}{os.pathsep}{os.environ['PATH']}",
         "BROWSER": "true",
         "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",
-        "PYTEST_PLUGINS": "profcore.integrations.pytest_plugin",
+        "PYTEST_PLUGINS": "profcore.integrations.pytest.plugin",
     }
     shown = command(run, "sh", "-ex", "-c", "".join(blocks("sh")), **variables).stdout
     assert re.search(r"test_app.py::test_parse: [\d.]+ s of CPU", shown)

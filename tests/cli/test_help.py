@@ -7,8 +7,8 @@ import pytest
 from support import ROOT
 
 import profcore
-from profcore import config
 from profcore.cli.parser import build, parse
+from profcore.options import config
 
 MAIN_PARSER, COMMANDS = build()
 

@@ -11,7 +11,7 @@ import pytest
 from profcore.analyze.perf.datafile import DataFile, NotPerfData
 from profcore.analyze.perf.kallsyms import KernelSymbols
 from profcore.analyze.perf.programs import Programs
-from profcore.storage.spool_directory import SpoolDirectory
+from profcore.spool.directory import SpoolDirectory
 
 COMMAND = "head -c 10000000 /dev/zero | sha256sum | cat >/dev/null"
 BASE = "--sample-identifier --buildid-mmap --no-buildid -N --no-bpf-event --user-callchains"

@@ -110,7 +110,7 @@ def test_perfs_file_does_not_outgrow_the_spool_limit(host):
 
 def test_perf_is_ended_and_reaped_by_a_host_that_may_no_longer_signal_it(host, kernel):
     host.run("""
-        import profcore.reading
+        import profcore.profiles
         start()
         os.setresuid(65534, 65534, 0)
         try:

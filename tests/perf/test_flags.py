@@ -1,8 +1,8 @@
 import pytest
 
 import profcore
-from profcore.config import Request
-from profcore.perf_flags import check_flags, parse_flags
+from profcore.options.config import Request
+from profcore.options.perf_flags import check_flags, parse_flags
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,7 @@ import pytest
 from made import Maker, native, python
 
 from profcore.errors import ConfigError
-from profcore.reading import diff
+from profcore.profiles import diff
 
 
 def spent(**milliseconds):

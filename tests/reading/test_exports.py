@@ -19,9 +19,9 @@ from made import ODD_NAMES, Maker, child, native, python, window
 from snakeviz.stats import json_stats, table_rows
 from support import missing, require
 
-from profcore.export.stacks import MAX_DEPTH
-from profcore.model import Library
-from profcore.reading import merge
+from profcore.model.values import Library
+from profcore.profiles import merge
+from profcore.views.stacks import MAX_DEPTH
 
 FLAMEGRAPH = "/usr/share/perl5/Devel/NYTProf/flamegraph.pl"
 

@@ -12,11 +12,11 @@ from hypothesis import strategies as st
 from made import EPOCH, MS, Maker, everything
 
 from profcore.errors import FormatError, ProfcoreError
-from profcore.formats import FORMATS
-from profcore.reading import Profile, diff, load, merge, read_info
-from profcore.storage import sections
-from profcore.storage.profile_file import from_bytes, to_bytes
-from profcore.tables import Series
+from profcore.formats.profcore import sections
+from profcore.formats.profcore.file import from_bytes, to_bytes
+from profcore.model.tables import Series
+from profcore.options.format_names import FORMATS
+from profcore.profiles import Profile, diff, load, merge, read_info
 
 GOOD = to_bytes(everything())
 START = 16

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from made import EPOCH, MAIN, MS, Maker, child, everything, native, python, window
 
 from profcore.errors import ConfigError
-from profcore.reading import Profile, merge
+from profcore.profiles import Profile, merge
 
 
 def names(profile):

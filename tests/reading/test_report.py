@@ -5,9 +5,9 @@ from attrs import evolve
 from made import MAIN, MS, Maker, child, everything, native, python, window
 
 from profcore.errors import ConfigError
-from profcore.export.plumbing import fold_plumbing
-from profcore.model import Diagnostic, Frame, FrameKind, Stage
-from profcore.reading import Profile
+from profcore.model.values import Diagnostic, Frame, FrameKind, Stage
+from profcore.profiles import Profile
+from profcore.views.plumbing import fold_plumbing
 
 LIBC = "/usr/lib/libc.so.6"
 

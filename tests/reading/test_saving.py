@@ -8,9 +8,9 @@ import pytest
 from made import Maker
 
 from profcore.errors import ConfigError
-from profcore.formats import format_of
-from profcore.reading import load
-from profcore.storage.atomic import write_file
+from profcore.formats.atomic import write_file
+from profcore.options.format_names import format_of
+from profcore.profiles import load
 
 
 @pytest.mark.parametrize(
@@ -93,7 +93,7 @@ def test_a_named_pipe_is_written_into(tmp_path):
 def test_redirected_stdout_keeps_what_comes_before_and_after(tmp_path):
     (tmp_path / "link").symlink_to("/proc/self/fd/1")
     code = (
-        "from profcore.storage.atomic import write_file\n"
+        "from profcore.formats.atomic import write_file\n"
         "print('before'); write_file('link', [b'profile\\n']); print('after')"
     )
     with open(tmp_path / "log", "w") as log:

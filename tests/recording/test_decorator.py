@@ -72,8 +72,13 @@ def test_decorating_imports_nothing_of_the_standard_library(run):
         assert profcore.profile()(lambda: 7)() == profcore.profile()(abs)(-7)
         print(*set(sys.modules) - before - set(sys.builtin_module_names))
         """
-    ours = ["profcore.decorator", "profcore.storage", "profcore.storage.wrappers"]
-    assert sorted(run(source, prelude="").stdout.split()) == ours
+    ours = {
+        "profcore.record",
+        "profcore.record.decorator",
+        "profcore.spool",
+        "profcore.spool.wrappers",
+    }
+    assert set(run(source, prelude="").stdout.split()) == ours
 
 
 @pytest.mark.parametrize("output", [None, "calls.profcore"])

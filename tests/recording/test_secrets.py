@@ -10,9 +10,9 @@ from commands import PROFCORE, command
 from made import MAIN, Maker
 
 import profcore
-from profcore.formats import SUFFIXES
-from profcore.masking import masked_words
-from profcore.storage.profile_file import to_bytes
+from profcore.formats.profcore.file import to_bytes
+from profcore.options.format_names import SUFFIXES
+from profcore.options.masking import masked_words
 
 
 @pytest.mark.parametrize(

@@ -12,10 +12,9 @@ from hypothesis import strategies as st
 from running import Runner, codes, names
 
 import profcore
-from profcore.storage import page
-from profcore.storage import spool_layout as layout
-from profcore.storage.spool import Spool
-from profcore.storage.spool_directory import SpoolDirectory
+from profcore.spool import layout, page
+from profcore.spool.directory import SpoolDirectory
+from profcore.spool.file import Spool
 
 seeded = settings(
     derandomize=True,

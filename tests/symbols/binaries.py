@@ -6,7 +6,7 @@ from pathlib import Path
 
 from support import require
 
-from profcore.analyze.symbols import LibraryFile, Symbolizer
+from profcore.symbols import LibraryFile, Symbolizer
 
 WORK = Path(__file__).with_name("work.c")
 

@@ -7,7 +7,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from symbols.binaries import build, codes, functions, load, mapped, run, section
 
-from profcore.analyze.symbols import JitMap, LibraryFile
+from profcore.symbols import JitMap, LibraryFile
 
 seeded = settings(
     derandomize=True,

@@ -6,7 +6,7 @@ import attrs
 import pytest
 from symbols.binaries import build, codes, functions, load, mapped, mapping, names, stripped
 
-from profcore.analyze.symbols import LibraryFile, Symbolizer
+from profcore.symbols import LibraryFile, Symbolizer
 
 
 def delete(path, other):

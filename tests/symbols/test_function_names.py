@@ -19,8 +19,8 @@ from symbols.binaries import (
     stripped,
 )
 
-from profcore.analyze.symbols import Function, LibraryFile
-from profcore.analyze.symbols.names import display_name
+from profcore.symbols import Function, LibraryFile
+from profcore.symbols.names import display_name
 
 LINKERS = {"bfd": "ld.bfd", "lld": "ld.lld", "mold": "mold"}
 on_x86 = pytest.mark.skipif(platform.machine() != "x86_64", reason="needs an x86_64 compiler")

@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from profcore.analyze.symbols import JitMap
+from profcore.symbols import JitMap
 
 
 @pytest.fixture

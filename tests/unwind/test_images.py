@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from support import compile_library, require
 from unwind_support import C_FILES, loaded_image, mapped_file
 
-from profcore.analyze.symbols import LibraryFile, Symbolizer
+from profcore.symbols import LibraryFile, Symbolizer
 
 
 def subject(directory, *flags):

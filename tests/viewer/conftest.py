@@ -6,7 +6,7 @@ import pytest
 from playwright.sync_api import sync_playwright
 from support import require
 
-from profcore.export.html import render
+from profcore.formats.html.page import render
 
 FLAME_ROW, FLAME_MARGIN = 20, 6
 

@@ -5,8 +5,8 @@ import random
 from attrs import evolve
 from made import EPOCH, MAIN, MS, Maker, child, window
 
-from profcore.model import Process
-from profcore.tables import Event
+from profcore.model.tables import Event
+from profcore.model.values import Process
 
 
 def phases():

@@ -12,8 +12,8 @@ from made import MAIN, Maker, child, native, python, window
 from support import ROOT
 
 import profcore
-from profcore.export.html import render
-from profcore.model import Diagnostic, Frame, FrameKind, Stage
+from profcore.formats.html.page import render
+from profcore.model.values import Diagnostic, Frame, FrameKind, Stage
 
 
 def program():

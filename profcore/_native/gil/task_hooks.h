@@ -6,7 +6,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-/* The built-in functions for profcore/record/tasks.py. */
+/* The built-in functions for profcore/record/host/tasks.py. */
 struct PyMethodDef *pc_task_functions(void);
 
 /* Whether this is the code of a wrapper, which stands above the program's frames. */

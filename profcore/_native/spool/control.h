@@ -1,6 +1,6 @@
 /* The page through which a process tells its descendants, and its own collector, when
  * to record. It is the start of the process's spool file, mapped by it and all its descendants.
- * profcore/storage/page.py reads the same layout. */
+ * profcore/spool/page.py reads the same layout. */
 #ifndef PC_CONTROL_H
 #define PC_CONTROL_H
 

@@ -1,5 +1,5 @@
 /* Checksummed records, appended to this process's file after its control page.
- * profcore/storage/spool.py reads them. Collector only, unless a function says otherwise. */
+ * profcore/spool/file.py reads them. Collector only, unless a function says otherwise. */
 #ifndef PC_SPOOL_H
 #define PC_SPOOL_H
 

@@ -111,7 +111,7 @@ static struct pc_image *load(const struct pc_mapped_file *mapped, struct origin 
     return mapped->gone ? NULL : load_checked(origin, mapped);
 }
 
-/* profcore/storage/spool.py makes the same name. */
+/* profcore/spool/file.py makes the same name. */
 static bool kept_path(const struct pc_spooled_module *record, char path[PATH_MAX]) {
     char id[2 * sizeof record->build_id + 1] = "";
     for (size_t i = 0; i < record->build_id_size; i++)

@@ -17,8 +17,8 @@ from typing import NamedTuple
 
 from attrs import evolve
 
-from profcore.model import Frame, FrameKind
-from profcore.tables import ROOT, TablesBuilder
+from profcore.model.tables import ROOT, TablesBuilder
+from profcore.model.values import Frame, FrameKind
 
 _WITNESSES = 12
 """A caller that none of so many shows makes about 3% of a place's events, at the worst."""

@@ -1,7 +1,7 @@
 """The holes that only perf's part of a profile can have, with their remedies."""
 
 from profcore.analyze.causes import Cause
-from profcore.model import Stage
+from profcore.model.values import Stage
 
 KERNEL_HIDDEN = Cause(
     "kernel-hidden",

@@ -20,10 +20,10 @@ from profcore.analyze.perf.python_threads import PythonThreads
 from profcore.analyze.perf.reader import FileReader
 from profcore.analyze.samples import ProcessSamples
 from profcore.analyze.stacks import Namer
-from profcore.model import Process, Stage
-from profcore.storage import spool_layout as layout
-from profcore.storage.spool import Spool, SpooledWindow
-from profcore.tables import Event, Series, Tables
+from profcore.model.tables import Event, Series, Tables
+from profcore.model.values import Process, Stage
+from profcore.spool import layout
+from profcore.spool.file import Spool, SpooledWindow
 
 if TYPE_CHECKING:
     from profcore.analyze.run import Chosen, Run

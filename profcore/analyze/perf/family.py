@@ -8,7 +8,7 @@ from functools import cache
 from profcore.analyze.perf import notes
 from profcore.analyze.perf.programs import Program, Programs
 from profcore.analyze.perf.records import Birth
-from profcore.storage.spool import Spool
+from profcore.spool.file import Spool
 
 
 class Family:

@@ -15,7 +15,7 @@ from profcore.analyze.perf.notes import FileNote
 from profcore.analyze.perf.programs import Programs
 from profcore.analyze.perf.records import Birth
 from profcore.analyze.perf.unwinding import Unwinder
-from profcore.storage.spool_directory import SpoolDirectory
+from profcore.spool.directory import SpoolDirectory
 
 _FILES_KEPT = 4
 

@@ -6,7 +6,7 @@ from array import array
 from bisect import bisect_right
 from collections.abc import Iterable
 
-from profcore.model import Frame, FrameKind
+from profcore.model.values import Frame, FrameKind
 
 _UNNAMED = "[kernel]"
 _MAX_FUNCTION_SIZE = 1 << 18

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from operator import itemgetter
 from typing import Any, NamedTuple
 
-from profcore.storage.spool import Spool
+from profcore.spool.file import Spool
 
 _OPEN_ENDED = 1 << 62
 

@@ -9,10 +9,10 @@ from typing import NamedTuple
 from profcore.analyze.perf.family import Family
 from profcore.analyze.perf.programs import Program
 from profcore.analyze.perf.stacks import UserStacks
-from profcore.masking import masked_text
-from profcore.model import Library, Process
-from profcore.storage.spool import Spool
-from profcore.tables import Context, Series, TablesBuilder
+from profcore.model.tables import Context, Series, TablesBuilder
+from profcore.model.values import Library, Process
+from profcore.options.masking import masked_text
+from profcore.spool.file import Spool
 
 
 class Row(NamedTuple):

@@ -19,9 +19,9 @@ from profcore.analyze.perf.unwinding import IS_AARCH64, PC, SP, registers_by_num
 from profcore.analyze.samples import ProcessSamples
 from profcore.analyze.stacks import EVALUATOR, note
 from profcore.analyze.weights import Weighed
-from profcore.model import FrameKind, State
-from profcore.storage import spool_layout as layout
-from profcore.tables import ROOT, Context, Series, TablesBuilder
+from profcore.model.tables import ROOT, Context, Series, TablesBuilder
+from profcore.model.values import FrameKind, State
+from profcore.spool import layout
 
 _AMOUNT, _DETAIL, _NODE, _THREAD, _KIND = 2, 3, 5, 6, 7
 _PC_BITS = 48

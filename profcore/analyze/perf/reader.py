@@ -18,10 +18,10 @@ from profcore.analyze.perf.python_threads import Count, Seen, call_of, extend, k
 from profcore.analyze.perf.records import Sample
 from profcore.analyze.perf.stacks import TRUNCATED, UserStack, UserStacks
 from profcore.analyze.samples import ProcessSamples
-from profcore.perf_flags import CLOCK_EVENT
-from profcore.storage import spool_layout as layout
-from profcore.storage.spool import Spool
-from profcore.tables import ROOT, Series
+from profcore.model.tables import ROOT, Series
+from profcore.options.perf_flags import CLOCK_EVENT
+from profcore.spool import layout
+from profcore.spool.file import Spool
 
 if TYPE_CHECKING:
     from profcore.analyze.perf.combine import Combiner

@@ -19,10 +19,10 @@ from profcore.analyze.perf.unwinding import (
     registers_by_number,
 )
 from profcore.analyze.stacks import Namer, note
-from profcore.analyze.symbols import JitMap, LibraryFile
-from profcore.analyze.symbols.files import identity_of
-from profcore.analyze.symbols.sources import VDSO
-from profcore.model import Frame, FrameKind
+from profcore.model.values import Frame, FrameKind
+from profcore.symbols import JitMap, LibraryFile
+from profcore.symbols.files import identity_of
+from profcore.symbols.sources import VDSO
 
 UNWIND_FAILED = note("unwind failed")
 TRUNCATED = note("stack truncated")

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from enum import IntEnum
 from typing import NamedTuple, Protocol
 
-from profcore.analyze.symbols import LibraryFile
+from profcore.symbols import LibraryFile
 
 IS_AARCH64 = os.uname().machine == "aarch64"
 PC, SP = (32, 31) if IS_AARCH64 else (8, 7)

@@ -13,10 +13,10 @@ from typing import TYPE_CHECKING
 
 import psutil
 
-from profcore import config
 from profcore.errors import ProfcoreError
 from profcore.integrations.dask import lease
 from profcore.integrations.dask.tasks import TaskLog, label
+from profcore.options import config
 from profcore.record import child_cpu, process
 
 if TYPE_CHECKING:
@@ -145,7 +145,7 @@ class RecordingAgent(Agent):
     def _next_piece(self) -> bytes:
         from attrs import evolve
 
-        from profcore.storage.profile_file import to_bytes
+        from profcore.formats.profcore.file import to_bytes
 
         # A slice begins in the very nanosecond in which the one before it ended.
         piece = copy.copy(self._window)

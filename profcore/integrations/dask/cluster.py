@@ -12,18 +12,19 @@ from typing import Any
 
 import cloudpickle
 
-from profcore import __version__, api, config
+from profcore import __version__, api
 from profcore.analyze import causes
 from profcore.integrations.dask import lease, plugins
 from profcore.integrations.dask.agent import Agent
 from profcore.integrations.dask.inbox import Inbox
 from profcore.integrations.dask.join import Harvest, join
-from profcore.reading import Profile
+from profcore.options import config
+from profcore.profiles import Profile
 from profcore.record.clock import monotonic_ns
 from profcore.record.off_the_loop import outlast_cancellation, run_to_its_end
 from profcore.record.results import Results
 from profcore.record.window import OpenWindow
-from profcore.storage import spool_layout as layout
+from profcore.spool import layout
 
 cloudpickle.register_pickle_by_value(plugins)
 

@@ -13,15 +13,15 @@ from attrs import evolve, frozen
 from profcore.analyze import causes
 from profcore.analyze.causes import Cause
 from profcore.analyze.findings import Findings
-from profcore.analyze.merge import merge_tables
-from profcore.analyze.select import select_processes
 from profcore.errors import FormatError
+from profcore.formats.profcore.file import from_bytes
 from profcore.integrations.dask.inbox import Inbox, Origin, Source
 from profcore.integrations.dask.tasks import Span, label
-from profcore.model import Diagnostic, Process, Window
-from profcore.storage.profile_file import from_bytes
-from profcore.storage.trim import all_series, trimmed
-from profcore.tables import Series, Tables, union
+from profcore.model.select import select_processes
+from profcore.model.tables import Series, Tables, union
+from profcore.model.trim import all_series, trimmed
+from profcore.model.values import Diagnostic, Process, Window
+from profcore.profiles.merge import merge_tables
 
 _UNEXPLAINED_NS = 50_000_000
 _UNEXPLAINED_SHARE = 0.05

@@ -16,10 +16,10 @@ import distributed.worker
 from dask.utils import key_split
 
 from profcore.record.clock import monotonic_ns
-from profcore.storage.wrappers import calls_user_code
+from profcore.spool.wrappers import calls_user_code
 
 if TYPE_CHECKING:
-    from profcore.tables import Tables
+    from profcore.model.tables import Tables
 
 _STILL_RUNNING = 1 << 62
 _LOOK_SECONDS = 0.02

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from typing import NamedTuple
 
-from profcore.perf_flags import CLOCK_EVENT, parse_flags
+from profcore.options.perf_flags import CLOCK_EVENT, parse_flags
 from profcore.record.perf.child import ACK_FD, CONTROL_FD
 
 _MANAGED = (

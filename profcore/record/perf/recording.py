@@ -7,7 +7,7 @@ import os
 import time
 from contextlib import suppress
 
-from profcore.perf_flags import CLOCK_EVENT
+from profcore.options.perf_flags import CLOCK_EVENT
 from profcore.record.perf import advice, command, system
 from profcore.record.perf.child import Child
 

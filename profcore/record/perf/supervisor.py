@@ -10,8 +10,8 @@ import os
 from collections.abc import Callable
 from typing import NamedTuple
 
-from profcore.config import Settings
-from profcore.perf_flags import check_flags
+from profcore.options.config import Settings
+from profcore.options.perf_flags import check_flags
 from profcore.record import child_cpu, clock
 from profcore.record.perf import advice, command, descriptor, system
 from profcore.record.perf.child import Child, Ended, Silent

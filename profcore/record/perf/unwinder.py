@@ -7,10 +7,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from profcore.analyze.perf.unwinding import IS_AARCH64, PC, SP, Code, FramePointer, Unwound
-from profcore.analyze.symbols import LibraryFile
-from profcore.analyze.symbols.files import UnusableFile, open_regular
-from profcore.analyze.symbols.sources import VDSO, own_vdso, same_build, true_path
 from profcore.record.native import ffi, lib
+from profcore.symbols import LibraryFile
+from profcore.symbols.files import UnusableFile, open_regular
+from profcore.symbols.sources import VDSO, own_vdso, same_build, true_path
 
 # perf's order on x86_64 is AX BX CX DX SI DI BP SP, and R8 to R15 from 16 on.
 _DWARF_NUMBERS = (

@@ -11,7 +11,7 @@ from support import ROOT, require
 
 import profcore
 
-PLUGINS = ("-p", "profcore.integrations.pytest_plugin", "-p", "xdist.plugin")
+PLUGINS = ("-p", "profcore.integrations.pytest.plugin", "-p", "xdist.plugin")
 BURNERS = "".join(f"def burner_{n}(): burn(0.08)\ndef test_{n}(): burner_{n}()\n" for n in range(8))
 BURNER_IDS = [f"test_suite.py::test_{n}" for n in range(8)]
 
@@ -138,8 +138,9 @@ def test_without_flag_or_variable_it_loads_nothing(run):
         "def test_off(profcore_session):\n"
         "    assert profcore_session.snapshot() is None\n"
         "    assert {name for name in sys.modules if name.startswith('profcore.')} == {\n"
-        "        'profcore.api', 'profcore.config', 'profcore.errors',\n"
-        "        'profcore.integrations', 'profcore.integrations.pytest_plugin'}\n"
+        "        'profcore.api', 'profcore.options.config', 'profcore.errors',\n"
+        "        'profcore.options', 'profcore.integrations',\n"
+        "        'profcore.integrations.pytest', 'profcore.integrations.pytest.plugin'}\n"
         "    assert not any(name.startswith('PROFCORE') for name in os.environ)\n"
     )
     done = command(run, sys.executable, "-m", "pytest", "-q", "--strict-markers")

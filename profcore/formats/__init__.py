@@ -1,0 +1,1 @@
+"""The files that a profile is saved as. docs/format.md describes them."""

@@ -1,0 +1,45 @@
+"""Folded stacks, for flamegraph.pl and its kin. The counts are microseconds."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from collections.abc import Iterator
+from functools import cache
+
+from profcore.model.tables import ROOT
+from profcore.model.values import Frame, FrameKind
+from profcore.views.functions import Function
+from profcore.views.stacks import NO_SAMPLES, Stacks
+from profcore.views.text import printable
+
+_BEFORE_LAST_NUMBER = re.compile(r"\s(?=[\d.]*$)")
+
+
+def render(stacks: Stacks) -> Iterator[bytes]:
+    label = cache(lambda index: _label(stacks.frames[index]))
+    # Stacks that differ only in their lines share the first node of their kind.
+    firsts: dict[tuple[int, str], int] = {}
+    first_of = {ROOT: ROOT}
+    for node, (parent, index) in enumerate(zip(stacks.node_parent, stacks.node_frame, strict=True)):
+        first_of[node] = firsts.setdefault((first_of[parent], label(index)), node)
+    weights: Counter[int] = Counter()
+    for pair, weight in stacks.totals.items():
+        weights[first_of[stacks.leaf(*pair)]] += weight
+    if not weights:
+        yield f"{NO_SAMPLES} 0\n".encode()
+    exact_ns = written_us = 0
+    for node, weight in sorted(weights.items()):
+        # Rounding the running sum keeps the total exact.
+        exact_ns += weight
+        count = (exact_ns + 500) // 1000 - written_us
+        written_us += count
+        yield f"{';'.join(map(label, stacks.path(node)))} {count}\n".encode()
+
+
+def _label(frame: Frame) -> str:
+    text = printable(frame.name) or "[no name]"
+    if frame.kind is FrameKind.PYTHON and (place := Function.of(frame).place):
+        text = f"{text} ({place})"
+    # The format has no escapes: `;` parts frames, and a number after a space is a count.
+    return _BEFORE_LAST_NUMBER.sub("\N{NO-BREAK SPACE}", text.replace(";", r"\x3b"))

@@ -1,0 +1,320 @@
+"""What the viewer is given: JSON with packed columns, which `viewer/data.js` reads."""
+
+from __future__ import annotations
+
+import base64
+import zlib
+from array import array
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from attrs import evolve
+
+from profcore.model.tables import ROOT, Series, Tables, TablesBuilder
+from profcore.model.trim import all_series, copy_series, trimmed
+from profcore.model.values import Frame, Process
+from profcore.views.functions import Function
+from profcore.views.idle import idle_threads
+from profcore.views.noise import DEVIATIONS, LONGEST_WAIT_STEP_NS
+from profcore.views.plumbing import fold_stacks
+from profcore.views.quality import Quality, quality_of
+from profcore.views.text import plural, printable, short_path
+
+Data = dict[str, Any]
+
+_LONGEST_LABEL = 300
+_MESSAGES_OF_A_CODE = 5
+_MODES = {"cpu": "CPU time", "wall": "Wall time", "mixed": "CPU and wall time"}
+
+
+def profile_data(tables: Tables) -> Data:
+    tables = trimmed(tables)
+    totals = tables.samples.totals()
+    quality = quality_of(tables, totals)
+    threads = _thread_indexes(tables)
+    sleepers = idle_threads(tables, totals)
+    idle = [index for (process, tid, _), index in threads.items() if (process.id, tid) in sleepers]
+    origin, end = _span(tables)
+    series = [_series(tables.samples, origin, "Threads") | {"idle": idle}]
+    if tables.task_samples:
+        series.append(_series(tables.task_samples, origin, "asyncio tasks"))
+    series += [_series(e.series, origin, e.name, e.unit) for e in tables.events]
+    return {
+        "title": _title(tables),
+        "facts": _facts(tables),
+        "mode": tables.mode,
+        "series": series,
+        "extent": end - origin,
+        "quality": {
+            "summary": _summary(quality),
+            "warnings": len(quality.problems),
+            "lines": [
+                "These figures are for the whole profile, whatever the filters.",
+                *_explanation(quality),
+            ],
+        },
+        **_stacks(tables),
+        **_who_and_when(tables, threads, origin),
+    }
+
+
+def comparison_data(before: Tables, after: Tables) -> Data:
+    builder = TablesBuilder()
+    newer, older = (
+        copy_series(evolve(t, task_samples=Series(), events=()), builder)[0]
+        for t in (after, before)
+    )
+    both = evolve(builder.tables(), samples=newer, task_samples=older)
+    origin, _ = _span(both)
+    # A hint about one profile's mode would mislead where only running time is compared.
+    sides = {
+        side: evolve(quality_of(tables), hints=())
+        for side, tables in (("Before", before), ("After", after))
+    }
+    lines = [
+        f"{side}: {line}"
+        for side, quality in sides.items()
+        for line in (_summary(quality), *_explanation(quality))
+    ]
+    warnings = sum(len(quality.problems) for quality in sides.values())
+    mode = "wall" if before.mode == after.mode == "wall" else "cpu"
+    return {
+        "title": " → ".join(dict.fromkeys(map(_title, (before, after)))),
+        "facts": ["Comparison", _MODES[mode]],
+        "mode": mode,
+        "series": [_series(newer, origin, "After")],
+        "baseline": _series(older, origin, "Before"),
+        "noise": {"deviations": DEVIATIONS, "longestWaitStep": LONGEST_WAIT_STEP_NS},
+        "quality": {
+            "summary": " · ".join(
+                f"{plural(quality.samples, 'sample')} {side.lower()}"
+                for side, quality in sides.items()
+            ),
+            "warnings": warnings,
+            "lines": lines,
+        },
+        **_stacks(both),
+        **_who_and_when(both, _thread_indexes(both), origin),
+    }
+
+
+def _span(tables: Tables) -> tuple[int, int]:
+    """The start and end of the timeline."""
+    times = [time for w in tables.windows for time in (w.start_ns, w.end_ns)]
+    times += [time for s in all_series(tables) if s for time in (s.time_ns[0] - 1, s.time_ns[-1])]
+    if tables.samples and not tables.windows:
+        times.append(tables.samples.time_ns[0] - tables.samples.weight[0])
+    return max(min(times, default=0), -(2**63)), max(times, default=0)
+
+
+def _pack(column: array[int]) -> Data:
+    """The lowest byte of each number, then the next, and so on until the rest are zero."""
+    raw, width = column.tobytes(), column.itemsize
+    planes = [raw[plane::width] for plane in range(width)]
+    while planes and not planes[-1].strip(b"\0"):
+        planes.pop()
+    packed = zlib.compress(b"".join(planes), 1)
+    return {"length": len(column), "planes": base64.b64encode(packed).decode()}
+
+
+def _records(fields: str, rows: Iterable[Sequence[object]]) -> Data:
+    return {"fields": fields.split(), "rows": list(rows)}
+
+
+def _label(text: str) -> str:
+    return printable(text, _LONGEST_LABEL)
+
+
+def _optional_label(text: str | None) -> str | None:
+    return None if text is None else _label(text)
+
+
+def _series(series: Series, origin: int, name: str, unit: str | None = None) -> Data:
+    return {
+        "name": _label(name),
+        "unit": "time" if unit is None else _label(unit),
+        "timed": unit in (None, "ns", "nanoseconds"),
+        "idle": [],
+        # A JavaScript number cannot hold a date in nanoseconds.
+        "time": _pack(array("Q", [time - origin for time in series.time_ns])),
+        "weight": _pack(series.weight),
+        "stack": _pack(series.stack),
+        "context": _pack(series.context),
+    }
+
+
+def _stacks(tables: Tables) -> Data:
+    functions: dict[Function, int] = {}
+    files: dict[str | None, int] = {}
+    rows: list[Sequence[object]] = []
+    frame_function, frame_file = array("i"), array("i")
+    for frame in tables.frames:
+        index = functions.setdefault(Function.of(frame), len(functions))
+        if index == len(rows):
+            rows.append(_function(frame))
+        frame_function.append(index)
+        frame_file.append(files.setdefault(frame.file, len(files)))
+
+    folded = TablesBuilder()
+    leaves = set().union(*(series.stack for series in all_series(tables)))
+    folded_leaf = array("i", [ROOT]) * len(tables.node_frame)
+    for leaf, node in fold_stacks(tables, leaves, folded).items():
+        folded_leaf[leaf] = node
+    columns = {
+        "frameFunction": frame_function,
+        "frameFile": frame_file,
+        "frameLine": array("i", [frame.line or 0 for frame in tables.frames]),
+        "nodeParent": tables.node_parent,
+        "nodeFrame": tables.node_frame,
+        "foldedParent": folded.node_parent,
+        "foldedFrame": folded.node_frame,
+        "foldedLeaf": folded_leaf,
+    }
+    return {
+        "functions": _records("name kind place path firstLine", rows),
+        "files": [_file(tables, path or "") for path in files],
+        "columns": {name: _pack(column) for name, column in columns.items()},
+    }
+
+
+def _function(frame: Frame) -> Sequence[object]:
+    function = Function.of(frame)
+    kind = "interpreter" if frame.interpreter else frame.kind
+    return _label(frame.name), kind, function.place, _label(function.path or ""), function.line
+
+
+def _file(tables: Tables, path: str) -> Data:
+    lines = tables.sources.get(path, {})
+    return {
+        "path": _label(path),
+        "name": _label(short_path(path)),
+        "source": {number: _label(text.expandtabs(4).rstrip()) for number, text in lines.items()},
+    }
+
+
+_Thread = tuple[Process, int, str]
+
+
+def _thread_indexes(tables: Tables) -> dict[_Thread, int]:
+    """In the order of the timeline."""
+    threads = {(c.process, c.tid, c.thread_name) for c in tables.contexts}
+    in_order = sorted(threads, key=lambda t: (t[0].id, t[1] != t[0].pid, t[1], t[2]))
+    return {thread: index for index, thread in enumerate(in_order)}
+
+
+def _who_and_when(tables: Tables, threads: dict[_Thread, int], origin: int) -> Data:
+    owners = [*tables.processes, *(t[0] for t in threads), *(w.process for w in tables.windows)]
+    processes = {process.id: process for process in owners}
+    position = {process_id: index for index, process_id in enumerate(processes)}
+    several_hosts = len({process.host for process in owners}) > 1
+
+    def process_row(process: Process) -> Sequence[object]:
+        name = _label(process.worker or _command(process))
+        where = f"{_label(process.host)}, " if several_hosts else ""
+        parent = None if process.parent_id is None else position.get(process.parent_id)
+        label = f"{name} ({where}pid {process.pid})"
+        return (
+            name,
+            label,
+            process.pid,
+            _label(process.host),
+            _optional_label(process.worker),
+            parent,
+        )
+
+    def thread_row(process: Process, tid: int, name: str) -> Sequence[object]:
+        where = f"{_label(process.host)}, " if several_hosts else ""
+        where += f"pid {process.pid}, " if len(processes) > 1 else ""
+        return _label(name), f"{_label(name)} ({where}tid {tid})", tid, position[process.id]
+
+    contexts = (
+        (
+            threads[c.process, c.tid, c.thread_name],
+            c.state,
+            _optional_label(c.task),
+            _optional_label(c.gil_holder),
+            list(map(str, c.task_scopes)),
+        )
+        for c in tables.contexts
+    )
+    windows = (
+        (
+            _optional_label(w.name),
+            position[w.process.id],
+            w.mode,
+            w.start_ns - origin,
+            w.end_ns - origin,
+            w.children,
+            w.tid,
+            # As text, since a token may have more bits than a JavaScript number.
+            None if w.task_scope is None else str(w.task_scope),
+        )
+        for w in tables.windows
+    )
+    return {
+        "processes": _records(
+            "name label pid host worker parent", map(process_row, processes.values())
+        ),
+        "threads": _records("name label tid process", (thread_row(*thread) for thread in threads)),
+        "contexts": _records("thread state task gilHolder taskScopes", contexts),
+        "windows": _records("name process mode start end children tid taskScope", windows),
+    }
+
+
+def _command(process: Process) -> str:
+    program, space, arguments = process.command.partition(" ")
+    return program.rpartition("/")[2] + space + arguments
+
+
+def _title(tables: Tables) -> str:
+    names = {window.name for window in tables.windows}
+    if len(names) == 1 and (name := names.pop()):
+        return _label(name)
+    processes = tables.processes or [context.process for context in tables.contexts]
+    return _label(_command(processes[0])) if processes else "Profile"
+
+
+def _facts(tables: Tables) -> list[str]:
+    processes = {context.process for context in tables.contexts}
+    counts = {
+        "host": len({process.host for process in processes}),
+        "process": len(processes),
+        "thread": len({(context.process.id, context.tid) for context in tables.contexts}),
+    }
+    return [
+        _MODES[tables.mode],
+        *([f"{_seconds(tables.duration_ns)} elapsed"] if tables.windows else []),
+        *(plural(count, noun) for noun, count in counts.items() if count > 1),
+    ]
+
+
+def _seconds(ns: int) -> str:
+    return f"{ns / 1e9:,.2f} s" if ns >= 10**9 else f"{ns / 1e6:.4g} ms"
+
+
+def _percent(share: float) -> str:
+    """Rounded down: 100% must mean all."""
+    return f"{int(share * 1000) / 10:g}%"
+
+
+def _summary(quality: Quality) -> str:
+    parts = [plural(quality.samples, "sample") if quality.samples else "no samples"]
+    if quality.rate_reached is not None:
+        asked = f" ({quality.rate_asked:,} asked)" if quality.rate_asked else ""
+        parts.append(f"{quality.rate_reached:,.0f} per CPU second{asked}")
+    if quality.whole_stacks is not None:
+        parts.append(f"{_percent(quality.whole_stacks)} of stacks whole")
+    if quality.named_frames is not None:
+        parts.append(f"{_percent(quality.named_frames)} of frames named")
+    return " · ".join(parts)
+
+
+def _explanation(quality: Quality) -> list[str]:
+    lines = []
+    for problem in quality.problems:
+        weight = f", {_seconds(problem.weight_ns)}" if problem.weight_ns else ""
+        messages = [printable(message) for message in problem.messages[:_MESSAGES_OF_A_CODE]]
+        if others := len(problem.messages) - len(messages):
+            messages.append(f"And {others:,} more: see Profile.diagnostics.")
+        lines.append(f"{_label(problem.code)} ({problem.count:,}{weight}): " + "\n".join(messages))
+    return [*lines, *quality.hints]

@@ -1,0 +1,65 @@
+"""The viewer as one HTML file that makes no network request. Its sources are in `viewer/`."""
+
+from __future__ import annotations
+
+import base64
+import hashlib
+import json
+from html import escape
+from importlib.resources import files
+from string import Template
+
+from profcore.formats.html.data import Data, comparison_data, profile_data
+from profcore.model.tables import Tables
+
+_ESCAPES = {"css": "\\{:06x}", "js": "\\u{:04x}", "html": "&#{};"}
+_STYLES = ("theme", "controls", "views", "panels")
+_SCRIPTS = (
+    "format", "dom", "data", "select", "tree", "hotspots",
+    "picker", "filters", "timeline", "flame", "tables", "details", "status", "app",
+)  # fmt: skip
+"""They are joined into one module, in this order."""
+
+
+def render(tables: Tables) -> str:
+    return _page(profile_data(tables))
+
+
+def render_diff(before: Tables, after: Tables) -> str:
+    """A differential flame graph, of two profiles whose frames have been aligned."""
+    return _page(comparison_data(before, after))
+
+
+def render_embedded(tables: Tables) -> str:
+    """The viewer in a frame that can reach nothing of the page around it."""
+    return (
+        '<iframe sandbox="allow-scripts" title="profcore profile" '
+        'style="box-sizing: border-box; width: 100%; height: 640px; resize: vertical; '
+        'border: 1px solid #8884; border-radius: 6px" '
+        f'srcdoc="{escape(render(tables))}"></iframe>'
+    )
+
+
+def _page(data: Data) -> str:
+    style = "\n".join(_source(f"{name}.css") for name in _STYLES)
+    script = "\n".join(_source(f"{name}.js") for name in _SCRIPTS)
+    policy = (
+        f"default-src 'none'; script-src {_digest(script)}; style-src {_digest(style)}; "
+        "img-src data:; base-uri 'none'; form-action 'none'"
+    )
+    # Without "<", no name can end the element or start a comment in it.
+    profile = json.dumps(data, separators=(",", ":")).replace("<", "\\u003c")
+    return Template(_source("page.html")).substitute(
+        policy=policy, style=style, script=script, profile=profile
+    )
+
+
+def _source(name: str) -> str:
+    """In ASCII, so that its digest holds in whatever encoding the page is saved or served."""
+    text = (files("profcore.formats.html") / "viewer" / name).read_text(encoding="utf-8")
+    form = _ESCAPES[name.rpartition(".")[2]]
+    return text.translate({ord(c): form.format(ord(c)) for c in set(text) if not c.isascii()})
+
+
+def _digest(text: str) -> str:
+    return f"'sha256-{base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()}'"

@@ -1,0 +1,55 @@
+// Reads what profcore/formats/html/data.py wrote.
+
+const ROOT = -1;
+
+/** A column of integers, which is stored as deflated planes of their bytes, lowest first. */
+async function readColumn(Type, { length, planes }) {
+  const packed =
+    Uint8Array.fromBase64?.(planes) ?? Uint8Array.from(atob(planes), (c) => c.charCodeAt(0));
+  const stream = new Response(packed).body.pipeThrough(new DecompressionStream("deflate"));
+  const bytes = new Uint8Array(await new Response(stream).arrayBuffer());
+  const values = new Type(length);
+  for (let start = 0, place = 1; start < bytes.length; start += length, place *= 256) {
+    // An Int32Array wraps around, which restores negative numbers.
+    for (let i = 0; i < length; i++) values[i] += bytes[start + i] * place;
+  }
+  return values;
+}
+
+async function readSeries(stored) {
+  const [time, weight, stack, context] = await Promise.all([
+    readColumn(Float64Array, stored.time),
+    readColumn(Float64Array, stored.weight),
+    readColumn(Int32Array, stored.stack),
+    readColumn(Int32Array, stored.context),
+  ]);
+  const format = stored.timed ? formatTime : formatEvents;
+  return { ...stored, time, weight, stack, context, format, idle: new Set(stored.idle) };
+}
+
+/** Turns `{fields, rows}` into objects, each with its `index`. */
+function readRecords({ fields, rows }) {
+  return rows.map((row, index) => {
+    const record = { index };
+    fields.forEach((field, column) => (record[field] = row[column]));
+    return record;
+  });
+}
+
+async function readProfile(text) {
+  const profile = JSON.parse(text);
+  for (const table of ["functions", "processes", "threads", "contexts", "windows"]) {
+    profile[table] = readRecords(profile[table]);
+  }
+  for (const thread of profile.threads) thread.process = profile.processes[thread.process];
+  for (const context of profile.contexts) context.thread = profile.threads[context.thread];
+  for (const process of profile.processes) process.parent = profile.processes[process.parent];
+
+  const columns = Object.entries(profile.columns).map(async ([name, stored]) => {
+    profile[name] = await readColumn(Int32Array, stored);
+  });
+  profile.series = await Promise.all(profile.series.map(readSeries));
+  profile.baseline &&= await readSeries(profile.baseline);
+  await Promise.all(columns);
+  return profile;
+}

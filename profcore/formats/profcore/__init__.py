@@ -1,0 +1,1 @@
+"""The `.profcore` format, the only one that can be loaded again."""

@@ -1,0 +1,175 @@
+"""The report's tables of time by process, thread and task, and of the GIL."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable, Iterator, Mapping
+
+from profcore.formats.report.style import STATES, Style
+from profcore.model.tables import Context, Tables
+from profcore.model.values import FrameKind, Process, State
+from profcore.views.functions import Function
+from profcore.views.idle import Thread, thread_of
+from profcore.views.text import plural, printable
+
+_NUMBER = re.compile(r"\d+")
+_PLACES_NAMED = 3
+
+
+def idle_line(tables: Tables, idle: dict[Thread, int], weight_ns: int) -> str:
+    places: Counter[str] = Counter()
+    for stack, count in Counter(idle.values()).items():
+        frames = [tables.frames[index] for index in tables.frame_indexes(stack)]
+        python = [frame for frame in frames if frame.kind is FrameKind.PYTHON]
+        function = Function.of((python or frames)[-1])
+        places[f"in {printable(function.name, 60)} {function.place}".rstrip()] += count
+    where = ", ".join(
+        f"{count:,} {place}" if len(places) > 1 else place
+        for place, count in places.most_common(_PLACES_NAMED)
+    )
+    return (
+        f"Left out: {plural(len(idle), 'thread')} idle throughout, {weight_ns / 1e9:,.3f} s, "
+        f"{where}. Shares are of the rest."
+    )
+
+
+def process_name(process: Process, *, host: bool) -> str:
+    where = process.worker or (process.host if host else "")
+    if process.worker and process.worker[0].isdigit():
+        where = f"worker {where},"
+    return f"{where} pid {process.pid}  {printable(process.command, 70)}".lstrip()
+
+
+def group_namer(group_by: str, tables: Tables) -> Callable[[Context], str]:
+    hosts = len({process.host for process in tables.processes}) > 1
+    alike = Counter((p.host, p.pid, p.command) for p in tables.processes)
+
+    def process(p: Process) -> str:
+        repeated = alike[p.host, p.pid, p.command] > 1
+        return process_name(p, host=hosts) + f"  (process {p.id})" * repeated
+
+    def thread(c: Context) -> str:
+        name = f"{printable(c.thread_name, 50)}, tid {c.tid}"
+        return f"{name}, {process(c.process)}" if len(tables.processes) > 1 else name
+
+    namers: dict[str, Callable[[Context], str]] = {
+        "task": lambda c: "[no task]" if c.task is None else c.task,
+        "host": lambda c: c.process.host,
+        "worker": lambda c: c.process.worker or "[no worker]",
+        "process": lambda c: process(c.process),
+        "thread": thread,
+    }
+    return namers[group_by]
+
+
+class Groups:
+    def __init__(
+        self, tables: Tables, weights: Mapping[int, int], style: Style, limit: int
+    ) -> None:
+        """`weights` are by context."""
+        self.weights = [(tables.contexts[index], weight) for index, weight in weights.items()]
+        self.style, self.limit = style, limit
+        self.many_processes = len({c.process.id for c, _ in self.weights}) > 1
+
+    def lines(self) -> Iterator[str]:
+        if self.many_processes:
+            yield from self._processes()
+        if len({thread_of(c) for c, _ in self.weights}) > len(self._split(lambda c: c.process.id)):
+            yield from self._threads()
+        if any(context.task is not None for context, _ in self.weights):
+            yield from self._tasks()
+        yield from self._gil_holders()
+
+    def _split(self, key: Callable[[Context], Hashable]) -> list[list[tuple[Context, int]]]:
+        groups = defaultdict(list)
+        for context, weight in self.weights:
+            groups[key(context)].append((context, weight))
+        return list(groups.values())
+
+    def _table(
+        self,
+        title: str,
+        groups: list[list[tuple[Context, int]]],
+        label: Callable[[list[tuple[Context, int]]], str],
+    ) -> Iterator[str]:
+        def figures(group: list[tuple[Context, int]]) -> str:
+            return self.style.by_state([sum(w for c, w in group if c.state is s) for s in STATES])
+
+        groups.sort(key=lambda group: -sum(weight for _, weight in group))
+        yield from self.style.heading(title, states=True)
+        for group in groups[: self.limit]:
+            yield f"{figures(group)}  {label(group)}"
+        if rest := groups[self.limit :]:
+            yield f"{figures([item for group in rest for item in group])}  [{len(rest):,} more]"
+
+    def _processes(self) -> Iterator[str]:
+        hosts = len({context.process.host for context, _ in self.weights}) > 1
+
+        def label(group: list[tuple[Context, int]]) -> str:
+            each: Counter[Process] = Counter()
+            for context, weight in group:
+                each[context.process] += weight
+            first = next(iter(each))
+            if len(each) == 1:
+                return printable(process_name(first, host=hosts))
+            low, high = map(self.style.number, (min(each.values()), max(each.values())))
+            where = f" on {printable(first.host, 40)}" * hosts
+            command = _common([process.command for process in each])
+            return f"{len(each):,} processes{where}, {low} to {high} each  {command}"
+
+        return self._table("By process", self._split(lambda c: _kind(c.process)), label)
+
+    def _threads(self) -> Iterator[str]:
+        def label(group: list[tuple[Context, int]]) -> str:
+            threads = {thread_of(context) for context, _ in group}
+            last = group[-1][0]
+            if len(threads) > 1:
+                return f"{_common([c.thread_name for c, _ in group])}  ({len(threads):,} threads)"
+            where = f"pid {last.process.pid}, " * self.many_processes + f"tid {last.tid}"
+            return f"{printable(last.thread_name, 70)}  {self.style.paint(where, 'dim')}"
+
+        kinds = Counter(map(_kind, {context.process for context, _ in self.weights}))
+
+        def key(context: Context) -> Hashable:
+            kind = _kind(context.process)
+            return (kind, context.thread_name) if kinds[kind] > 1 else thread_of(context)
+
+        groups = self._split(key)
+        if len(groups) > self.limit:
+            groups = self._split(lambda context: _NUMBER.sub("", context.thread_name))
+        return self._table("By thread", groups, label)
+
+    def _tasks(self) -> Iterator[str]:
+        def label(group: list[tuple[Context, int]]) -> str:
+            names = list({context.task or "" for context, _ in group})
+            return _common(names) + f"  ({len(names):,} tasks)" * (len(names) > 1)
+
+        groups = self._split(lambda context: context.task)
+        if len(groups) > self.limit + 1:
+            groups = self._split(lambda c: c.task and _NUMBER.sub("#", c.task))
+        return self._table("By task", [g for g in groups if g[0][0].task is not None], label)
+
+    def _gil_holders(self) -> Iterator[str]:
+        waits: Counter[tuple[str, str | None]] = Counter()
+        for context, weight in self.weights:
+            if context.state is State.GIL:
+                waits[context.thread_name, context.gil_holder] += weight
+        if waits:
+            yield from self.style.heading("Waiting for the GIL")
+        for (thread, holder), weight in waits.most_common(self.limit):
+            cause = f"while {printable(holder, 90)} held it" if holder else "holder not seen"
+            yield f"{self.style.amount(weight)}  {printable(thread, 50)}, {cause}"
+
+
+def _kind(process: Process) -> Hashable:
+    """What identical workers share."""
+    command = _NUMBER.sub("", process.command)
+    return process.host, process.parent_id, process.worker is None, command
+
+
+def _common(names: list[str]) -> str:
+    """Names that differ only in their numbers, with a `*` for each number that differs."""
+    numbers = zip(*map(_NUMBER.findall, set(names)), strict=False)
+    shared = (column[0] if len(set(column)) == 1 else "*" for column in numbers)
+    return printable(_NUMBER.sub(lambda _: next(shared, "*"), names[0]), 70)

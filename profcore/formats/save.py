@@ -1,0 +1,82 @@
+"""Saves a profile in each format."""
+
+from __future__ import annotations
+
+import os
+import zlib
+from collections.abc import Iterable, Iterator
+from importlib import import_module
+
+from attrs import evolve
+
+from profcore.formats.atomic import write_file
+from profcore.formats.profcore.file import to_bytes
+from profcore.model.tables import Tables
+from profcore.model.trim import sampled_frames
+from profcore.options.format_names import format_of
+from profcore.options.masking import masked_text
+from profcore.views.stacks import Stacks
+
+_WITH_SOURCE = ("profcore", "html", "txt")
+
+
+def save(
+    tables: Tables,
+    path: str | os.PathLike[str],
+    format: str | None = None,
+    *,
+    plumbing: bool = False,
+    source: bool = True,
+) -> None:
+    """Writes the file atomically."""
+    format = format_of(path, format)
+    if not source:
+        tables = evolve(tables, sources={}, private_sources=frozenset())
+    chunks = _render(with_masked_commands(tables), format, plumbing)
+    if format == "pprof" or (format != "profcore" and os.fsdecode(path).lower().endswith(".gz")):
+        chunks = _gzipped(chunks)
+    write_file(path, chunks, private=format in _WITH_SOURCE and _has_private_text(tables))
+
+
+def _has_private_text(tables: Tables) -> bool:
+    return bool(tables.private_sources) and any(
+        tables.frames[index].file in tables.private_sources for index in sampled_frames(tables)
+    )
+
+
+def with_masked_commands(tables: Tables) -> Tables:
+    """Recording masks a command, but a file that profcore 0.1.0 saved holds it as it was."""
+    masked = {p: evolve(p, command=masked_text(p.command)) for p in tables.processes}
+    if all(process == twin for process, twin in masked.items()):
+        return tables
+    return evolve(
+        tables,
+        processes=tuple(masked.values()),
+        contexts=[evolve(c, process=masked.get(c.process, c.process)) for c in tables.contexts],
+        windows=tuple(evolve(w, process=masked.get(w.process, w.process)) for w in tables.windows),
+        diagnostics=tuple(
+            evolve(d, process=d.process and masked.get(d.process)) for d in tables.diagnostics
+        ),
+    )
+
+
+def _gzipped(chunks: Iterable[bytes]) -> Iterator[bytes]:
+    deflater = zlib.compressobj(3, wbits=16 + zlib.MAX_WBITS)
+    yield from map(deflater.compress, chunks)
+    yield deflater.flush()
+
+
+def _render(tables: Tables, format: str, plumbing: bool) -> Iterable[bytes]:
+    if format == "profcore":
+        return [to_bytes(tables)]
+    if format == "txt":
+        from profcore.formats.report import report
+
+        return [report(tables, plumbing=plumbing).encode(), b"\n"]
+    if format == "html":
+        from profcore.formats.html.page import render
+
+        return [render(tables.located()).encode(errors="backslashreplace")]
+    module = import_module(f"profcore.formats.{format}")
+    chunks: Iterable[bytes] = module.render(Stacks(tables.located(), plumbing=plumbing))
+    return chunks

@@ -1,0 +1,99 @@
+"""Copies only those frames, stacks and contexts that samples use."""
+
+from __future__ import annotations
+
+import re
+from array import array
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from itertools import chain
+
+from attrs import evolve
+
+from profcore.model.tables import ROOT, Context, Series, Tables, TablesBuilder
+from profcore.model.values import Frame
+
+_DEF = re.compile(r"\s*(?:async\s+)?def\s+(\w+)")
+_DECORATOR_LINES = 100
+
+
+def all_series(tables: Tables) -> list[Series]:
+    return [tables.samples, tables.task_samples, *(event.series for event in tables.events)]
+
+
+def sampled_frames(tables: Tables) -> set[int]:
+    leaves = set().union(*(series.stack for series in all_series(tables)))
+    return {tables.node_frame[node] for node in tables.nodes_under(leaves)}
+
+
+def lines_of(frame: Frame, texts: Mapping[int, str]) -> Iterator[int]:
+    """The numbers of the lines that a profile keeps for a frame: its own, and its `def` line."""
+    if frame.line:
+        yield frame.line
+    name = frame.name.rpartition(".")[2]
+    if frame.first_line and name.isidentifier():  # A decorator's line may come first.
+        for number in range(frame.first_line, frame.first_line + _DECORATOR_LINES):
+            if (found := _DEF.match(texts.get(number, ""))) and found[1] == name:
+                yield number
+                return
+
+
+def _sources_of(frames: Iterable[Frame], tables: Tables) -> dict[str, dict[int, str]]:
+    """Without the lines that only the other frames of `tables` need."""
+
+    def needed_by(frames: Iterable[Frame]) -> set[tuple[str, int]]:
+        with_text = ((frame.file, frame) for frame in frames if frame.file in tables.sources)
+        return {(f, n) for f, frame in with_text if f for n in lines_of(frame, tables.sources[f])}
+
+    kept = needed_by(frames)
+    files, dropped = {file for file, _ in kept}, needed_by(tables.frames) - kept
+    return {
+        file: {number: text for number, text in lines.items() if (file, number) not in dropped}
+        for file, lines in tables.sources.items()
+        if file in files
+    }
+
+
+def copy_series(
+    tables: Tables, builder: TablesBuilder, convert: Callable[[Context], Context] = lambda c: c
+) -> list[Series]:
+    """`all_series(tables)` with indexes into `builder`, which gains what they need."""
+    everything = all_series(tables)
+    frames: dict[int, int] = {}
+    nodes = {ROOT: ROOT}
+    for node in tables.nodes_under(set(chain.from_iterable(s.stack for s in everything))):
+        index = tables.node_frame[node]
+        if index not in frames:
+            frames[index] = builder.frame(tables.frames[index])
+        nodes[node] = builder.node(nodes[tables.node_parent[node]], frames[index])
+    contexts = {
+        index: builder.context(convert(tables.contexts[index]))
+        for index in sorted(set(chain.from_iterable(s.context for s in everything)))
+    }
+    return [
+        evolve(
+            series,
+            stack=array("i", map(nodes.__getitem__, series.stack)),
+            context=array("i", map(contexts.__getitem__, series.context)),
+        )
+        for series in everything
+    ]
+
+
+def trimmed(tables: Tables) -> Tables:
+    """The same profile, located, with no table entry that is unused or equal to another."""
+    tables = tables.located()
+    builder = TablesBuilder()
+    samples, task_samples, *events = copy_series(tables, builder)
+    sources = _sources_of(builder.frames, tables)
+    return evolve(
+        tables,
+        frames=builder.frames,
+        node_parent=builder.node_parent,
+        node_frame=builder.node_frame,
+        contexts=builder.contexts,
+        samples=samples,
+        task_samples=task_samples,
+        events=tuple(evolve(e, series=s) for e, s in zip(tables.events, events, strict=True)),
+        sources=sources,
+        private_sources=tables.private_sources.intersection(sources),
+    )

@@ -1,0 +1,226 @@
+"""The gate and the options: from arguments, then from variables, then the defaults."""
+
+from __future__ import annotations
+
+import os
+
+from profcore.errors import ConfigError, ProfcoreWarning
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Mapping, Sequence
+    from typing import Any, Literal, TypedDict
+
+    class Options(TypedDict, total=False):
+        enabled: bool | None
+        mode: Literal["cpu", "wall"] | None
+        rate: int | None
+        native: bool | None
+        unwind: Literal["auto", "fp"] | None
+        children: bool | None
+        perf: bool | None
+        perf_flags: str | Sequence[str] | None
+        perf_keep: bool | None
+        scope: Literal["process", "thread", "task"] | None
+        probability: float | None
+        source: bool | None
+        output: str | os.PathLike[str] | None
+
+
+UNSET, ON, ALL, OFF = "unset", "on", "all", "off"
+RUN_VARIABLE = "PROFCORE_RUN"
+"""Tells a child where the spool of its nearest recording ancestor is."""
+MAX_RATE = 10_000
+
+_TRUTH = dict.fromkeys(("1", "true", "yes", "on"), True) | dict.fromkeys(
+    ("0", "false", "no", "off"), False
+)
+_warned: set[str] = set()
+
+
+class _Rule:
+    """What an option allows, and how its variable is spelt."""
+
+    def __init__(
+        self,
+        default: object,
+        allowed: str,
+        accepts: Callable[[Any], bool],
+        parse: Callable[[str], object] = str.lower,
+        allowed_as_text: str | None = None,
+    ) -> None:
+        self.default = default
+        self.allowed = allowed
+        self.accepts = accepts
+        self.parse = parse
+        self.allowed_as_text = allowed_as_text or allowed
+
+
+def _switch(default: bool | None) -> _Rule:
+    return _Rule(
+        default,
+        "True or False",
+        lambda value: isinstance(value, bool),
+        lambda text: _TRUTH.get(text.lower()),
+        "1, true, yes, on, 0, false, no or off",
+    )
+
+
+def _choice(*names: str) -> _Rule:
+    allowed = " or ".join(map(repr, names))
+    return _Rule(names[0], allowed, lambda value: isinstance(value, str) and value in names)
+
+
+def _is_within(value: object, kind: type | tuple[type, ...], low: int, high: int) -> bool:
+    return isinstance(value, kind) and not isinstance(value, bool) and low <= value <= high  # type: ignore[operator]
+
+
+def _whole_number(default: int, high: int) -> _Rule:
+    allowed = f"a whole number from 1 to {high}"
+    return _Rule(default, allowed, lambda value: _is_within(value, int, 1, high), int)
+
+
+def _are_perf_flags(value: object) -> bool:
+    """Raises a ConfigError of its own, which gives the reason."""
+    from profcore.options.perf_flags import check_flags
+
+    check_flags(value)
+    return True
+
+
+_VARIABLE_RULES = {
+    "mode": _choice("cpu", "wall"),
+    "rate": _whole_number(1000, MAX_RATE),
+    "native": _switch(True),
+    "unwind": _choice("auto", "fp"),
+    "children": _switch(True),
+    "perf": _switch(False),
+    "perf_flags": _Rule("", "arguments for `perf record`", _are_perf_flags, str),
+    "perf_keep": _switch(False),
+    "perf_timeout": _Rule(
+        3.0, "seconds, above 0 and up to 3600", lambda value: 0 < value <= 3600, float
+    ),
+    "perf_data": _Rule("", "a directory", bool, os.path.expanduser),
+    "probability": _Rule(
+        1.0, "a number from 0 to 1", lambda value: _is_within(value, (int, float), 0, 1), float
+    ),
+    "source": _switch(True),
+    "spool_limit_mb": _whole_number(1024, 1_000_000),
+}
+_VARIABLES_ONLY = ("perf_timeout", "perf_data", "spool_limit_mb")
+_ARGUMENT_RULES = {
+    "enabled": _switch(None),
+    **{name: rule for name, rule in _VARIABLE_RULES.items() if name not in _VARIABLES_ONLY},
+    "scope": _choice("process", "thread", "task"),
+    "output": _Rule(None, "a path", lambda value: isinstance(value, (str, os.PathLike))),
+}
+_VARIABLE_KEYS = tuple(f"PROFCORE_{name.upper()}".encode() for name in _VARIABLE_RULES)
+
+
+class Settings:
+    """Every option of one window, decided."""
+
+    __slots__ = tuple(_ARGUMENT_RULES | _VARIABLE_RULES)
+    enabled: bool | None
+    mode: str
+    rate: int
+    native: bool
+    unwind: str
+    children: bool
+    perf: bool
+    perf_flags: str | Sequence[str]
+    perf_keep: bool
+    perf_timeout: float
+    perf_data: str
+    scope: str
+    probability: float
+    source: bool
+    spool_limit_mb: int
+    output: str | os.PathLike[str] | None
+
+
+def check_arguments(name: object, options: Mapping[str, object]) -> None:
+    """Raises ConfigError for a bad one. It touches neither the environment nor the disk."""
+    if name is not None and not isinstance(name, str):
+        advice = ": write @profcore.profile() with parentheses" if callable(name) else ""
+        raise ConfigError(f"name must be a string or None, not {name!r}{advice}")
+    for option, value in options.items():
+        rule = _ARGUMENT_RULES.get(option)
+        if rule is None:
+            raise ConfigError(f"unknown option {option!r}: use {', '.join(_ARGUMENT_RULES)}")
+        if value is not None and not rule.accepts(value):
+            raise ConfigError(f"{option} must be {rule.allowed}, not {value!r}")
+
+
+def warn_once(message: str) -> None:
+    if message not in _warned:
+        _warned.add(message)
+        import warnings
+
+        warnings.warn(message, ProfcoreWarning, stacklevel=2)
+
+
+def _raw_environment() -> Mapping[bytes, bytes] | None:
+    """os.environ takes a microsecond to miss a name. The dictionary behind it takes a twentieth."""
+    return getattr(os.environ, "_data", None) if os.supports_bytes_environ else None
+
+
+def read_gate() -> str:
+    raw = _raw_environment()
+    if raw is not None and (value := raw.get(b"PROFCORE")) in (None, b"1"):
+        return ON if value else UNSET
+    text = os.environ.get("PROFCORE", "")
+    word = text.strip().lower()
+    if word in _TRUTH:
+        return ON if _TRUTH[word] else OFF
+    if word and word != ALL:
+        warn_once(f"PROFCORE={text!r} is ignored: set it to 1, all or 0")
+    return ALL if word == ALL else UNSET
+
+
+def _from_variable(option: str, rule: _Rule) -> object:
+    variable = f"PROFCORE_{option.upper()}"
+    text = os.environ.get(variable, "")
+    if not text.strip():
+        return rule.default
+    advice = f"set it to {rule.allowed_as_text}"
+    try:
+        value = rule.parse(text.strip())
+        if value is not None and rule.accepts(value):
+            return value
+    except ValueError as error:
+        advice = str(error) if isinstance(error, ConfigError) else advice
+    warn_once(f"{variable}={text!r} is ignored, and the default {rule.default!r} applies: {advice}")
+    return rule.default
+
+
+def _decide(options: Mapping[str, object]) -> Settings:
+    settings = Settings()
+    for option, rule in (_ARGUMENT_RULES | _VARIABLE_RULES).items():
+        value = options.get(option)
+        if value is None:
+            value = _from_variable(option, rule) if option in _VARIABLE_RULES else rule.default
+        setattr(settings, option, value)
+    settings.children &= settings.scope == "process"
+    return settings
+
+
+class Request:
+    """The checked arguments of one call, which meet the variables anew for each window."""
+
+    __slots__ = ("_decided", "name", "options")
+
+    def __init__(self, name: str | None, options: Mapping[str, Any]) -> None:
+        if options or not (name is None or type(name) is str):
+            check_arguments(name, options)
+        self.name = name
+        self.options = options
+        self._decided: tuple[object, Settings] | None = None
+
+    def settings(self) -> Settings:
+        raw = _raw_environment()
+        variables = None if raw is None else tuple(map(raw.get, _VARIABLE_KEYS))
+        decided = self._decided
+        if decided is None or variables is None or decided[0] != variables:
+            decided = self._decided = variables, _decide(self.options)
+        return decided[1]

@@ -1,0 +1,84 @@
+"""The paths that profiles are saved to: their fields, and whether they can be written."""
+
+from __future__ import annotations
+
+import os
+import stat
+from _string import formatter_parser  # type: ignore[import-not-found]
+
+from profcore.errors import ConfigError
+from profcore.options.format_names import format_of
+
+_FIELDS = ("pid", "host", "name", "seq")
+_LONGEST_NAME = 120
+_sequence: dict[str, int] = {}
+
+
+def as_file_name(name: str) -> str:
+    """`name` as one harmless part of a path. Names that differ stay different."""
+    safe = "".join(c if c.isalnum() or c in "-_.[]=," else "_" for c in name).lstrip(".")
+    safe = safe.encode()[:_LONGEST_NAME].decode(errors="ignore")
+    if safe == name and name:
+        return name
+    import zlib
+
+    return f"{safe}-{zlib.crc32(name.encode(errors='surrogatepass')):08x}"
+
+
+def fill_in(template: str | os.PathLike[str], name: str) -> str:
+    """The absolute path that `template` stands for now."""
+    text = os.fsdecode(template)
+    try:
+        parts = list(formatter_parser(text))
+    except ValueError as error:
+        raise ConfigError(f"bad output {text!r}: {error}. Write a brace twice") from None
+    values = {"pid": os.getpid(), "host": os.uname().nodename, "name": as_file_name(name)}
+    path = ""
+    for literal, field, spec, conversion in parts:
+        if field is not None and (field not in _FIELDS or spec or conversion):
+            raise ConfigError(
+                f"bad output {text!r}: its fields can be {{pid}}, {{host}}, {{name}} and {{seq}}, "
+                "and a brace is written twice"
+            )
+        if field == "seq" and field not in values:
+            values[field] = _sequence[text] = _sequence.get(text, 0) + 1
+        path += literal if field is None else f"{literal}{values[field]}"
+    try:
+        return os.path.abspath(os.path.expanduser(path))
+    except OSError as error:
+        raise ConfigError(
+            f"cannot write {path!r}: the working directory is gone. Give an absolute path"
+        ) from error
+
+
+def fields_of(template: str) -> set[str]:
+    """The fields of a template that `fill_in` accepts."""
+    return {field for _, field, _, _ in formatter_parser(template) if field}
+
+
+def check_writable(path: str) -> None:
+    """Raises ConfigError now for a path that saving would fail on later."""
+    format_of(path)
+    try:
+        _try_writing(path)
+    except (OSError, ValueError) as error:
+        raise ConfigError(
+            f"cannot write {path!r}: {getattr(error, 'strerror', None) or error}. "
+            "Choose a file in a directory that exists and that this user can write to"
+        ) from error
+
+
+def _try_writing(path: str) -> None:
+    try:
+        mode = os.stat(path).st_mode
+    except FileNotFoundError:
+        mode = None
+    if mode is not None and stat.S_ISDIR(mode):
+        raise ValueError("it is a directory")
+    if mode is not None and not os.access(path, os.W_OK, effective_ids=True):
+        raise ValueError("it is read-only")
+    if mode is None or stat.S_ISREG(mode):
+        folder = os.path.dirname(os.path.realpath(path))
+        trial = os.path.join(folder, f".profcore-{os.urandom(8).hex()}.tmp")
+        os.close(os.open(trial, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600))
+        os.unlink(trial)

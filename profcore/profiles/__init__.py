@@ -1,0 +1,7 @@
+"""The public face of a finished profile."""
+
+from profcore.profiles.comparison import Change, Diff, Difference, diff
+from profcore.profiles.files import load, read_info
+from profcore.profiles.profile import Profile, merge
+
+__all__ = ["Change", "Diff", "Difference", "Profile", "diff", "load", "merge", "read_info"]

@@ -1,0 +1,39 @@
+"""Reads saved profiles."""
+
+from __future__ import annotations
+
+import os
+import sys
+
+from profcore.errors import FormatError
+from profcore.formats.profcore.file import read_file, read_header
+from profcore.model.tables import Tables
+from profcore.model.values import ProfileInfo
+from profcore.profiles.profile import Profile
+
+
+def _read_spools(path: str | os.PathLike[str]) -> Tables:
+    if sys.platform != "linux":
+        raise FormatError(
+            f"{os.fsdecode(path)} is a directory. A crashed run's spool can be read only on Linux: "
+            "load it where it was recorded, and save it as a .profcore file"
+        )
+    from profcore.analyze.run import read_directory
+
+    return read_directory(path)
+
+
+def load(path: str | os.PathLike[str]) -> Profile:
+    """Reads a `.profcore` file, or the spool directory that a crashed run left.
+
+    Raises FormatError for one that is missing, damaged or too new.
+    """
+    path = os.path.expanduser(path)
+    return Profile._of(_read_spools(path) if os.path.isdir(path) else read_file(path))
+
+
+def read_info(path: str | os.PathLike[str]) -> ProfileInfo:
+    """The processes, libraries, windows and diagnostics of a file, without decoding a sample."""
+    path = os.path.expanduser(path)
+    tables = _read_spools(path) if os.path.isdir(path) else read_header(path)
+    return ProfileInfo(tables.processes, tables.libraries, tables.windows, tables.diagnostics)

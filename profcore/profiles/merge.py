@@ -1,0 +1,128 @@
+"""Joins the profiles of different runs and hosts."""
+
+from __future__ import annotations
+
+from bisect import bisect_right
+from collections import defaultdict
+from collections.abc import Iterable
+from itertools import count
+
+from attrs import evolve
+
+from profcore.model.tables import Context, Event, Series, Tables, TablesBuilder
+from profcore.model.trim import copy_series, sampled_frames
+from profcore.model.values import Diagnostic, Library, Process, Window
+
+_STRIDE = 256
+_STRIDES_IN_A_SLAB = 512
+
+
+def merge_tables(parts: Iterable[Tables]) -> Tables:
+    """One profile in which the processes and task scopes of each part get new numbers."""
+    merger = _Merger()
+    for part in parts:
+        merger.add(part.located())
+    return merger.finish()
+
+
+def interleave(parts: list[Series]) -> Series:
+    """The samples of all parts in order of time, sorted a slab at a time to bound memory."""
+    marks = sorted(time for part in parts for time in part.time_ns[::_STRIDE])
+    merged = Series()
+    done = [0] * len(parts)
+    for limit in [*marks[::_STRIDES_IN_A_SLAB], 2**63]:
+        slab = Series()
+        for index, part in enumerate(parts):
+            end = bisect_right(part.time_ns, limit)
+            _extend(slab, part, slice(done[index], end))
+            done[index] = end
+        _extend(merged, slab.in_time_order(), slice(None))
+    return merged
+
+
+def _extend(series: Series, source: Series, rows: slice) -> None:
+    series.time_ns += source.time_ns[rows]
+    series.weight += source.weight[rows]
+    series.stack += source.stack[rows]
+    series.context += source.context[rows]
+
+
+class _Merger:
+    def __init__(self) -> None:
+        self.builder = TablesBuilder()
+        self.samples: list[Series] = []
+        self.task_samples: list[Series] = []
+        self.events: dict[tuple[str, str], list[Series]] = defaultdict(list)
+        self.processes: list[Process] = []
+        self.library_pids: dict[tuple[str, str | None], set[int]] = defaultdict(set)
+        self.windows: list[Window] = []
+        self.diagnostics: list[Diagnostic] = []
+        self.rates: set[int | None] = set()
+        self.sources: dict[str, dict[int, str | None]] = defaultdict(dict)
+        self.private_sources: frozenset[str] = frozenset()
+        self.next_scope = count(1).__next__
+
+    def add(self, part: Tables) -> None:
+        processes = self._renumber(part.processes)
+        scopes: dict[int, int] = defaultdict(self.next_scope)
+
+        def convert(context: Context) -> Context:
+            tokens = tuple(scopes[token] for token in context.task_scopes)
+            return evolve(context, process=processes[context.process.id], task_scopes=tokens)
+
+        samples, task_samples, *events = copy_series(part, self.builder, convert)
+        self.samples.append(samples)
+        self.task_samples.append(task_samples)
+        for event, series in zip(part.events, events, strict=True):
+            self.events[event.name, event.unit].append(series)
+        for library in part.libraries:
+            self.library_pids[library.path, library.build_id].update(library.pids)
+        for window in part.windows:
+            scope = None if window.task_scope is None else scopes[window.task_scope]
+            process = processes[window.process.id]
+            self.windows.append(evolve(window, process=process, task_scope=scope))
+        self.diagnostics += (
+            d if d.process is None else evolve(d, process=processes[d.process.id])
+            for d in part.diagnostics
+        )
+        self.rates.add(part.rate)
+        self._add_sources(part)
+
+    def _renumber(self, processes: tuple[Process, ...]) -> dict[int, Process]:
+        ids: dict[int | None, int] = {p.id: n for n, p in enumerate(processes, len(self.processes))}
+        renamed = {p.id: evolve(p, id=ids[p.id], parent_id=ids.get(p.parent_id)) for p in processes}
+        self.processes += renamed.values()
+        return renamed
+
+    def _add_sources(self, part: Tables) -> None:
+        """The file may have changed between runs, so a line's text must be that of every part."""
+        self.private_sources |= part.private_sources
+        for file, lines in part.sources.items():
+            known = self.sources[file]
+            for number, text in lines.items():
+                if known.setdefault(number, text) != text:
+                    known[number] = None
+        for frame in map(part.frames.__getitem__, sampled_frames(part)):
+            if frame.file and frame.line and frame.line not in part.sources.get(frame.file, ()):
+                self.sources[frame.file][frame.line] = None
+
+    def finish(self) -> Tables:
+        return evolve(
+            self.builder.tables(),
+            samples=interleave(self.samples),
+            task_samples=interleave(self.task_samples),
+            events=tuple(Event(*key, interleave(parts)) for key, parts in self.events.items()),
+            processes=tuple(self.processes),
+            libraries=tuple(
+                Library(*key, tuple(sorted(pids))) for key, pids in self.library_pids.items()
+            ),
+            windows=tuple(sorted(self.windows, key=lambda window: window.start_ns)),
+            diagnostics=tuple(self.diagnostics),
+            rate=next(iter(self.rates)) if len(self.rates) == 1 else None,
+            sources={
+                file: texts
+                for file, lines in self.sources.items()
+                if (texts := {number: text for number, text in lines.items() if text is not None})
+            },
+            private_sources=self.private_sources,
+        )

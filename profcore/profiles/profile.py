@@ -1,0 +1,297 @@
+"""A finished profile, and the questions that it answers."""
+
+from __future__ import annotations
+
+import os
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from functools import cache, cached_property
+from typing import Any
+
+from attrs import evolve, frozen
+
+from profcore.errors import ConfigError
+from profcore.formats.profcore.file import from_bytes, to_bytes
+from profcore.formats.report import report
+from profcore.formats.save import save, with_masked_commands
+from profcore.model.recount import recounted
+from profcore.model.select import select_contexts, select_processes, select_windows
+from profcore.model.tables import Series, Tables
+from profcore.model.values import Diagnostic, Frame, Library, Process, Sample, State, Window
+from profcore.profiles.merge import merge_tables
+from profcore.profiles.once import Once
+from profcore.profiles.samples import Samples
+from profcore.views.calltree import own_by_frame
+
+
+@frozen(eq=False, repr=False)
+class Profile:
+    """Get one from a window, from `load` or from `merge`: the constructor is private."""
+
+    _get_tables: Callable[[], Tables]
+
+    @classmethod
+    def _deferred(cls, build: Callable[[], Tables]) -> Profile:
+        def build_and_share() -> Tables:
+            tables = build()
+            # Filtered profiles inherit `locate`, and so share its result.
+            return evolve(tables, locate=Once(tables.locate)) if tables.locate else tables
+
+        return cls(Once(build_and_share))
+
+    @classmethod
+    def _of(cls, tables: Tables) -> Profile:
+        return cls._deferred(lambda: tables)
+
+    @property
+    def _tables(self) -> Tables:
+        return self._get_tables()
+
+    @cached_property
+    def samples(self) -> Sequence[Sample]:
+        """In order of time."""
+        return Samples(self._tables)
+
+    @property
+    def processes(self) -> tuple[Process, ...]:
+        return self._tables.processes
+
+    @property
+    def libraries(self) -> tuple[Library, ...]:
+        return self._tables.libraries
+
+    @property
+    def windows(self) -> tuple[Window, ...]:
+        return self._tables.windows
+
+    @property
+    def diagnostics(self) -> tuple[Diagnostic, ...]:
+        return self._tables.diagnostics
+
+    @property
+    def events(self) -> tuple[str, ...]:
+        """The names of the perf events that `report(event=...)` can show."""
+        return tuple(event.name for event in self._tables.events)
+
+    @property
+    def mode(self) -> str:
+        """`cpu`, `wall` or `mixed`. A mixed profile counts running time alone."""
+        return self._tables.mode
+
+    @property
+    def duration_seconds(self) -> float:
+        """The elapsed time during which a window was open."""
+        return self._tables.duration_ns / 1e9
+
+    def total_seconds(self, name: str | None = None, *, file: str | None = None) -> float:
+        """The weight of all samples, or of those with a frame of that name, each counted once.
+
+        `file` is the end of the path of the frame's source file or library.
+        """
+        if name is None and file is None:
+            return sum(self._weights.values()) / 1e9
+        tables, matches = self._tables, self._matcher(name, file)
+        inside = set()
+        for node in self._nodes:
+            if tables.node_parent[node] in inside or matches(tables.node_frame[node]):
+                inside.add(node)
+        return sum(weight for node, weight in self._weights.items() if node in inside) / 1e9
+
+    def self_seconds(self, name: str, *, file: str | None = None) -> float:
+        """The weight of samples where it is the innermost Python frame, or else the leaf."""
+        tables, matches = self._tables, self._matcher(name, file)
+        own = own_by_frame(tables, self._weights)
+        return sum(weight for index, weight in own.items() if matches(index)) / 1e9
+
+    def filter(
+        self,
+        *,
+        process: Process | int | None = None,
+        pid: int | None = None,
+        tid: int | None = None,
+        window: Window | str | None = None,
+        state: State | str | None = None,
+        task: str | None = None,
+        host: str | None = None,
+        worker: str | None = None,
+    ) -> Profile:
+        """The samples that match every argument.
+
+        `process` is a `Process` or its id. `window` is a `Window`, or a name for all of that name.
+        """
+        if state is not None and state not in list(State):
+            raise ConfigError(f"state must be one of {', '.join(State)}, not {state!r}")
+        _check_type("process", process, Process | int, "a Process or its id")
+        _check_type("window", window, Window | str, "a Window or a name")
+        _check_type("pid", pid, int, "an int")
+        _check_type("tid", tid, int, "an int")
+        tables = self._tables
+        if window is not None:
+            tables = select_windows(tables, self._find_windows(window))
+        if any(value is not None for value in (process, pid, host, worker)):
+            tables = select_processes(
+                tables,
+                lambda p: (
+                    process in (None, p, p.id)
+                    and pid in (None, p.pid)
+                    and host in (None, p.host)
+                    and worker in (None, p.worker)
+                ),
+            )
+        if any(value is not None for value in (tid, state, task)):
+            tables = select_contexts(
+                tables,
+                lambda c: (
+                    tid in (None, c.tid) and state in (None, c.state) and task in (None, c.task)
+                ),
+            )
+        tables = tables if state in (None, State.RUNNING) else _wall_only(tables)
+        return Profile._of(tables if tables is self._tables else recounted(tables))
+
+    def tasks(self) -> Profile:
+        """The wall time of asyncio tasks, each along its chain of awaits. It needs wall mode."""
+        tables = _wall_only(self._tables)
+        tables = evolve(tables, samples=tables.task_samples, task_samples=Series(), events=())
+        return Profile._of(recounted(tables))
+
+    def report(
+        self,
+        *,
+        group_by: str | None = None,
+        event: str | None = None,
+        min_percent: float = 1.0,
+        limit: int = 10,
+        plumbing: bool = False,
+        color: bool = False,
+    ) -> str:
+        """A call tree, the hottest functions and lines, and a footer on the profile's quality.
+
+        `group_by` gives each `process`, `thread`, `task`, `host` or `worker` a tree of its own.
+        `event` shows one of `events` in place of time. The tree leaves out calls below
+        `min_percent`, and tables end after `limit` rows. `plumbing` shows what is otherwise folded
+        away: the interpreter's call machinery, chains of calls within libraries, idle threads, and
+        calls inside the runtime or a library that are below five times `min_percent`.
+        """
+        return report(
+            with_masked_commands(self._tables),
+            group_by=group_by,
+            event=event,
+            min_percent=min_percent,
+            limit=limit,
+            plumbing=plumbing,
+            color=color,
+        )
+
+    def save(
+        self,
+        path: str | os.PathLike[str],
+        format: str | None = None,
+        *,
+        plumbing: bool = False,
+        source: bool = True,
+    ) -> None:
+        """Writes a file in `format`, or in the one that its suffix names, atomically.
+
+        `.profcore` and `.html` always hold the plumbing, and other formats if `plumbing` is set.
+        `source=False` leaves out the text of source lines.
+        """
+        save(self._tables, path, format, plumbing=plumbing, source=source)
+
+    def _repr_html_(self) -> str:
+        """Notebooks show the viewer."""
+        from profcore.formats.html.page import render_embedded
+
+        return render_embedded(with_masked_commands(self._tables))
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._names
+
+    def __bool__(self) -> bool:
+        return True
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _unpickle, (to_bytes(self._tables),)
+
+    def __repr__(self) -> str:
+        return (
+            f"<Profile: {len(self.samples):,} samples, {self.total_seconds():.3f} s, {self.mode}>"
+        )
+
+    @cached_property
+    def _weights(self) -> dict[int, int]:
+        """By stack."""
+        samples = self._tables.counted().samples
+        weights: dict[int, int] = defaultdict(int)
+        for stack, weight in zip(samples.stack, samples.weight, strict=True):
+            weights[stack] += weight
+        return weights
+
+    @cached_property
+    def _nodes(self) -> list[int]:
+        return self._tables.nodes_under(self._weights)
+
+    @cached_property
+    def _names(self) -> set[str]:
+        tables = self._tables
+        return {tables.frames[tables.node_frame[node]].name for node in self._nodes}
+
+    def _matcher(self, name: str | None, file: str | None) -> Callable[[int], bool]:
+        frames = self._tables.frames
+        ending = None if file is None else os.fsdecode(file)
+        return cache(lambda i: name in (None, frames[i].name) and _is_in(frames[i], ending))
+
+    @cached_property
+    def _window_index(self) -> dict[object, list[Window]]:
+        index: dict[object, list[Window]] = defaultdict(list)
+        for window in self.windows:
+            index[window.name].append(window)
+            index[_identity(window)].append(window)
+        return index
+
+    def _find_windows(self, window: Window | str) -> list[Window]:
+        if isinstance(window, str):
+            return self._window_index.get(window, [])
+        twins = self._window_index.get(_identity(window), [])
+        if window in twins:
+            return [window]
+        return twins or [window] * (window.process in self.processes)
+
+
+def merge(profiles: Iterable[Profile]) -> Profile:
+    """One profile from many. Processes of different profiles stay apart, whatever their pids."""
+    return Profile._of(merge_tables(map(tables_of, profiles)))
+
+
+def tables_of(profile: object) -> Tables:
+    if not isinstance(profile, Profile):
+        raise ConfigError(f"expected a Profile, not {profile!r}: profcore.load() reads a file")
+    return profile._tables
+
+
+def _unpickle(data: bytes) -> Profile:
+    return Profile._of(from_bytes(data, "the pickled profile"))
+
+
+def _check_type(name: str, value: object, expected: Any, wording: str) -> None:
+    if value is not None and not isinstance(value, expected):
+        raise ConfigError(f"{name} must be {wording}, not {value!r}")
+
+
+def _is_in(frame: Frame, ending: str | None) -> bool:
+    if ending is None:
+        return True
+    tail = "/" + ending.removeprefix("/")
+    return any(path and f"/{path}".endswith(tail) for path in (frame.file, frame.library))
+
+
+def _identity(window: Window) -> tuple[object, ...]:
+    """What stays the same when a merge renumbers processes."""
+    process = window.process
+    return window.name, process.host, process.pid, window.start_ns, window.end_ns, window.tid
+
+
+def _wall_only(tables: Tables) -> Tables:
+    """Drops the CPU windows of a mixed profile, so that its waiting is counted."""
+    if tables.mode != "mixed":
+        return tables
+    return evolve(tables, windows=tuple(w for w in tables.windows if w.mode == "wall"))

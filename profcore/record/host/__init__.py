@@ -1,0 +1,1 @@
+"""profcore's hooks into the program."""

@@ -1,0 +1,1 @@
+"""The files that a recording writes: their layout, and how to read them."""

@@ -1,1 +1,0 @@
-"""What lies on disk: the spool and the `.profcore` format."""

@@ -1,0 +1,45 @@
+"""Names for generated code, from the `/tmp/perf-PID.map` that a JIT compiler writes."""
+
+from __future__ import annotations
+
+import os
+import re
+from bisect import bisect_right
+from collections.abc import Iterable
+from contextlib import suppress
+from itertools import accumulate
+
+from profcore.symbols.files import UnusableFile, open_regular
+
+# A last line without its newline may still be growing.
+_LINE = re.compile(rb"(?:0x)?([0-9a-fA-F]{1,16}) +(?:0x)?([0-9a-fA-F]{1,16}) +(\S.*?)\r?\n")
+
+
+class JitMap:
+    def __init__(self, lines: Iterable[bytes] = ()) -> None:
+        self._entries = sorted(
+            (start := int(match[1], 16), start + int(match[2], 16), order, match[3])
+            for order, match in enumerate(map(_LINE.fullmatch, lines))
+            if match
+        )
+        self._furthest_ends = list(accumulate((entry[1] for entry in self._entries), max))
+
+    @classmethod
+    def load(cls, pid: int, root: str | None = None) -> JitMap:
+        """Empty when there is no map, or when it is a link or another user's."""
+        path = f"{(root or '').rstrip('/')}/tmp/perf-{pid}.map"
+        with suppress(OSError, UnusableFile), open_regular(path, os.O_NOFOLLOW) as stream:
+            if os.fstat(stream.fileno()).st_uid == os.geteuid():
+                return cls(stream)
+        return cls()
+
+    def name(self, address: int) -> str | None:
+        """The name on the last line that covers `address`."""
+        covering = []
+        index = bisect_right(self._entries, address, key=lambda entry: entry[0]) - 1
+        while index >= 0 and self._furthest_ends[index] > address:
+            _, end, order, name = self._entries[index]
+            if address < end:
+                covering.append((order, name))
+            index -= 1
+        return max(covering)[1].decode(errors="backslashreplace") if covering else None

@@ -1,0 +1,1 @@
+"""What reports and exports are computed from: call trees, functions, folding, quality."""

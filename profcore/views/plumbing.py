@@ -1,0 +1,156 @@
+"""Folds away the frames that only get a call from one place to another.
+
+Always folded: start-up code, thread bootstrap, runpy and the import machinery. A run of the
+interpreter's own frames, or of a foreign-function layer, is folded when it leads to Python code or
+into another library. When it ends the stack, or ends in the C library or the kernel, it is the work
+itself, such as a sort, and its first and last telling frames stay.
+"""
+
+from __future__ import annotations
+
+import re
+from array import array
+from collections.abc import Iterable
+from enum import Enum, auto
+from functools import cache
+from typing import NamedTuple
+
+from attrs import evolve
+
+from profcore.model.tables import ROOT, Tables, TablesBuilder
+from profcore.model.values import Frame, FrameKind
+
+_MAX_WORK_FRAMES = 3
+
+_MACHINERY_FILE = re.compile(
+    r"<frozen (importlib\._bootstrap\w*|zipimport|runpy)>$"
+    r"|.*/python3[.\dt]*/(runpy|importlib/(__init__|_bootstrap\w*))\.py$"
+)
+_THREAD_BOOTSTRAP = {"Thread._bootstrap", "Thread._bootstrap_inner", "Thread.run"}
+_SYSTEM_LIBRARY = re.compile(r"(lib(c|m|pthread|dl|rt)[.-]|ld-|\[?vdso|linux-vdso)")
+_FOREIGN_CALL_LIBRARY = re.compile(r"libffi[.-]|_ctypes\.|_cffi_backend\.|_asyncio\.")
+_LOCK_INTERNALS = re.compile(r"_*(GI_+)?(futex_|lll_)")
+_CALL_MACHINERY = re.compile(
+    r"""
+    _?Py(Eval_(Eval|Vector|Frame)|Frame_|Vectorcall_|Function_Vectorcall|Run_|Import_|_RunMain
+        |_BytesMain|Object_(\w*Call|Vectorcall|\w*GetAttr|\w*SetAttr|GetMethod|GetIter|GetItem
+        |SetItem|RichCompare|IsTrue|Malloc|Free|Realloc|Calloc|GC_(New|Del|Alloc|Link|Track|UnTrack))
+        |Number_|Iter_|Mem_|Type_Lookup|Type_IsSubtype|ThreadState_|CFunction_|Stack_|Arg_
+        |Long_(New|From|As)|Float_(From|As)|_Dealloc|_NewReference|_CheckFunctionResult|_Specialize)
+    | _?TAIL_CALL_ | (cfunction|method|wrapper|wrapperdescr|partial|object|type)_(vector|va)?call
+    | slot_ | vectorcall_ | pymain_ | pyrun_ | run_(mod|eval_code_obj) | builtin_(exec|__import__)
+    | binary_i?op | ternary_op | do_(call|richcompare) | gen_(send|iternext) | pymalloc_
+    | (thread_run|pythread_wrapper|main|_start)\b | .*@plt$
+    """,
+    re.VERBOSE,
+)
+
+
+class _Role(Enum):
+    SHOWN = auto()
+    HIDDEN = auto()
+    SYSTEM = auto()
+    """The C library and the kernel, which work on behalf of their caller."""
+    FOREIGN_CALL = auto()
+    GLUE = auto()
+    INTERPRETER_WORK = auto()
+    INTERPRETER_UNNAMED = auto()
+
+
+class _Folded(NamedTuple):
+    """A stack so far: the part that is surely shown, and frames that depend on what follows."""
+
+    node: int
+    work: tuple[int, ...] = ()
+    unnamed: tuple[int, ...] = ()
+    """The latest frame without a name. It stands in when no work has one."""
+
+
+def fold_plumbing(tables: Tables) -> Tables:
+    """The same samples with their plumbing folded away. `frames` keeps its indexes."""
+    builder = TablesBuilder()
+    series = [tables.samples, tables.task_samples, *(event.series for event in tables.events)]
+    folded = fold_stacks(tables, set().union(*(s.stack for s in series)), builder)
+    samples, task_samples, *events = (
+        evolve(s, stack=array("i", map(folded.__getitem__, s.stack))) for s in series
+    )
+    return evolve(
+        tables,
+        node_parent=builder.node_parent,
+        node_frame=builder.node_frame,
+        samples=samples,
+        task_samples=task_samples,
+        events=tuple(evolve(e, series=s) for e, s in zip(tables.events, events, strict=True)),
+    )
+
+
+def fold_stacks(tables: Tables, leaves: Iterable[int], builder: TablesBuilder) -> dict[int, int]:
+    """Maps each leaf to the node in `builder` of its folded stack, which is never empty.
+
+    The new nodes hold indexes into `tables.frames`, not into the builder's frames.
+    """
+    leaves = set(leaves)
+    role_of = cache(lambda index: _role(tables.frames[index]))
+
+    def with_work(stack: _Folded) -> int:
+        node = stack.node
+        for index in stack.work or stack.unnamed:
+            node = builder.node(node, index)
+        return node
+
+    stacks = {ROOT: _Folded(ROOT)}
+    for node in tables.nodes_under(leaves):
+        stack, index = stacks[tables.node_parent[node]], tables.node_frame[node]
+        role = role_of(index)
+        if role is _Role.SHOWN:
+            stack = _Folded(builder.node(stack.node, index))
+        elif role is _Role.GLUE:
+            pass
+        elif role is _Role.INTERPRETER_WORK:
+            # `list_sort` only checks the arguments of `list_sort_impl`: one of them says it all.
+            name = tables.frames[index].name.removesuffix("_impl")
+            if all(tables.frames[kept].name != name for kept in stack.work):
+                stack = _Folded(stack.node, (*stack.work[: _MAX_WORK_FRAMES - 1], index))
+        elif role is _Role.INTERPRETER_UNNAMED:
+            stack = _Folded(stack.node, stack.work, (index,))
+        elif role is _Role.FOREIGN_CALL:
+            stack = _Folded(stack.node, (), (index,) if node in leaves else ())
+        elif role is _Role.HIDDEN:
+            stack = _Folded(stack.node)
+        elif stack.node != ROOT or stack.work or tables.frames[index].kind is FrameKind.KERNEL:
+            stack = _Folded(builder.node(with_work(stack._replace(unnamed=())), index))
+        stacks[node] = stack
+    folded = {leaf: with_work(stacks[leaf]) for leaf in leaves}
+    return {
+        leaf: builder.node(ROOT, tables.node_frame[leaf]) if node == ROOT else node
+        for leaf, node in folded.items()
+    }
+
+
+def is_detail(frame: Frame) -> bool:
+    """Whether it is native code that few readers know: the runtime's own, or without a name."""
+    return frame.kind is FrameKind.NATIVE and (not frame.named or _role(frame) is not _Role.SHOWN)
+
+
+def _role(frame: Frame) -> _Role:
+    if frame.kind is FrameKind.PYTHON:
+        file = frame.file or ""
+        bootstrap = frame.name in _THREAD_BOOTSTRAP and file.endswith("/threading.py")
+        return _Role.HIDDEN if bootstrap or _MACHINERY_FILE.match(file) else _Role.SHOWN
+    if frame.kind is FrameKind.KERNEL:
+        return _Role.SYSTEM
+    if frame.kind is FrameKind.NOTE:
+        return _Role.SHOWN
+    if frame.interpreter:
+        if not frame.named:
+            return _Role.INTERPRETER_UNNAMED
+        glue = _CALL_MACHINERY.match(frame.name)
+        return _Role.GLUE if glue else _Role.INTERPRETER_WORK
+    library = (frame.library or "").rpartition("/")[2]
+    if frame.name == "_start":
+        return _Role.HIDDEN
+    if _FOREIGN_CALL_LIBRARY.match(library):
+        return _Role.FOREIGN_CALL
+    if not _SYSTEM_LIBRARY.match(library):
+        return _Role.SHOWN
+    return _Role.GLUE if _LOCK_INTERNALS.match(frame.name) else _Role.SYSTEM

@@ -1,0 +1,124 @@
+"""How far a profile can be trusted: the figures of the footer."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+
+from attrs import frozen
+
+from profcore.model.tables import ROOT, Tables
+from profcore.model.values import Diagnostic, FrameKind, Stage, State
+
+_MOSTLY_WAITING = 0.5
+_FEWEST_PERIODS_FOR_HINT = 10
+_SHORTEST_FOR_HINT_NS = 50_000_000
+_LOSSES = ("samples-lost", "write-failed", "analysis-failed")
+"""Beside these, little sampled time does not show that the program waited."""
+
+
+@frozen
+class Problem:
+    """All diagnostics of one code."""
+
+    code: str
+    stage: Stage
+    count: int
+    weight_ns: int | None
+    processes: int
+    libraries: tuple[str, ...]
+    messages: tuple[str, ...]
+    """Each different message, the weightiest first."""
+
+
+@frozen
+class Quality:
+    """The figures are `None` where there is nothing to take them from."""
+
+    samples: int
+    rate_asked: int | None
+    rate_reached: float | None
+    """Samples for each second that a thread ran."""
+    whole_stacks: float | None
+    """The share of the time whose stacks reach the root."""
+    named_frames: float | None
+    problems: tuple[Problem, ...]
+    hints: tuple[str, ...]
+
+
+def quality_of(tables: Tables, totals: dict[tuple[int, int], int] | None = None) -> Quality:
+    """Pass `tables.samples.totals()` as `totals` if it is at hand."""
+    totals = tables.samples.totals() if totals is None else totals
+    by_context: Counter[int] = Counter()
+    by_stack: Counter[int] = Counter()
+    for (context, stack), weight in totals.items():
+        by_context[context] += weight
+        by_stack[stack] += weight
+    running = {index for index in by_context if tables.contexts[index].state is State.RUNNING}
+    running_ns = sum(by_context[index] for index in running)
+    whole_ns = sum(weight for i, weight in by_context.items() if tables.contexts[i].complete)
+    running_samples = sum(map(running.__contains__, tables.samples.context))
+    return Quality(
+        samples=len(tables.samples),
+        rate_asked=tables.rate,
+        rate_reached=_ratio(running_samples * 10**9, running_ns),
+        whole_stacks=_ratio(whole_ns, by_context.total()),
+        named_frames=_named_share(tables, by_stack),
+        problems=_problems(tables.diagnostics),
+        hints=_hints(tables, running_ns),
+    )
+
+
+def _ratio(part: int, whole: int) -> float | None:
+    return part / whole if whole else None
+
+
+def _named_share(tables: Tables, by_stack: Counter[int]) -> float | None:
+    below: dict[int, int] = defaultdict(int, by_stack)
+    named = every = 0
+    for node in reversed(tables.nodes_under(by_stack)):
+        weight, frame = below[node], tables.frames[tables.node_frame[node]]
+        if (parent := tables.node_parent[node]) != ROOT:
+            below[parent] += weight
+        if frame.kind is not FrameKind.NOTE:
+            every += weight
+            named += weight * frame.named
+    return _ratio(named, every)
+
+
+def _problems(diagnostics: tuple[Diagnostic, ...]) -> tuple[Problem, ...]:
+    groups: dict[tuple[str, Stage], list[Diagnostic]] = defaultdict(list)
+    for diagnostic in sorted(diagnostics, key=lambda d: (-(d.weight_ns or 0), -d.count)):
+        groups[diagnostic.code, diagnostic.stage].append(diagnostic)
+    problems = []
+    for (code, stage), group in groups.items():
+        weights = [d.weight_ns for d in group if d.weight_ns is not None]
+        problems.append(
+            Problem(
+                code=code,
+                stage=stage,
+                count=sum(d.count for d in group),
+                weight_ns=sum(weights) if weights else None,
+                processes=len({d.process.id for d in group if d.process}),
+                libraries=tuple(dict.fromkeys(d.library for d in group if d.library)),
+                messages=tuple(dict.fromkeys(d.message for d in group)),
+            )
+        )
+    return tuple(problems)
+
+
+def _hints(tables: Tables, running_ns: int) -> tuple[str, ...]:
+    mode, elapsed_ns = tables.mode, tables.duration_ns
+    if mode == "mixed":
+        return (
+            "This profile has CPU and wall windows, so only running time is counted. "
+            "Filter by a wall window to see its waiting.",
+        )
+    periods = elapsed_ns * (tables.rate or 1000) / 1e9
+    long_enough = elapsed_ns >= _SHORTEST_FOR_HINT_NS and periods >= _FEWEST_PERIODS_FOR_HINT
+    has_all = all(d.code not in _LOSSES for d in tables.diagnostics)
+    if mode == "cpu" and long_enough and has_all and running_ns < elapsed_ns * _MOSTLY_WAITING:
+        return (
+            f"The sampled code ran for only {running_ns / elapsed_ns:.0%} of the elapsed time. "
+            'To see what it waited for, record with mode="wall" or PROFCORE_MODE=wall.',
+        )
+    return ()
