@@ -1,6 +1,6 @@
 """Records at 10 kHz while code, threads and tasks get ever-new names, and logs resident memory.
 
-Exits with 1 if recording took more than the cap that docs/platforms.md gives.
+Exits with 1 if recording took more than the cap that docs/safety.md gives.
 """
 
 import argparse
