@@ -10,7 +10,7 @@ import tempfile
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
-NATIVE, HARNESS = ROOT / "profcore" / "_native", ROOT / "tests" / "unwind" / "c"
+NATIVE, HARNESS = ROOT / "profcore" / "_native", ROOT / "tests" / "programs" / "unwinder"
 
 
 def main():

@@ -19,7 +19,7 @@ from pathlib import Path
 
 import profcore
 
-WAITS = Path(__file__).resolve().parent.parent / "tests" / "wall" / "waits.c"
+WAITS = Path(__file__).resolve().parent.parent / "tests" / "system" / "wall" / "waits.c"
 ROUNDS = 9
 
 

@@ -1,8 +1,11 @@
 import contextlib
+import os
+from types import SimpleNamespace
 
 import pytest
-from running import PROGRAMS, Runner
-from support import compile_library
+from helpers.commands import PROFCORE, command
+from helpers.running import PROGRAMS, Runner
+from helpers.support import compile_library
 
 # Hypothesis draws on the constants of whichever modules are imported, which undoes its seed.
 with contextlib.suppress(ImportError):
@@ -27,3 +30,31 @@ def run(tmp_path, helper_library):
 def either_thread(request, run):
     """In a threaded server, profcore is loaded and first used on a worker thread."""
     run.on_thread = request.param == "other thread"
+
+
+@pytest.fixture
+def installed(run):
+    """The real `profcore` command."""
+    return lambda *words, **arguments: command(run, PROFCORE, *words, **arguments)
+
+
+@pytest.fixture
+def cli(run, monkeypatch, capfd):
+    """The command's main function, which saves starting an interpreter."""
+    from profcore.cli import main
+
+    monkeypatch.chdir(run.cwd)
+    monkeypatch.setattr(os, "execve", lambda *_: pytest.fail("the program was started"))
+
+    def call(*words, status=0):
+        try:
+            returned = main(words)
+        except SystemExit as exit:
+            returned = exit.code
+        stdout, stderr = capfd.readouterr()
+        assert returned == status, stderr
+        if status == 2:
+            assert stderr.startswith("profcore: ") and stderr.count("\n") == 1, stderr
+        return SimpleNamespace(stdout=stdout, stderr=stderr)
+
+    return call

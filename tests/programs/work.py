@@ -35,7 +35,7 @@ def helper():
 
 
 def host():
-    """The library compiled from safety/host.cc, for the tests there."""
+    """The library compiled from system/safety/host.cc, for the tests there."""
     return ctypes.CDLL(os.environ["TEST_HOST"])
 
 

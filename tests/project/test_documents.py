@@ -4,7 +4,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from support import ROOT, require
+from helpers.support import ROOT, require
 
 README = (ROOT / "README.md").read_text()
 TESTED_ELSEWHERE = ("./dev ", "pip install ")

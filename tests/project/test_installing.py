@@ -5,7 +5,7 @@ import subprocess
 import sys
 
 import pytest
-from support import ROOT, require
+from helpers.support import ROOT, require
 
 pytestmark = pytest.mark.timeout(600)
 

@@ -1,0 +1,53 @@
+"""What many tests share: compiling C, finding programs, and tolerances."""
+
+import ctypes
+import functools
+import math
+import os
+import platform
+import shutil
+import struct
+import subprocess
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).resolve().parents[2]
+NATIVE = ROOT / "profcore" / "_native"
+
+
+def missing(reason):
+    """Skips the test, except in CI, which installs everything."""
+    (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+
+
+def require(program):
+    """The path of `program`."""
+    return shutil.which(program) or missing(f"{program} is not installed")
+
+
+@functools.cache
+def has_perf_events():
+    """Asks the kernel, so that a test does not take profcore's word for what it could have had."""
+    software, task_clock, user_only = 1, 1, 0b1100000
+    attributes = struct.pack("IIQ24xQ80x", software, 128, task_clock, user_only)
+    number = {"x86_64": 298, "aarch64": 241}[platform.machine()]
+    descriptor = ctypes.CDLL(None).syscall(number, attributes, 0, -1, -1, 0)
+    if descriptor >= 0:
+        os.close(descriptor)
+    return descriptor >= 0
+
+
+def require_perf_events():
+    return has_perf_events() or missing("perf_event_open is refused here")
+
+
+def compile_library(output, *sources, flags=(), compiler="cc"):
+    command = [require(compiler), "-shared", "-fPIC", "-O2", "-pthread", "-o", output]
+    subprocess.run([*command, *sources, *flags], check=True)
+    return Path(output)
+
+
+def share_tolerance(share, samples):
+    """Five standard deviations of a share that was estimated from `samples` samples."""
+    return 5 * math.sqrt(share * (1 - share) / samples)

@@ -1,0 +1,146 @@
+"""Builds the unwinder on its own, for this machine or another, and reads what it prints."""
+
+import contextlib
+import ctypes
+import functools
+import os
+import platform
+import re
+import subprocess
+from pathlib import Path
+from typing import NamedTuple
+
+from elftools.elf.elffile import ELFFile
+
+from helpers.support import NATIVE, ROOT, compile_library, require
+
+C_FILES = ROOT / "tests" / "programs" / "unwinder"
+SOURCES = [*NATIVE.glob("elf/*.c"), *NATIVE.glob("unwind/**/*.c")]
+C_FLAGS = ["-D_GNU_SOURCE", "-Wall", "-Wextra", "-Werror", "-iquote", NATIVE]
+HOST = platform.machine()
+OTHER = "aarch64" if HOST == "x86_64" else "x86_64"
+
+FRAME_POINTERS = ("-fno-omit-frame-pointer",)
+NO_FRAME_POINTERS = ("-fomit-frame-pointer",)
+NO_TABLES = ("-fno-asynchronous-unwind-tables", "-fno-unwind-tables")
+
+
+class Stack(NamedTuple):
+    end: str
+    names: list[str]  # leaf first; "[libc.so.6]" for an address in no symbol
+    files: list[str]
+
+
+@functools.cache
+def functions_of(path):
+    with open(path, "rb") as file:
+        table = ELFFile(file).get_section_by_name(".symtab")
+        return [
+            (symbol["st_value"], symbol["st_size"], symbol.name)
+            for symbol in (table.iter_symbols() if table else ())
+            if symbol["st_info"]["type"] == "STT_FUNC" and "$plt" not in symbol.name
+        ]
+
+
+class Toolchain:
+    """One C compiler and library, with the means to run what it builds."""
+
+    def __init__(self, name, directory):
+        self.directory = directory
+        self.arch = OTHER if name == "other" else HOST
+        compilers = {"glibc": "gcc", "musl": "musl-gcc", "other": f"{OTHER}-linux-gnu-gcc"}
+        self.compiler = require(compilers[name])
+        self.runner = []
+        if name == "other":
+            self.runner = [require(f"qemu-{OTHER}"), "-L", f"/usr/{OTHER}-linux-gnu"]
+        flags = [*C_FLAGS, "-O1", *FRAME_POINTERS, "-fPIC", "-c"]
+        sources = [*SOURCES, C_FILES / "process.c", C_FILES / "driver.c"]
+        subprocess.run([self.compiler, *flags, *sources], cwd=directory, check=True)
+        self.objects = [directory / f"{source.stem}.o" for source in sources]
+        self.programs = {}
+
+    def build(self, flags, linked_in):
+        """The driver and the file that holds the subject, which `flags` apply to."""
+        if (flags, linked_in) not in self.programs:
+            driver = subject = self.directory / f"driver{len(self.programs)}"
+            inputs = [C_FILES / "subject.c", "-O2", *flags]
+            if not linked_in:
+                subject = driver.with_suffix(".so")
+                inputs = [compile_library(subject, *inputs, compiler=self.compiler)]
+            command = [self.compiler, "-pthread", "-rdynamic", "-o", driver]
+            subprocess.run([*command, *self.objects, *inputs], check=True)
+            self.programs[flags, linked_in] = driver, subject
+        return self.programs[flags, linked_in]
+
+    def sample(self, scene, flags=NO_FRAME_POINTERS, linked_in=False, **settings):
+        driver, subject = self.build(tuple(flags), linked_in)
+        if scene == "steps":
+            with open(subject, "rb") as file:
+                code = [s for s in ELFFile(file).iter_sections() if s.name in (".plt", ".text")]
+            settings["code_start"] = min(s["sh_addr"] for s in code)
+            settings["code_end"] = max(s["sh_addr"] + s["sh_size"] for s in code)
+        variables = {name.upper(): str(value) for name, value in settings.items()}
+        output = subprocess.check_output(
+            [*self.runner, driver], env={**os.environ, "SCENE": scene, **variables}, text=True
+        )
+        return [self.parse(line) for line in output.splitlines()]
+
+    def parse(self, line):
+        end, *frames = line.split("\t")
+        names, files = [], []
+        for path, _, address in (frame.rpartition("@") for frame in frames):
+            ours = Path(path).parent == self.directory
+            found = (
+                name.partition(".")[0]
+                for start, size, name in (functions_of(path) if ours else ())
+                if 0 <= int(address, 16) - start < size
+            )
+            names.append(next(found, f"[{Path(path).name}]"))
+            files.append(path if ours else "")
+        return Stack(end, names, files)
+
+
+class Rule(ctypes.Structure):
+    """See programs/unwinder/probe.c."""
+
+    _fields_ = (
+        ("kind", ctypes.c_int),
+        ("cfa_register", ctypes.c_int),
+        ("cfa_offset", ctypes.c_int),
+        ("kinds", ctypes.c_int * 32),
+        ("operands", ctypes.c_int * 32),
+    )
+
+
+def load_probe(directory):
+    path = compile_library(directory / "probe.so", *SOURCES, C_FILES / "probe.c", flags=C_FLAGS)
+    probe = ctypes.CDLL(str(path))
+    pointer, number, text = ctypes.c_void_p, ctypes.c_uint64, ctypes.c_char_p
+    for name, result, arguments in (
+        ("probe_load", pointer, [text, number]),
+        ("pc_image_free", None, [pointer]),
+        ("pc_image_build_id", ctypes.c_size_t, [pointer, text]),
+        ("probe_fingerprint", ctypes.c_size_t, [pointer, pointer, text]),
+        ("probe_row", Rule, [pointer, number]),
+        ("probe_rule", Rule, [pointer, number]),
+        ("probe_forget_tables", None, [pointer, text, number]),
+        ("probe_length", number, [text, number]),
+        ("probe_evaluate", ctypes.c_bool, [text, number, pointer]),
+        ("probe_keep", ctypes.c_bool, [text, number, ctypes.c_bool, ctypes.c_int]),
+    ):
+        getattr(probe, name).restype, getattr(probe, name).argtypes = result, arguments
+    return probe
+
+
+@contextlib.contextmanager
+def loaded_image(probe, data):
+    image = probe.probe_load(data, len(data))
+    try:
+        yield image
+    finally:
+        probe.pc_image_free(image)
+
+
+def mapped_file(pattern):
+    """The path of a file that this process has mapped."""
+    return Path(re.search(rf"/\S*{pattern}\S*", Path("/proc/self/maps").read_text())[0])

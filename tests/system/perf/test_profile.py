@@ -1,0 +1,333 @@
+"""What perf adds to a profile: kernel frames, other programs and counters."""
+
+import subprocess
+from itertools import permutations
+from pathlib import Path
+
+import pytest
+from helpers.support import require
+
+SPIN = 0.4
+
+
+def weight(profile, wanted):
+    return sum(sample.weight_ns for sample in profile.samples if wanted(sample)) / 1e9
+
+
+def names(sample, kind=None):
+    return [frame.name for frame in sample.stack if kind in (None, frame.kind)]
+
+
+def codes(profile):
+    return {diagnostic.code for diagnostic in profile.diagnostics}
+
+
+def build_tool(host, *flags):
+    source = Path(__file__).with_name("tool.c")
+    subprocess.run(
+        [require("cc"), "-O2", *flags, source, "-o", host.directory / "tool"], check=True
+    )
+
+
+def run_tool(host, flags=""):
+    profile = host.run(f"""
+        start(perf_flags={flags!r})
+        subprocess.run(["./tool", "{SPIN}"], stdout=subprocess.DEVNULL)
+        stop()
+    """)
+    (tool,) = [process for process in profile.processes if process.command == "tool"]
+    return profile, tool, [s for s in profile.filter(process=tool).samples if "inner" in names(s)]
+
+
+def event_totals(profile, name):
+    """By the innermost Python function."""
+    tables = profile._tables
+    (event,) = [event for event in tables.events if event.name == name]
+    totals = {}
+    for (_, node), count in event.series.totals().items():
+        frames = [tables.frames[index] for index in tables.frame_indexes(node)]
+        assert not any("profcore/_native" in (frame.library or "") for frame in frames)
+        function = ([None] + [frame.name for frame in frames if frame.kind == "python"])[-1]
+        totals[function] = totals.get(function, 0) + count
+    return totals
+
+
+@pytest.mark.parametrize("flags", ["", "--call-graph dwarf,1024", "--call-graph no"])
+def test_kernel_frames_stand_under_the_python_caller_and_add_no_time(host, kernel, flags):
+    profile = host.run(f"""
+        start(perf_flags={flags!r})
+        os.nice(-20)  # A thread that is often preempted misses the ticks that place kernel time.
+        read_zero(1, 4 << 20)  # With small reads, a sixth of the time is not the kernel's.
+        burn(0.2)
+        stop()
+    """)
+    reading = profile.total_seconds("read_zero", file="perf_workloads.py")
+    named = weight(
+        profile,
+        lambda s: (
+            "read_zero" in names(s, "python") and s.stack[-1].kind == "kernel" and s.stack[-1].named
+        ),
+    )
+    assert named >= 0.8 * reading
+    assert profile.total_seconds() == pytest.approx(1.2, rel=0.05)
+    has_callers = any({"ksys_read", "vfs_read"} <= {*names(s)} for s in profile.samples)
+    assert has_callers == (flags != "--call-graph no")
+    assert not weight(profile, lambda s: "burn" in names(s) and "vfs_read" in names(s))
+    assert not codes(profile) & {"uncaptured-child", "kernel-hidden", "thread-not-sampled"}
+
+
+def test_reads_of_two_files_in_quick_turns_keep_their_own_kernel_frames(host, kernel):
+    profile = host.run("""
+        zero, noise = (open(f"/dev/{name}", "rb", buffering=0) for name in ("zero", "urandom"))
+        large, small = bytearray(1 << 20), bytearray(1 << 14)
+        def from_zero():
+            zero.readinto(large)
+        def from_noise():
+            noise.readinto(small)
+        start()
+        end = time.thread_time() + 1
+        while time.thread_time() < end:
+            from_zero()
+            from_noise()
+        stop()
+    """)
+    # Which of a driver's functions show depends on the kernel's inlining and tail calls.
+    drivers = {
+        "from_zero": {"read_zero"},
+        "from_noise": {"urandom_read_iter", "get_random_bytes_user"},
+    }
+    for caller, other in permutations(drivers):
+        seen = {name for s in profile.samples if caller in names(s) for name in names(s, "kernel")}
+        assert seen & drivers[caller]
+        assert not seen & drivers[other]
+    assert weight(profile, lambda s: "[kernel frames unknown]" in names(s)) < 0.2
+
+
+def test_a_python_child_gets_kernel_frames_and_is_counted_once(host, kernel):
+    profile = host.run("""
+        code = "from perf_workloads import *; read_zero(0.4); print(time.process_time())"
+        start()
+        output = subprocess.check_output([sys.executable, "-c", code], cwd=sys.path[0])
+        stop()
+        open("used", "wb").write(output)
+    """)
+    used = float((host.directory / "used").read_text())
+    children = weight(profile, lambda s: s.process.parent_id is not None)
+    assert 0.4 * 0.9 < children < used * 1.1
+    assert weight(profile, lambda s: {"read_zero", "<module>", "vfs_read"} <= {*names(s)}) > 0.2
+
+
+def test_a_program_under_two_perfs_is_counted_once_and_perf_not_at_all(host):
+    build_tool(host)
+    profile = host.run(f"""
+        start()
+        if os.fork() == 0:
+            with window():
+                subprocess.run(["./tool", "{SPIN}"], stdout=subprocess.DEVNULL)
+            os._exit(0)
+        os.wait()
+        stop()
+    """)
+    assert profile.total_seconds("inner") == pytest.approx(SPIN, rel=0.3)
+    assert not any("perf" in process.command.split()[0] for process in profile.processes)
+    assert "uncaptured-child" not in codes(profile)
+
+
+def test_perfs_own_time_is_not_reported_as_an_uncaptured_child(host):
+    profile = host.run("""
+        with profcore.profile(enabled=True) as outer:
+            for _ in range(3):
+                with window():
+                    burn(0.02)
+        save(outer.profile)
+    """)
+    assert "uncaptured-child" not in codes(profile)
+
+
+def test_another_program_has_a_process_libraries_and_its_time(host):
+    build_tool(host)
+    profile, tool, _ = run_tool(host)
+    assert tool.parent_pid == profile.windows[0].process.pid
+    assert profile.filter(process=tool).total_seconds() == pytest.approx(SPIN, rel=0.3)
+    libraries = {Path(lib.path).name for lib in profile.libraries if tool.pid in lib.pids}
+    assert "tool" in libraries and not any("python" in name for name in libraries)
+    assert "uncaptured-child" not in codes(profile)
+
+
+@pytest.mark.parametrize("flags", [["-pie", "-fPIE"], ["-no-pie", "-Wl,--build-id=none"]])
+def test_dwarf_gives_whole_stacks_without_frame_pointers(host, flags):
+    build_tool(host, "-fomit-frame-pointer", *flags)
+    _, _, samples = run_tool(host, "--call-graph dwarf")
+    whole = [s for s in samples if s.complete]
+    assert len(whole) > 0.9 * len(samples) > 0
+    for sample in whole:
+        assert names(sample)[0] == "_start"
+        assert names(sample, "native")[-4:] == ["main", "outer", "middle", "inner"]
+
+
+def test_frame_pointers_give_callers_and_a_skipped_one_is_marked(host):
+    build_tool(host, "-fno-omit-frame-pointer", "-momit-leaf-frame-pointer")
+    _, _, samples = run_tool(host)
+    stacks = [[f.name for f in s.stack if f.kind != "kernel"][-4:] for s in samples]
+    assert stacks.count(["main", "outer", "[unwind failed]", "inner"]) > 0.9 * len(stacks) > 0
+
+
+def test_without_frame_pointers_no_caller_is_made_up(host):
+    build_tool(host, "-fomit-frame-pointer")
+    profile, tool, samples = run_tool(host)
+    assert samples and all(names(s, "native") == ["inner"] and not s.complete for s in samples)
+    assert any(
+        d.code == "unwind-failed" and d.process == tool and "--call-graph dwarf" in d.message
+        for d in profile.diagnostics
+    )
+
+
+def test_a_replaced_program_gets_no_names_from_its_successor(host):
+    build_tool(host, "-Dinner=impostor")
+    (host.directory / "tool").rename(host.directory / "other")
+    build_tool(host)
+    profile = host.run("""
+        start(perf_flags="--call-graph dwarf")
+        subprocess.run(["./tool", "0.1"], stdout=subprocess.DEVNULL)
+        os.replace("other", "tool")
+        stop()
+    """)
+    assert "impostor" not in profile and "library-changed" in codes(profile)
+
+
+def test_a_child_that_is_older_than_the_window_is_recorded(host):
+    build_tool(host)
+    profile = host.run("""
+        with subprocess.Popen(["./tool", "100"]) as tool:
+            start()
+            ticks = int(stat_fields(tool.pid)[11])
+            wait_until(lambda: int(stat_fields(tool.pid)[11]) > ticks + 10)
+            stop()
+            tool.kill()
+    """)
+    (tool,) = [process for process in profile.processes if process.command == "tool"]
+    assert tool.parent_id == profile.windows[0].process.id
+    assert profile.total_seconds("inner") > 0.05
+
+
+def test_children_false_leaves_other_programs_out(host):
+    build_tool(host)
+    profile = host.run("""
+        start(children=False)
+        subprocess.run(["./tool", "0.1"], stdout=subprocess.DEVNULL)
+        stop()
+    """)
+    assert len(profile.processes) == 1 and "inner" not in profile
+
+
+def test_page_faults_are_counted_by_function_and_apart_from_seconds(host):
+    host.environment["PROFCORE_PERF_FLAGS"] = "-e page-faults -c 10"
+    profile = host.run("""
+        start()
+        before = time.thread_time()
+        burn(0.05)
+        touch_pages(30000)
+        burn(0.05)
+        open("used", "w").write(str(time.thread_time() - before))
+        stop()
+    """)
+    assert profile.events == ("page-faults",)
+    totals = event_totals(profile, "page-faults")
+    assert totals["touch_pages"] == pytest.approx(30000, rel=0.2)
+    assert totals.get("burn", 0) < 200
+    used = float((host.directory / "used").read_text())
+    assert profile.total_seconds() == pytest.approx(used, rel=0.05)
+    report = profile.report(event="page-faults")
+    assert " faults " in report and "touch_pages" in report
+
+
+@pytest.mark.parametrize(("pages", "rounds", "turns"), [(700, 150, 40_000), (3, 2000, 4_000)])
+def test_a_short_function_does_not_pass_its_faults_to_the_next_one(host, pages, rounds, turns):
+    profile = host.run(f"""
+        def crunch():
+            for _ in range({turns}):
+                pass
+        start(perf_flags="-e page-faults")
+        for _ in range({rounds}):
+            touch_pages({pages})
+            crunch()
+        stop()
+    """)
+    totals = event_totals(profile, "page-faults")
+    assert totals.get("crunch", 0) < 0.01 * pages * rounds
+    report = profile.report(event="page-faults", min_percent=0)
+    unproved = sum(d.count for d in profile.diagnostics if d.code == "caller-unknown")
+    assert "[caller unknown]" in report and unproved > 0
+
+
+def test_equal_calls_of_a_rare_caller_are_kept_apart_and_the_doubt_is_counted(host, kernel):
+    profile = host.run("""
+        zero, noise = (os.open(f"/dev/{name}", os.O_RDONLY) for name in ("zero", "urandom"))
+        file, buffer = open(os.dup(zero), "rb", buffering=0), bytearray(1 << 16)
+        def usual(): file.readinto(buffer)
+        def rare(): file.readinto(buffer)
+        start()
+        end = time.thread_time() + 1
+        while time.thread_time() < end:
+            for _ in range(10_000):
+                usual()
+            os.dup2(noise, file.fileno()), rare(), os.dup2(zero, file.fileno())
+        stop()
+    """)
+    seen = {name for s in profile.samples if "usual" in names(s) for name in names(s, "kernel")}
+    assert "read_zero" in seen and not seen & {"urandom_read_iter", "get_random_bytes_user"}
+    (unknown,) = [d for d in profile.diagnostics if d.code == "frames-unknown"]
+    assert unknown.weight_ns / 1e9 == profile.total_seconds("[kernel frames unknown]") > 0
+
+
+def test_threads_born_while_perf_attaches_are_covered_or_reported(host):
+    profile = host.run("""
+        go, threads = threading.Event(), []
+        def work():
+            go.wait()
+            burn(0.02)
+        def spawn():
+            while not profcore.is_profiling() and len(threads) < 40:
+                threads.append(threading.Thread(target=work))
+                threads[-1].start()
+                time.sleep(0.01)
+        (spawner := threading.Thread(target=spawn)).start()
+        start(perf_flags="-e task-clock")
+        spawner.join()
+        go.set()
+        for thread in threads:
+            thread.join()
+        stop()
+    """)
+    assert profile.events == ("task-clock",), profile.report()
+    tables = profile._tables
+    covered = {tables.contexts[index].tid for index in tables.events[0].series.context}
+    workers = {sample.tid for sample in profile.samples if "work" in names(sample)}
+    reported = sum(d.count for d in profile.diagnostics if "perf missed" in d.message)
+    assert workers and reported >= len(workers - covered)
+
+
+def test_a_profile_that_is_read_after_shutdown_has_perfs_samples(host):
+    build_tool(host)
+    profile = host.run("""
+        with window(perf_keep=True) as session:
+            subprocess.run(["./tool", "0.1"], stdout=subprocess.DEVNULL)
+        profcore.shutdown()
+        save(session.profile)
+    """)
+    assert "inner" in profile
+
+
+@pytest.mark.parametrize("damage", ["truncate(size // 2)", "truncate(0)", "write(b'other' * 99)"])
+def test_a_damaged_data_file_costs_only_what_is_damaged(host, damage):
+    profile = host.run(f"""
+        import glob
+        with window() as session:
+            burn(0.3)
+        (path,) = glob.glob("tmp/*/*.data")
+        size = os.path.getsize(path)
+        with open(path, "r+b") as file:
+            file.{damage}
+        save(session.profile)
+    """)
+    assert profile.total_seconds("burn") > 0.25 and "perf-died" in codes(profile)

@@ -1,0 +1,128 @@
+import os
+import subprocess
+import sys
+
+import pytest
+from helpers.running import about, codes
+
+import profcore
+
+
+def test_output_is_filled_in_and_made_absolute_when_the_window_opens(run):
+    result = run("""
+        os.mkdir("elsewhere")
+        for name in "../a", "b":
+            with profcore.profile(name, enabled=True, output="{{{name}-{pid}-{seq}@{host}.TXT"):
+                os.chdir("elsewhere")
+                burn_a(0.02)
+            os.chdir("..")
+        """)
+    first, second = sorted(run.cwd.glob("*.TXT"))
+    assert first.name.startswith("{_a-")
+    assert second.name == f"{{b-{result.pid}-2@{os.uname().nodename}.TXT"
+    assert "burn_a" in second.read_text()
+
+
+@pytest.mark.parametrize(
+    ("output", "cause"),
+    [
+        ("missing/x.txt", "No such file"),
+        ("/proc/x.txt", "cannot write"),
+        ("folder.txt", "directory"),
+        ("x.doc", ".profcore"),
+        ("{user}.txt", "{pid}"),
+        ("{.txt", "brace"),
+        ("a\0.txt", "cannot write"),
+    ],
+)
+def test_an_output_that_cannot_be_written_fails_at_the_start(run, output, cause):
+    (run.cwd / "folder.txt").mkdir()
+    result = run(f"""
+        try:
+            profcore.start_profiling(enabled=True, output={output!r})
+        except profcore.ConfigError as error:
+            hand_over(message=str(error), threads=len(os.listdir("/proc/self/task")))
+        """)
+    assert cause in result.message
+    assert result.threads == 1
+
+
+def test_an_output_that_fails_later_is_a_diagnostic(run):
+    (run.cwd / "soon-gone").mkdir()
+    result = run.record('os.rmdir("soon-gone"); burn_a(0.05)', options='output="soon-gone/x.txt"')
+    assert "write-failed" in codes(result.profile)
+    assert result.profile.total_seconds("burn_a") == about(0.05)
+    assert "soon-gone/x.txt" in result.stderr
+
+
+def test_a_disk_that_fills_is_a_diagnostic_and_the_samples_are_returned(run):
+    result = run("""
+        import resource
+        with profcore.profile(enabled=True) as session:
+            burn_a(0.1)
+            resource.setrlimit(resource.RLIMIT_FSIZE, (5000, -1))
+            burn_b(0.1)
+        session.profile.total_seconds()
+        resource.setrlimit(resource.RLIMIT_FSIZE, (-1, -1))
+        hand_over(profile=session.profile)
+        """)
+    assert codes(result.profile) & {"write-failed", "samples-lost"} == {"write-failed"}
+    assert result.profile.total_seconds("burn_a") == about(0.1)
+    assert result.profile.total_seconds("burn_b") == about(0.1)
+
+
+def test_a_spool_stops_growing_at_its_limit_and_says_so(run):
+    result = run.record(
+        """
+        for number in range(400):
+            exec(compile("burn(0.003)", str(number).ljust(4000, "x"), "exec"))
+        burn_b(0.1)
+        hand_over(size=os.path.getsize(os.environ["PROFCORE_RUN"]))
+        """,
+        options="rate=5000",
+        PROFCORE_SPOOL_LIMIT_MB=1,
+    )
+    assert result.size < 1.5 * 2**20
+    (lost,) = [d for d in result.profile.diagnostics if "PROFCORE_SPOOL_LIMIT_MB" in d.message]
+    assert (lost.code, lost.count > 10) == ("samples-lost", True)
+    assert "burn" in result.profile
+    assert "burn_b" not in result.profile
+
+
+def test_a_name_that_we_choose_never_replaces_a_file(run):
+    result = run(
+        """
+        open(f"profcore-program1-{os.getpid()}.profcore", "w").write("mine")
+        with profcore.profile():
+            burn_a(0.02)
+        """,
+        PROFCORE="1",
+        flags=["-Wignore"],
+    )
+    assert (run.cwd / f"profcore-program1-{result.pid}.profcore").read_text() == "mine"
+    assert "burn_a" in profcore.load(run.cwd / f"profcore-program1-{result.pid}-2.profcore")
+
+
+def test_a_later_run_replaces_the_named_file_and_living_runs_do_not_share_it(run):
+    source = """
+        with profcore.profile(sys.argv[1]):
+            print(flush=True)
+            sys.stdin.read()
+        """
+    environment = run.environment(PROFCORE="1", PROFCORE_OUTPUT="out.profcore")
+    (run.cwd / "out.profcore").write_text("an earlier run's")
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    command = [sys.executable, run.write(source)]
+    runs = [subprocess.Popen([*command, n], cwd=run.cwd, env=environment, **pipes) for n in "ab"]
+    for process in runs:
+        process.stdout.readline()
+    for process in runs:
+        process.communicate()
+    found = {path.name: profcore.read_info(path).windows[0].name for path in run.cwd.iterdir()}
+    assert found == {"out.profcore": "a", "out-2.profcore": "b"}
+
+
+@pytest.mark.parametrize("source", [True, False])
+def test_source_text_is_captured_unless_left_out(run, source):
+    result = run.record("burn_a(0.05)", options=f"source={source}")
+    assert ("for _ in range(2000)" in result.profile.report()) == source

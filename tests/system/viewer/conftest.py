@@ -1,0 +1,118 @@
+"""Opens pages in headless Chromium. Every test fails on a script error or a network request."""
+
+from itertools import count
+
+import pytest
+from helpers.support import require
+from playwright.sync_api import sync_playwright
+
+from profcore.formats.html.page import render
+
+FLAME_ROW, FLAME_MARGIN = 20, 6
+
+
+class Viewer:
+    """What a user sees and does."""
+
+    def __init__(self, page):
+        self.page = page
+
+    def text(self, selector):
+        return " ".join(self.page.inner_text(selector).split())
+
+    def press(self, *keys):
+        for key in keys:
+            self.page.keyboard.press(key)
+
+    def pick(self, name, label):
+        self.page.click(f'.picker[data-name="{name}"] > button')
+        if self.page.is_visible(".menu input"):
+            self.page.fill(".menu input", label)
+        self.page.locator(".option", has_text=label).first.click()
+
+    def pickers(self):
+        return self.page.eval_on_selector_all(".picker", "all => all.map(p => p.dataset.name)")
+
+    def rows(self, table):
+        """`(name, *figures)` for each row in sight, without the shares."""
+        self.page.click(f'[data-view="{table}"]')
+        cells = "r => [r.querySelector('.label'), ...r.querySelectorAll('.cell:not(.share)')]"
+        script = f"rows => rows.map({cells}).map(cells => cells.map(c => c.textContent))"
+        return list(map(tuple, self.page.eval_on_selector_all(f"#{table} .row", script)))
+
+    def names(self, table="functions"):
+        return [row[0] for row in self.rows(table)]
+
+    def tracks(self):
+        return self.page.locator(".track .clip").all_inner_texts()
+
+    def flame_point(self, share, depth):
+        box = self.page.locator("#flame canvas").bounding_box()
+        return box["x"] + share * box["width"], box["y"] + FLAME_MARGIN + (depth + 0.5) * FLAME_ROW
+
+    def flame_name(self, share, depth):
+        """The name in the tooltip of the box there."""
+        self.page.mouse.move(*self.flame_point(share, depth))
+        return self.text("#tooltip h2") if self.page.is_visible("#tooltip") else None
+
+    def flame_colour(self, share, depth):
+        """As red, green, blue and alpha."""
+        script = """(canvas, [share, y]) =>
+            [...canvas.getContext('2d').getImageData(share * canvas.width, y, 1, 1).data]"""
+        y = FLAME_MARGIN + depth * FLAME_ROW + 2
+        return tuple(self.page.eval_on_selector("#flame canvas", script, [share, y]))
+
+    def drag_range(self, start, end):
+        box = self.page.locator("#axis").bounding_box()
+        self.page.mouse.move(box["x"] + start * box["width"], box["y"] + 10)
+        self.page.mouse.down()
+        self.page.mouse.move(box["x"] + end * box["width"], box["y"] + 10)
+        self.page.mouse.up()
+
+
+# Not for the session: Playwright's event loop must be gone before other tests run their own.
+@pytest.fixture(scope="module")
+def browser():
+    chromium = require("chromium")
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=chromium)
+        yield browser
+        browser.close()
+
+
+@pytest.fixture(scope="module")
+def page(browser):
+    return browser.new_page(viewport={"width": 1300, "height": 900})
+
+
+@pytest.fixture
+def trouble(page):
+    found = []
+    listeners = {
+        "pageerror": lambda error: found.append(str(error)),
+        "console": lambda message: message.type == "error" and found.append(message.text),
+        "dialog": lambda dialog: (found.append(dialog.message), dialog.dismiss()),
+        "request": lambda request: request.url.startswith("file:") or found.append(request.url),
+    }
+    for event, listener in listeners.items():
+        page.on(event, listener)
+    yield found
+    for event, listener in listeners.items():
+        page.remove_listener(event, listener)
+    assert found == []
+
+
+@pytest.fixture
+def show(page, trouble, tmp_path):
+    """Opens tables, or finished HTML, and gives a `Viewer`."""
+    numbers = count()
+
+    def open_page(content, *, ready="body[data-ready]", color_scheme="light"):
+        path = tmp_path / f"{next(numbers)}.html"
+        path.write_text(content if isinstance(content, str) else render(content), encoding="ascii")
+        page.emulate_media(color_scheme=color_scheme)
+        page.goto(path.as_uri())
+        page.wait_for_selector(ready)
+        return Viewer(page)
+
+    return open_page

@@ -1,0 +1,204 @@
+import json
+import random
+import struct
+import zlib
+from array import array
+from pathlib import Path
+
+import pytest
+from attrs import evolve
+from helpers.made import EPOCH, MS, Maker, everything
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from profcore.errors import FormatError, ProfcoreError
+from profcore.formats.profcore import sections
+from profcore.formats.profcore.file import from_bytes, to_bytes
+from profcore.model.tables import Series
+from profcore.options.format_names import FORMATS
+from profcore.profiles import Profile, diff, load, merge, read_info
+
+GOOD = to_bytes(everything())
+START = 16
+seeded = settings(derandomize=True, deadline=None, database=None, max_examples=200)
+
+
+def content(tables):
+    def rows(series):
+        stacks = ([tables.frames[i] for i in tables.frame_indexes(node)] for node in series.stack)
+        contexts = map(tables.contexts.__getitem__, series.context)
+        return list(zip(series.time_ns, series.weight, stacks, contexts, strict=True))
+
+    events = [(event.name, event.unit, rows(event.series)) for event in tables.events]
+    header = (tables.processes, tables.libraries, tables.windows, tables.diagnostics, tables.rate)
+    return rows(tables.samples), rows(tables.task_samples), events, header, tables.sources
+
+
+def split(data):
+    parts, at = [], START
+    while at < len(data):
+        stored, _ = struct.unpack_from("<QQ", data, at)
+        parts.append(zlib.decompress(data[at + 16 : at + 16 + stored]))
+        at += 16 + stored
+    return parts
+
+
+def join(parts):
+    packed = [(zlib.compress(part), len(part)) for part in parts]
+    return GOOD[:START] + b"".join(struct.pack("<QQ", len(z), size) + z for z, size in packed)
+
+
+def test_every_field_survives_a_round_trip():
+    assert content(from_bytes(GOOD)) == content(everything())
+
+
+def test_a_file_of_version_1_still_opens():
+    profile = load(Path(__file__).parent / "data" / "version1.profcore")
+    assert content(profile._tables) == content(everything())
+
+
+def test_unknown_fields_are_skipped_and_absent_ones_take_their_default():
+    header, *rest = split(GOOD)
+    header = json.loads(header)
+    header["processes"]["colour"] = header["processes"].pop("worker")
+    tables = from_bytes(join([json.dumps(header).encode(), *rest]))
+    assert [process.worker for process in tables.processes] == [None, None]
+
+
+def test_what_a_filter_left_out_is_not_saved():
+    maker = Maker().add("kept").add("private", thread="secret", tid=7)
+    profile = maker.profile(sources={"/src/other.py": {1: "password"}}).filter(tid=100)
+    raw = b"".join(split(to_bytes(profile._tables)))
+    assert b"kept" in raw
+    assert not any(word in raw for word in (b"private", b"secret", b"password"))
+
+
+def test_a_steady_workload_takes_under_ten_bytes_a_sample():
+    maker, dice = Maker(), random.Random(1)
+    for n in range(300):
+        maker.add(f"main f{n}")
+    series = Series()
+    for n in range(20_000):
+        weight = MS if dice.random() < 0.8 else dice.randrange(4 * MS)
+        series.append(EPOCH + n * MS + dice.randrange(MS // 2), weight, dice.randrange(300), 0)
+    assert len(to_bytes(maker.tables(samples=series))) < 10 * len(series)
+
+
+def test_info_is_read_without_what_follows_the_header(tmp_path):
+    (tmp_path / "cut").write_bytes(join(split(GOOD)[:1]))
+    info, tables = read_info(tmp_path / "cut"), everything()
+    assert (info.processes, info.libraries) == (tables.processes, tables.libraries)
+    assert (info.windows, info.diagnostics) == (tables.windows, tables.diagnostics)
+
+
+@pytest.mark.parametrize("read", [load, read_info])
+@pytest.mark.parametrize(
+    ("data", "cause"),
+    [
+        (None, "No such file"),
+        (b"", "is empty"),
+        (b'{"meta": {}}', "not a profile"),
+        (GOOD[:5], "cut short"),
+        (GOOD[:50], "cut short"),
+        (GOOD[:12] + struct.pack("<I", 2), "newer format version 2"),
+        (GOOD[:START] + struct.pack("<QQ", 1 << 30, 1 << 39), "over the format's limit"),
+        (GOOD[:START] + struct.pack("<QQ", 10, 1 << 20), "impossible size"),
+        (GOOD[:START] + struct.pack("<QQ", 12, 2) + zlib.compress(b" " * 50), "size that it"),
+        (join([b"[" * 100_000]), "not a JSON object"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_bad_file_gets_one_line_with_its_name_and_the_cause(tmp_path, read, data, cause):
+    path = tmp_path / "bad.profcore"
+    if data is not None:
+        path.write_bytes(data)
+    with pytest.raises(FormatError, match=cause) as caught:
+        read(path)
+    assert str(path) in str(caught.value)
+    assert "\n" not in str(caught.value)
+
+
+@pytest.mark.parametrize(
+    ("column", "values", "cause"),
+    [
+        (2, array("i", [0, 0]), "after its parent"),
+        (2, array("i", [-2, 0]), "after its parent"),
+        (2, array("i", [-1]), "differ in length"),
+        (3, array("i", [0, 2]), "a frame"),
+        (4, array("q", [5, -1]), "order of time"),
+        (4, array("q", [2**62, 2**62]), "out of range"),
+        (5, array("q", [1, -1]), "negative weight"),
+        (5, array("q", [1]), "differ in length"),
+        (6, array("i", [0, -1]), "a stack"),
+        (7, array("i", [0, 1]), "a context"),
+    ],
+)
+def test_every_column_is_checked(column, values, cause):
+    parts = split(to_bytes(Maker().add("a b", count=2).tables()))
+    raw, width = values.tobytes(), values.itemsize
+    parts[column] = b"".join(raw[byte::width] for byte in range(width))
+    with pytest.raises(FormatError, match=cause):
+        from_bytes(join(parts))
+
+
+def test_the_limit_on_the_whole_file_holds_for_writer_and_reader(monkeypatch):
+    monkeypatch.setattr(sections, "MAX_TOTAL_BYTES", sum(map(len, split(GOOD))) - 1)
+    with pytest.raises(FormatError, match="limit"):
+        from_bytes(GOOD)
+    with pytest.raises(ProfcoreError, match="filter"):
+        to_bytes(everything())
+
+
+def test_a_file_cut_anywhere_or_followed_by_more_is_refused():
+    for data in [*(GOOD[:size] for size in range(0, len(GOOD), 7)), GOOD[:-1], GOOD + GOOD]:
+        with pytest.raises(FormatError):
+            from_bytes(data)
+
+
+@seeded
+@given(st.integers(0, len(GOOD) - 1), st.integers(1, 255))
+def test_a_changed_byte_never_changes_the_profile_unnoticed(at, mask):
+    try:
+        tables = from_bytes(GOOD[:at] + bytes([GOOD[at] ^ mask]) + GOOD[at + 1 :])
+    except FormatError:
+        return
+    assert content(tables) == content(everything())
+
+
+VALUES = st.sampled_from(
+    [None, True, -1, 0, 1, 2**63 - 1, 2**64, 0.5, "", "wall", "gil", "note", "\udc80", [], [1], {}]
+)
+
+
+@seeded
+@given(st.data())
+def test_whatever_the_reader_accepts_can_be_used(tmp_path_factory, data):
+    parts = split(GOOD)
+    section = data.draw(st.integers(0, 1))
+    holder = document = json.loads(parts[section].decode(errors="surrogatepass"))
+    key = data.draw(st.sampled_from(list(holder)))
+    for _ in range(data.draw(st.sampled_from([2, 2, 2, 2, 3, 1, 0]))):
+        if isinstance(holder[key], dict | list) and holder[key]:
+            holder = holder[key]
+            keys = list(holder) if isinstance(holder, dict) else range(len(holder))
+            key = data.draw(st.sampled_from(keys))
+    holder[key] = data.draw(VALUES)
+    parts[section] = json.dumps(document).encode()
+    try:
+        profile = Profile._of(from_bytes(join(parts)))
+    except FormatError:
+        return
+    for format in FORMATS:
+        profile.save(tmp_path_factory.getbasetemp() / "accepted", format)
+    assert merge([profile]).total_seconds() == profile.total_seconds()
+    assert not diff(profile, profile).regressions()
+    assert all(
+        len(profile.filter(window=w).samples) <= len(profile.samples) for w in profile.windows
+    )
+
+
+def test_parents_in_a_circle_do_not_hang_a_filter():
+    tables = everything()
+    circle = (evolve(tables.processes[0], parent_id=1), tables.processes[1])
+    profile = Profile._of(from_bytes(to_bytes(evolve(tables, processes=circle))))
+    assert len(profile.filter(window="all").samples) == len(tables.samples)
