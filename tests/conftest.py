@@ -4,8 +4,9 @@ from types import SimpleNamespace
 
 import pytest
 from helpers.commands import PROFCORE, command
-from helpers.running import PROGRAMS, Runner
-from helpers.support import compile_library
+from helpers.compiling import compile_library
+from helpers.paths import PROGRAMS
+from helpers.running import Runner
 
 # Hypothesis draws on the constants of whichever modules are imported, which undoes its seed.
 with contextlib.suppress(ImportError):

@@ -4,10 +4,11 @@ import re
 import subprocess
 from pathlib import Path
 
-from helpers.support import ROOT, require
+from helpers.machine import require
+from helpers.paths import PROGRAMS
 from profcore.symbols import LibraryFile, Symbolizer
 
-WORK = ROOT / "tests" / "programs" / "work.c"
+WORK = PROGRAMS / "work.c"
 
 
 def run(program, *arguments, **options):

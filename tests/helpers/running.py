@@ -7,12 +7,10 @@ import signal
 import subprocess
 import sys
 import textwrap
-from pathlib import Path
 from types import SimpleNamespace
 
-import pytest
+from helpers.paths import PROGRAMS
 
-PROGRAMS = Path(__file__).resolve().parents[1] / "programs"
 PRELUDE = "import os, sys, threading, time; import profcore; from work import *\n"
 
 
@@ -83,40 +81,3 @@ class Runner:
             "    hand_over(profile=session.profile)\n"
         )
         return self(source, **arguments)
-
-
-def names(sample, kind=None):
-    return [frame.name for frame in sample.stack if kind in (None, frame.kind)]
-
-
-def samples_in(profile, name):
-    """The samples with a frame of that name. There are some."""
-    found = [sample for sample in profile.samples if name in names(sample)]
-    assert found, f"{name} was not sampled\n{profile.report()}"
-    return found
-
-
-def codes(profile):
-    return {diagnostic.code for diagnostic in profile.diagnostics}
-
-
-def share(samples, holds):
-    return sum(map(bool, map(holds, samples))) / len(samples)
-
-
-def about(seconds, pieces=1):
-    """CPU time that was burnt in `pieces` stretches: each end of one can be off by a tick."""
-    return pytest.approx(seconds, abs=0.05 * seconds + 0.012 * pieces**0.5)
-
-
-def assert_new_thread_burnt(profile, name, seconds):
-    """On a busy machine a new thread is found late, and its first moments are `[not sampled]`."""
-    (tid,) = {sample.tid for sample in samples_in(profile, name)}
-    thread = profile.filter(tid=tid)
-    assert thread.total_seconds(name) + thread.total_seconds("[not sampled]") == about(seconds)
-    assert thread.total_seconds(name) > seconds / 2
-
-
-def about_wall(seconds, pieces=1):
-    """Wall time: on a busy machine, the collector may see each end of a stretch late."""
-    return pytest.approx(seconds, abs=0.1 * seconds + 0.05 * pieces**0.5)

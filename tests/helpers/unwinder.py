@@ -12,9 +12,11 @@ from typing import NamedTuple
 
 from elftools.elf.elffile import ELFFile
 
-from helpers.support import NATIVE, ROOT, compile_library, require
+from helpers.compiling import compile_library
+from helpers.machine import require
+from helpers.paths import NATIVE, PROGRAMS
 
-C_FILES = ROOT / "tests" / "programs" / "unwinder"
+C_FILES = PROGRAMS / "unwinder"
 SOURCES = [*NATIVE.glob("elf/*.c"), *NATIVE.glob("unwind/**/*.c")]
 C_FLAGS = ["-D_GNU_SOURCE", "-Wall", "-Wextra", "-Werror", "-iquote", NATIVE]
 HOST = platform.machine()

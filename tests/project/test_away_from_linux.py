@@ -5,7 +5,7 @@ import sys
 import zipfile
 
 import pytest
-from helpers.support import ROOT
+from helpers.paths import ROOT
 
 BUILD = """
 import sys, hatchling.build, hatchling.builders.wheel

@@ -4,7 +4,8 @@ import sys
 from pathlib import Path
 
 import pytest
-from helpers.support import ROOT, require
+from helpers.machine import require
+from helpers.paths import ROOT
 
 README = (ROOT / "README.md").read_text()
 TESTED_ELSEWHERE = ("./dev ", "pip install ")

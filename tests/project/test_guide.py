@@ -4,7 +4,7 @@ import os
 import re
 
 from helpers.commands import PROFCORE, command
-from helpers.support import ROOT
+from helpers.paths import ROOT
 
 GUIDE = (ROOT / "docs" / "guide.md").read_text()
 APP = """

@@ -5,7 +5,8 @@ import subprocess
 import sys
 
 import pytest
-from helpers.support import ROOT, require
+from helpers.machine import require
+from helpers.paths import ROOT
 
 pytestmark = pytest.mark.timeout(600)
 

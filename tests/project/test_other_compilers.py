@@ -7,7 +7,8 @@ import sysconfig
 from pathlib import Path
 
 import pytest
-from helpers.support import NATIVE, require
+from helpers.machine import require
+from helpers.paths import NATIVE
 
 HOST = platform.machine()
 OTHER = "aarch64" if HOST == "x86_64" else "x86_64"

@@ -2,7 +2,7 @@ import os
 import subprocess
 from pathlib import Path
 
-from helpers.support import require
+from helpers.machine import require
 
 
 def test_unwinder_survives_its_findings_and_a_short_search():

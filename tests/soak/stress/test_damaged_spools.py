@@ -7,7 +7,8 @@ import zlib
 from pathlib import Path
 
 import pytest
-from helpers.running import Runner, codes, names
+from helpers.running import Runner
+from helpers.samples import codes, names
 from hypothesis import given, settings
 from hypothesis import strategies as st
 

@@ -4,8 +4,9 @@ import os
 import subprocess
 from pathlib import Path
 
-from helpers.rebuilding import rebuild
-from helpers.support import NATIVE, missing, require
+from helpers.compiling import rebuild
+from helpers.machine import missing, require
+from helpers.paths import NATIVE
 
 HERE = Path(__file__).resolve().parent
 SCALE = int(os.environ.get("TEST_RACE_SCALE", 1))

@@ -5,8 +5,8 @@ import sys
 from pathlib import Path
 
 import pytest
-from helpers.running import names
-from helpers.support import require
+from helpers.machine import require
+from helpers.samples import names
 
 HERE = Path(__file__).resolve().parent
 FORKS = int(os.environ.get("TEST_FORKS", 40))

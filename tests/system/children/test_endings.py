@@ -2,7 +2,8 @@ import signal
 import struct
 
 import pytest
-from helpers.running import about, codes, samples_in
+from helpers.samples import codes, samples_in
+from helpers.tolerances import about
 
 import profcore
 from profcore.spool import layout

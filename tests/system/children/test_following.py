@@ -2,7 +2,8 @@ import subprocess
 import sys
 
 import pytest
-from helpers.running import about, codes, samples_in
+from helpers.samples import codes, samples_in
+from helpers.tolerances import about
 
 import profcore
 

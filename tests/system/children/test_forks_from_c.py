@@ -5,7 +5,8 @@ import platform
 import signal
 
 import pytest
-from helpers.running import about, codes, names, samples_in
+from helpers.samples import codes, names, samples_in
+from helpers.tolerances import about
 
 import profcore
 

@@ -13,8 +13,9 @@ from pathlib import Path
 
 import pytest
 from helpers.commands import finish, start
-from helpers.running import about, codes, names, samples_in
-from helpers.support import require
+from helpers.machine import require
+from helpers.samples import codes, names, samples_in
+from helpers.tolerances import about
 
 import profcore
 

@@ -6,7 +6,8 @@ import zipapp
 
 import pytest
 from helpers.commands import PROFCORE, command, finish, start
-from helpers.running import about, names, samples_in
+from helpers.samples import names, samples_in
+from helpers.tolerances import about
 
 import profcore
 

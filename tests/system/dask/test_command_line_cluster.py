@@ -6,8 +6,12 @@ import sysconfig
 from pathlib import Path
 
 import pytest
-from helpers.running import PRELUDE, PROGRAMS, about, codes, names, samples_in
-from helpers.support import compile_library, missing, require
+from helpers.compiling import compile_library
+from helpers.machine import missing, require
+from helpers.paths import PROGRAMS
+from helpers.running import PRELUDE
+from helpers.samples import codes, names, samples_in
+from helpers.tolerances import about
 
 CLUSTERS = PRELUDE + "from clusters import *\n"
 LIBRARY = """

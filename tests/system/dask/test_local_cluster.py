@@ -1,8 +1,10 @@
 """Workers that are children of the client, or threads in it."""
 
 import pytest
-from helpers.running import PRELUDE, about, codes, names, samples_in
-from helpers.support import missing, require
+from helpers.machine import missing, require
+from helpers.running import PRELUDE
+from helpers.samples import codes, names, samples_in
+from helpers.tolerances import about
 
 import profcore
 

@@ -4,8 +4,8 @@ import os
 import subprocess
 import sys
 
-from helpers.running import about
-from helpers.support import missing, require
+from helpers.machine import missing, require
+from helpers.tolerances import about
 
 import profcore
 

@@ -6,7 +6,8 @@ import sys
 from types import SimpleNamespace
 
 import pytest
-from helpers.running import Runner, about
+from helpers.running import Runner
+from helpers.tolerances import about
 from jupyter_client import KernelManager
 from jupyter_client.kernelspec import KernelSpec
 

@@ -6,8 +6,10 @@ import textwrap
 
 import pytest
 from helpers.commands import command
-from helpers.running import about, codes
-from helpers.support import ROOT, require
+from helpers.machine import require
+from helpers.paths import ROOT
+from helpers.samples import codes
+from helpers.tolerances import about
 
 import profcore
 

@@ -7,9 +7,10 @@ import sysconfig
 from pathlib import Path
 
 import pytest
-from helpers.rebuilding import rebuild
-from helpers.running import about, codes, names, samples_in, share
-from helpers.support import require
+from helpers.compiling import rebuild
+from helpers.machine import require
+from helpers.samples import codes, names, samples_in, share
+from helpers.tolerances import about
 
 FREE_THREADED = bool(sysconfig.get_config_var("Py_GIL_DISABLED"))
 

@@ -6,7 +6,8 @@ import sysconfig
 from pathlib import Path
 
 import pytest
-from helpers.support import NATIVE, compile_library
+from helpers.compiling import compile_library
+from helpers.paths import NATIVE
 
 HERE = Path(__file__).resolve().parent
 

@@ -4,8 +4,8 @@ import sys
 import textwrap
 
 import pytest
-from helpers.running import PROGRAMS
-from helpers.support import missing, require
+from helpers.machine import missing, require
+from helpers.paths import PROGRAMS
 
 import profcore
 

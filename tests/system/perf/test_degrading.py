@@ -4,7 +4,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from helpers.support import compile_library
+from helpers.compiling import compile_library
 
 WINDOW = """
     start({options})

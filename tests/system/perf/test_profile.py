@@ -5,7 +5,7 @@ from itertools import permutations
 from pathlib import Path
 
 import pytest
-from helpers.support import require
+from helpers.machine import require
 
 SPIN = 0.4
 

@@ -1,7 +1,7 @@
 """One block that several callers share, and the ways in which a block can end."""
 
 import pytest
-from helpers.running import about
+from helpers.tolerances import about
 
 import profcore
 

@@ -1,7 +1,7 @@
 """A decorated callable is what it was, with the gate closed or open."""
 
 import pytest
-from helpers.running import about
+from helpers.tolerances import about
 
 import profcore
 

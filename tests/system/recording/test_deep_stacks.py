@@ -3,8 +3,8 @@
 from pathlib import Path
 
 import pytest
-from helpers.running import names, samples_in
-from helpers.support import compile_library
+from helpers.compiling import compile_library
+from helpers.samples import names, samples_in
 
 SETUP = """
     import ctypes, _ctypes, random

@@ -3,8 +3,10 @@
 import os
 
 import pytest
-from helpers.running import about, codes
-from helpers.support import compile_library, require, require_perf_events
+from helpers.compiling import compile_library
+from helpers.machine import require, require_perf_events
+from helpers.samples import codes
+from helpers.tolerances import about
 
 import profcore
 

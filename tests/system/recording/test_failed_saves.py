@@ -1,7 +1,8 @@
 """A spool goes only once its samples are safe in a file, and a failure names it."""
 
 import pytest
-from helpers.running import about, codes
+from helpers.samples import codes
+from helpers.tolerances import about
 
 import profcore
 

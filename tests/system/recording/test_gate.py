@@ -1,5 +1,5 @@
 import pytest
-from helpers.running import about
+from helpers.tolerances import about
 
 import profcore
 

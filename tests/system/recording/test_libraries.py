@@ -2,8 +2,10 @@ import shutil
 import subprocess
 
 import pytest
-from helpers.running import about, codes, names, samples_in
-from helpers.support import compile_library, require
+from helpers.compiling import compile_library
+from helpers.machine import require
+from helpers.samples import codes, names, samples_in
+from helpers.tolerances import about
 
 SPINNER = """
 static __attribute__((noinline)) void HIDDEN(void) {

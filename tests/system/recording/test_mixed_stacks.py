@@ -1,7 +1,9 @@
 import sys
 
 import pytest
-from helpers.running import PRELUDE, about, codes, names, samples_in, share
+from helpers.running import PRELUDE
+from helpers.samples import codes, names, samples_in, share
+from helpers.tolerances import about
 
 CALLBACKS = """
     import ctypes

@@ -3,7 +3,8 @@ import subprocess
 import sys
 
 import pytest
-from helpers.running import about, codes
+from helpers.samples import codes
+from helpers.tolerances import about
 
 import profcore
 

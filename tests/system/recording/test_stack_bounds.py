@@ -2,8 +2,10 @@ import ctypes
 import resource
 
 import pytest
-from helpers.running import PROGRAMS, about, codes, names, samples_in, share
-from helpers.support import NATIVE, compile_library
+from helpers.compiling import compile_library
+from helpers.paths import NATIVE, PROGRAMS
+from helpers.samples import codes, names, samples_in, share
+from helpers.tolerances import about
 
 WHOLE, TRUNCATED, OUTSIDE = range(3)
 MIB = 1 << 20

@@ -2,8 +2,9 @@ import errno
 import os
 
 import pytest
-from helpers.running import about, codes, names, samples_in, share
-from helpers.support import require_perf_events, share_tolerance
+from helpers.machine import require_perf_events
+from helpers.samples import codes, names, samples_in, share
+from helpers.tolerances import about, share_tolerance
 
 REFUSALS = [
     pytest.param("", id="with events"),

@@ -1,5 +1,6 @@
 import pytest
-from helpers.running import about, codes, names, samples_in
+from helpers.samples import codes, names, samples_in
+from helpers.tolerances import about
 
 import profcore
 

@@ -2,7 +2,8 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from helpers.support import compile_library, require
+from helpers.compiling import compile_library
+from helpers.machine import require
 
 
 @pytest.fixture(scope="session")

@@ -1,7 +1,8 @@
 """Windows that open and close at awkward moments, and very often."""
 
 import pytest
-from helpers.running import about, codes
+from helpers.samples import codes
+from helpers.tolerances import about
 
 import profcore
 

@@ -6,8 +6,10 @@ import sys
 import sysconfig
 
 import pytest
-from helpers.running import about, names, samples_in, share
-from helpers.support import compile_library, require
+from helpers.compiling import compile_library
+from helpers.machine import require
+from helpers.samples import names, samples_in, share
+from helpers.tolerances import about
 
 CALLER = """
 import callee

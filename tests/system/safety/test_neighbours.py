@@ -6,8 +6,11 @@ import subprocess
 import sys
 
 import pytest
-from helpers.running import PROGRAMS, about, assert_new_thread_burnt, names, samples_in, share
-from helpers.support import compile_library, missing, require
+from helpers.compiling import compile_library
+from helpers.machine import missing, require
+from helpers.paths import PROGRAMS
+from helpers.samples import assert_new_thread_burnt, names, samples_in, share
+from helpers.tolerances import about
 
 import profcore
 

@@ -4,8 +4,8 @@ import signal
 from pathlib import Path
 
 import pytest
-from helpers.running import about
-from helpers.support import compile_library
+from helpers.compiling import compile_library
+from helpers.tolerances import about
 
 from profcore.analyze.causes import BLOCKED
 

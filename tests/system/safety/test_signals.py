@@ -4,7 +4,8 @@ import ctypes
 import signal
 
 import pytest
-from helpers.running import about, codes, names, samples_in
+from helpers.samples import codes, names, samples_in
+from helpers.tolerances import about
 
 AT_MINSIGSTKSZ = 51
 HANDLER_STACK_BYTES = 2048

@@ -4,8 +4,9 @@ import os
 import subprocess
 
 import pytest
-from helpers.running import about, assert_new_thread_burnt, names, samples_in, share
-from helpers.support import has_perf_events, require
+from helpers.machine import has_perf_events, require
+from helpers.samples import assert_new_thread_burnt, names, samples_in, share
+from helpers.tolerances import about
 
 import profcore
 

@@ -1,8 +1,8 @@
 """What the program could see of profcore's own housekeeping."""
 
 import pytest
-from helpers.running import about
-from helpers.support import compile_library
+from helpers.compiling import compile_library
+from helpers.tolerances import about
 
 SETENV = """
 #define _GNU_SOURCE

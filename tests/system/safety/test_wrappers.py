@@ -4,7 +4,8 @@ import subprocess
 import sys
 
 import pytest
-from helpers.running import about, assert_new_thread_burnt, codes, samples_in
+from helpers.samples import assert_new_thread_burnt, codes, samples_in
+from helpers.tolerances import about
 
 import profcore
 

@@ -1,7 +1,7 @@
 """The unwinder on stacks that real signals took from real compiled code."""
 
 import pytest
-from helpers.support import require
+from helpers.machine import require
 from helpers.unwinder import FRAME_POINTERS, HOST, NO_FRAME_POINTERS, NO_TABLES
 
 SUBJECT = ["saves_registers", "grows_its_frame", "realigns_its_frame", "has_a_big_frame", "outer"]

@@ -3,7 +3,7 @@
 from itertools import count
 
 import pytest
-from helpers.support import require
+from helpers.machine import require
 from playwright.sync_api import sync_playwright
 
 from profcore.formats.html.page import render

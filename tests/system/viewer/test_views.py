@@ -9,7 +9,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 from helpers.made import MAIN, Maker, child, native, python, window
-from helpers.support import ROOT
+from helpers.paths import ROOT
 
 import profcore
 from profcore.formats.html.page import render

@@ -1,7 +1,7 @@
 from pathlib import Path
 
 import pytest
-from helpers.support import compile_library
+from helpers.compiling import compile_library
 
 
 @pytest.fixture(scope="session")

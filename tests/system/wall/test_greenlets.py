@@ -1,5 +1,6 @@
 import pytest
-from helpers.running import about, names, samples_in
+from helpers.samples import names, samples_in
+from helpers.tolerances import about
 
 pytest.importorskip("gevent")
 

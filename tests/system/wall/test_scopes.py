@@ -1,5 +1,6 @@
 import pytest
-from helpers.running import about, about_wall, samples_in
+from helpers.samples import samples_in
+from helpers.tolerances import about, about_wall
 
 import profcore
 

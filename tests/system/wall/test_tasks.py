@@ -3,7 +3,8 @@ import sys
 import textwrap
 
 import pytest
-from helpers.running import about, about_wall, samples_in
+from helpers.samples import samples_in
+from helpers.tolerances import about, about_wall
 
 SETUP = """
 import asyncio

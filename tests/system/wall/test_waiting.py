@@ -3,8 +3,9 @@ import platform
 import sys
 
 import pytest
-from helpers.running import about, about_wall, codes, names, samples_in, share
-from helpers.support import require
+from helpers.machine import require
+from helpers.samples import codes, names, samples_in, share
+from helpers.tolerances import about, about_wall
 
 import profcore
 

@@ -4,7 +4,7 @@ import re
 import shlex
 
 import pytest
-from helpers.support import ROOT
+from helpers.paths import ROOT
 
 import profcore
 from profcore.cli.parser import build, parse

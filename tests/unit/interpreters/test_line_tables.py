@@ -1,7 +1,8 @@
 import ctypes
 
 import pytest
-from helpers.support import NATIVE, compile_library
+from helpers.compiling import compile_library
+from helpers.paths import NATIVE
 from hypothesis import given, settings
 from hypothesis import strategies as st
 

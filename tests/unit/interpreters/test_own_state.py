@@ -9,7 +9,9 @@ import sys
 import sysconfig
 
 import pytest
-from helpers.support import NATIVE, compile_library, require
+from helpers.compiling import compile_library
+from helpers.machine import require
+from helpers.paths import NATIVE
 
 pytestmark = [
     pytest.mark.core,

@@ -6,7 +6,8 @@ import sys
 from collections import defaultdict
 
 import pytest
-from helpers.support import compile_library, require
+from helpers.compiling import compile_library
+from helpers.machine import require
 
 from profcore.record import native
 

@@ -4,7 +4,7 @@ import random
 from collections import Counter
 
 import pytest
-from helpers.support import share_tolerance
+from helpers.tolerances import share_tolerance
 
 from profcore.analyze.perf.graft import Call, Probe, Tick, graft
 

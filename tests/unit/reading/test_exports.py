@@ -15,8 +15,8 @@ from pathlib import Path
 
 import jsonschema
 import pytest
+from helpers.machine import missing, require
 from helpers.made import ODD_NAMES, Maker, child, native, python, window
-from helpers.support import missing, require
 from snakeviz.stats import json_stats, table_rows
 
 from profcore.model.values import Library

@@ -4,7 +4,8 @@ from pathlib import Path
 
 import pytest
 from helpers.binaries import build, functions
-from helpers.support import NATIVE, compile_library
+from helpers.compiling import compile_library
+from helpers.paths import NATIVE
 
 
 @pytest.fixture(autouse=True)

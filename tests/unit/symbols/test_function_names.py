@@ -17,7 +17,7 @@ from helpers.binaries import (
     section,
     stripped,
 )
-from helpers.support import require
+from helpers.machine import require
 
 from profcore.symbols import Function, LibraryFile
 from profcore.symbols.names import display_name

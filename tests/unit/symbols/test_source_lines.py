@@ -5,7 +5,8 @@ from itertools import pairwise
 import pytest
 from elftools.elf.elffile import ELFFile
 from helpers.binaries import WORK, build, codes, functions, load, run, section
-from helpers.support import NATIVE, require
+from helpers.machine import require
+from helpers.paths import NATIVE
 
 
 def lines_by_pyelftools(path):

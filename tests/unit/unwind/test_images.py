@@ -7,7 +7,8 @@ from pathlib import Path
 
 import pytest
 from elftools.elf.elffile import ELFFile
-from helpers.support import compile_library, require
+from helpers.compiling import compile_library
+from helpers.machine import require
 from helpers.unwinder import C_FILES, loaded_image, mapped_file
 from hypothesis import given, settings
 from hypothesis import strategies as st

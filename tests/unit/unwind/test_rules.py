@@ -6,7 +6,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from helpers.support import missing, require
+from helpers.machine import missing, require
 from helpers.unwinder import HOST, OTHER, loaded_image, mapped_file
 from numpy._core import _multiarray_umath
 

@@ -1,19 +1,13 @@
-"""What many tests share: compiling C, finding programs, and tolerances."""
+"""What this machine has and allows. A test that needs more is skipped."""
 
 import ctypes
 import functools
-import math
 import os
 import platform
 import shutil
 import struct
-import subprocess
-from pathlib import Path
 
 import pytest
-
-ROOT = Path(__file__).resolve().parents[2]
-NATIVE = ROOT / "profcore" / "_native"
 
 
 def missing(reason):
@@ -40,14 +34,3 @@ def has_perf_events():
 
 def require_perf_events():
     return has_perf_events() or missing("perf_event_open is refused here")
-
-
-def compile_library(output, *sources, flags=(), compiler="cc"):
-    command = [require(compiler), "-shared", "-fPIC", "-O2", "-pthread", "-o", output]
-    subprocess.run([*command, *sources, *flags], check=True)
-    return Path(output)
-
-
-def share_tolerance(share, samples):
-    """Five standard deviations of a share that was estimated from `samples` samples."""
-    return 5 * math.sqrt(share * (1 - share) / samples)
