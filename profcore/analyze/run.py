@@ -169,7 +169,7 @@ class Run:
             libraries=_libraries(self.spools[name] for name in coverages),
             windows=tuple(windows),
             rate=max((w.rate for _, w in chosen), default=0) or None,
-            locate=namer.locate,
+            locate=namer.native.locate,
         )
         tables = perf.finish(tables)
         if is_narrowed := any(window.tid or window.task_scope for window in windows):
@@ -192,9 +192,9 @@ class Run:
     def _explain_names(self, namer: Namer, findings: Findings) -> None:
         if extent := findings.unnamed.get(None):
             findings.add(causes.GENERATED_CODE, count=extent.count, weight_ns=extent.weight_ns)
-        for file in namer.addresses:
+        for file in namer.native.by_library:
             extent = findings.unnamed.get(file)
-            for problem in self.symbolizer.problems(file):
+            for problem in self.symbolizer.library(file).problems:
                 cause = Cause(problem.code, Stage.SYMBOLS, problem.message)
                 if extent:
                     findings.add(

@@ -6,9 +6,8 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from functools import reduce
 from typing import NamedTuple
-
-from attrs import evolve
 
 from profcore.analyze import causes
 from profcore.analyze.causes import Cause
@@ -17,7 +16,7 @@ from profcore.model.tables import ROOT, TablesBuilder
 from profcore.model.values import Frame, FrameKind
 from profcore.spool import layout, wrappers
 from profcore.spool.file import Module, Spool
-from profcore.symbols import JitMap, LibraryFile, Symbolizer
+from profcore.symbols import JitMap, LibraryFile, Location, NativeFrames, Symbolizer
 
 _GREENLET_SWITCH = re.compile("slp_|g_switchstack")
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
@@ -60,37 +59,13 @@ def _with_last(
 
 
 class Namer:
-    """Names the frames of one profile. File and line of native ones wait for `locate`."""
+    """What naming the frames of one profile shares among its processes."""
 
     def __init__(self, builder: TablesBuilder, symbolizer: Symbolizer) -> None:
         self.builder = builder
-        self.symbolizer = symbolizer
-        self.addresses: dict[LibraryFile, dict[int, int]] = {}
+        self.native = NativeFrames(builder, symbolizer)
         self.codes: dict[int, set[Sampled]] = defaultdict(set)
         """What ran as each Python frame, by the frame's index."""
-
-    def native(self, file: LibraryFile, address: int, interpreter: bool = False) -> int:
-        """The index of the frame at an ELF address."""
-        known = self.addresses.setdefault(file, {})
-        if address not in known:
-            function = self.symbolizer.library(file).function(address)
-            known[address] = self.builder.distinct_frame(
-                Frame(
-                    FrameKind.NATIVE,
-                    function.name,
-                    function.named,
-                    library=file.path,
-                    interpreter=interpreter,
-                )
-            )
-        return known[address]
-
-    def locate(self) -> Sequence[Frame]:
-        frames = list(self.builder.frames)
-        for file, indexes in self.addresses.items():
-            for address, (path, line) in self.symbolizer.library(file).lines(indexes).items():
-                frames[indexes[address]] = evolve(frames[indexes[address]], file=path, line=line)
-        return frames
 
 
 class Stacks:
@@ -168,21 +143,25 @@ class Stacks:
         if module_id not in self._files:
             kept = module.kept_name and os.path.join(self._spool.directory.path, module.kept_name)
             self._files[module_id] = LibraryFile(
-                module.path, module.build_id, module.identity, kept
+                module.path,
+                module.build_id,
+                module.identity,
+                kept,
+                is_interpreter=bool(module.flags & layout.INTERPRETER),
             )
         return self._files[module_id]
 
     def _add_native(self, stack: Stack, module_id: int, module: Module, address: int) -> Stack:
         if module.flags & layout.OURS:
             return stack._replace(ended=True)
-        label = os.path.basename(module.path)
-        if module.flags & layout.LOST:
-            frame = Frame(FrameKind.NATIVE, f"{label}+{address:#x}", False, library=module.path)
-            return self.gap(stack, frame, causes.LIBRARY_GONE, module.path)
         file = self._file_of(module_id, module)
-        index = self._namer.native(file, address, bool(module.flags & layout.INTERPRETER))
-        frame = self._builder.frames[index]
-        if label.startswith("_greenlet."):
+        indexes = self._namer.native.expand(
+            Location(file, address, bool(module.flags & layout.LOST))
+        )
+        frame = self._builder.frames[indexes[0]]
+        if module.flags & layout.LOST:
+            return self.gap(stack, frame, causes.LIBRARY_GONE, module.path)
+        if os.path.basename(module.path).startswith("_greenlet."):
             if _GREENLET_SWITCH.search(frame.name) if frame.named else stack.has_python:
                 # The C stack is being replaced, and the Python frames follow only later.
                 return Stack(self._builder.stack([note("greenlet switch")]), ended=True)
@@ -191,14 +170,17 @@ class Stacks:
                 stack = Stack(self._builder.stack([note("greenlet")]))
         if frame.interpreter and frame.name.startswith(EVALUATOR):
             return stack  # It is on its way in or out, and runs no Python frame.
-        unnamed = stack.unnamed if frame.named else _with_last(stack.unnamed, file)
-        return Stack(self._builder.node(stack.node, index), stack.gaps, unnamed, stack.has_python)
+        return self._with_frames(stack, indexes, file)
 
     def _add_generated(self, stack: Stack, address: int) -> Stack:
         self._jit = self._jit or JitMap.load(self._spool.page.pid)
-        name = self._jit.name(address)
-        if name and name.startswith("py::"):
+        indexes = self._namer.native.expand(Location(self._jit, address))
+        if self._builder.frames[indexes[0]].name.startswith("py::"):
             return stack  # The trampoline of `python -X perf` repeats the Python frame.
-        frame = Frame(FrameKind.NATIVE, name or "[unknown code]", named=bool(name))
-        unnamed = stack.unnamed if name else _with_last(stack.unnamed, None)
-        return stack._replace(node=self._builder.stack([frame], stack.node), unnamed=unnamed)
+        return self._with_frames(stack, indexes, None)
+
+    def _with_frames(self, stack: Stack, indexes: Sequence[int], file: LibraryFile | None) -> Stack:
+        named = self._builder.frames[indexes[0]].named
+        unnamed = stack.unnamed if named else _with_last(stack.unnamed, file)
+        node = reduce(self._builder.node, indexes, stack.node)
+        return Stack(node, stack.gaps, unnamed, stack.has_python)

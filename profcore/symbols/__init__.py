@@ -1,7 +1,8 @@
 """Names, files and lines for addresses in native code."""
 
+from profcore.symbols.frames import Location, NativeFrames
 from profcore.symbols.jit import JitMap
-from profcore.symbols.library import Function, LibrarySymbols, Problem, Symbolizer
+from profcore.symbols.library import Symbolizer
 from profcore.symbols.sources import LibraryFile
 
-__all__ = ["Function", "JitMap", "LibraryFile", "LibrarySymbols", "Problem", "Symbolizer"]
+__all__ = ["JitMap", "LibraryFile", "Location", "NativeFrames", "Symbolizer"]

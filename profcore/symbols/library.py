@@ -5,9 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
-from typing import TypeVar
-
-from attrs import frozen
+from typing import NamedTuple, TypeVar
 
 from profcore.symbols import debugfiles, symtab
 from profcore.symbols.elf import PT_LOAD, Elf
@@ -38,15 +36,13 @@ _IF_STRIPPED = {
 }
 
 
-@frozen
-class Function:
+class Function(NamedTuple):
     name: str
     named: bool
     """False when `name` is only a library and an offset."""
 
 
-@frozen
-class Problem:
+class Problem(NamedTuple):
     code: str
     message: str
     """The cause and the remedy."""
@@ -71,6 +67,10 @@ class LibrarySymbols:
         if elf_address not in self._functions:
             self._functions[elf_address] = self._find_function(elf_address)
         return self._functions[elf_address]
+
+    def unnamed(self, offset: int) -> Function:
+        self._has_gaps = True
+        return Function(f"{self._label}+{offset:#x}", False)
 
     def elf_address(self, file_offset: int) -> int | None:
         """None when no segment holds the offset, or the library is gone."""
@@ -173,9 +173,7 @@ class LibrarySymbols:
                 symbol = table.unsized(start, address)
             if symbol:
                 return Function(display_name(symbol), True)
-        self._has_gaps = True
-        start = self._function_start(address) if start is None else start
-        return Function(f"{self._label}+{start:#x}", False)
+        return self.unnamed(self._function_start(address) if start is None else start)
 
     def _function_start(self, address: int) -> int:
         start = self._extents.start_of(address) if self._extents else None
@@ -267,6 +265,3 @@ class Symbolizer:
         else:
             self._libraries[key] = LibrarySymbols(file)
         return self._libraries[key]
-
-    def problems(self, file: LibraryFile) -> list[Problem]:
-        return self.library(file).problems

@@ -22,8 +22,6 @@ _SET_ADDRESS_BYTES = re.compile(rb"\x00\x09\x02(?=(.{8}))", re.DOTALL)
 _BYTES_PER_SPAN = 256
 _HIGHEST_ADDRESS = 2**64 - 1
 
-Location = tuple[str, int]
-
 
 class _Row(NamedTuple):
     """The state machine's registers at a row, from which it can resume."""
@@ -70,7 +68,7 @@ class LineTables:
             if (start := int.from_bytes(match[1], "little")) in self._code
         )
 
-    def find(self, address: int) -> Location | None:
+    def find(self, address: int) -> tuple[str, int] | None:
         if address not in self._code:
             return None
         for index in reversed(range(bisect_right(self._hints, (address + 1,)))):

@@ -15,7 +15,7 @@ T = TypeVar("T")
 VDSO = "[vdso]"
 
 
-@frozen
+@frozen(cache_hash=True)
 class LibraryFile:
     """A library as a process mapped it."""
 
@@ -28,6 +28,7 @@ class LibraryFile:
     """The path of the recorder's sparse copy, which may be missing."""
     root: str | None = None
     """Where the process's root directory is found, such as `/proc/PID/root`."""
+    is_interpreter: bool = False
 
 
 def same_build(one: str | None, other: str | None) -> bool:

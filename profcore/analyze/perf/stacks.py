@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cache, cached_property
 from typing import NamedTuple
 
 from profcore.analyze.perf.programs import Program, Programs
@@ -19,14 +19,13 @@ from profcore.analyze.perf.unwinding import (
     registers_by_number,
 )
 from profcore.analyze.stacks import Namer, note
-from profcore.model.values import Frame, FrameKind
-from profcore.symbols import JitMap, LibraryFile
+from profcore.model.values import Frame
+from profcore.symbols import JitMap, LibraryFile, Location
 from profcore.symbols.files import identity_of
 from profcore.symbols.sources import VDSO
 
 UNWIND_FAILED = note("unwind failed")
 TRUNCATED = note("stack truncated")
-_UNKNOWN_CODE = Frame(FrameKind.NATIVE, "[unknown code]", named=False)
 _NO_FILE = ("//anon", "/dev/zero", "/anon_hugepage", "/memfd:", "/SYSV")
 _OUR_EXTENSION = "/profcore/_native/_core."
 _MAY_BE_OWN = (FramePointer.OWN, FramePointer.UNKNOWN)
@@ -44,7 +43,7 @@ class UserStack(NamedTuple):
     """Whether profcore's signal handler was running."""
 
 
-def library_file(mapping: Mapping, wall_offset_ns: int) -> LibraryFile | None:
+def library_file(mapping: Mapping, wall_offset_ns: int, is_interpreter: bool) -> LibraryFile | None:
     """`None` for generated code."""
     if mapping.path != VDSO and (mapping.path[:1] != "/" or mapping.path.startswith(_NO_FILE)):
         return None
@@ -57,7 +56,7 @@ def library_file(mapping: Mapping, wall_offset_ns: int) -> LibraryFile | None:
         else:
             untouched = status.st_ctime_ns <= mapping.time_ns + wall_offset_ns
             identity = identity_of(status) if status.st_ino == mapping.inode and untouched else None
-    return LibraryFile(mapping.path, mapping.build_id, identity)
+    return LibraryFile(mapping.path, mapping.build_id, identity, is_interpreter=is_interpreter)
 
 
 class _Space:
@@ -68,7 +67,7 @@ class _Space:
         self._code = code
         self._stacks = stacks
         self._indexes: dict[int, int | None] = {}
-        self._frames: dict[int, int] = {}
+        self._frames = cache(self._expand)
         self._followed: dict[tuple[int, ...], UserStack] = {}
         self._unwound: dict[tuple[int | Frame, ...], UserStack] = {}
 
@@ -90,23 +89,16 @@ class _Space:
         index = self._index(address)
         return None if index is None else self._code[index].file
 
-    def _frame(self, address: int) -> int:
-        if address not in self._frames:
-            self._frames[address] = self._name(address)
-        return self._frames[address]
-
-    def _name(self, address: int) -> int:
-        namer, index = self._stacks.namer, self._index(address)
-        if index is None:
-            return namer.builder.frame(_UNKNOWN_CODE)
-        start, _, offset, file = self._code[index]
-        if file is None:
-            name = self._jit.name(address)
-            return namer.builder.frame(Frame(FrameKind.NATIVE, name) if name else _UNKNOWN_CODE)
-        offset += address - start
-        elf_address = namer.symbolizer.library(file).elf_address(offset)
-        is_interpreter = file.path in self._stacks.interpreter_paths
-        return namer.native(file, offset if elf_address is None else elf_address, is_interpreter)
+    def _expand(self, address: int) -> tuple[int, ...]:
+        native, index = self._stacks.namer.native, self._index(address)
+        code = None if index is None else self._code[index]
+        if not (code and code.file):
+            return native.expand(Location(self._jit, address))
+        offset = code.offset + address - code.start
+        elf_address = native.symbolizer.library(code.file).elf_address(offset)
+        if elf_address is None:
+            return native.expand(Location(code.file, offset, is_file_offset=True))
+        return native.expand(Location(code.file, elf_address))
 
     def _stack(self, entries: Sequence[int | Frame], seen: Sequence[int]) -> UserStack:
         """`entries` are addresses and gaps, leaf first. `seen` may hold untrusted addresses."""
@@ -119,9 +111,9 @@ class _Space:
                 frames.append(builder.frame(entry))
                 gap, gap_file = (gap, gap_file) if gap else (entry, file)
                 continue
-            frames.append(self._frame(entry))
+            frames += reversed(self._frames(entry))
             file = self._file(entry)
-            if not builder.frames[frames[-1]].named and self._index(entry) is not None:
+            if not builder.frames[frames[-1]].named:
                 unnamed.setdefault(file)
         is_ours = any(file and _OUR_EXTENSION in file.path for file in map(self._file, seen))
         library = gap_file.path if gap_file else None
@@ -186,7 +178,7 @@ class UserStacks:
     ) -> None:
         self.namer = namer
         self.unwinder = unwinder
-        self.interpreter_paths = interpreter_paths
+        self._interpreter_paths = interpreter_paths
         self._programs = programs
         self._wall_offset_ns = wall_offset_ns
         self._spaces: dict[tuple[Program, int], _Space] = {}
@@ -198,7 +190,9 @@ class UserStacks:
             if mapping not in self._code:
                 # What was mapped before perf started has no time, but was mapped still.
                 dated = mapping._replace(time_ns=mapping.time_ns or time_ns)
-                file = library_file(dated, self._wall_offset_ns)
+                file = library_file(
+                    dated, self._wall_offset_ns, mapping.path in self._interpreter_paths
+                )
                 self._code[mapping] = Code(mapping.start, mapping.end, mapping.offset, file)
             code.append(self._code[mapping])
         return code

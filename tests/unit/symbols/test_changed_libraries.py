@@ -111,7 +111,7 @@ def test_processes_share_one_library_and_any_of_their_copies_serves(copy, other,
     assert not library.function(where["hidden"].start).named
     assert symbolizer.library(second) is library
     assert names(library, where["hidden"]) == {"hidden"}
-    assert symbolizer.problems(first) == []
+    assert library.problems == []
     assert names(symbolizer.library(mapped(copy)), where["hidden"]) == {"impostor"}
 
 

@@ -19,7 +19,8 @@ from helpers.binaries import (
 )
 from helpers.machine import require
 
-from profcore.symbols import Function, LibraryFile
+from profcore.symbols import LibraryFile
+from profcore.symbols.library import Function
 from profcore.symbols.names import display_name
 
 LINKERS = {"bfd": "ld.bfd", "lld": "ld.lld", "mold": "mold"}
