@@ -1,18 +1,11 @@
 #include "asyncio/queue.h"
 
 #include "base/clock.h"
+#include "capture/python_frames.h"
 #include "cpython/code_cache.h"
-#include "collector/threads.h"
-#include "stacks/interleave.h"
 
 #define WAITS_PER_SECOND 2000
 #define ALWAYS_KEPT (250 * PC_MILLISECOND)
-
-struct queued {
-    struct pc_spooled_sample sample;
-    int64_t tid;
-    size_t depth; /* this many pc_python_frame follow */
-};
 
 static struct pc_buffer queue;
 static size_t open_sample; /* its offset, or SIZE_MAX when there was no room for it */
@@ -55,7 +48,8 @@ int64_t pc_task_wait_weight(int64_t wait_ns, int64_t now) {
 
 void pc_task_queue_begin(struct pc_spooled_sample sample, int tid) {
     open_sample = queue.size;
-    if (!pc_buffer_add(&queue, &(struct queued){sample, tid, 0}, sizeof(struct queued)))
+    if (!pc_buffer_add(&queue, &(struct pc_queued_sample){sample, tid, 0},
+                       sizeof(struct pc_queued_sample)))
         open_sample = SIZE_MAX;
 }
 
@@ -64,7 +58,7 @@ void pc_task_queue_add(const struct pc_await *chain, size_t depth) {
         struct pc_python_frame frame = {chain[depth].code, chain[depth].instruction, 1, true};
         pc_code_watch(frame.code);
         if (pc_buffer_add(&queue, &frame, sizeof frame))
-            ((struct queued *)(queue.bytes + open_sample))->depth++;
+            ((struct pc_queued_sample *)(queue.bytes + open_sample))->depth++;
     }
 }
 
@@ -72,23 +66,4 @@ struct pc_buffer pc_task_queue_take(void) {
     struct pc_buffer taken = queue;
     queue = (struct pc_buffer){0};
     return taken;
-}
-
-void pc_task_queue_write(struct pc_buffer taken) {
-    pc_codes_begin_pass();
-    for (size_t offset = 0; offset < taken.size;) {
-        struct queued *queued = (struct queued *)(taken.bytes + offset);
-        struct pc_raw_stack raw = {
-            .time_ns = queued->sample.time_ns,
-            .python = {.frames = (struct pc_python_frame *)(queued + 1), .count = queued->depth}};
-        offset += sizeof *queued + queued->depth * sizeof *raw.python.frames;
-        const struct pc_thread *thread = pc_thread_find((int)queued->tid);
-        if (!thread) /* a task whose thread has ended waits for nothing */
-            continue;
-        queued->sample.thread = thread->serial;
-        if (pc_spool_has_room() && (queued->depth || queued->sample.kind == PC_SAMPLE_AWAIT))
-            queued->sample.node = pc_weave(&raw, (struct pc_settings){0}, true).node;
-        pc_spool_sample(&queued->sample);
-    }
-    pc_buffer_clear(&taken);
 }

@@ -1,10 +1,16 @@
 /* The samples of tasks on their way to the collector, which names their frames.
- * The caller holds the lock of asyncio/tasks.c for all but pc_task_queue_write. */
+ * The caller holds the lock of asyncio/tasks.c. */
 #ifndef PC_TASKQUEUE_H
 #define PC_TASKQUEUE_H
 
 #include "spool/spool.h"
 #include "asyncio/tasks.h"
+
+struct pc_queued_sample {
+    struct pc_spooled_sample sample;
+    int64_t tid;
+    size_t depth; /* this many pc_python_frame follow */
+};
 
 /* Thins out short waits when they are very many. Gives the weight to record, or 0. */
 int64_t pc_task_wait_weight(int64_t wait_ns, int64_t now);
@@ -14,7 +20,5 @@ void pc_task_queue_begin(struct pc_spooled_sample sample, int tid);
 void pc_task_queue_add(const struct pc_await *chain, size_t depth);
 
 struct pc_buffer pc_task_queue_take(void);
-/* Collector only. Writes what was taken, and frees it. */
-void pc_task_queue_write(struct pc_buffer taken);
 
 #endif

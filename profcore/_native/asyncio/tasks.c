@@ -5,8 +5,10 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/clock.h"
 #include "asyncio/queue.h"
+#include "base/clock.h"
+#include "base/fork_reset.h"
+#include "capture/task_tag.h"
 
 #define BUCKETS 16384
 /* A stack shows this many of the tasks that wait for its own, one through the other. */
@@ -28,18 +30,15 @@ struct task {
     struct task *awaiter, *first_awaited, *next_awaited, **link_to_this;
 };
 
-/* A thread that has run a task. The signal handler reads only the atomic fields. */
+/* A thread that has run a task. */
 struct runner {
+    struct pc_task_tag tag; /* first, so that the thread's key leads to both */
     struct runner *next;
     int tid;
-    _Atomic uint64_t tag;
-    _Atomic bool sampled;
     struct task *current, *adopted;
     int64_t noted_ns;
 };
 
-static pthread_key_t runner_key;
-static _Atomic bool has_key;
 static struct task *buckets[BUCKETS];
 static struct registry {
     pthread_mutex_t lock;
@@ -157,7 +156,7 @@ static void end_wait(struct task *task) {
 /* Tells what the samples of the present step belong to. */
 static void note_step(struct runner *runner) {
     struct task *task = runner->current;
-    runner->sampled = false;
+    runner->tag.sampled = false;
     runner->noted_ns = pc_now();
     write_name(task);
     if (registry.wall_since_ns)
@@ -167,12 +166,12 @@ static void note_step(struct runner *runner) {
 
 static void run(struct runner *runner, struct task *task) {
     uint64_t tag = task ? tag_of(task) | (task == runner->adopted ? PC_TASK_ADOPTED : 0) : 0;
-    atomic_store_explicit(&runner->tag, 0, memory_order_relaxed);
+    atomic_store_explicit(&runner->tag.value, 0, memory_order_relaxed);
     atomic_signal_fence(memory_order_seq_cst);
-    if (runner->current && runner->sampled)
+    if (runner->current && runner->tag.sampled)
         note_step(runner);
     runner->current = task;
-    atomic_store_explicit(&runner->tag, tag, memory_order_release);
+    atomic_store_explicit(&runner->tag.value, tag, memory_order_release);
 }
 
 static void drop_runner(void *runner) {
@@ -186,19 +185,19 @@ static void drop_runner(void *runner) {
 }
 
 static struct runner *own_runner(void) {
-    struct runner *runner = has_key ? pthread_getspecific(runner_key) : NULL;
-    if (!runner && has_key && (runner = malloc(sizeof *runner))) {
+    struct runner *runner = (struct runner *)pc_own_task_tag();
+    if (!runner && pc_has_task_key && (runner = malloc(sizeof *runner))) {
         *runner = (struct runner){.next = registry.runners, .tid = pc_tid()};
         registry.runners = runner;
-        pthread_setspecific(runner_key, runner);
+        pthread_setspecific(pc_task_key, runner);
     }
     return runner;
 }
 
 void pc_tasks_start(void) {
     LOCKED;
-    if (!has_key)
-        has_key = pthread_key_create(&runner_key, drop_runner) == 0;
+    if (!pc_has_task_key)
+        pc_has_task_key = pthread_key_create(&pc_task_key, drop_runner) == 0;
 }
 
 static void remove_task(struct task **place) {
@@ -222,7 +221,7 @@ static void remove_task(struct task **place) {
 void pc_tasks_stop(void) {
     LOCKED;
     for (struct runner *runner = registry.runners; runner; runner = runner->next)
-        runner->sampled = false;
+        runner->tag.sampled = false;
     for (size_t i = 0; registry.count && i < BUCKETS; i++)
         while (buckets[i])
             remove_task(&buckets[i]);
@@ -290,8 +289,8 @@ void pc_task_leave(uint64_t previous) {
 }
 
 uint64_t pc_task_adopted(void) {
-    struct runner *runner = has_key ? pthread_getspecific(runner_key) : NULL;
-    if (!runner || !(runner->tag & PC_TASK_ADOPTED))
+    struct runner *runner = (struct runner *)pc_own_task_tag();
+    if (!runner || !(runner->tag.value & PC_TASK_ADOPTED))
         return 0;
     LOCKED;
     return runner->adopted ? runner->adopted->address : 0;
@@ -329,23 +328,12 @@ uint32_t pc_task_set_scope(uint64_t address, int64_t expected, uint32_t token) {
     return before;
 }
 
-static uint64_t sample(struct runner *runner) {
-    uint64_t tag = runner ? runner->tag : 0;
-    if (tag)
-        runner->sampled = true;
-    return tag;
-}
-
-uint64_t pc_task_sample_own(void) {
-    return has_key ? sample(pthread_getspecific(runner_key)) : 0;
-}
-
 uint64_t pc_task_sample_other(int tid) {
     LOCKED;
     struct runner *runner = registry.runners;
     while (runner && runner->tid != tid)
         runner = runner->next;
-    return sample(runner);
+    return pc_task_tag_sample(runner ? &runner->tag : NULL);
 }
 
 void pc_tasks_set_wall(bool wall) {
@@ -370,19 +358,14 @@ void pc_tasks_sweep(bool all) {
                 cut_wait(task, now, true);
 }
 
-static struct pc_buffer take_queue(void) {
+struct pc_buffer pc_tasks_take_queue(void) {
     LOCKED;
     return pc_task_queue_take();
 }
 
-void pc_tasks_drain(void) {
-    if (has_key)
-        pc_task_queue_write(take_queue());
-}
-
-void pc_tasks_forget(void) {
-    if (has_key) {
-        pthread_setspecific(runner_key, NULL);
+PC_RESET_AFTER_FORK(tasks) {
+    if (pc_has_task_key) {
+        pthread_setspecific(pc_task_key, NULL);
         memset(buckets, 0, sizeof buckets);
     }
     registry = (struct registry){.lock = PTHREAD_MUTEX_INITIALIZER};

@@ -50,9 +50,6 @@ void pc_task_rests(uint64_t address, const struct pc_task_rest *rest);
 /* Puts the task into the scope `token`, if `expected` is its present one or -1. Returns the old. */
 uint32_t pc_task_set_scope(uint64_t address, int64_t expected, uint32_t token);
 
-/* Signal-safe. The `task` of a sample of the calling thread. */
-uint64_t pc_task_sample_own(void);
-
 /* The `task` to write for a stack. Without a coroutine in it, an adopted step is over. */
 static inline uint64_t pc_task_confirm(uint64_t task, bool in_coroutine) {
     return task & PC_TASK_ADOPTED && !in_coroutine ? 0 : task & ~PC_TASK_ADOPTED;
@@ -64,8 +61,7 @@ uint64_t pc_task_sample_other(int tid);
 void pc_tasks_set_wall(bool wall);
 /* Queues the waits that have lasted long or, with `all`, every one. */
 void pc_tasks_sweep(bool all);
-/* Writes the queue. Call it during a pass of the code cache. */
-void pc_tasks_drain(void);
-void pc_tasks_forget(void);
+/* Empties the queue of asyncio/queue.h. The caller frees the result. */
+struct pc_buffer pc_tasks_take_queue(void);
 
 #endif

@@ -7,6 +7,8 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#include "base/common.h"
+
 struct pc_table_entry {
     uint64_t key;
     uint32_t subkey;
@@ -18,7 +20,7 @@ struct pc_table {
     size_t capacity, count;
 };
 
-static inline uint64_t pc_hash(uint64_t key, uint32_t subkey) {
+PC_SIGNAL_SAFE static inline uint64_t pc_hash(uint64_t key, uint32_t subkey) {
     const uint64_t golden_ratio = UINT64_C(0x9e3779b97f4a7c15);
     return ((key ^ (uint64_t)subkey << 32 ^ subkey) * golden_ratio) >> 32;
 }

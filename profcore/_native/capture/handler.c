@@ -3,12 +3,13 @@
 #include <errno.h>
 #include <pthread.h>
 
-#include "capture/arch.h"
 #include "base/clock.h"
-#include "collector/collector.h"
-#include "collector/signals.h"
-#include "asyncio/tasks.h"
-#include "collector/timers.h"
+#include "base/fork_reset.h"
+#include "capture/arch.h"
+#include "capture/slots.h"
+#include "capture/task_tag.h"
+#include "capture/wake.h"
+#include "os/signal_masks.h"
 
 /* The handler may take this part of its thread's time, and save up to CREDIT_MAX for a burst. */
 #define BUDGET_DIVISOR 4
@@ -18,6 +19,9 @@
 #define SPARE_PYTHON_FRAMES 32
 
 struct pc_ring pc_captures;
+struct sigaction pc_previous_actions[PC_SIGNAL_COUNT];
+pthread_key_t pc_task_key;
+_Atomic bool pc_has_task_key;
 static _Atomic int64_t period_ns;
 static _Atomic bool native;
 
@@ -52,7 +56,7 @@ static bool within_budget(struct pc_handler_state *state, int64_t cpu_ns) {
 }
 
 /* The caller releases `changes`. */
-static struct pc_capture *capture_stacks(struct pc_thread *thread, const ucontext_t *context,
+static struct pc_capture *capture_stacks(struct pc_slot *slot, const ucontext_t *context,
                                          int64_t now, struct pc_changes *changes) {
     uint64_t sp = pc_sp_at_signal(context);
     struct pc_stack_range stack = pc_own_stack(sp);
@@ -61,11 +65,11 @@ static struct pc_capture *capture_stacks(struct pc_thread *thread, const ucontex
         span.size = 0;
     changes->size = span.size;
     /* At the tick's rate it saves little, and valgrind objects to comparing unset bytes. */
-    if (thread->has_event)
+    if (slot->has_event)
         pc_shadow_find_changes(changes, span, now);
     /* The depth is known only after the walk. If the guess was short, the second try fits. */
     for (int attempt = 0; attempt < 2; attempt++) {
-        size_t room = thread->handler.python_depth + SPARE_PYTHON_FRAMES;
+        size_t room = slot->handler.python_depth + SPARE_PYTHON_FRAMES;
         struct pc_capture *capture = pc_ring_reserve(
             &pc_captures, sizeof *capture + room * sizeof(struct pc_python_frame) + changes->size);
         if (!capture)
@@ -76,8 +80,8 @@ static struct pc_capture *capture_stacks(struct pc_thread *thread, const ucontex
             .python = {.frames = (struct pc_python_frame *)(capture + 1), .capacity = room}};
         struct pc_python_walk *python = &capture->raw.python;
         pc_python_walk_own(python, sp, span.fit == PC_STACK_OUTSIDE ? 0 : stack.top,
-                           thread->may_call);
-        thread->handler.python_depth = (uint32_t)python->count;
+                           slot->may_call);
+        slot->handler.python_depth = (uint32_t)python->count;
         if (python->count > room) {
             pc_ring_abandon(capture);
             continue;
@@ -91,9 +95,9 @@ static struct pc_capture *capture_stacks(struct pc_thread *thread, const ucontex
     return NULL;
 }
 
-static void take_sample(struct pc_thread *thread, enum pc_sample_kind kind, int64_t *owed_ns,
+static void take_sample(struct pc_slot *slot, enum pc_sample_kind kind, int64_t *owed_ns,
                         const ucontext_t *context) {
-    struct pc_handler_state *state = &thread->handler;
+    struct pc_handler_state *state = &slot->handler;
     int64_t now = pc_now(), cpu_ns = pc_thread_cpu(0);
     if (!within_budget(state, cpu_ns)) {
         count(&state->throttled);
@@ -101,20 +105,21 @@ static void take_sample(struct pc_thread *thread, enum pc_sample_kind kind, int6
     }
     bool in_window = pc_control_take_sample(now);
     struct pc_changes changes = {.shadow = -1};
-    struct pc_capture *capture = in_window ? capture_stacks(thread, context, now, &changes)
+    struct pc_capture *capture = in_window ? capture_stacks(slot, context, now, &changes)
                                            : pc_ring_reserve(&pc_captures, sizeof *capture);
     if (capture) {
-        capture->slot = (uint32_t)(thread - pc_threads);
+        capture->slot = (uint32_t)(slot - pc_slots);
         capture->has_stack = in_window;
         capture->raw.time_ns = now;
-        capture->sample = (struct pc_spooled_sample){.time_ns = now,
-                                                     .cpu_ns = cpu_ns,
-                                                     .amount = *owed_ns,
-                                                     .task = in_window ? pc_task_sample_own() : 0,
-                                                     .thread = thread->serial,
-                                                     .kind = kind,
-                                                     .lost = state->lost,
-                                                     .throttled = state->throttled};
+        capture->sample = (struct pc_spooled_sample){
+            .time_ns = now,
+            .cpu_ns = cpu_ns,
+            .amount = *owed_ns,
+            .task = in_window ? pc_task_tag_sample(pc_own_task_tag()) : 0,
+            .thread = slot->serial,
+            .kind = kind,
+            .lost = state->lost,
+            .throttled = state->throttled};
         pc_ring_publish(capture);
         *owed_ns = state->lost = state->throttled = 0;
     } else {
@@ -122,45 +127,63 @@ static void take_sample(struct pc_thread *thread, enum pc_sample_kind kind, int6
     }
     pc_shadow_release(&changes);
     if (pc_ring_is_filling(&pc_captures))
-        pc_collector_wake();
+        pc_wake_collector();
     int64_t cost_ns = pc_now() - now;
     state->credit_ns -= cost_ns > USUAL_COST ? pc_thread_cpu(0) - cpu_ns : cost_ns;
 }
 
-static void on_our_signal(struct pc_thread *thread, enum pc_signal_source source,
+static void on_our_signal(struct pc_slot *slot, enum pc_signal_source source,
                           const ucontext_t *context) {
-    struct pc_handler_state *state = &thread->handler;
-    thread->signals++;
+    struct pc_handler_state *state = &slot->handler;
+    slot->signals++;
     if (source == PC_FROM_EVENT) {
         state->owed_user_ns += period_ns;
-        take_sample(thread, PC_SAMPLE_EVENT, &state->owed_user_ns, context);
+        take_sample(slot, PC_SAMPLE_EVENT, &state->owed_user_ns, context);
         return;
     }
     bool in_kernel = tick_hit_kernel(state);
-    if (!thread->has_event)
-        take_sample(thread, in_kernel ? PC_SAMPLE_TIMER_KERNEL : PC_SAMPLE_TIMER,
+    if (!slot->has_event)
+        take_sample(slot, in_kernel ? PC_SAMPLE_TIMER_KERNEL : PC_SAMPLE_TIMER,
                     &state->owed_kernel_ns, context);
     else if (in_kernel && state->owed_kernel_ns >= period_ns)
-        take_sample(thread, PC_SAMPLE_KERNEL, &state->owed_kernel_ns, context);
+        take_sample(slot, PC_SAMPLE_KERNEL, &state->owed_kernel_ns, context);
 }
 
 /* Asking the kernel each time would be a quarter of the handler's cost. */
-static bool is_own_slot(struct pc_thread *thread) {
+static bool is_own_slot(struct pc_slot *slot) {
     uintptr_t self = (uintptr_t)pthread_self();
-    if (thread->owner != self && thread->tid == pc_tid())
-        thread->owner = self;
-    return thread->owner == self;
+    if (slot->owner != self && slot->tid == pc_tid())
+        slot->owner = self;
+    return slot->owner == self;
+}
+
+/* Hands a signal that is not ours to the handler that was there before. */
+static void pass_on(int number, siginfo_t *info, void *context) {
+    const struct sigaction *action = &pc_previous_actions[pc_signal_index(number)];
+    if (!pc_is_function(action))
+        return;
+    /* The host's handler may take long or never return, and pthread_cancel needs this signal. */
+    uint64_t libc_signal = PC_LIBC_SIGNAL_BIT;
+    syscall(SYS_rt_sigprocmask, SIG_UNBLOCK, &libc_signal, NULL, sizeof libc_signal);
+    if (action->sa_flags & SA_SIGINFO)
+        action->sa_sigaction(number, info, context);
+    else
+        action->sa_handler(number);
 }
 
 void pc_handle_signal(int number, siginfo_t *info, void *context) {
-    struct pc_thread *thread;
-    enum pc_signal_source source = pc_signal_source(info, &thread);
+    struct pc_slot *slot;
+    enum pc_signal_source source = pc_signal_source(info, &slot);
     if (source == PC_FROM_HOST) {
-        pc_signal_pass_on(number, info, context);
+        pass_on(number, info, context);
         return;
     }
     int saved_errno = errno;
-    if (period_ns && is_own_slot(thread))
-        on_our_signal(thread, source, context);
+    if (period_ns && is_own_slot(slot))
+        on_our_signal(slot, source, context);
     errno = saved_errno;
+}
+
+PC_RESET_AFTER_FORK(ring) {
+    pc_captures.bytes = NULL;
 }

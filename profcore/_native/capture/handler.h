@@ -4,10 +4,11 @@
 
 #include <signal.h>
 
-#include "spool/control.h"
+#include "capture/raw_stack.h"
 #include "capture/ring.h"
 #include "capture/stack_delta.h"
-#include "stacks/interleave.h"
+#include "spool/control.h"
+#include "spool/spool.h"
 
 /* One slot of the ring. Python frames follow it, then the bytes of the C stack. */
 struct pc_capture {
@@ -20,6 +21,21 @@ struct pc_capture {
 };
 
 extern struct pc_ring pc_captures;
+
+/* The signals that can sample, in order of preference. See collector/signals.h. */
+#define PC_SIGNALS {SIGURG, SIGWINCH}
+#define PC_SIGNAL_COUNT 2
+
+/* What ours replaced, for each of them. The collector writes an entry as it installs ours. */
+extern struct sigaction pc_previous_actions[PC_SIGNAL_COUNT];
+
+static inline size_t pc_signal_index(int number) {
+    return number != SIGURG;
+}
+
+static inline bool pc_is_function(const struct sigaction *action) {
+    return action->sa_handler != SIG_DFL && action->sa_handler != SIG_IGN;
+}
 
 void pc_handle_signal(int number, siginfo_t *info, void *context);
 

@@ -5,15 +5,15 @@
 #include <pthread.h>
 #include <stdatomic.h>
 
-#include "cpython/code_cache.h"
 #include "capture/own_state.h"
+#include "cpython/code_cache.h"
+#include "cpython/interpreter.h"
 #include "os/safe_read.h"
 
 /* Compiled coroutines, such as Cython's, stand in the chain of running generators too. */
 #define GENERATOR_LOOKAHEAD 8
 #define CHUNKS_MAX 4096
 
-static _Atomic bool readable;
 static _Atomic uint64_t collecting_state, collecting_frame;
 
 struct walker {
@@ -31,14 +31,6 @@ struct walker {
 void pc_python_note_collection(uint64_t thread_state, uint64_t frame) {
     collecting_frame = frame;
     collecting_state = thread_state;
-}
-
-void pc_python_set_readable(bool value) {
-    readable = value;
-}
-
-bool pc_python_is_readable(void) {
-    return readable;
 }
 
 static const void *view(const struct walker *walker, uint64_t address, size_t size, bool mapped,
@@ -244,7 +236,7 @@ static bool walk_chain(struct walker *walker) {
 static void begin(struct pc_python_walk *out) {
     out->count = 0;
     out->collecting_frame = 0;
-    out->end = readable ? PC_PYTHON_WHOLE : PC_PYTHON_UNREADABLE;
+    out->end = pc_python_is_readable ? PC_PYTHON_WHOLE : PC_PYTHON_UNREADABLE;
 }
 
 static void walk(struct walker *walker) {
@@ -264,7 +256,7 @@ static void walk(struct walker *walker) {
 void pc_python_walk_own(struct pc_python_walk *out, uint64_t stack_low, uint64_t stack_top,
                         bool may_call) {
     begin(out);
-    const PyThreadState *state = readable ? pc_own_state() : NULL;
+    const PyThreadState *state = pc_python_is_readable ? pc_own_state() : NULL;
     if (!state)
         return;
     /* A state that another thread made may be freed by that thread, too. */
@@ -298,7 +290,7 @@ void pc_python_walk_other(struct pc_python_walk *out, uint64_t thread_state) {
     PyThreadState state;
     begin(out);
     block.address = 0;
-    if (readable && thread_state && pc_safe_read(thread_state, &state, sizeof state))
+    if (pc_python_is_readable && thread_state && pc_safe_read(thread_state, &state, sizeof state))
         walk(&(struct walker){.out = out,
                               .state = &state,
                               .state_address = thread_state,

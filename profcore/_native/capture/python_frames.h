@@ -41,7 +41,5 @@ void pc_python_walk_other(struct pc_python_walk *walk, uint64_t thread_state);
 
 /* With the GIL. `thread_state` 0: no collection runs. */
 void pc_python_note_collection(uint64_t thread_state, uint64_t frame);
-void pc_python_set_readable(bool readable);
-bool pc_python_is_readable(void);
 
 #endif

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/clock.h"
+#include "base/fork_reset.h"
 #include "base/sparse.h"
 
 #define SHALLOWEST (16 * 1024)
@@ -22,7 +23,7 @@ void pc_shadows_create(void) {
         shadow_bytes = pc_map_sparse(PC_SHADOWS_MAX * PC_STACK_COPY_MAX);
 }
 
-void pc_shadows_forget(void) {
+PC_RESET_AFTER_FORK(shadows) {
     shadow_bytes = NULL;
     for (int i = 0; i < PC_SHADOWS_MAX; i++)
         shadows[i] = (struct shadow){0};

@@ -25,7 +25,6 @@ static inline bool pc_block_changed(const struct pc_changes *changes, size_t dis
 
 /* Before any signal. Without it, stacks are sent whole. */
 void pc_shadows_create(void);
-void pc_shadows_forget(void);
 
 /* These are signal-safe, and `span` is of the caller's own stack. The first narrows `changes` from
  * the whole span, if a shadow is free and worth it. Release it only once the changes are published,

@@ -5,23 +5,25 @@
 #include <pthread.h>
 #include <sys/prctl.h>
 
+#include "asyncio/tasks.h"
 #include "base/clock.h"
-#include "cpython/code_cache.h"
-#include "os/descriptors.h"
-#include "collector/drain.h"
+#include "base/fork_reset.h"
 #include "base/futex.h"
 #include "capture/handler.h"
+#include "capture/wake.h"
+#include "collector/drain.h"
 #include "collector/last_thread.h"
-#include "stacks/mappings.h"
-#include "cpython/thread_states.h"
+#include "collector/sideband.h"
+#include "collector/signals.h"
+#include "collector/wall.h"
+#include "cpython/code_cache.h"
+#include "cpython/interpreter.h"
+#include "os/descriptors.h"
 #include "os/safe_read.h"
 #include "os/seccomp.h"
-#include "collector/signals.h"
 #include "stacks/intern.h"
-#include "asyncio/tasks.h"
+#include "stacks/mappings.h"
 #include "stacks/unwind_cache.h"
-#include "collector/wall.h"
-#include "collector/sideband.h"
 
 #define DRAIN_INTERVAL (10 * PC_MILLISECOND)
 #define QUIET_INTERVAL (25 * PC_MILLISECOND)
@@ -39,8 +41,8 @@
 static struct collector {
     pthread_t thread;
     bool running;
-    _Atomic int pid, tid, error;
-    _Atomic bool stopping, woken;
+    _Atomic int error;
+    _Atomic bool stopping;
     uint32_t asked, answered;
     _Atomic int introduced[INTRODUCTIONS_MAX];
     _Atomic unsigned introductions;
@@ -52,17 +54,9 @@ static struct collector {
     int64_t next_wall_ns, written_ns, sampled_ns, noted_ns, noted_cpu_ns;
 } collector;
 
-void pc_collector_wake(void) {
-    int tid = collector.tid;
-    if (!tid || atomic_exchange(&collector.woken, true) || syscall(SYS_getpid) != collector.pid)
-        return;
-    syscall(SYS_tgkill, collector.pid, tid, PC_WAKE_SIGNAL);
-    pc_watch_wake();
-}
-
 void pc_collector_introduce(int tid) {
     collector.introduced[collector.introductions++ % INTRODUCTIONS_MAX] = tid;
-    pc_collector_wake();
+    pc_wake_collector();
 }
 
 static void meet_introduced_threads(void) {
@@ -186,7 +180,7 @@ static void note_own_cpu(void) {
 /* One round of work and sleep. False when the thread is to end. */
 static bool serve(void) {
     struct pc_page *page = pc_own_page();
-    collector.woken = false;
+    pc_wake.woken = false;
     uint32_t doorbell = pc_control_doorbell(), question = PC_LOAD(collector.asked);
     bool stopping = collector.stopping;
     int64_t now = pc_now(), sleep_ns = 0;
@@ -209,8 +203,8 @@ static bool serve(void) {
     answer(question);
     refresh_stale_mappings(); /* A window need not wait for this. */
 
-    if (recording && !collector.woken)
-        pc_watch_sleep(sleep_ns, &collector.woken);
+    if (recording && !pc_wake.woken)
+        pc_watch_sleep(sleep_ns);
     else if (!recording && !stopping)
         pc_control_wait(doorbell, 0);
     return !stopping;
@@ -230,10 +224,10 @@ static void *run(void *unused) {
         answer(PC_LOAD(collector.asked));
         return unused;
     }
-    PC_STORE(pc_own_page()->collector_tid, collector.tid = pc_tid());
+    PC_STORE(pc_own_page()->collector_tid, pc_wake.tid = pc_tid());
     while (serve()) {
     }
-    collector.tid = 0;
+    pc_wake.tid = 0;
     pc_mappings_clear();
     pc_stacks_clear();
     pc_trunks_clear();
@@ -259,32 +253,15 @@ bool pc_collector_is_running(void) {
 }
 
 bool pc_collector_sync(void) {
-    if (!collector.running || collector.pid != getpid())
+    if (!collector.running || pc_wake.pid != getpid())
         return false;
     uint32_t question = __atomic_add_fetch(&collector.asked, 1, __ATOMIC_SEQ_CST);
     pc_control_ring();
-    pc_collector_wake();
+    pc_wake_collector();
     return await_answer(question);
 }
 
-/* Only the forking thread lives on, and any lock may be held. So nothing is freed. */
-void pc_collector_forget(void) {
-    pc_handler_configure((struct pc_settings){0});
-    pc_spool_forget();
-    if (!pc_descriptors_are_private())
-        pc_saferead_close();
-    pc_saferead_forget();
-    pc_threads_forget();
-    pc_tasks_forget();
-    pc_watch_forget();
-    pc_codes_forget();
-    pc_stacks_forget();
-    pc_shadows_forget();
-    pc_trunks_forget();
-    pc_mappings_forget();
-    pc_modules_forget();
-    pc_count_threads_anew();
-    pc_captures.bytes = NULL;
+PC_RESET_AFTER_FORK(collector) {
     collector = (struct collector){0};
 }
 
@@ -317,7 +294,8 @@ int pc_collector_start(void) {
         return ENOMEM;
     if (pc_trunks_create())
         pc_shadows_create();
-    collector = (struct collector){.pid = getpid(), .noted_ns = pc_now()};
+    collector = (struct collector){.noted_ns = pc_now()};
+    pc_wake.pid = getpid();
     pc_python_states_start();
     pc_count_thread();
     int error = create_thread();
@@ -337,7 +315,7 @@ bool pc_collector_stop(void) {
         return true;
     collector.stopping = true;
     pc_control_ring();
-    pc_collector_wake();
+    pc_wake_collector();
     struct timespec deadline = pc_timespec(pc_read_clock(CLOCK_REALTIME) + PATIENCE);
     collector.running = pthread_timedjoin_np(collector.thread, NULL, &deadline) != 0;
     return !collector.running;

@@ -16,11 +16,7 @@ bool pc_collector_sync(void);
 bool pc_collector_stop(void);
 /* cffi: end */
 
-/* Signal-safe, apart from errno. Cuts its sleep short while it records. */
-void pc_collector_wake(void);
 /* Any thread. Tells of a thread that the kernel may not have reported. */
 void pc_collector_introduce(int tid);
-/* In a forked child, which has no collector. */
-void pc_collector_forget(void);
 
 #endif

@@ -1,14 +1,16 @@
 #include "collector/drain.h"
 
-#include "capture/arch.h"
-#include "base/clock.h"
-#include "cpython/code_cache.h"
-#include "capture/handler.h"
-#include "stacks/mappings.h"
+#include "asyncio/queue.h"
 #include "asyncio/tasks.h"
-#include "collector/threads.h"
-#include "stacks/unwind_cache.h"
+#include "base/clock.h"
+#include "capture/arch.h"
+#include "capture/handler.h"
 #include "collector/sideband.h"
+#include "collector/threads.h"
+#include "cpython/code_cache.h"
+#include "stacks/interleave.h"
+#include "stacks/mappings.h"
+#include "stacks/unwind_cache.h"
 
 /* A signal that lands inside a frame push leaves its time to the thread's next sample. When that
  * happens this often in a row, it is no longer chance, and the sample says so. */
@@ -30,15 +32,17 @@ static void take_capture(const void *slot) {
     if (!thread->tid || thread->serial != sample.thread)
         return;
     bool in_kernel = sample.kind == PC_SAMPLE_KERNEL || sample.kind == PC_SAMPLE_TIMER_KERNEL;
-    struct pc_spooled_sample *carried = &thread->carried[in_kernel];
+    struct pc_spooled_sample *carried = &thread->drain.carried[in_kernel];
     sample.amount += carried->amount;
     sample.lost = saturating_sum(sample.lost, carried->lost);
     sample.throttled = saturating_sum(sample.throttled, carried->throttled);
     *carried = (struct pc_spooled_sample){0};
 
     if (capture->has_stack && pc_spool_has_room()) {
-        struct pc_woven woven = pc_weave(&raw, current, thread->torn_in_a_row >= TORN_IN_A_ROW_MAX);
-        thread->torn_in_a_row = woven.torn ? saturating_sum(thread->torn_in_a_row, 1) : 0;
+        struct pc_woven woven =
+            pc_weave(&raw, current, thread->drain.torn_in_a_row >= TORN_IN_A_ROW_MAX);
+        thread->drain.torn_in_a_row =
+            woven.torn ? saturating_sum(thread->drain.torn_in_a_row, 1) : 0;
         if (!woven.node) {
             *carried = sample;
             return;
@@ -47,11 +51,31 @@ static void take_capture(const void *slot) {
         sample.task = thread->last_task = pc_task_confirm(sample.task, woven.in_coroutine);
         sample.detail = in_kernel ? pc_call_digest(&capture->registers) : 0;
         /* Threads name themselves as they start, which may be after they were found. */
-        if (!thread->named_again && !thread->died_ns)
+        if (!thread->drain.named_again && !thread->died_ns)
             pc_thread_write_name(thread);
-        thread->named_again = true;
+        thread->drain.named_again = true;
     }
     pc_spool_sample(&sample);
+}
+
+static void write_task_samples(void) {
+    struct pc_buffer taken = pc_tasks_take_queue();
+    pc_codes_begin_pass();
+    for (size_t offset = 0; offset < taken.size;) {
+        struct pc_queued_sample *queued = (struct pc_queued_sample *)(taken.bytes + offset);
+        struct pc_raw_stack raw = {
+            .time_ns = queued->sample.time_ns,
+            .python = {.frames = (struct pc_python_frame *)(queued + 1), .count = queued->depth}};
+        offset += sizeof *queued + queued->depth * sizeof *raw.python.frames;
+        const struct pc_thread *thread = pc_thread_find((int)queued->tid);
+        if (!thread) /* a task whose thread has ended waits for nothing */
+            continue;
+        queued->sample.thread = thread->serial;
+        if (pc_spool_has_room() && (queued->depth || queued->sample.kind == PC_SAMPLE_AWAIT))
+            queued->sample.node = pc_weave(&raw, (struct pc_settings){0}, true).node;
+        pc_spool_sample(&queued->sample);
+    }
+    pc_buffer_clear(&taken);
 }
 
 size_t pc_drain(struct pc_settings settings) {
@@ -62,7 +86,7 @@ size_t pc_drain(struct pc_settings settings) {
     pc_codes_begin_pass();
     current = settings;
     size_t count = pc_ring_drain(&pc_captures, end, take_capture);
-    pc_tasks_drain();
+    write_task_samples();
     if (atomic_load(&pc_captures.tail) >= end)
         pc_threads_reap(horizon_ns);
     pc_codes_end_pass(horizon_ns);

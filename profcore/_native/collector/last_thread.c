@@ -4,6 +4,7 @@
 #include <stdatomic.h>
 
 #include "base/clock.h"
+#include "base/fork_reset.h"
 #include "collector/collector.h"
 #include "spool/control.h"
 
@@ -36,7 +37,7 @@ void pc_count_thread(void) {
         living++;
 }
 
-void pc_count_threads_anew(void) {
+PC_RESET_AFTER_FORK(last_thread) {
     living = has_key && pthread_getspecific(key);
     pc_count_thread();
 }

@@ -5,7 +5,5 @@
 
 /* Any thread of the host. The last of those that have called this ends the collector. */
 void pc_count_thread(void);
-/* In a forked child. */
-void pc_count_threads_anew(void);
 
 #endif

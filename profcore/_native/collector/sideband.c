@@ -7,9 +7,10 @@
 #include <sys/mman.h>
 
 #include "base/clock.h"
-#include "stacks/mappings.h"
-#include "collector/signals.h"
+#include "base/fork_reset.h"
+#include "capture/wake.h"
 #include "collector/timers.h"
+#include "stacks/mappings.h"
 
 #define DATA_PAGES 2
 #define EVENTS_AT_ONCE 64
@@ -20,11 +21,6 @@ static struct watch {
     int epoll_fd, anchor_fd, wake_fd;
     size_t page_size;
 } watch;
-
-/* Other threads can reach none of the collector's descriptors, and a signal cannot end its poll: a
- * handler would be the program's business, and a signalfd wakes at every sample. But they share its
- * mappings, and an event hangs up when its page is unmapped. Whoever takes this page unmaps it. */
-static void *_Atomic wake_page;
 
 struct report {
     struct perf_event_header header;
@@ -64,17 +60,16 @@ void pc_watch_open(void) {
 
 void pc_watch_close(void) {
     if (watch.open) {
-        pc_watch_wake();
+        pc_wake_unmap_page();
         close(watch.wake_fd);
         close(watch.epoll_fd);
         close(watch.anchor_fd);
     }
-    pc_watch_forget();
+    watch.open = false;
 }
 
-void pc_watch_forget(void) {
+PC_RESET_AFTER_FORK(watch) {
     watch.open = false;
-    wake_page = NULL; /* A child does not inherit the mapping. */
 }
 
 bool pc_watch_start(struct pc_thread *thread) {
@@ -88,32 +83,32 @@ bool pc_watch_start(struct pc_thread *thread) {
                                          .mmap2 = 1,
                                          .watermark = 1,
                                          .wakeup_watermark = 1};
-    if (!watch.open || (thread->watch_fd = pc_open_event(attributes, thread->tid)) < 0)
+    if (!watch.open || (thread->sideband.fd = pc_open_event(attributes, thread->tid)) < 0)
         return false;
     void *ring = mmap(NULL, (1 + DATA_PAGES) * watch.page_size, PROT_READ | PROT_WRITE, MAP_SHARED,
-                      thread->watch_fd, 0);
-    thread->watch_ring = ring == MAP_FAILED ? NULL : ring;
+                      thread->sideband.fd, 0);
+    thread->sideband.ring = ring == MAP_FAILED ? NULL : ring;
     struct epoll_event interest = {.events = EPOLLIN, .data.ptr = thread};
-    if (thread->watch_ring &&
-        !epoll_ctl(watch.epoll_fd, EPOLL_CTL_ADD, thread->watch_fd, &interest))
+    if (thread->sideband.ring &&
+        !epoll_ctl(watch.epoll_fd, EPOLL_CTL_ADD, thread->sideband.fd, &interest))
         return true;
     pc_watch_stop(thread);
     return false;
 }
 
 void pc_watch_stop(struct pc_thread *thread) {
-    if (thread->watch_ring)
-        munmap(thread->watch_ring, (1 + DATA_PAGES) * watch.page_size);
-    if (thread->watch_fd >= 0) {
-        epoll_ctl(watch.epoll_fd, EPOLL_CTL_DEL, thread->watch_fd, NULL);
-        close(thread->watch_fd);
+    if (thread->sideband.ring)
+        munmap(thread->sideband.ring, (1 + DATA_PAGES) * watch.page_size);
+    if (thread->sideband.fd >= 0) {
+        epoll_ctl(watch.epoll_fd, EPOLL_CTL_DEL, thread->sideband.fd, NULL);
+        close(thread->sideband.fd);
     }
-    thread->watch_ring = NULL;
-    thread->watch_fd = -1;
+    thread->sideband.ring = NULL;
+    thread->sideband.fd = -1;
 }
 
 static void copy_out(const struct pc_thread *thread, uint64_t position, void *out, size_t size) {
-    const uint8_t *data = (const uint8_t *)thread->watch_ring + watch.page_size;
+    const uint8_t *data = (const uint8_t *)thread->sideband.ring + watch.page_size;
     size_t capacity = DATA_PAGES * watch.page_size, start = position % capacity;
     size_t first = PC_MIN(size, capacity - start);
     memcpy(out, data + start, first);
@@ -127,7 +122,7 @@ static void act_on(struct report *report) {
         pc_thread_started((int)report->fork.tid);
         struct pc_thread *thread = pc_thread_find((int)report->fork.tid);
         if (thread)
-            thread->born_ns = time_ns;
+            thread->sideband.born_ns = time_ns;
     } else if (report->header.type == PERF_RECORD_MMAP2) {
         pc_mappings_announce(&(struct pc_mapped_file){.start = report->map.start,
                                                       .end = report->map.start + report->map.size,
@@ -139,7 +134,7 @@ static void act_on(struct report *report) {
 }
 
 static void read_reports(struct pc_thread *thread) {
-    struct perf_event_mmap_page *page = thread->watch_ring;
+    struct perf_event_mmap_page *page = thread->sideband.ring;
     uint64_t head = PC_LOAD(page->data_head), tail = page->data_tail;
     bool may_have_overflowed = head - tail > DATA_PAGES * watch.page_size - 512;
     struct report report;
@@ -163,7 +158,7 @@ void pc_watch_poll(void) {
         count = epoll_wait(watch.epoll_fd, ready, EVENTS_AT_ONCE, 0);
         /* Polling an event uses up its readiness, so every buffer is looked at instead. */
         PC_EACH_THREAD(thread) {
-            struct perf_event_mmap_page *page = thread->watch_ring;
+            struct perf_event_mmap_page *page = thread->sideband.ring;
             if (page && PC_LOAD(page->data_head) != page->data_tail)
                 read_reports(thread);
         }
@@ -173,28 +168,22 @@ void pc_watch_poll(void) {
     }
 }
 
-void pc_watch_wake(void) {
-    void *page = atomic_exchange(&wake_page, NULL);
-    if (page)
-        syscall(SYS_munmap, page, 1); /* The kernel rounds that up to the page. */
-}
-
 /* A new event each time, as mapping the old one again would wait for an RCU grace period. */
 static bool prepare_waking(void) {
-    if (wake_page)
+    if (pc_wake.page)
         return true;
     close(watch.wake_fd);
     watch.wake_fd = open_idle_event();
     void *page = mmap(NULL, watch.page_size, PROT_READ, MAP_SHARED, watch.wake_fd, 0);
     if (page != MAP_FAILED)
-        wake_page = page;
+        pc_wake.page = page;
     return page != MAP_FAILED;
 }
 
-void pc_watch_sleep(int64_t timeout_ns, const _Atomic bool *woken) {
+void pc_watch_sleep(int64_t timeout_ns) {
     bool wants_reports = watch.open && pc_threads_are_watched();
     bool can_poll = wants_reports && prepare_waking();
-    if (*woken)
+    if (pc_wake.woken)
         return;
     struct timespec timeout = pc_timespec(timeout_ns);
     struct pollfd sources[] = {{watch.epoll_fd, POLLIN, 0}, {watch.wake_fd, POLLIN, 0}};

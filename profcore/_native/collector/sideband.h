@@ -9,7 +9,6 @@
 /* Call with each start of recording; it acts once. */
 void pc_watch_open(void);
 void pc_watch_close(void);
-void pc_watch_forget(void);
 
 /* False where the event or its buffer is refused: then threads are found by polling. */
 bool pc_watch_start(struct pc_thread *thread);
@@ -17,10 +16,7 @@ void pc_watch_stop(struct pc_thread *thread);
 
 /* Acts on all that has been reported. */
 void pc_watch_poll(void);
-/* Signal-safe, any thread. Set `woken` and send PC_WAKE_SIGNAL too: one of the three ends a sleep.
- */
-void pc_watch_wake(void);
 /* Returns early on a report, or when it is woken. */
-void pc_watch_sleep(int64_t timeout_ns, const _Atomic bool *woken);
+void pc_watch_sleep(int64_t timeout_ns);
 
 #endif

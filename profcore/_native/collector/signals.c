@@ -4,38 +4,27 @@
 
 #include "base/clock.h"
 #include "capture/handler.h"
+#include "os/signal_masks.h"
 
 #define MASK_INTERVAL (30 * PC_MILLISECOND)
 #define LAST_STANDARD_SIGNAL 31
-#define LIBC_SIGNAL_BIT (UINT64_C(1) << (PC_LIBC_SIGNAL - 1))
 
-static const int candidates[] = {SIGURG, SIGWINCH};
-#define CANDIDATE_COUNT (sizeof candidates / sizeof *candidates)
-
-static struct sigaction previous[CANDIDATE_COUNT];
-static _Atomic bool may_be_called[CANDIDATE_COUNT]; /* by whichever handler is there now */
-static _Atomic bool withheld[CANDIDATE_COUNT], shunned[CANDIDATE_COUNT];
-
-static size_t index_of(int number) {
-    return number == candidates[0] ? 0 : 1;
-}
+static const int candidates[PC_SIGNAL_COUNT] = PC_SIGNALS;
+static _Atomic bool may_be_called[PC_SIGNAL_COUNT]; /* by whichever handler is there now */
+static _Atomic bool withheld[PC_SIGNAL_COUNT], shunned[PC_SIGNAL_COUNT];
 
 void pc_signal_withhold(int number) {
-    withheld[index_of(number)] = true;
+    withheld[pc_signal_index(number)] = true;
 }
 
 void pc_signal_release(int number, bool replaced) {
     if (replaced)
-        may_be_called[index_of(number)] = false;
-    withheld[index_of(number)] = false;
+        may_be_called[pc_signal_index(number)] = false;
+    withheld[pc_signal_index(number)] = false;
 }
 
 void pc_signal_shun(int number) {
-    shunned[index_of(number)] = true;
-}
-
-static bool is_function(const struct sigaction *action) {
-    return action->sa_handler != SIG_DFL && action->sa_handler != SIG_IGN;
+    shunned[pc_signal_index(number)] = true;
 }
 
 static bool is_ignored(int number) {
@@ -83,17 +72,17 @@ static void update_mask(int number, struct sigaction *ours) {
 
 static void install(size_t index, const struct sigaction *replaced) {
     /* The host's own signals must interrupt its calls as they did. */
-    int restart = is_function(replaced) ? replaced->sa_flags & SA_RESTART : SA_RESTART;
+    int restart = pc_is_function(replaced) ? replaced->sa_flags & SA_RESTART : SA_RESTART;
     /* SA_ONSTACK, because Go's stacks are too small for a signal. */
     struct sigaction ours = {.sa_sigaction = pc_handle_signal,
                              .sa_flags = SA_SIGINFO | SA_ONSTACK | restart};
     sigfillset(&ours.sa_mask);
-    *(unsigned long *)&ours.sa_mask |= LIBC_SIGNAL_BIT; /* sigaddset refuses it */
+    *(unsigned long *)&ours.sa_mask |= PC_LIBC_SIGNAL_BIT; /* sigaddset refuses it */
     open_ignored_signals(&ours.sa_mask, candidates[index]);
-    previous[index] = *replaced;
+    pc_previous_actions[index] = *replaced;
     may_be_called[index] = true;
     /* Should another thread install a handler just now, that is the one to pass signals on to. */
-    sigaction(candidates[index], &ours, &previous[index]);
+    sigaction(candidates[index], &ours, &pc_previous_actions[index]);
 }
 
 enum merit { UNUSABLE, SHUNNED, HOSTS, SHARED, FREE, OURS };
@@ -103,20 +92,20 @@ static enum merit merit_of(size_t index, const struct sigaction *current) {
     if (withheld[index])
         return UNUSABLE;
     /* A handler that replaced ours may pass signals on to ours: standing before it would loop. */
-    if (!ours && is_function(current) && may_be_called[index])
+    if (!ours && pc_is_function(current) && may_be_called[index])
         return UNUSABLE;
     if (shunned[index])
         return SHUNNED;
     if (ours)
-        return is_function(&previous[index]) ? SHARED : OURS;
+        return pc_is_function(&pc_previous_actions[index]) ? SHARED : OURS;
     return current->sa_handler == SIG_DFL ? FREE : HOSTS;
 }
 
 int pc_signal_claim(void) {
-    struct sigaction current[CANDIDATE_COUNT] = {0};
+    struct sigaction current[PC_SIGNAL_COUNT] = {0};
     enum merit best_merit = UNUSABLE;
     size_t best = 0;
-    for (size_t i = 0; i < CANDIDATE_COUNT && best_merit != OURS; i++) {
+    for (size_t i = 0; i < PC_SIGNAL_COUNT && best_merit != OURS; i++) {
         enum merit merit =
             sigaction(candidates[i], NULL, &current[i]) ? UNUSABLE : merit_of(i, &current[i]);
         if (merit > best_merit) {
@@ -135,22 +124,9 @@ int pc_signal_claim(void) {
 
 void pc_signal_discard_pending(int number) {
     struct sigaction ignore = {.sa_handler = SIG_DFL}, current;
-    if (!number || is_function(&previous[index_of(number)]) || sigaction(number, NULL, &current) ||
-        current.sa_sigaction != pc_handle_signal)
+    if (!number || pc_is_function(&pc_previous_actions[pc_signal_index(number)]) ||
+        sigaction(number, NULL, &current) || current.sa_sigaction != pc_handle_signal)
         return;
     sigaction(number, &ignore, &current);
     put_back(number, &current, SIG_DFL);
-}
-
-void pc_signal_pass_on(int number, siginfo_t *info, void *context) {
-    const struct sigaction *action = &previous[index_of(number)];
-    if (!is_function(action))
-        return;
-    /* The host's handler may take long or never return, and pthread_cancel needs this signal. */
-    uint64_t libc_signal = LIBC_SIGNAL_BIT;
-    syscall(SYS_rt_sigprocmask, SIG_UNBLOCK, &libc_signal, NULL, sizeof libc_signal);
-    if (action->sa_flags & SA_SIGINFO)
-        action->sa_sigaction(number, info, context);
-    else
-        action->sa_handler(number);
 }

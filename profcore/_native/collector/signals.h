@@ -6,13 +6,6 @@
 #include <signal.h>
 #include <stdbool.h>
 
-/* Sent to the collector thread alone, which blocks it. The kernel never raises it. */
-#define PC_WAKE_SIGNAL SIGSTKFLT
-/* libc lets no program block this one, and blocks it itself only while a thread starts. Our handler
- * blocks it too, so that a thread preempted in there is not taken for one that blocks our signal.
- */
-#define PC_LIBC_SIGNAL 32
-
 /* cffi: begin */
 /* Any thread. The host is about to set a handler, which must get none of our signals. */
 void pc_signal_withhold(int number);
@@ -26,7 +19,5 @@ void pc_signal_shun(int number);
 int pc_signal_claim(void);
 /* Collector only. Drops what is pending for threads that block the signal, if all of it is ours. */
 void pc_signal_discard_pending(int number);
-/* Signal-safe. Hands a signal that is not ours to the handler that was there before. */
-void pc_signal_pass_on(int number, siginfo_t *info, void *context);
 
 #endif

@@ -2,20 +2,23 @@
 
 #include <dirent.h>
 #include <fcntl.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 
 #include "base/clock.h"
-#include "os/descriptors.h"
-#include "os/signal_masks.h"
-#include "cpython/thread_states.h"
-#include "os/seccomp.h"
-#include "collector/signals.h"
+#include "base/fork_reset.h"
 #include "base/table.h"
+#include "collector/sideband.h"
+#include "collector/signals.h"
 #include "collector/timers.h"
 #include "collector/wall.h"
-#include "collector/sideband.h"
+#include "cpython/interpreter.h"
+#include "os/descriptors.h"
+#include "os/procfs.h"
+#include "os/seccomp.h"
+#include "os/signal_masks.h"
 
 #define TASKS "/proc/self/task"
 #define AUDIT_INTERVAL (20 * PC_MILLISECOND)
@@ -27,7 +30,6 @@
 #define NOTICE_INTERVAL (100 * PC_MILLISECOND)
 
 struct pc_thread pc_threads[PC_THREADS_MAX];
-_Atomic int pc_thread_slots;
 static _Atomic int unwatched;
 static _Atomic bool some_mask_changed;
 
@@ -46,7 +48,7 @@ static void checkpoint(struct pc_thread *thread, enum pc_sample_kind kind, int64
     pc_spool_sample(
         &(struct pc_spooled_sample){.time_ns = time_ns,
                                     .cpu_ns = cpu_ns,
-                                    .detail = kind == PC_SAMPLE_MISSED && thread->was_blocked,
+                                    .detail = kind == PC_SAMPLE_MISSED && thread->mask.was_blocked,
                                     .thread = thread->serial,
                                     .kind = kind});
 }
@@ -74,18 +76,18 @@ void pc_thread_write_name(struct pc_thread *thread) {
 static void arm_unless_blocked(struct pc_thread *thread, const char *status, bool must_decide) {
     enum pc_mask mask =
         roster.signal ? pc_mask_of(thread->tid, status, roster.signal) : PC_MASK_BLOCKS;
-    thread->mask_unsure = mask == PC_MASK_MOMENTARY || (mask == PC_MASK_WAKING && must_decide);
-    thread->may_call = pc_seccomp_same_filters(status);
+    thread->mask.unsure = mask == PC_MASK_MOMENTARY || (mask == PC_MASK_WAKING && must_decide);
+    thread->slot->may_call = pc_seccomp_same_filters(status);
     /* A mask that looks open twice, with work and no sleep in between, is open. */
     uint64_t sleeps = 1 + pc_status_field(status, "\nvoluntary_ctxt_switches:", 10);
-    bool confirmed = must_decide || sleeps == thread->sleeps_when_open;
-    thread->sleeps_when_open = mask == PC_MASK_WAKING ? sleeps : 0;
+    bool confirmed = must_decide || sleeps == thread->mask.sleeps_when_open;
+    thread->mask.sleeps_when_open = mask == PC_MASK_WAKING ? sleeps : 0;
     bool unknown = mask == PC_MASK_HIDDEN || (mask == PC_MASK_WAKING && !confirmed);
-    bool wanted = unknown ? thread->armed : mask != PC_MASK_BLOCKS;
-    thread->was_blocked |= !wanted && roster.signal;
-    if (wanted && !thread->armed) {
+    bool wanted = unknown ? thread->timers.armed : mask != PC_MASK_BLOCKS;
+    thread->mask.was_blocked |= !wanted && roster.signal;
+    if (wanted && !thread->timers.armed) {
         pc_timers_arm(thread, roster.signal, roster.period_ns);
-    } else if (!wanted && thread->armed) {
+    } else if (!wanted && thread->timers.armed) {
         pc_timers_disarm(thread);
         pc_signal_discard_pending(roster.signal);
     }
@@ -100,17 +102,21 @@ struct pc_thread *pc_thread_find(int tid) {
 static struct pc_thread *take_slot(int tid) {
     if (roster.slots.count > 4 * PC_THREADS_MAX) {
         pc_table_clear(&roster.slots);
-        for (int slot = 0; slot < pc_thread_slots; slot++)
+        for (int slot = 0; slot < pc_slot_count; slot++)
             pc_table_put(&roster.slots, (uint64_t)pc_threads[slot].tid, 0, (uint32_t)slot + 1);
     }
     int slot = 0;
-    while (slot < pc_thread_slots && pc_threads[slot].tid)
+    while (slot < pc_slot_count && pc_threads[slot].tid)
         slot++;
     if (slot == PC_THREADS_MAX || !pc_table_put(&roster.slots, (uint64_t)tid, 0, slot + 1U))
         return NULL;
-    pc_threads[slot] = (struct pc_thread){
-        .tid = tid, .serial = ++last_serial, .timer = -1, .event_fd = -1, .watch_fd = -1};
-    pc_thread_slots = PC_MAX(pc_thread_slots, slot + 1);
+    pc_slots[slot] = (struct pc_slot){.tid = tid, .serial = ++last_serial};
+    pc_threads[slot] = (struct pc_thread){.slot = &pc_slots[slot],
+                                          .tid = tid,
+                                          .serial = last_serial,
+                                          .timers = {.timer = -1, .event_fd = -1},
+                                          .sideband.fd = -1};
+    pc_slot_count = PC_MAX(pc_slot_count, slot + 1);
     roster.living++;
     return &pc_threads[slot];
 }
@@ -132,11 +138,11 @@ void pc_thread_started(int tid) {
 
     /* A newborn's first moments count with its first samples; a longer stretch was missed. */
     int64_t now = pc_now();
-    cpu_ns = PC_MAX(cpu_ns, thread->event_since_cpu_ns);
+    cpu_ns = PC_MAX(cpu_ns, thread->timers.event_since_cpu_ns);
     checkpoint(thread, PC_SAMPLE_BEGIN, now, roster.started ? 0 : cpu_ns);
     if (roster.started && cpu_ns > 2 * roster.period_ns)
         checkpoint(thread, PC_SAMPLE_MISSED, now, cpu_ns);
-    thread->mask_read_cpu_ns = cpu_ns;
+    thread->mask.read_cpu_ns = cpu_ns;
     count_cpu(thread, cpu_ns);
 }
 
@@ -167,10 +173,10 @@ static void end_sampling(struct pc_thread *thread, int64_t cpu_ns) {
     count_cpu(thread, cpu_ns);
     thread->died_ns = pc_now();
     pc_wall_finish(thread, thread->died_ns);
-    if (!thread->armed)
+    if (!thread->timers.armed)
         checkpoint(thread, PC_SAMPLE_MISSED, thread->died_ns, thread->counted_cpu_ns);
     pc_timers_disarm(thread);
-    if (thread->watch_fd < 0)
+    if (thread->sideband.fd < 0)
         unwatched--;
     pc_watch_stop(thread);
     roster.living--;
@@ -178,20 +184,20 @@ static void end_sampling(struct pc_thread *thread, int64_t cpu_ns) {
 
 void pc_thread_died(struct pc_thread *thread) {
     int64_t by_event = pc_timers_final_cpu(thread);
-    end_sampling(thread, thread->final_cpu_ns ? thread->final_cpu_ns : by_event);
+    end_sampling(thread, thread->slot->final_cpu_ns ? thread->slot->final_cpu_ns : by_event);
 }
 
 void pc_threads_reap(int64_t horizon_ns) {
-    for (int slot = 0; slot < pc_thread_slots; slot++) {
+    for (int slot = 0; slot < pc_slot_count; slot++) {
         struct pc_thread *thread = &pc_threads[slot];
         if (thread->tid && thread->died_ns && thread->died_ns < horizon_ns) {
             checkpoint(thread, PC_SAMPLE_END, thread->died_ns, thread->counted_cpu_ns);
-            thread->tid = 0;
-            thread->owner = 0;
+            thread->slot->tid = thread->tid = 0;
+            thread->slot->owner = 0;
         }
     }
-    while (pc_thread_slots && !pc_threads[pc_thread_slots - 1].tid)
-        pc_thread_slots--;
+    while (pc_slot_count && !pc_threads[pc_slot_count - 1].tid)
+        pc_slot_count--;
 }
 
 static void audit_thread(struct pc_thread *thread, int64_t now) {
@@ -202,18 +208,18 @@ static void audit_thread(struct pc_thread *thread, int64_t now) {
     }
     bool ran = cpu_ns > thread->counted_cpu_ns;
     count_cpu(thread, cpu_ns);
-    bool silent = thread->signals == thread->audited_signals;
-    thread->audited_signals = thread->signals;
-    bool may_hold_one = thread->mask_unsure || cpu_ns - thread->mask_read_cpu_ns >= SHORTEST_TICK;
-    bool reported = atomic_exchange(&thread->mask_changed, false);
-    if (!reported && !(thread->armed ? silent && may_hold_one : ran))
+    bool silent = thread->slot->signals == thread->mask.signals;
+    thread->mask.signals = thread->slot->signals;
+    bool may_hold_one = thread->mask.unsure || cpu_ns - thread->mask.read_cpu_ns >= SHORTEST_TICK;
+    bool reported = atomic_exchange(&thread->slot->mask_changed, false);
+    if (!reported && !(thread->timers.armed ? silent && may_hold_one : ran))
         return;
-    thread->mask_read_cpu_ns = cpu_ns;
+    thread->mask.read_cpu_ns = cpu_ns;
     char status[PC_STATUS_SIZE];
-    bool was_armed = thread->armed;
+    bool was_armed = thread->timers.armed;
     if (pc_read_task_file(thread->tid, "status", status, sizeof status))
         arm_unless_blocked(thread, status, reported);
-    if (!was_armed || !thread->armed)
+    if (!was_armed || !thread->timers.armed)
         checkpoint(thread, PC_SAMPLE_MISSED, now, cpu_ns);
 }
 
@@ -226,8 +232,8 @@ static int64_t other_cpu(void) {
 static void write_notices(int64_t now) {
     int event_error = 0, timer_error = 0;
     PC_EACH_THREAD(thread) {
-        event_error = thread->event_error ? thread->event_error : event_error;
-        timer_error = thread->timer_error ? thread->timer_error : timer_error;
+        event_error = thread->timers.event_error ? thread->timers.event_error : event_error;
+        timer_error = thread->timers.timer_error ? thread->timers.timer_error : timer_error;
     }
     if (event_error)
         pc_spool_notice(PC_NOTICE_NO_EVENT, roster.noticed_ns, event_error);
@@ -270,10 +276,9 @@ void pc_threads_audit(int64_t now, bool at_once) {
 }
 
 void pc_thread_changed_mask(void) {
-    int tid = pc_tid();
-    for (int slot = 0; slot < pc_thread_slots; slot++)
-        if (pc_threads[slot].tid == tid)
-            pc_threads[slot].mask_changed = true;
+    struct pc_slot *slot = pc_own_slot();
+    if (slot)
+        slot->mask_changed = true;
     some_mask_changed = true;
 }
 
@@ -308,9 +313,7 @@ void pc_threads_release(void) {
     pc_table_clear(&roster.slots);
 }
 
-void pc_threads_forget(void) {
-    for (; pc_thread_slots; pc_thread_slots--)
-        pc_threads[pc_thread_slots - 1].tid = 0;
+PC_RESET_AFTER_FORK(threads) {
     roster = (struct roster){0};
     unwatched = 0;
 }

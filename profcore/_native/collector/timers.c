@@ -9,15 +9,9 @@
 #include "os/descriptors.h"
 #include "os/seccomp.h"
 
-#define TIMER_TAG UINT64_C(0x70726f6600000000) /* its low half holds the slot */
 #define EVERY_TICK (900 * PC_MICROSECOND)
-#define FD_MAX 65536
 /* Left free under the limit, for the files that naming and the spool need. */
 #define SPARE_DESCRIPTORS 8
-
-static _Atomic uint16_t slot_of_fd[FD_MAX]; /* counted from 1 */
-/* Publishes a slot to the handler, without relying on the kernel for the order. */
-static _Atomic unsigned armings;
 
 /* The kernel's struct sigevent, as libcs disagree on how to name the thread in theirs. */
 struct thread_sigevent {
@@ -38,7 +32,7 @@ int pc_open_event(struct perf_event_attr attributes, int tid) {
     int fd = (int)syscall(SYS_perf_event_open, &attributes, tid, -1, -1, PERF_FLAG_FD_CLOEXEC);
     struct rlimit limit;
     if (fd < 0 || getrlimit(RLIMIT_NOFILE, &limit) ||
-        (fd < FD_MAX && (rlim_t)fd + SPARE_DESCRIPTORS < limit.rlim_cur))
+        (fd < PC_EVENT_FD_MAX && (rlim_t)fd + SPARE_DESCRIPTORS < limit.rlim_cur))
         return fd;
     close(fd);
     errno = EMFILE;
@@ -63,20 +57,20 @@ static int start_event(struct pc_thread *thread, int signal, int64_t period_ns) 
                            thread->tid);
     if (fd < 0)
         return explain_refusal(errno);
-    slot_of_fd[fd] = (uint16_t)(thread - pc_threads + 1);
+    pc_slot_bind_event(thread->slot, fd);
     if (fcntl(fd, F_SETOWN_EX, &owner) || fcntl(fd, F_SETSIG, signal) ||
         fcntl(fd, F_SETFL, O_ASYNC) || ioctl(fd, PERF_EVENT_IOC_ENABLE, 0)) {
         int error = errno;
         close(fd);
         return error;
     }
-    thread->event_fd = fd;
-    thread->event_since_cpu_ns = pc_thread_cpu(thread->tid);
+    thread->timers.event_fd = fd;
+    thread->timers.event_since_cpu_ns = pc_thread_cpu(thread->tid);
     return 0;
 }
 
 static int start_timer(struct pc_thread *thread, int signal, int64_t interval_ns) {
-    struct thread_sigevent notify = {.value = TIMER_TAG | (uint64_t)(thread - pc_threads),
+    struct thread_sigevent notify = {.value = pc_slot_timer_value(thread->slot),
                                      .signal = signal,
                                      .notify = SIGEV_THREAD_ID,
                                      .tid = thread->tid};
@@ -84,7 +78,7 @@ static int start_timer(struct pc_thread *thread, int signal, int64_t interval_ns
     int timer;
     if (syscall(SYS_timer_create, pc_thread_clock(thread->tid, PC_CPU_EXACT), &notify, &timer))
         return errno;
-    thread->timer = timer;
+    thread->timers.timer = timer;
     return syscall(SYS_timer_settime, timer, 0, &schedule, NULL) ? errno : 0;
 }
 
@@ -94,46 +88,31 @@ static int unless_gone(const struct pc_thread *thread, int error) {
 }
 
 void pc_timers_arm(struct pc_thread *thread, int signal, int64_t period_ns) {
-    thread->handler = (struct pc_handler_state){
+    thread->slot->handler = (struct pc_handler_state){
         .user_ticks_ns = pc_read_clock(pc_thread_clock(thread->tid, PC_TICKS_USER)),
         .all_ticks_ns = pc_read_clock(pc_thread_clock(thread->tid, PC_TICKS_ALL))};
-    armings++;
-    thread->event_error = unless_gone(thread, start_event(thread, signal, period_ns));
-    thread->has_event = thread->event_fd >= 0;
+    pc_slot_publish();
+    thread->timers.event_error = unless_gone(thread, start_event(thread, signal, period_ns));
+    thread->slot->has_event = thread->timers.event_fd >= 0;
     /* Beside an event the timer fires at every tick, so that it knows which one hit the kernel. */
-    thread->timer_error = unless_gone(
-        thread, start_timer(thread, signal, thread->has_event ? EVERY_TICK : period_ns));
-    thread->armed = thread->has_event || thread->timer >= 0;
+    thread->timers.timer_error = unless_gone(
+        thread, start_timer(thread, signal, thread->slot->has_event ? EVERY_TICK : period_ns));
+    thread->timers.armed = thread->slot->has_event || thread->timers.timer >= 0;
 }
 
 void pc_timers_disarm(struct pc_thread *thread) {
-    if (thread->event_fd >= 0)
-        close(thread->event_fd);
-    if (thread->timer >= 0)
-        syscall(SYS_timer_delete, thread->timer);
-    thread->event_fd = thread->timer = -1;
-    thread->armed = false;
+    if (thread->timers.event_fd >= 0)
+        close(thread->timers.event_fd);
+    if (thread->timers.timer >= 0)
+        syscall(SYS_timer_delete, thread->timers.timer);
+    thread->timers.event_fd = thread->timers.timer = -1;
+    thread->timers.armed = false;
 }
 
 int64_t pc_timers_final_cpu(const struct pc_thread *thread) {
     int64_t count;
-    if (thread->event_fd < 0 || read(thread->event_fd, &count, sizeof count) != sizeof count)
+    if (thread->timers.event_fd < 0 ||
+        read(thread->timers.event_fd, &count, sizeof count) != sizeof count)
         return 0;
-    return thread->event_since_cpu_ns + count;
-}
-
-enum pc_signal_source pc_signal_source(const siginfo_t *info, struct pc_thread **thread) {
-    (void)atomic_load(&armings);
-    if (info->si_code == SI_TIMER) {
-        uint64_t slot = (uint64_t)info->si_value.sival_ptr ^ TIMER_TAG;
-        if (slot >= PC_THREADS_MAX)
-            return PC_FROM_HOST;
-        *thread = &pc_threads[slot];
-        return PC_FROM_TIMER;
-    }
-    bool from_fd = info->si_code == POLL_IN || info->si_code == POLL_HUP;
-    if (!from_fd || info->si_fd < 0 || info->si_fd >= FD_MAX || !slot_of_fd[info->si_fd])
-        return PC_FROM_HOST;
-    *thread = &pc_threads[slot_of_fd[info->si_fd] - 1];
-    return PC_FROM_EVENT;
+    return thread->timers.event_since_cpu_ns + count;
 }

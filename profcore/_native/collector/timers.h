@@ -1,4 +1,4 @@
-/* The two sources of a thread's signals. Collector only, unless noted.
+/* The two sources of a thread's signals. Collector only.
  *
  * A perf event on the task clock gives the rate, but for user code alone: one that fires in the
  * kernel would break blocking calls with EINTR. A timer on the thread's CPU clock fires only at
@@ -7,7 +7,6 @@
 #define PC_TIMERS_H
 
 #include <linux/perf_event.h>
-#include <signal.h>
 
 #include "collector/threads.h"
 
@@ -18,10 +17,5 @@ int64_t pc_timers_final_cpu(const struct pc_thread *thread);
 
 /* Opens a software event on user code, or returns -1 and sets errno. */
 int pc_open_event(struct perf_event_attr attributes, int tid);
-
-enum pc_signal_source { PC_FROM_HOST, PC_FROM_EVENT, PC_FROM_TIMER };
-
-/* Signal-safe. `thread` gets the slot that the source was made for, which may have a new owner. */
-enum pc_signal_source pc_signal_source(const siginfo_t *info, struct pc_thread **thread);
 
 #endif

@@ -3,14 +3,14 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "capture/arch.h"
-#include "base/clock.h"
-#include "os/descriptors.h"
-#include "cpython/thread_states.h"
-#include "os/safe_read.h"
-#include "stacks/intern.h"
 #include "asyncio/tasks.h"
+#include "base/clock.h"
+#include "capture/arch.h"
+#include "cpython/interpreter.h"
+#include "os/procfs.h"
+#include "os/safe_read.h"
 #include "stacks/interleave.h"
+#include "stacks/intern.h"
 
 #define FASTEST_TICK PC_MILLISECOND
 /* A thread that has not run for this long takes turns with the other idle ones. */
@@ -73,7 +73,7 @@ static struct pc_woven capture(struct pc_thread *thread, const struct pc_registe
                                .top_unknown = true,
                                .python = {python_frames, PC_PYTHON_FRAMES_MAX, 0, 0, 0}};
     struct pc_woven woven = {0};
-    pc_python_walk_other(&raw.python, pc_python_state_of(thread));
+    pc_python_walk_other(&raw.python, pc_python_state_of(thread->tid));
     for (size_t size = USUAL_STACK;; size = PC_STACK_COPY_MAX) {
         if (registers && settings.native)
             copy_stack(&raw, size);
@@ -144,7 +144,7 @@ static void continue_wait(struct pc_thread *thread, int64_t now) {
     wall->wait.time_ns = now;
     place_in_wait(wall, now);
     if (wall->wait.kind == PC_SAMPLE_GIL ||
-        wall->wait.amount >= PC_MAX(WRITE_AFTER, pc_thread_slots * WRITE_AFTER_PER_SLOT))
+        wall->wait.amount >= PC_MAX(WRITE_AFTER, pc_slot_count * WRITE_AFTER_PER_SLOT))
         write_wait(wall);
 }
 
@@ -176,8 +176,8 @@ static bool begin_wait(struct pc_thread *thread, bool ran, struct pc_settings se
 }
 
 static void begin_following(struct pc_thread *thread, int64_t now, int64_t cpu_ns) {
-    if (thread->born_ns > started_ns)
-        thread->wall = (struct pc_wall_state){.checked_ns = thread->born_ns};
+    if (thread->sideband.born_ns > started_ns)
+        thread->wall = (struct pc_wall_state){.checked_ns = thread->sideband.born_ns};
     else
         thread->wall = (struct pc_wall_state){
             .checked_ns = now, .cpu_ns = cpu_ns, .run_delay_ns = read_run_delay(thread->tid)};
@@ -193,7 +193,7 @@ static void look_at(struct pc_thread *thread, struct pc_settings settings) {
     if (first)
         begin_following(thread, now, cpu_ns);
     wall->unplaced_ns += now - wall->checked_ns - (cpu_ns - wall->cpu_ns);
-    wall->signals = thread->signals;
+    wall->signals = thread->slot->signals;
     wall->checked_ns = now;
     wall->cpu_ns = cpu_ns;
     if (ran)
@@ -214,12 +214,12 @@ static void look_at(struct pc_thread *thread, struct pc_settings settings) {
 static bool is_idle(const struct pc_thread *thread, int64_t now) {
     const struct pc_wall_state *wall = &thread->wall;
     return wall->wait.node && wall->wait.kind != PC_SAMPLE_GIL &&
-           wall->signals == thread->signals && now - wall->active_ns > IDLE_AFTER;
+           wall->signals == thread->slot->signals && now - wall->active_ns > IDLE_AFTER;
 }
 
 int64_t pc_wall_tick(struct pc_settings settings) {
     int64_t now = pc_now(), cpu_before_ns = pc_thread_cpu(0);
-    int slots = pc_thread_slots, idle_looks = 0, first = next_idle_slot;
+    int slots = pc_slot_count, idle_looks = 0, first = next_idle_slot;
     pc_python_states_refresh();
     for (int i = 0; i < slots; i++) {
         int slot = (first + i) % slots;
@@ -259,9 +259,9 @@ void pc_wall_finish(struct pc_thread *thread, int64_t now) {
     struct pc_wall_state *wall = &thread->wall;
     if (!wall->checked_ns)
         return;
-    bool reported = thread->ended_ns;
+    bool reported = thread->slot->ended_ns;
     if (reported)
-        now = PC_MAX(thread->ended_ns, wall->checked_ns);
+        now = PC_MAX(thread->slot->ended_ns, wall->checked_ns);
     if (wall->wait.node || reported)
         wall->unplaced_ns +=
             now - wall->checked_ns - PC_MAX(0, thread->counted_cpu_ns - wall->cpu_ns);

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "base/clock.h"
+#include "base/fork_reset.h"
 #include "os/safe_read.h"
 
 /* Past either limit the copies of living code are dropped, and made again on demand. */
@@ -149,7 +150,7 @@ void pc_codes_clear(void) {
     drop_living();
 }
 
-void pc_codes_forget(void) {
+PC_RESET_AFTER_FORK(codes) {
     memset(pc_code_watched, 0, sizeof pc_code_watched);
     fresh_graves = NULL;
     cache = (struct cache){0};

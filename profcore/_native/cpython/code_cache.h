@@ -12,12 +12,11 @@
 
 extern uint8_t pc_code_watched[PC_WATCH_SLOTS];
 
-static inline uint8_t *pc_code_watch_slot(uint64_t address) {
+PC_SIGNAL_SAFE static inline uint8_t *pc_code_watch_slot(uint64_t address) {
     return &pc_code_watched[pc_hash(address, 0) % PC_WATCH_SLOTS];
 }
 
-/* Signal-safe. */
-static inline void pc_code_watch(uint64_t address) {
+PC_SIGNAL_SAFE static inline void pc_code_watch(uint64_t address) {
     __atomic_store_n(pc_code_watch_slot(address), 1, __ATOMIC_RELAXED);
 }
 
@@ -32,7 +31,5 @@ struct pc_code *pc_code_at(uint64_t address, int64_t time_ns);
 void pc_codes_end_pass(int64_t horizon_ns);
 /* Nothing is being sampled. */
 void pc_codes_clear(void);
-/* In a forked child. */
-void pc_codes_forget(void);
 
 #endif

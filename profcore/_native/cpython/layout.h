@@ -16,8 +16,7 @@
 #endif
 #pragma GCC diagnostic pop
 
-#include <stdbool.h>
-#include <stddef.h>
+#include "base/common.h"
 
 #define PC_PYTHON_SINCE(minor) (PY_VERSION_HEX >= (0x03000000 | (minor) << 16))
 
@@ -33,7 +32,7 @@
 #define PC_GENERATOR_FRAME_OFFSET offsetof(PyGenObject, gi_iframe)
 #define PC_CODE_UNIT_SIZE 2
 
-static inline uint64_t pc_frame_code(const _PyInterpreterFrame *frame) {
+PC_SIGNAL_SAFE static inline uint64_t pc_frame_code(const _PyInterpreterFrame *frame) {
 #if PC_PYTHON_SINCE(14)
     const uint64_t tag_bits = 3;
     return frame->f_executable.bits & ~tag_bits;
@@ -45,7 +44,7 @@ static inline uint64_t pc_frame_code(const _PyInterpreterFrame *frame) {
 }
 
 /* Before 3.13, a frame that has not started points one unit before its code. */
-static inline uint64_t pc_frame_instruction(const _PyInterpreterFrame *frame) {
+PC_SIGNAL_SAFE static inline uint64_t pc_frame_instruction(const _PyInterpreterFrame *frame) {
 #if PC_PYTHON_SINCE(13)
     return (uint64_t)frame->instr_ptr;
 #else
@@ -73,7 +72,7 @@ static inline uint64_t pc_current_frame(const PyThreadState *state) {
 }
 
 /* What a whole chain ends at, besides NULL. */
-static inline uint64_t pc_base_frame(const PyThreadState *state) {
+PC_SIGNAL_SAFE static inline uint64_t pc_base_frame(const PyThreadState *state) {
 #if PC_PYTHON_SINCE(15)
     return (uint64_t)state->base_frame;
 #else

@@ -4,7 +4,15 @@
 
 #include <elf.h>
 
-#include "unwind/image.h"
+#include "base/common.h"
+
+/* Reads exactly `size` bytes at `position`, or returns false. */
+typedef bool (*pc_read_fn)(void *source, uint64_t position, void *out, size_t size);
+
+enum pc_image_layout {
+    PC_LAYOUT_FILE,   /* positions are file offsets */
+    PC_LAYOUT_LOADED, /* positions are distances from the ELF header of a loaded library */
+};
 
 #define PC_SEGMENTS_MAX 64
 /* The most that is ever allocated for one part of a file. */

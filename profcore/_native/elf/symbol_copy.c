@@ -1,4 +1,5 @@
-/* Saves what naming needs of a library, for the case that the original is gone by then. */
+#include "elf/symbol_copy.h"
+
 #include <errno.h>
 #include <stdlib.h>
 #include <unistd.h>

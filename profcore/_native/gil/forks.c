@@ -6,7 +6,8 @@
 #include <stdatomic.h>
 
 #include "base/clock.h"
-#include "collector/collector.h"
+#include "base/fork_reset.h"
+#include "capture/handler.h"
 #include "spool/control.h"
 
 enum fork_kind { NO_FORK, BY_PYTHON, BY_C }; /* as in profcore/record/process.py */
@@ -56,8 +57,8 @@ static void in_child(void) {
     announcing_thread = 0;
     has_children = false;
     own_pid = getpid();
-    pc_collector_forget();
-    pc_control_leave();
+    pc_handler_configure((struct pc_settings){0}); /* first, as the handler uses all the rest */
+    pc_reset_after_fork();
 }
 
 static bool runs_no_python(const PyThreadState *state) {

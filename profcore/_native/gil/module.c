@@ -3,25 +3,22 @@
 #include "gil/module.h"
 
 #include "base/clock.h"
+#include "capture/python_frames.h"
+#include "collector/collector.h"
+#include "collector/last_thread.h"
+#include "collector/threads.h"
 #include "cpython/code_cache.h"
 #include "cpython/code_digest.h"
-#include "collector/collector.h"
-#include "os/environment.h"
-#include "gil/forks.h"
-#include "collector/last_thread.h"
+#include "cpython/interpreter.h"
 #include "cpython/line_table.h"
-#include "capture/python_frames.h"
-#include "os/safe_read.h"
+#include "gil/forks.h"
 #include "gil/task_hooks.h"
-#include "collector/threads.h"
+#include "os/environment.h"
+#include "os/safe_read.h"
 
 #define CHECKED_FRAMES 64
 
 static destructor free_code_object;
-
-uint64_t pc_interpreter_address(void) {
-    return (uint64_t)PyEval_EvalCode;
-}
 
 /* Unlike a code watcher, this exists on every version and covers every interpreter. */
 static void on_code_freed(PyObject *code) {
@@ -57,7 +54,7 @@ static PyObject *on_collection(PyObject *Py_UNUSED(module), PyObject *const *arg
     PyThreadState *state = PyThreadState_Get();
     bool starts = count && PyUnicode_Check(arguments[0]) &&
                   PyUnicode_CompareWithASCIIString(arguments[0], "start") == 0;
-    if (pc_python_is_readable())
+    if (pc_python_is_readable)
         pc_python_note_collection(starts ? (uint64_t)state : 0, pc_current_frame(state));
     Py_RETURN_NONE;
 }
@@ -76,12 +73,11 @@ static PyObject *thread_ident(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(u
 
 /* Nobody can read a thread's clock once it has gone. */
 static PyObject *thread_ending(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unused)) {
-    int tid = pc_tid();
-    for (int slot = 0; slot < pc_thread_slots; slot++)
-        if (pc_threads[slot].tid == tid) {
-            pc_threads[slot].final_cpu_ns = pc_thread_cpu(0);
-            pc_threads[slot].ended_ns = pc_now();
-        }
+    struct pc_slot *slot = pc_own_slot();
+    if (slot) {
+        slot->final_cpu_ns = pc_thread_cpu(0);
+        slot->ended_ns = pc_now();
+    }
     Py_RETURN_NONE;
 }
 
@@ -126,10 +122,10 @@ static PyObject *walk_frames(PyObject *Py_UNUSED(module), PyObject *arguments) {
     if (!found || state->thread_id != PyThread_get_thread_ident() ||
         state->id != PyThreadState_GetID(state))
         return found;
-    bool was_readable = pc_python_is_readable();
-    pc_python_set_readable(true);
+    bool was_readable = pc_python_is_readable;
+    pc_python_is_readable = true;
     pc_python_walk_own(&walk, (uint64_t)&walk, stack_top, false);
-    pc_python_set_readable(was_readable);
+    pc_python_is_readable = was_readable;
     for (size_t i = 0; i < CHECKED_FRAMES && frames[i].address; i++) {
         PyObject *address = PyLong_FromUnsignedLongLong(frames[i].code);
         int known = address ? PySet_Contains(expected, address) : -1;
@@ -150,7 +146,7 @@ static PyObject *trust_layout(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(u
         free_code_object = PyCode_Type.tp_dealloc;
         PyCode_Type.tp_dealloc = on_code_freed;
     }
-    pc_python_set_readable(true);
+    pc_python_is_readable = true;
     Py_RETURN_NONE;
 }
 

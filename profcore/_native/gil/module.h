@@ -10,7 +10,4 @@
 int pc_hooks_install(uintptr_t address);
 /* cffi: end */
 
-/* An address in the interpreter's machine code. */
-uint64_t pc_interpreter_address(void);
-
 #endif

@@ -4,17 +4,13 @@
 
 #include <stdatomic.h>
 
+#include "cpython/interpreter.h"
 #include "gil/awaits.h"
-#include "capture/python_frames.h"
 
-#define WRAPPER __attribute__((section("pc_wrappers")))
 /* Keeps the work's stack space out of the wrapper's frame, which stays during the step. */
 #define APART __attribute__((noinline))
 
 enum detail { NOTHING, NAMES, AWAITS };
-
-extern const char __start_pc_wrappers[] __attribute__((visibility("hidden")));
-extern const char __stop_pc_wrappers[] __attribute__((visibility("hidden")));
 
 static _Atomic enum detail detail;
 static PyTypeObject *task_type;
@@ -25,10 +21,6 @@ static struct {
     PyCFunction wake;
     destructor free;
 } original;
-
-bool pc_is_task_wrapper(uint64_t address) {
-    return address >= (uint64_t)__start_pc_wrappers && address < (uint64_t)__stop_pc_wrappers;
-}
 
 static bool is_followed(PyObject *task) {
     return detail != NOTHING && task && PyObject_TypeCheck(task, task_type);
@@ -70,7 +62,7 @@ APART static uint64_t begin_step(PyObject *task) {
 }
 
 /* The first step, and each one after a bare yield. */
-WRAPPER static PyObject *on_step(PyObject *step, PyObject *arguments, PyObject *keywords) {
+PC_HIDDEN_HOOK static PyObject *on_step(PyObject *step, PyObject *arguments, PyObject *keywords) {
     PyObject *task = Py_TYPE(task_of_step)->tp_descr_get(task_of_step, step, NULL);
     uint64_t previous = begin_step(task);
     PyObject *result = original.step(step, arguments, keywords);
@@ -80,7 +72,7 @@ WRAPPER static PyObject *on_step(PyObject *step, PyObject *arguments, PyObject *
 }
 
 /* A step after the future that the task awaited. The function object holds the task. */
-WRAPPER static PyObject *on_wake(PyObject *task, PyObject *future) {
+PC_HIDDEN_HOOK static PyObject *on_wake(PyObject *task, PyObject *future) {
     uint64_t previous = begin_step(task);
     PyObject *result = original.wake(task, future);
     end_step(task, previous);
@@ -88,7 +80,7 @@ WRAPPER static PyObject *on_wake(PyObject *task, PyObject *future) {
 }
 
 /* An eager task takes its first step here. */
-WRAPPER static int on_create(PyObject *task, PyObject *arguments, PyObject *keywords) {
+PC_HIDDEN_HOOK static int on_create(PyObject *task, PyObject *arguments, PyObject *keywords) {
     if (!is_followed(task))
         return original.create(task, arguments, keywords);
     bool eager = keywords && PyDict_GetItemString(keywords, "eager_start") == Py_True;
@@ -107,7 +99,7 @@ WRAPPER static int on_create(PyObject *task, PyObject *arguments, PyObject *keyw
     return result;
 }
 
-WRAPPER static void on_free(PyObject *task) {
+PC_HIDDEN_HOOK static void on_free(PyObject *task) {
     pc_task_freed((uint64_t)task);
     original.free(task);
 }
@@ -146,7 +138,7 @@ static PyObject *follow_tasks(PyObject *Py_UNUSED(module), PyObject *wanted) {
     long value = PyLong_AsLong(wanted);
     if (PyErr_Occurred())
         return NULL;
-    detail = task_type && pc_python_is_readable() ? (enum detail)value : NOTHING;
+    detail = task_type && pc_python_is_readable ? (enum detail)value : NOTHING;
     if (detail == NOTHING)
         pc_tasks_stop();
     return PyBool_FromLong(detail != NOTHING);

@@ -9,7 +9,4 @@
 /* The built-in functions for profcore/record/host/tasks.py. */
 struct PyMethodDef *pc_task_functions(void);
 
-/* Whether this is the code of a wrapper, which stands above the program's frames. */
-bool pc_is_task_wrapper(uint64_t address);
-
 #endif

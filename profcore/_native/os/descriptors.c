@@ -3,7 +3,6 @@
 #include <dirent.h>
 #include <fcntl.h>
 #include <sched.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/resource.h>
@@ -90,20 +89,4 @@ void pc_fd_close(struct pc_kept_fd *kept) {
     if (pc_fd_is_ours(kept))
         close(kept->fd);
     kept->open = false;
-}
-
-bool pc_read_task_file(int tid, const char *name, char *text, size_t capacity) {
-    char path[64];
-    snprintf(path, sizeof path, "/proc/self/task/%d/%s", tid, name);
-    int fd = pc_open(path, O_RDONLY);
-    ssize_t size = fd < 0 ? -1 : read(fd, text, capacity - 1);
-    if (fd >= 0)
-        close(fd);
-    text[PC_MAX(size, 0)] = '\0';
-    return size > 0;
-}
-
-uint64_t pc_status_field(const char *status, const char *label, int base) {
-    const char *found = strstr(status, label);
-    return found ? strtoull(found + strlen(label), NULL, base) : 0;
 }

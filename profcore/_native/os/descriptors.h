@@ -13,7 +13,6 @@
 
 #define PC_SYS_CLOSE_RANGE 436
 #define PC_CLOSE_RANGE_UNSHARE 2U
-#define PC_STATUS_SIZE 8192
 
 void pc_descriptors_isolate(void);
 bool pc_descriptors_are_private(void);
@@ -34,10 +33,5 @@ void pc_fd_keep(struct pc_kept_fd *kept, int fd);
 /* Whether it is open, and still the file that was kept. */
 bool pc_fd_is_ours(struct pc_kept_fd *kept);
 void pc_fd_close(struct pc_kept_fd *kept);
-
-/* Reads a file of /proc/self/task/TID as a string. */
-bool pc_read_task_file(int tid, const char *name, char *text, size_t capacity);
-/* The number after `label` in a status file, or 0. */
-uint64_t pc_status_field(const char *status, const char *label, int base);
 
 #endif

@@ -5,6 +5,7 @@
 #include <sys/uio.h>
 
 #include "base/clock.h"
+#include "base/fork_reset.h"
 #include "os/descriptors.h"
 #include "os/seccomp.h"
 
@@ -13,7 +14,7 @@
 static _Atomic int readable_pid; /* 0 where process_vm_readv is refused */
 static struct pc_kept_fd pipe_out, pipe_in;
 
-static ssize_t read_by_call(int pid, uint64_t address, void *out, size_t size) {
+PC_SIGNAL_SAFE static ssize_t read_by_call(int pid, uint64_t address, void *out, size_t size) {
     struct iovec local = {out, size}, remote = {(void *)address, size};
     return syscall(SYS_process_vm_readv, pid, &local, 1, &remote, 1, 0);
 }
@@ -32,12 +33,14 @@ void pc_saferead_close(void) {
     pc_fd_close(&pipe_in);
 }
 
-void pc_saferead_forget(void) {
+PC_RESET_AFTER_FORK(saferead) {
+    if (!pc_descriptors_are_private())
+        pc_saferead_close();
     readable_pid = 0;
     pipe_out.open = pipe_in.open = false;
 }
 
-bool pc_read_in_handler(uint64_t address, void *out, size_t size) {
+PC_SIGNAL_SAFE bool pc_read_in_handler(uint64_t address, void *out, size_t size) {
     int pid = readable_pid;
     return pid && read_by_call(pid, address, out, size) == (ssize_t)size;
 }

@@ -9,7 +9,6 @@
 /* Collector only: chooses the means, and gives them up. */
 void pc_saferead_open(void);
 void pc_saferead_close(void);
-void pc_saferead_forget(void);
 
 /* Signal-safe, apart from errno. Always fails where process_vm_readv is refused. */
 bool pc_read_in_handler(uint64_t address, void *out, size_t size);

@@ -9,6 +9,7 @@
 
 #include "base/clock.h"
 #include "os/descriptors.h"
+#include "os/procfs.h"
 
 #define UNCOUNTED (-1)
 #define FIRST_RETRY (50 * PC_MILLISECOND)

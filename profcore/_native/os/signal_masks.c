@@ -4,9 +4,8 @@
 #include <string.h>
 
 #include "base/clock.h"
-#include "os/descriptors.h"
+#include "os/procfs.h"
 #include "os/safe_read.h"
-#include "collector/signals.h"
 
 #define SYS_EPOLL_PWAIT2 441
 #define ARGUMENTS 6

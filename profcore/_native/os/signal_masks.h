@@ -2,6 +2,12 @@
 #ifndef PC_MASKS_H
 #define PC_MASKS_H
 
+/* libc lets no program block this one, and blocks it itself only while a thread starts. Our handler
+ * blocks it too, so that a thread preempted in there is not taken for one that blocks our signal.
+ */
+#define PC_LIBC_SIGNAL 32
+#define PC_LIBC_SIGNAL_BIT (UINT64_C(1) << (PC_LIBC_SIGNAL - 1))
+
 enum pc_mask {
     PC_MASK_OPEN,
     PC_MASK_BLOCKS,

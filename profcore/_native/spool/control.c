@@ -8,8 +8,9 @@
 #include <sys/vfs.h>
 
 #include "base/clock.h"
-#include "os/descriptors.h"
+#include "base/fork_reset.h"
 #include "base/futex.h"
+#include "os/descriptors.h"
 
 #define NO_DIRECTORY "/dev/null/" /* as in profcore/record/tree.py */
 #define LIVENESS_INTERVAL (250 * PC_MILLISECOND)
@@ -24,7 +25,7 @@ static char *paths[PC_MAX_PAGES];
 static bool dead[PC_MAX_PAGES];
 static int64_t liveness_checked_ns;
 
-static struct pc_page *page_at(int index) {
+PC_SIGNAL_SAFE static struct pc_page *page_at(int index) {
     return (struct pc_page *)(arena + (size_t)index * page_size);
 }
 
@@ -36,6 +37,10 @@ static void *map_zeros(void *address) {
 void pc_control_leave(void) {
     if (arena)
         map_zeros(arena);
+}
+
+PC_RESET_AFTER_FORK(control) {
+    pc_control_leave();
 }
 
 bool pc_copies_on_write(const char *directory) {
@@ -96,12 +101,12 @@ const char *pc_own_spool_path(void) {
 }
 
 /* The channel of a page that speaks to this process. */
-static struct pc_channel *channel_of(int index, int wall) {
+PC_SIGNAL_SAFE static struct pc_channel *channel_of(int index, int wall) {
     bool own = index == PC_LOAD(page_count) - 1;
     return &page_at(index)->channels[wall | (own ? 0 : PC_CHANNEL_CHILDREN)];
 }
 
-bool pc_control_take_sample(int64_t now) {
+PC_SIGNAL_SAFE bool pc_control_take_sample(int64_t now) {
     for (int i = PC_LOAD(page_count) - 1; i >= 0; i--)
         if (PC_LOAD(channel_of(i, 0)->open) > 0 && !PC_LOAD(dead[i])) {
             PC_STORE(page_at(0)->last_sample_ns, now);

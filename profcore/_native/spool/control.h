@@ -7,6 +7,8 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+#include "base/common.h"
+
 /* cffi: begin */
 /* Timers run on for this long after a window, so that the next one costs no system call. */
 #define PC_LINGER_NS 50000000
@@ -50,10 +52,6 @@ void pc_control_leave(void);
 /* Wakes the idle collectors of the whole tree. */
 void pc_control_ring(void);
 /* cffi: end */
-
-/* Other processes and the Python side write the pages at any time. */
-#define PC_LOAD(field) __atomic_load_n(&(field), __ATOMIC_ACQUIRE)
-#define PC_STORE(field, value) __atomic_store_n(&(field), (value), __ATOMIC_RELEASE)
 
 struct pc_settings {
     int64_t period_ns; /* 0: do not record */

@@ -6,9 +6,10 @@
 #include <string.h>
 
 #include "base/clock.h"
-#include "spool/control.h"
-#include "os/descriptors.h"
+#include "base/fork_reset.h"
 #include "base/table.h"
+#include "os/descriptors.h"
+#include "spool/control.h"
 
 #define PAGE_BYTES 4096
 #define RECORD_MAGIC UINT32_C(0x52c0f0a5)
@@ -77,7 +78,7 @@ void pc_spool_close(void) {
     pc_fd_close(&spool.file);
 }
 
-void pc_spool_forget(void) {
+PC_RESET_AFTER_FORK(spool) {
     if (!pc_descriptors_are_private())
         pc_spool_close();
     spool = (struct spool){.lock = PTHREAD_MUTEX_INITIALIZER};

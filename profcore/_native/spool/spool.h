@@ -130,8 +130,6 @@ bool pc_spool_open(void);
 void pc_spool_close(void);
 /* After a close, without losing what waits to be written. */
 bool pc_spool_reopen(void);
-/* Forgets the parent's state in a forked child, without a lock. */
-void pc_spool_forget(void);
 
 /* Any thread, but not in a signal handler. */
 void pc_spool_add(uint32_t kind, const void *head, size_t head_size, const void *tail,

@@ -4,10 +4,13 @@
 #include "cpython/code_cache.h"
 #include "stacks/mappings.h"
 #include "stacks/intern.h"
-#include "gil/task_hooks.h"
 #include "stacks/unwind_cache.h"
 
 #define NOTES_MAX 8
+
+/* The linker's bounds of the functions marked PC_HIDDEN_HOOK. */
+extern const char __start_pc_hidden[] __attribute__((visibility("hidden")));
+extern const char __stop_pc_hidden[] __attribute__((visibility("hidden")));
 
 /* Untouched pages cost nothing. */
 static uint32_t python_ids[PC_PYTHON_FRAMES_MAX];
@@ -82,7 +85,8 @@ static uint32_t module_id(const struct pc_native_frame *frame) {
 
 static uint32_t number_native(const struct pc_native_frame *frame) {
     uint64_t bias = module_of(frame) ? frame->code->bias : 0;
-    return pc_is_task_wrapper(frame->address)
+    const char *code = (const char *)frame->address;
+    return code >= __start_pc_hidden && code < __stop_pc_hidden
                ? PC_FRAME_HIDDEN
                : pc_native_frame(module_id(frame), frame->address - bias);
 }

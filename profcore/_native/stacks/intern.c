@@ -1,8 +1,9 @@
 #include "stacks/intern.h"
 
+#include "base/fork_reset.h"
+#include "base/table.h"
 #include "cpython/line_table.h"
 #include "os/safe_read.h"
-#include "base/table.h"
 
 #define ENTRIES_MAX 120000 /* for each table: 4 MiB */
 
@@ -107,6 +108,6 @@ void pc_stacks_clear(void) {
     pc_buffer_clear(&stacks.previous);
 }
 
-void pc_stacks_forget(void) {
+PC_RESET_AFTER_FORK(stacks) {
     stacks = (struct stacks){0};
 }

@@ -21,6 +21,5 @@ uint32_t pc_stack_of(const uint32_t *frames, size_t count);
 /* Keeps the tables' memory bounded. Call it between samples. */
 void pc_stacks_trim(void);
 void pc_stacks_clear(void);
-void pc_stacks_forget(void);
 
 #endif

@@ -6,11 +6,12 @@
 #include <string.h>
 
 #include "base/clock.h"
+#include "base/fork_reset.h"
+#include "base/table.h"
 #include "os/descriptors.h"
-#include "stacks/link_map.h"
 #include "os/safe_read.h"
 #include "spool/spool.h"
-#include "base/table.h"
+#include "stacks/link_map.h"
 
 #define FOREVER INT64_MAX
 #define DELETED " (deleted)"
@@ -273,6 +274,6 @@ void pc_mappings_clear(void) {
     mappings.refreshed_ns = 0;
 }
 
-void pc_mappings_forget(void) {
+PC_RESET_AFTER_FORK(mappings) {
     mappings = (struct mappings){0};
 }

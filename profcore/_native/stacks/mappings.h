@@ -33,6 +33,5 @@ const struct pc_code_range *pc_mappings_find(void *sample, uint64_t address);
 /* No sample from before `horizon_ns` is left to look up. */
 void pc_mappings_end_pass(int64_t horizon_ns);
 void pc_mappings_clear(void);
-void pc_mappings_forget(void);
 
 #endif

@@ -9,12 +9,14 @@
 #include <sys/stat.h>
 
 #include "base/clock.h"
-#include "spool/control.h"
-#include "os/descriptors.h"
-#include "gil/module.h"
-#include "os/safe_read.h"
-#include "spool/spool.h"
+#include "base/fork_reset.h"
 #include "base/table.h"
+#include "cpython/interpreter.h"
+#include "elf/symbol_copy.h"
+#include "os/descriptors.h"
+#include "os/safe_read.h"
+#include "spool/control.h"
+#include "spool/spool.h"
 
 #define LISTED_MAX 65536
 
@@ -260,6 +262,6 @@ void pc_modules_sweep(bool (*in_use)(const struct pc_module *module)) {
         pc_table_clear(&modules.listed);
 }
 
-void pc_modules_forget(void) {
+PC_RESET_AFTER_FORK(modules) {
     modules = (struct modules){0};
 }

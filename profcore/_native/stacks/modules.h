@@ -33,6 +33,5 @@ enum pc_presence pc_image_presence(const struct pc_image *image, uint64_t bias);
 
 /* Frees the modules that `in_use` does not claim. */
 void pc_modules_sweep(bool (*in_use)(const struct pc_module *module));
-void pc_modules_forget(void);
 
 #endif

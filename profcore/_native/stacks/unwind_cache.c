@@ -1,8 +1,9 @@
 #include "stacks/unwind_cache.h"
 
 #include "base/clock.h"
-#include "stacks/prologue.h"
+#include "base/fork_reset.h"
 #include "base/sparse.h"
+#include "stacks/prologue.h"
 #include "unwind/walk.h"
 
 /* A walk pauses at the first frame in each stretch of this many bytes, counted from the top. */
@@ -177,6 +178,6 @@ void pc_trunks_clear(void) {
             empty(&trunks[i]);
 }
 
-void pc_trunks_forget(void) {
+PC_RESET_AFTER_FORK(trunks) {
     trunks = NULL;
 }

@@ -6,9 +6,9 @@
 #ifndef PC_TRUNKS_H
 #define PC_TRUNKS_H
 
-#include "stacks/mappings.h"
+#include "capture/raw_stack.h"
 #include "capture/stack_delta.h"
-#include "stacks/interleave.h"
+#include "stacks/mappings.h"
 
 #define PC_NATIVE_FRAMES_MAX 32768
 
@@ -27,6 +27,5 @@ void pc_trunk_receive(struct pc_raw_stack *raw, const struct pc_changes *changes
 struct pc_native_stack pc_trunk_unwind(struct pc_trunk *trunk, const struct pc_unwind_input *input);
 /* Drops the frames, whose numbers belong to one spool. */
 void pc_trunks_clear(void);
-void pc_trunks_forget(void);
 
 #endif

@@ -26,6 +26,7 @@ static void *take(size_t size, const void *old) {
 #define realloc(old, size) take(size, old)
 #define free(block) (void)(block)
 
+#include "base/fork_reset.c"
 #include "cpython/code_cache.c"
 #include "cpython/code_copy.c"
 #include "cpython/code_digest.c"
@@ -42,6 +43,7 @@ EXPORT uint32_t node_parent[IDS_MAX], node_code[IDS_MAX], node_line[IDS_MAX];
 EXPORT uint32_t seen[IDS_MAX], seen_count, steps, torn_steps;
 static struct pc_spooled_frame spooled_frames[IDS_MAX];
 static volatile bool stepping;
+_Atomic bool pc_python_is_readable;
 
 void pc_spool_add(uint32_t kind, const void *head, size_t head_size, const void *tail,
                   size_t tail_size) {
@@ -68,10 +70,6 @@ bool pc_safe_read(uint64_t address, void *out, size_t size) {
 
 bool pc_read_in_handler(uint64_t address, void *out, size_t size) {
     return pc_safe_read(address, out, size);
-}
-
-uint64_t pc_generator_of_frame(uint64_t frame) {
-    return frame;
 }
 
 /* Flattened, so that the code for native frames drops out, with all that it needs. */
@@ -109,7 +107,7 @@ EXPORT PyObject *step_through(PyObject *function) {
     struct sigaction action = {.sa_sigaction = on_step, .sa_flags = SA_SIGINFO | SA_ONSTACK};
     sigaction(SIGTRAP, &action, NULL);
     PyThreadState *state = PyEval_SaveThread();
-    pc_python_set_readable(pc_own_state_locate());
+    pc_python_is_readable = pc_own_state_locate();
     PyEval_RestoreThread(state);
     seen_count = steps = torn_steps = 0;
     stepping = true;

@@ -2,7 +2,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "unwind/image.h"
+#include "elf/symbol_copy.h"
 
 static bool read_file(void *source, uint64_t position, void *out, size_t size) {
     return pread(*(int *)source, out, size, (off_t)position) == (ssize_t)size;

@@ -2,12 +2,18 @@
 #ifndef PC_PYSTATES_H
 #define PC_PYSTATES_H
 
-#include "collector/threads.h"
+#include "base/common.h"
+
+/* Whether the interpreter's structures are laid out as we were built for. Set with the GIL. */
+extern _Atomic bool pc_python_is_readable;
+
+/* An address in the interpreter's machine code. */
+uint64_t pc_interpreter_address(void);
 
 /* Looks whether Python threads have come since the last call. */
 void pc_python_states_refresh(void);
 /* The address of the thread's state in the main interpreter, or 0. */
-uint64_t pc_python_state_of(struct pc_thread *thread);
+uint64_t pc_python_state_of(int tid);
 
 /* Visits the id of each thread of the main interpreter. */
 void pc_python_each_thread(void (*visit)(int tid));

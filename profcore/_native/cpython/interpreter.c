@@ -1,13 +1,15 @@
 #include "cpython/layout.h"
 
-#include "cpython/thread_states.h"
+#include "cpython/interpreter.h"
 
 #include "base/clock.h"
-#include "capture/python_frames.h"
 #include "os/safe_read.h"
 #include "base/table.h"
 
 #define LIST_ATTEMPTS 3
+#define STATES_MAX 32768
+
+_Atomic bool pc_python_is_readable;
 
 static struct states {
     uint64_t interpreter, gil, starter_state;
@@ -17,6 +19,10 @@ static struct states {
     struct pc_table positions; /* thread id -> position in `addresses`, counted from 1 */
     struct pc_buffer addresses;
 } states;
+
+uint64_t pc_interpreter_address(void) {
+    return (uint64_t)PyEval_EvalCode;
+}
 
 void pc_python_states_start(void) {
     states = (struct states){.interpreter = (uint64_t)PyInterpreterState_Main(),
@@ -52,7 +58,7 @@ static bool list_states(void (*visit)(int tid)) {
     uint64_t address = read_word(states.interpreter + offsetof(PyInterpreterState, threads.head));
     for (uint32_t count = 1; address; count++) {
         PyThreadState state;
-        if (count > 2 * PC_THREADS_MAX || !pc_safe_read(address, &state, sizeof state) ||
+        if (count > STATES_MAX || !pc_safe_read(address, &state, sizeof state) ||
             (uint64_t)state.interp != states.interpreter ||
             !pc_buffer_add(&states.addresses, &address, sizeof address))
             return false;
@@ -67,12 +73,12 @@ static bool list_states(void (*visit)(int tid)) {
 }
 
 void pc_python_each_thread(void (*visit)(int tid)) {
-    if (pc_python_is_readable())
+    if (pc_python_is_readable)
         states.unsettled |= !list_states(visit);
 }
 
-uint64_t pc_python_state_of(struct pc_thread *thread) {
-    if (!pc_python_is_readable())
+uint64_t pc_python_state_of(int tid) {
+    if (!pc_python_is_readable)
         return 0;
     if (states.listed_generation != states.generation) {
         bool listed = false;
@@ -81,16 +87,16 @@ uint64_t pc_python_state_of(struct pc_thread *thread) {
         states.unsettled |= !listed;
         states.listed_generation = states.generation;
     }
-    uint32_t position = pc_table_get(&states.positions, (uint64_t)thread->tid, 0);
+    uint32_t position = pc_table_get(&states.positions, (uint64_t)tid, 0);
     if (!position)
         return 0;
     uint64_t address = ((const uint64_t *)states.addresses.bytes)[position - 1];
     uint64_t native_id = read_word(address + offsetof(PyThreadState, native_thread_id));
-    return tid_of(address, native_id) == thread->tid ? address : 0;
+    return tid_of(address, native_id) == tid ? address : 0;
 }
 
 bool pc_is_gil_futex(uint64_t address) {
-    return pc_python_is_readable() && address - states.gil < sizeof(struct _gil_runtime_state);
+    return pc_python_is_readable && address - states.gil < sizeof(struct _gil_runtime_state);
 }
 
 int pc_gil_holder(void) {

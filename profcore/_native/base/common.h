@@ -1,0 +1,21 @@
+/* What every file may need. */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#define PC_MIN(a, b) ((a) < (b) ? (a) : (b))
+#define PC_MAX(a, b) ((a) > (b) ? (a) : (b))
+
+/* For plain fields that another thread, another process or the kernel also uses. */
+#define PC_LOAD(field) __atomic_load_n(&(field), __ATOMIC_ACQUIRE)
+#define PC_STORE(field, value) __atomic_store_n(&(field), (value), __ATOMIC_RELEASE)
+
+/* Marks each function outside capture/ that the signal handler reaches. Signal-safe means no lock,
+ * no allocation, no loader and no Python API. It may change errno, which the handler restores. */
+#define PC_SIGNAL_SAFE
+
+/* Marks a hook whose frame stands among the program's. The linker gathers such functions in one
+ * range of code, which is left out of all stacks. */
+#define PC_HIDDEN_HOOK __attribute__((section("pc_hidden")))

@@ -1,0 +1,53 @@
+/* All that a sampled thread shares with the collector, and the way from a signal to it. */
+#pragma once
+
+#include <signal.h>
+
+#include "base/common.h"
+
+#define PC_THREADS_MAX 16384
+#define PC_EVENT_FD_MAX 65536
+
+/* Only the thread's own signal handler touches this, once the thread is armed. */
+struct pc_handler_state {
+    int64_t user_ticks_ns, all_ticks_ns;  /* at the last timer signal */
+    int64_t owed_user_ns, owed_kernel_ns; /* time that no capture stands for yet */
+    int64_t credit_ns, credited_cpu_ns;   /* what the handler may still spend */
+    uint32_t python_depth;
+    uint16_t lost, throttled;
+};
+
+struct pc_slot {
+    /* Written by the collector. */
+    _Atomic int tid; /* 0: a free slot */
+    uint32_t serial; /* names the thread in the spool, as the kernel reuses thread ids */
+    _Atomic bool has_event;
+    _Atomic bool may_call; /* its seccomp filters were tried, so process_vm_readv cannot kill it */
+
+    /* Written by the thread's signal handler. */
+    _Atomic uint32_t signals;
+    _Atomic uintptr_t owner; /* its pthread_self, from its first signal until the slot is freed */
+    struct pc_handler_state handler;
+
+    /* Written by the thread outside the handler. */
+    _Atomic bool mask_changed; /* the collector clears it */
+    _Atomic int64_t final_cpu_ns, ended_ns;
+};
+
+extern struct pc_slot pc_slots[PC_THREADS_MAX];
+/* Slots from here on are free. */
+extern _Atomic int pc_slot_count;
+
+/* Any thread. The caller's slot, or NULL when it is not sampled. */
+struct pc_slot *pc_own_slot(void);
+
+/* Collector only. Call the first once the slot is filled, and before any source of signals starts.
+ * The other two tie a perf event's descriptor, and a timer's sigev_value, to the slot. */
+void pc_slot_publish(void);
+void pc_slot_bind_event(const struct pc_slot *slot, int fd);
+uint64_t pc_slot_timer_value(const struct pc_slot *slot);
+
+enum pc_signal_source { PC_FROM_HOST, PC_FROM_EVENT, PC_FROM_TIMER };
+
+/* Signal-safe. `slot` gets the one that the source was made for, which may have a new owner. */
+enum pc_signal_source pc_signal_source(const siginfo_t *info, struct pc_slot **slot);

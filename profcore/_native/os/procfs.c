@@ -1,0 +1,25 @@
+#include "os/procfs.h"
+
+#include <fcntl.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "os/descriptors.h"
+
+bool pc_read_task_file(int tid, const char *name, char *text, size_t capacity) {
+    char path[64];
+    snprintf(path, sizeof path, "/proc/self/task/%d/%s", tid, name);
+    int fd = pc_open(path, O_RDONLY);
+    ssize_t size = fd < 0 ? -1 : read(fd, text, capacity - 1);
+    if (fd >= 0)
+        close(fd);
+    text[PC_MAX(size, 0)] = '\0';
+    return size > 0;
+}
+
+uint64_t pc_status_field(const char *status, const char *label, int base) {
+    const char *found = strstr(status, label);
+    return found ? strtoull(found + strlen(label), NULL, base) : 0;
+}
