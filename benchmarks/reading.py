@@ -17,7 +17,9 @@ from pathlib import Path
 
 from attrs import evolve
 
-from profcore.model.tables import ROOT, Context, Series, TablesBuilder
+from profcore.model.context import Context
+from profcore.model.series import Series
+from profcore.model.tables import ROOT, TablesBuilder
 from profcore.model.values import Frame, FrameKind, Process, Window
 from profcore.options.format_names import FORMATS
 from profcore.profiles import Profile, diff, load, merge, read_info
@@ -50,14 +52,14 @@ def generate(samples):
     weights = (MS if dice.random() < 0.9 else dice.randrange(4 * MS) for _ in range(samples))
     popularity = [1 / rank for rank in range(10, len(leaves) + 10)]
     series = Series(
-        array("q", accumulate(steps, initial=START + MS)),
-        array("q", weights),
-        array("i", dice.choices(leaves, popularity, k=samples)),
-        array("i", dice.choices(range(4), k=samples)),
+        time_ns=array("q", accumulate(steps, initial=START + MS)),
+        weight=array("q", weights),
+        stack=array("i", dice.choices(leaves, popularity, k=samples)),
+        context=array("i", dice.choices(range(4), k=samples)),
     )
     window = Window("all", process, "cpu", START, series.time_ns[-1])
     return evolve(
-        builder.tables(), samples=series, processes=(process,), windows=(window,), rate=1000
+        builder.tables(), series=(series,), processes=(process,), windows=(window,), rate=1000
     )
 
 

@@ -17,7 +17,9 @@ from attrs import evolve
 from playwright.sync_api import sync_playwright
 
 from profcore.formats.html.page import render
-from profcore.model.tables import ROOT, Context, Series, TablesBuilder
+from profcore.model.context import Context
+from profcore.model.series import Series
+from profcore.model.tables import ROOT, TablesBuilder
 from profcore.model.values import Frame, FrameKind, Process, Window
 
 START_NS = 1_800_000_000 * 10**9
@@ -66,7 +68,9 @@ def generate(samples, stacks):
         Window(f"test_{n}", processes[0], "cpu", START_NS + n * step, START_NS + (n + 1) * step)
         for n in range(WINDOWS)
     )
-    return evolve(builder.tables(), samples=series, processes=processes, windows=windows, rate=1000)
+    return evolve(
+        builder.tables(), series=(series,), processes=processes, windows=windows, rate=1000
+    )
 
 
 def measure_viewer(path):

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from bisect import bisect_left
 from collections.abc import Iterable, Iterator, Sequence
 from copy import copy
 from itertools import pairwise
 
-from profcore.model.tables import union
+from profcore.model.spans import holds, overlaps, union
 from profcore.spool import layout
 from profcore.spool.file import SpooledWindow
 
@@ -26,13 +25,10 @@ class Coverage:
         self.major_edges = sorted({edge for w in major for edge in (w.start_ns, w.end_ns)})
 
     def holds(self, time_ns: int, waiting: bool = False) -> bool:
-        spans = self.wall_spans if waiting else self.spans
-        started = bisect_left(spans, (time_ns,))
-        return started > 0 and time_ns <= spans[started - 1][1]
+        return holds(self.wall_spans if waiting else self.spans, time_ns)
 
     def overlaps(self, start_ns: int, end_ns: int) -> bool:
-        started = bisect_left(self.spans, (end_ns,))
-        return started > 0 and start_ns <= self.spans[started - 1][1]
+        return overlaps(self.spans, start_ns, end_ns)
 
     def extent(self) -> tuple[int, int]:
         """What to read: weights need the records on either side."""

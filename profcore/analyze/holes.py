@@ -13,6 +13,7 @@ from profcore.analyze import causes
 from profcore.analyze.causes import Cause
 from profcore.analyze.coverage import Coverage
 from profcore.analyze.findings import Findings
+from profcore.model.select import ancestors
 from profcore.model.tables import Tables
 from profcore.model.values import Process, State, Window
 from profcore.spool import layout
@@ -128,7 +129,9 @@ def find_uncaptured(
     `spools` holds those of the Python processes, by their id.
     """
     processes = {process.id: process for process in tables.processes}
-    lineages = {process.id: _lineage(process, processes) for process in tables.processes}
+    lineages = {
+        process.id: {process.id, *ancestors(process, processes)} for process in tables.processes
+    }
     series = tables.samples
     counted_until: dict[int, int] = {}
     for window, used_ns in sorted(child_cpu, key=lambda w: (w[0].start_ns, -w[0].end_ns)):
@@ -174,11 +177,3 @@ def _own_cpu_ns(child: Spool, start_ns: int, end_ns: int) -> int:
     first = bisect_left(child.own_cpu, start_ns, key=attrgetter("time_ns"))
     notices = takewhile(lambda notice: notice.since_ns < end_ns, child.own_cpu[first:])
     return sum(max(notice.value, 0) for notice in notices)
-
-
-def _lineage(process: Process, processes: Mapping[int, Process]) -> set[int]:
-    lineage = {process.id}
-    while process.parent_id is not None:
-        process = processes[process.parent_id]
-        lineage.add(process.id)
-    return lineage

@@ -21,7 +21,8 @@ from profcore.analyze.stacks import Namer
 from profcore.errors import FormatError
 from profcore.model.recount import recounted
 from profcore.model.select import select_windows
-from profcore.model.tables import Series, Tables, TablesBuilder
+from profcore.model.series import TASK_TIME, Series
+from profcore.model.tables import Tables, TablesBuilder
 from profcore.model.values import Diagnostic, Library, Process, Stage, Window
 from profcore.spool import layout
 from profcore.spool.directory import SpoolDirectory
@@ -136,7 +137,7 @@ class Run:
         namer = Namer(TablesBuilder(), self.symbolizer)
         epoch_ns = chosen[0][0].page.epoch_ns if chosen else 0
         findings = Findings((window.start_ns for _, window in chosen), epoch_ns)
-        series, task_series = Series(), Series()
+        series, task_series = Series(), Series(TASK_TIME)
         perf = Combiner(self, chosen, processes, namer, findings)
         for name, coverage in coverages.items():
             spool, process = self.spools[name], processes[name]
@@ -163,8 +164,7 @@ class Run:
         windows = [_window(w, processes[s.name], s.page.epoch_ns) for s, w in chosen]
         tables = evolve(
             namer.builder.tables(),
-            samples=series.in_time_order(),
-            task_samples=task_series.in_time_order(),
+            series=(series.in_time_order(), task_series.in_time_order()),
             processes=tuple(processes.values()),
             libraries=_libraries(self.spools[name] for name in coverages),
             windows=tuple(windows),

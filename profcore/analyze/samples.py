@@ -13,7 +13,9 @@ from profcore.analyze.findings import Findings
 from profcore.analyze.stacks import Namer, Stack, Stacks, note
 from profcore.analyze.tasks import Tasks
 from profcore.analyze.weights import Weighed, cut_at_edges, weigh_running
-from profcore.model.tables import ROOT, Context, Series
+from profcore.model.context import GIL_HOLDER, TASK, Context, as_pairs
+from profcore.model.series import Series
+from profcore.model.tables import ROOT
 from profcore.model.values import FrameKind, Process, State
 from profcore.spool import layout
 from profcore.spool.file import RawSample, Spool
@@ -117,18 +119,10 @@ class ProcessSamples:
         if key not in self._contexts:
             thread = self.spool.threads[serial]
             name = self.spool.thread_name(thread)
-            self._contexts[key] = self._builder.context(
-                Context(
-                    self.process,
-                    thread.tid,
-                    name,
-                    state,
-                    complete,
-                    task=self._tasks.name(task),
-                    task_scopes=self._tasks.scopes(task),
-                    gil_holder=gil_holder,
-                )
-            )
+            pairs = as_pairs({TASK: self._tasks.name(task), GIL_HOLDER: gil_holder})
+            scopes = self._tasks.scopes(task)
+            context = Context(self.process, thread.tid, name, state, complete, pairs, scopes)
+            self._contexts[key] = self._builder.context(context)
         return self._contexts[key]
 
     def _innermost_function(self, node: int) -> str | None:

@@ -154,7 +154,7 @@ def _abandoned_spools() -> list[str]:
 
 def doctor(flags: Namespace) -> int:
     """Only a machine that cannot record at all gives a status of 1."""
-    style, status = Style(wants_color(), 0), 0
+    style, status = Style(wants_color()), 0
     python = f"{platform.python_implementation()} {platform.python_version()}"
     system = f"{platform.system()} {platform.release()} on {platform.machine()}"
     print(style.paint(f"profcore {profcore.__version__}, {python}, {system}", "bold"), end="\n\n")

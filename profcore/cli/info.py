@@ -9,6 +9,7 @@ from collections.abc import Iterator, Sequence
 
 from attrs import asdict, evolve
 
+from profcore.cli.profiles import load_event
 from profcore.cli.terminal import progress, wants_color
 from profcore.formats.report.style import Style
 from profcore.model.values import Diagnostic, Process, ProfileInfo
@@ -21,34 +22,36 @@ _ROWS = 40
 
 def info(flags: Namespace) -> None:
     with progress(f"reading {flags.file}"):
-        found = read_info(flags.file)
-    processes = tuple(evolve(p, command=masked_text(p.command)) for p in found.processes)
-    found = evolve(found, processes=processes)
-    print(_as_json(found) if flags.json else "\n".join(_as_lines(found)).lstrip())
+        if flags.event is not None:
+            load_event(flags.file, flags.event)  # An event shares all of this with its profile.
+        contents = read_info(flags.file)
+    processes = tuple(evolve(p, command=masked_text(p.command)) for p in contents.processes)
+    contents = evolve(contents, processes=processes)
+    print(_as_json(contents) if flags.json else "\n".join(_as_lines(contents)).lstrip())
 
 
-def _as_json(found: ProfileInfo) -> str:
+def _as_json(contents: ProfileInfo) -> str:
     """Windows and diagnostics refer to a process by its id."""
 
     def plain(record: object) -> object:
         fields = asdict(record, recurse=False)  # type: ignore[arg-type]
         return {name: v.id if isinstance(v, Process) else v for name, v in fields.items()}
 
-    return json.dumps(found, default=plain, indent=2)
+    return json.dumps(contents, default=plain, indent=2)
 
 
-def _as_lines(found: ProfileInfo) -> Iterator[str]:
-    style = Style(wants_color(), 0)
+def _as_lines(contents: ProfileInfo) -> Iterator[str]:
+    style = Style(wants_color())
     elapsed: Counter[tuple[str | None, str]] = Counter()
     calls: Counter[tuple[str | None, str]] = Counter()
-    for window in found.windows:
+    for window in contents.windows:
         elapsed[window.name, window.mode] += window.end_ns - window.start_ns + window.folded_ns
         calls[window.name, window.mode] += window.calls
     yield from _table(
         style,
         "Processes",
         ("id", "pid", "parent", "host", "command"),
-        [(p.id, p.pid, p.parent_pid or "-", p.host, p.command) for p in found.processes],
+        [(p.id, p.pid, p.parent_pid or "-", p.host, p.command) for p in contents.processes],
     )
     yield from _table(
         style,
@@ -63,10 +66,10 @@ def _as_lines(found: ProfileInfo) -> Iterator[str]:
         style,
         "Libraries",
         ("build id", "processes", "path"),
-        [((lib.build_id or "-")[:12], len(lib.pids), lib.path) for lib in found.libraries],
+        [((lib.build_id or "-")[:12], len(lib.pids), lib.path) for lib in contents.libraries],
     )
     yield from _table(
-        style, "Diagnostics", ("count", "code", "message"), _diagnostics(found.diagnostics)
+        style, "Diagnostics", ("count", "code", "message"), _diagnostics(contents.diagnostics)
     )
 
 

@@ -47,17 +47,32 @@ def _count(text: str) -> int:
     return int(text)
 
 
+def _label(text: str) -> tuple[str, str]:
+    name, equals, value = text.partition("=")
+    if not (name.strip() and equals):
+        raise argparse.ArgumentTypeError(f"{text!r} is not NAME=VALUE")
+    return name.strip(), value
+
+
+def _add_event(parser: argparse._ActionsContainer) -> None:
+    text = "an event, such as page-faults, in place of time"
+    parser.add_argument("--event", type=str.strip, metavar="NAME", help=text)
+
+
 def _add_filters(parser: ArgumentParser) -> None:
+    series = parser.add_mutually_exclusive_group()
+    _add_event(series)
+    series.add_argument("--tasks", action="store_true", help="the wall time of asyncio tasks")
     add = parser.add_argument_group("filters").add_argument
     add("--window", metavar="NAME", help="the windows of this name, such as a test's node id")
     add("--process", type=int, metavar="ID", help="one process, by the id that `info` shows")
     add("--pid", type=int, help="the processes with this pid")
     add("--tid", type=int, help="one thread")
     add("--state", type=str.lower, choices=("running", "waiting", "gil"), help="one state")
-    add("--task", metavar="NAME", help="an asyncio task, or a Dask task prefix")
+    add("--task", metavar="NAME", help="the tasks of this name")
     add("--host", metavar="NAME", help="one machine")
     add("--worker", metavar="NAME", help="one worker of a cluster")
-    add("--tasks", action="store_true", help="the wall time of asyncio tasks, not of threads")
+    add("--label", type=_label, action="append", default=[], metavar="NAME=VALUE", help="a label")
 
 
 def _add_saving(parser: ArgumentParser) -> None:
@@ -84,11 +99,10 @@ def _report(parser: ArgumentParser) -> None:
     add("file", type=expanduser, help=_PROFILE)
     add(
         "--group-by",
-        type=str.lower,
-        choices=("process", "thread", "task", "host", "worker"),
-        help="give each a tree of its own",
+        type=str.strip,
+        metavar="NAME",
+        help="a tree for each process, thread, task, host or worker, or for each value of a label",
     )
-    add("--event", metavar="NAME", help="show a perf event in place of time")
     add("--min-percent", type=_percent, default=1.0, metavar="PERCENT", help="hide smaller calls")
     add("--limit", type=_count, default=10, metavar="ROWS", help="the length of each table")
     add("--plumbing", action="store_true", help="show the frames and threads that are folded away")
@@ -119,6 +133,7 @@ def _convert(parser: ArgumentParser) -> None:
 def _info(parser: ArgumentParser) -> None:
     parser.add_argument("file", type=expanduser, help=_PROFILE)
     parser.add_argument("--json", action="store_true", help="print everything, as JSON")
+    _add_event(parser)
 
 
 def _merge(parser: ArgumentParser) -> None:
@@ -133,6 +148,7 @@ def _merge(parser: ArgumentParser) -> None:
         help=f"the file to write. {_SUFFIXES}",
     )
     _add_saving(parser)
+    _add_event(parser)
 
 
 def _diff(parser: ArgumentParser) -> None:

@@ -16,6 +16,8 @@ import profcore
 from profcore.cli.terminal import progress, wants_color
 from profcore.errors import ConfigError
 from profcore.formats.profcore.sections import SIGNATURE
+from profcore.model.context import BUILT_IN
+from profcore.model.values import State
 from profcore.options.format_names import format_of
 from profcore.profiles import Diff, Profile
 from profcore.record.window import say
@@ -26,35 +28,54 @@ _REGRESSED = 1
 _STDOUT = "/dev/stdout"
 
 
+def load_event(path: str, event: str | None) -> Profile:
+    """The whole profile, if no event is named."""
+    profile = profcore.load(path)
+    try:
+        return profile if event is None else profile.event(event)
+    except ConfigError as error:
+        raise ConfigError(str(error).replace("the profile", repr(path), 1)) from None
+
+
 def _load(path: str, flags: Namespace) -> Profile:
     filters = {name: value for name in _FILTERS if (value := getattr(flags, name)) is not None}
+    labels = dict(flags.label)
+    if len(labels) < len(set(flags.label)):
+        raise ConfigError("no sample has two values of one label: give each --label name once")
     with progress(f"reading {path}"):
-        profile = profcore.load(path)
-        _check_filters(profile, path, filters)
-        profile = profile.filter(**filters)
+        profile = load_event(path, flags.event)
+        for name, wanted in filters.items():
+            _check_filter(path, name, str(wanted), _values(profile, name))
+        for name, wanted in labels.items():
+            _check_filter(path, name, wanted, _label_values(profile, name))
+        profile = profile.filter(**filters, labels=labels)
         return profile.tasks() if flags.tasks else profile
 
 
-def _check_filters(profile: Profile, path: str, filters: dict[str, object]) -> None:
+def _label_values(profile: Profile, name: str) -> Iterable[object]:
+    return (context.labels.get(name) for context in profile._tables.contexts)
+
+
+def _values(profile: Profile, name: str) -> Iterable[object]:
+    """Those that the filter of this name can select."""
+    if name == "window":
+        return (window.name for window in profile.windows)
+    if name == "state":
+        return State
+    if name in ("tid", "task"):
+        return _label_values(profile, name)
+    return (getattr(process, "id" if name == "process" else name) for process in profile.processes)
+
+
+def _check_filter(path: str, name: str, wanted: str, values: Iterable[object]) -> None:
     """A mistyped name must not pass for code that took no time."""
-    processes, contexts = profile.processes, profile._tables.contexts
-    present: dict[str, Iterable[object]] = {
-        "window": (window.name for window in profile.windows),
-        "process": (process.id for process in processes),
-        "pid": (process.pid for process in processes),
-        "host": (process.host for process in processes),
-        "worker": (process.worker for process in processes),
-        "tid": (context.tid for context in contexts),
-        "task": (context.task for context in contexts),
-    }
-    for name in filters.keys() & present.keys():
-        known = [str(value) for value in dict.fromkeys(present[name]) if value is not None]
-        if (wanted := str(filters[name])) not in known:
-            near = [value for value in known if wanted in value]
-            near = near or difflib.get_close_matches(wanted, known) or known
-            has = ", ".join(map(repr, near[:3])) or "none"
-            more = f" and {len(known) - len(near[:3]):,} more" * (len(known) > len(near[:3]))
-            raise ConfigError(f"{path!r} has no {name} {wanted!r}: it has {has}{more}")
+    known = [str(value) for value in dict.fromkeys(values) if value is not None]
+    if wanted not in known:
+        near = [value for value in known if wanted in value]
+        near = near or difflib.get_close_matches(wanted, known) or known
+        has = ", ".join(map(repr, near[:3])) or "none"
+        more = f" and {len(known) - len(near[:3]):,} more" * (len(known) > len(near[:3]))
+        raise ConfigError(f"{path!r} has no {name} {wanted!r}: it has {has}{more}")
 
 
 def _destination(flags: Namespace) -> tuple[str, str]:
@@ -75,11 +96,12 @@ def _save(profile: Profile, path: str, format: str, flags: Namespace) -> None:
 
 
 def report(flags: Namespace) -> None:
-    profile = _load(flags.file, flags)
+    profile, group_by = _load(flags.file, flags), flags.group_by
+    if group_by and group_by.lower() in ("process", *BUILT_IN):
+        group_by = group_by.lower()
     with progress("adding up"):
         text = profile.report(
-            group_by=flags.group_by,
-            event=flags.event,
+            group_by=group_by,
             min_percent=flags.min_percent,
             limit=flags.limit,
             plumbing=flags.plumbing,
@@ -138,7 +160,7 @@ def merge(flags: Namespace) -> None:
         def profiles() -> Iterator[Profile]:
             for number, file in enumerate(flags.files, 1):
                 state.step = f"reading {number} of {len(flags.files)}: {file}"
-                yield profcore.load(file)
+                yield load_event(file, flags.event)
             state.step = "merging"
 
         merged = profcore.merge(profiles())
@@ -176,5 +198,5 @@ def _regression(comparison: Diff, percent: float) -> str | None:
         others = f" and {plural(len(changes) - 1, 'other function')}" * (len(changes) > 1)
         return printable(changes[0].name, 100) + others
     total = comparison.total
-    allowed = max(total.before_seconds * percent / 100, total.noise_seconds)
-    return "the total" if total.delta_seconds > allowed else None
+    allowed = max(total.before * percent / 100, total.noise)
+    return "the total" if total.delta > allowed else None

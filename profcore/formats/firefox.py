@@ -7,6 +7,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+from profcore.model.series import Unit
 from profcore.model.tables import ROOT
 from profcore.model.values import Frame, FrameKind, Library, Process, State, Window
 from profcore.views.functions import Function
@@ -172,9 +173,16 @@ class _ThreadTables:
         }
 
     def _samples(self, rows: Sequence[int]) -> _Json:
-        """The viewer draws a sample from its time onwards, so this gives the time of its start."""
-        samples, contexts = self.stacks.tables.samples, self.stacks.tables.contexts
+        """The viewer draws time from a sample onwards, so a sample of time is put at its start."""
+        samples, contexts = self.stacks.samples, self.stacks.tables.contexts
         ends, weights = samples.time_ns, samples.weight
+        if samples.unit is not Unit.SECONDS:
+            return {
+                "time": [(ends[row] - self.start_ns) / 1e6 for row in rows],
+                "weight": [weights[row] for row in rows],
+                "weightType": "bytes" if samples.unit is Unit.BYTES else "samples",
+                "length": len(rows),
+            }
         running = State.RUNNING
         cpu = [weights[r] // 1000 * (contexts[samples.context[r]].state is running) for r in rows]
         times = []

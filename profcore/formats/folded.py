@@ -1,4 +1,4 @@
-"""Folded stacks, for flamegraph.pl and its kin. The counts are microseconds."""
+"""Folded stacks, for flamegraph.pl and its kin. Time is written in microseconds."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Iterator
 from functools import cache
 
+from profcore.model.series import Unit
 from profcore.model.tables import ROOT
 from profcore.model.values import Frame, FrameKind
 from profcore.views.functions import Function
@@ -28,12 +29,13 @@ def render(stacks: Stacks) -> Iterator[bytes]:
         weights[first_of[stacks.leaf(*pair)]] += weight
     if not weights:
         yield f"{NO_SAMPLES} 0\n".encode()
-    exact_ns = written_us = 0
+    step = 1000 if stacks.samples.unit is Unit.SECONDS else 1
+    exact = written = 0
     for node, weight in sorted(weights.items()):
         # Rounding the running sum keeps the total exact.
-        exact_ns += weight
-        count = (exact_ns + 500) // 1000 - written_us
-        written_us += count
+        exact += weight
+        count = (exact + step // 2) // step - written
+        written += count
         yield f"{';'.join(map(label, stacks.path(node)))} {count}\n".encode()
 
 

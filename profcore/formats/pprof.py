@@ -7,36 +7,53 @@ from collections.abc import Iterator
 from functools import cache, lru_cache
 from operator import itemgetter
 
-from profcore.model.tables import Context
+from profcore.model.context import Context
+from profcore.model.series import Series, Unit
 from profcore.model.values import Frame, FrameKind
 from profcore.views.functions import Function
 from profcore.views.stacks import Stacks
 from profcore.views.text import printable
 
+_UNITS = {Unit.SECONDS: "nanoseconds", Unit.BYTES: "bytes", Unit.COUNT: "count"}
+
 
 def render(stacks: Stacks) -> Iterator[bytes]:
+    """A sample has a value for each type: a count of samples, the first series, and each event."""
     tables, encoder = stacks.tables, _Encoder()
-    time_type = encoder.value_type("wall" if tables.mode == "wall" else "cpu", "nanoseconds")
-    yield _message(1, encoder.value_type("samples", "count")) + _message(1, time_type)
+    events = [series for series in tables.series[1:] if series.is_event]
+
+    def type_name(series: Series) -> str:
+        return series.name if series.is_event else "wall" if tables.mode == "wall" else "cpu"
+
+    types = [encoder.value_type(type_name(s), _UNITS[s.unit]) for s in (stacks.samples, *events)]
+    yield from (_message(1, each) for each in (encoder.value_type("samples", "count"), *types))
+    for index, each in enumerate([stacks, *map(stacks.of_series, events)]):
+        yield from _samples(each, encoder, index, len(events) - index)
+    yield from encoder.code({library.path: library.build_id for library in tables.libraries})
+    yield _number(9, min((window.start_ns for window in tables.windows), default=0))
+    yield _number(10, tables.duration_ns)
+    if not stacks.samples.is_event:
+        yield _message(11, types[0]) + _number(12, 10**9 // tables.rate if tables.rate else 0)
+    yield encoder.text(14, type_name(stacks.samples))
+    yield encoder.text(13, f"profcore: {stacks.title}")
+    for text in encoder.strings:
+        yield _message(6, printable(text).encode())
+
+
+def _samples(stacks: Stacks, encoder: _Encoder, before: int, after: int) -> Iterator[bytes]:
+    """`before` and `after` count the other series, whose values are 0 here."""
     location_of = cache(lambda index: _varint(encoder.locations[stacks.frames[index]]))
-    labels_of = cache(lambda index: encoder.labels(tables.contexts[index]))
+    labels_of = cache(lambda index: encoder.labels(stacks.tables.contexts[index]))
 
     @lru_cache(1)
     def locations_of(node: int) -> bytes:
         return _message(1, b"".join(map(location_of, reversed(stacks.path(node)))))
 
-    counts = stacks.sample_counts()
+    counts, padding = stacks.sample_counts(), bytes(after)
     for pair in sorted(counts, key=itemgetter(1)):
-        count, locations = counts[pair], locations_of(stacks.leaf(*pair))
-        values = _varint(count) + _varint(stacks.totals[pair])
-        yield _message(2, locations + _message(2, values) + labels_of(pair[0]))
-    yield from encoder.code({library.path: library.build_id for library in tables.libraries})
-    yield _number(9, min((window.start_ns for window in tables.windows), default=0))
-    yield _number(10, tables.duration_ns)
-    yield _message(11, time_type) + _number(12, 10**9 // tables.rate if tables.rate else 0)
-    yield encoder.text(13, f"profcore: {stacks.title}")
-    for text in encoder.strings:
-        yield _message(6, printable(text).encode())
+        head = bytes(before + 1) if before else _varint(counts[pair])
+        values = _message(2, head + _varint(stacks.totals[pair]) + padding)
+        yield _message(2, locations_of(stacks.leaf(*pair)) + values + labels_of(pair[0]))
 
 
 class _Encoder:
@@ -51,18 +68,9 @@ class _Encoder:
         return self.text(1, name) + self.text(2, unit)
 
     def labels(self, context: Context) -> bytes:
-        labels = {
-            "host": context.process.host,
-            "worker": context.process.worker,
-            "pid": str(context.process.pid),
-            "tid": str(context.tid),
-            "thread": context.thread_name,
-            "state": context.state.value,
-            "task": context.task,
-        }
         return b"".join(
             _message(3, self.text(1, key) + self.text(2, value))
-            for key, value in labels.items()
+            for key, value in context.labels.items()
             if value
         )
 

@@ -20,7 +20,7 @@ _Figures = tuple[int, int, float, float]
 
 
 def render(stacks: Stacks) -> Iterator[bytes]:
-    parents = stacks.node_parent
+    parents, amount = stacks.node_parent, stacks.samples.unit.amount
     own = stacks.by_node(stacks.totals)
     total = sum_upwards(parents, own)
     samples = sum_upwards(parents, stacks.by_node(stacks.sample_counts()))
@@ -35,7 +35,9 @@ def render(stacks: Stacks) -> Iterator[bytes]:
         for node, weight in enumerate(own):
             if weight:
                 sums[key_of(node)][1] += weight
-        return {k: (n, n, tt / 1e9, ct / 1e9) for k, (n, tt, ct) in sums.items() if n}
+        return {
+            k: (n, n, float(amount(tt)), float(amount(ct))) for k, (n, tt, ct) in sums.items() if n
+        }
 
     def call(node: int) -> tuple[_Key | None, _Key]:
         return None if parents[node] == ROOT else keys[parents[node]], keys[node]

@@ -7,11 +7,13 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache
 
+from profcore.model.series import Unit
 from profcore.views.functions import Function
 from profcore.views.stacks import NO_SAMPLES, Stacks
 from profcore.views.text import printable
 
 _SCHEMA = "https://www.speedscope.app/file-format-schema.json"
+_UNITS = {Unit.SECONDS: "nanoseconds", Unit.BYTES: "bytes", Unit.COUNT: "none"}
 _LONGEST_CACHED = 1000
 
 
@@ -49,11 +51,11 @@ def _profile(
         if not nodes or nodes[-1] != node:
             nodes.append(node)
             weights.append(0)
-        weights[-1] += stacks.tables.samples.weight[row]
+        weights[-1] += stacks.samples.weight[row]
     head = {
         "type": "sampled",
         "name": name,
-        "unit": "nanoseconds",
+        "unit": _UNITS[stacks.samples.unit],
         "startValue": 0,
         "endValue": sum(weights),
         "weights": weights,

@@ -49,7 +49,9 @@ def _weights(tables: Tables) -> Counter[_Gap]:
 
 def recounted(tables: Tables) -> Tables:
     """A gap that no stack has any more is dropped, and none claims more time than is left."""
-    shown = set(map(_gap_of, tables.frames)) if tables.diagnostics else set()
+    if not tables.diagnostics or tables.samples.is_event:
+        return tables  # An event's weights say nothing of the time that a diagnostic claims.
+    shown = set(map(_gap_of, tables.frames))
     claimed: Counter[_Gap] = Counter()
     for diagnostic in tables.diagnostics:
         claimed[_gap_behind(diagnostic)] += diagnostic.weight_ns or 0

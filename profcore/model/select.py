@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
-from bisect import bisect_left, bisect_right
+from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cache
 
 from attrs import evolve
 
-from profcore.model.tables import Context, Series, Tables, union
+from profcore.model.context import Context
+from profcore.model.series import Series
+from profcore.model.spans import Span, holds, overlaps, union
+from profcore.model.tables import Tables
 from profcore.model.values import Diagnostic, Process, State, Window
 
-_Spans = list[tuple[int, int]]
 _Reach = tuple[int, bool, bool, int | None, int | None]
 """What windows cover: a process's id, its children too, waiting too, a thread, a task scope."""
 
@@ -23,7 +25,7 @@ def select_windows(tables: Tables, windows: Iterable[Window]) -> Tables:
     It visits only the samples in the windows' spans, however many windows overlap there.
     """
     windows = tuple(windows)
-    by_reach: dict[_Reach, _Spans] = defaultdict(list)
+    by_reach: dict[_Reach, list[Span]] = defaultdict(list)
     for w in windows:
         reach = (w.process.id, w.children, w.mode != "cpu", w.tid, w.task_scope)
         by_reach[reach].append((w.start_ns, w.end_ns))
@@ -32,7 +34,7 @@ def select_windows(tables: Tables, windows: Iterable[Window]) -> Tables:
     processes = {process.id: process for process in tables.processes}
 
     @cache
-    def spans_of(index: int) -> list[_Spans]:
+    def spans_of(index: int) -> list[list[Span]]:
         reaches = _reaches(tables.contexts[index], processes)
         return [by_reach[reach] for reach in reaches if reach in by_reach]
 
@@ -42,7 +44,7 @@ def select_windows(tables: Tables, windows: Iterable[Window]) -> Tables:
         for start, end in anywhere if series else ():
             for row in range(bisect_right(times, start), bisect_right(times, end)):
                 for spans in spans_of(contexts[row]):
-                    if len(by_reach) == 1 or _holds(spans, times[row]):
+                    if len(by_reach) == 1 or holds(spans, times[row]):
                         rows.append(row)
                         break
         return series.take(rows)
@@ -50,11 +52,10 @@ def select_windows(tables: Tables, windows: Iterable[Window]) -> Tables:
     def concerns(loss: Diagnostic) -> bool:
         if loss.start_ns is None or loss.end_ns is None:
             return True
-        started = bisect_left(anywhere, (loss.end_ns,))
-        return started > 0 and loss.start_ns <= anywhere[started - 1][1]
+        return overlaps(anywhere, loss.start_ns, loss.end_ns)
 
     diagnostics = tuple(filter(concerns, tables.diagnostics))
-    return evolve(_narrowed(tables, narrow), windows=windows, diagnostics=diagnostics)
+    return evolve(tables.map_series(narrow), windows=windows, diagnostics=diagnostics)
 
 
 def select_contexts(tables: Tables, keep: Callable[[Context], bool]) -> Tables:
@@ -64,7 +65,7 @@ def select_contexts(tables: Tables, keep: Callable[[Context], bool]) -> Tables:
         kept = {index for index in set(series.context) if keep(tables.contexts[index])}
         return series.take([row for row, index in enumerate(series.context) if index in kept])
 
-    return _narrowed(tables, narrow)
+    return tables.map_series(narrow)
 
 
 def select_processes(tables: Tables, keep: Callable[[Process], bool]) -> Tables:
@@ -72,7 +73,7 @@ def select_processes(tables: Tables, keep: Callable[[Process], bool]) -> Tables:
     processes = {process.id: process for process in tables.processes}
     kept = [process for process in tables.processes if keep(process)]
     own = {process.id for process in kept}
-    above = {ancestor for process in kept for ancestor in _ancestors(process, processes)}
+    above = {ancestor for process in kept for ancestor in ancestors(process, processes)}
     return evolve(
         select_contexts(tables, lambda context: keep(context.process)),
         windows=tuple(
@@ -84,21 +85,8 @@ def select_processes(tables: Tables, keep: Callable[[Process], bool]) -> Tables:
     )
 
 
-def _narrowed(tables: Tables, narrow: Callable[[Series], Series]) -> Tables:
-    return evolve(
-        tables,
-        samples=narrow(tables.samples),
-        task_samples=narrow(tables.task_samples),
-        events=tuple(evolve(event, series=narrow(event.series)) for event in tables.events),
-    )
-
-
-def _holds(spans: _Spans, time_ns: int) -> bool:
-    started = bisect_left(spans, (time_ns,))
-    return started > 0 and time_ns <= spans[started - 1][1]
-
-
-def _ancestors(process: Process, processes: Mapping[int, Process]) -> set[int]:
+def ancestors(process: Process, processes: Mapping[int, Process]) -> set[int]:
+    """Their ids. A damaged file may hold a cycle."""
     found: set[int] = set()
     parent = process.parent_id
     while parent is not None and parent not in found:
@@ -111,7 +99,7 @@ def _reaches(context: Context, processes: Mapping[int, Process]) -> Iterator[_Re
     """Every kind of window that covers `context`."""
     own = context.process.id
     owners = [(own, False), (own, True)]
-    owners += [(ancestor, True) for ancestor in _ancestors(context.process, processes)]
+    owners += [(ancestor, True) for ancestor in ancestors(context.process, processes)]
     for owner, children in owners:
         for waiting in (True, False) if context.state is State.RUNNING else (True,):
             for tid in (None, context.tid):

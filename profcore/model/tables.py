@@ -1,90 +1,19 @@
-"""The compact form of a profile, which analysis builds and storage and the exports read."""
+"""The compact form of a profile, which analysis builds and the views and formats read."""
 
 from __future__ import annotations
 
 from array import array
-from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
-from attrs import Factory, define, evolve, frozen
+from attrs import Factory, evolve, frozen
 
+from profcore.model.context import Context
+from profcore.model.series import Series
+from profcore.model.spans import union
 from profcore.model.values import Diagnostic, Frame, Library, Process, State, Window
 
 ROOT = -1
 """The parent of a stack's outermost node."""
-
-
-def union(spans: Iterable[tuple[int, int]]) -> list[tuple[int, int]]:
-    """The same time as spans of start and end that are in order and do not touch."""
-    joined: list[tuple[int, int]] = []
-    for start, end in sorted(spans):
-        if joined and start <= joined[-1][1]:
-            joined[-1] = (joined[-1][0], max(end, joined[-1][1]))
-        else:
-            joined.append((start, end))
-    return joined
-
-
-@frozen(cache_hash=True)
-class Context:
-    """All that a sample says besides its time, weight and stack. Many samples share one."""
-
-    process: Process
-    tid: int
-    thread_name: str
-    state: State = State.RUNNING
-    complete: bool = True
-    task: str | None = None
-    """The name of an asyncio task, or the prefix of a Dask task."""
-    task_scopes: tuple[int, ...] = ()
-    """The `Window.task_scope` tokens that its task belongs to."""
-    gil_holder: str | None = None
-    """In the state `gil`: the code that held the GIL, as `function (thread name)`."""
-
-
-@define
-class Series:
-    """Samples as columns, in order of time. A sample stands for the `weight` before its time."""
-
-    time_ns: array[int] = Factory(lambda: array("q"))
-    weight: array[int] = Factory(lambda: array("q"))
-    stack: array[int] = Factory(lambda: array("i"))
-    """The leaf node of each sample. No stack is empty."""
-    context: array[int] = Factory(lambda: array("i"))
-
-    def __len__(self) -> int:
-        return len(self.time_ns)
-
-    def append(self, time_ns: int, weight: int, stack: int, context: int) -> None:
-        self.time_ns.append(time_ns)
-        self.weight.append(weight)
-        self.stack.append(stack)
-        self.context.append(context)
-
-    def take(self, rows: Sequence[int]) -> Series:
-        columns = (self.time_ns, self.weight, self.stack, self.context)
-        return Series(*(array(c.typecode, map(c.__getitem__, rows)) for c in columns))
-
-    def in_time_order(self) -> Series:
-        return self.take(sorted(range(len(self)), key=self.time_ns.__getitem__))
-
-    def totals(self) -> dict[tuple[int, int], int]:
-        """The summed weight of each pair of context and stack."""
-        sums: dict[int, dict[int, int]] = {
-            context: defaultdict(int) for context in set(self.context)
-        }
-        for context, stack, weight in zip(self.context, self.stack, self.weight, strict=True):
-            sums[context][stack] += weight
-        return {(c, stack): w for c, by_stack in sums.items() for stack, w in by_stack.items()}
-
-
-@frozen
-class Event:
-    """The samples of one perf event. Its weights count `unit`s, not nanoseconds."""
-
-    name: str
-    unit: str
-    series: Series
 
 
 @frozen(eq=False)
@@ -98,11 +27,8 @@ class Tables:
     node_parent: array[int] = Factory(lambda: array("i"))
     node_frame: array[int] = Factory(lambda: array("i"))
     contexts: Sequence[Context] = ()
-    samples: Series = Factory(Series)
-    """The time of threads, in nanoseconds."""
-    task_samples: Series = Factory(Series)
-    """The wall time of asyncio tasks along their awaits, in nanoseconds."""
-    events: tuple[Event, ...] = ()
+    series: tuple[Series, ...] = Factory(lambda: (Series(),))
+    """All that was measured. They share the stacks and contexts."""
     processes: tuple[Process, ...] = ()
     libraries: tuple[Library, ...] = ()
     windows: tuple[Window, ...] = ()
@@ -115,6 +41,20 @@ class Tables:
     """Those of the files that other users could not read."""
     locate: Callable[[], Sequence[Frame]] | None = None
     """Gives `frames` again, with the files and lines of native code, which are slow to decode."""
+
+    @property
+    def samples(self) -> Series:
+        """The first series, which totals, reports and exports are of."""
+        return self.series[0]
+
+    def find(self, name: str) -> Series | None:
+        return next((series for series in self.series if series.name == name), None)
+
+    def only(self, series: Series) -> Tables:
+        return evolve(self, series=(series,))
+
+    def map_series(self, change: Callable[[Series], Series]) -> Tables:
+        return evolve(self, series=tuple(map(change, self.series)))
 
     def located(self) -> Tables:
         """The same profile, with the files and lines of native frames."""
@@ -136,10 +76,14 @@ class Tables:
         """The profile that totals are taken from: with windows of both modes, running time."""
         if self.mode != "mixed":
             return self
-        used = self.samples.context
+        first, *others = self.series
+        used = first.context
         running = {index for index in set(used) if self.contexts[index].state is State.RUNNING}
         rows = [row for row, index in enumerate(used) if index in running]
-        return evolve(self, samples=self.samples.take(rows))
+        return evolve(self, series=(first.take(rows), *others))
+
+    def leaves(self) -> set[int]:
+        return set().union(*(series.stack for series in self.series))
 
     def nodes_under(self, leaves: Iterable[int]) -> list[int]:
         """Every node of the stacks that end at `leaves`, once, with parents first."""

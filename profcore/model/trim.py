@@ -9,20 +9,17 @@ from itertools import chain
 
 from attrs import evolve
 
-from profcore.model.tables import ROOT, Context, Series, Tables, TablesBuilder
+from profcore.model.context import Context
+from profcore.model.series import Series
+from profcore.model.tables import ROOT, Tables, TablesBuilder
 from profcore.model.values import Frame
 
 _DEF = re.compile(r"\s*(?:async\s+)?def\s+(\w+)")
 _DECORATOR_LINES = 100
 
 
-def all_series(tables: Tables) -> list[Series]:
-    return [tables.samples, tables.task_samples, *(event.series for event in tables.events)]
-
-
 def sampled_frames(tables: Tables) -> set[int]:
-    leaves = set().union(*(series.stack for series in all_series(tables)))
-    return {tables.node_frame[node] for node in tables.nodes_under(leaves)}
+    return {tables.node_frame[node] for node in tables.nodes_under(tables.leaves())}
 
 
 def lines_of(frame: Frame, texts: Mapping[int, str]) -> Iterator[int]:
@@ -55,35 +52,34 @@ def _sources_of(frames: Iterable[Frame], tables: Tables) -> dict[str, dict[int, 
 
 def copy_series(
     tables: Tables, builder: TablesBuilder, convert: Callable[[Context], Context] = lambda c: c
-) -> list[Series]:
-    """`all_series(tables)` with indexes into `builder`, which gains what they need."""
-    everything = all_series(tables)
+) -> tuple[Series, ...]:
+    """The series of `tables` with indexes into `builder`, which gains what they need."""
     frames: dict[int, int] = {}
     nodes = {ROOT: ROOT}
-    for node in tables.nodes_under(set(chain.from_iterable(s.stack for s in everything))):
+    for node in tables.nodes_under(tables.leaves()):
         index = tables.node_frame[node]
         if index not in frames:
             frames[index] = builder.frame(tables.frames[index])
         nodes[node] = builder.node(nodes[tables.node_parent[node]], frames[index])
     contexts = {
         index: builder.context(convert(tables.contexts[index]))
-        for index in sorted(set(chain.from_iterable(s.context for s in everything)))
+        for index in sorted(set(chain.from_iterable(s.context for s in tables.series)))
     }
-    return [
+    return tuple(
         evolve(
             series,
             stack=array("i", map(nodes.__getitem__, series.stack)),
             context=array("i", map(contexts.__getitem__, series.context)),
         )
-        for series in everything
-    ]
+        for series in tables.series
+    )
 
 
 def trimmed(tables: Tables) -> Tables:
     """The same profile, located, with no table entry that is unused or equal to another."""
     tables = tables.located()
     builder = TablesBuilder()
-    samples, task_samples, *events = copy_series(tables, builder)
+    series = copy_series(tables, builder)
     sources = _sources_of(builder.frames, tables)
     return evolve(
         tables,
@@ -91,9 +87,7 @@ def trimmed(tables: Tables) -> Tables:
         node_parent=builder.node_parent,
         node_frame=builder.node_frame,
         contexts=builder.contexts,
-        samples=samples,
-        task_samples=task_samples,
-        events=tuple(evolve(e, series=s) for e, s in zip(tables.events, events, strict=True)),
+        series=series,
         sources=sources,
         private_sources=tables.private_sources.intersection(sources),
     )

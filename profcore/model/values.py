@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from enum import StrEnum
 
-from attrs import frozen
+from attrs import field, frozen
 
 
 class FrameKind(StrEnum):
@@ -105,6 +106,7 @@ class Diagnostic:
 class Sample:
     time_ns: int
     weight_ns: int
+    """0 unless the profile's unit is seconds."""
     process: Process
     tid: int
     thread_name: str
@@ -112,6 +114,10 @@ class Sample:
     stack: tuple[Frame, ...]
     complete: bool
     task: str | None = None
+    weight: float = 0
+    """In the profile's unit."""
+    labels: Mapping[str, str] = field(factory=dict, hash=False)
+    """Those that an integration added."""
 
     @property
     def pid(self) -> int:

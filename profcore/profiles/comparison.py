@@ -8,13 +8,14 @@ from collections.abc import Mapping
 from math import sqrt
 from typing import NamedTuple
 
-from attrs import field, frozen
+from attrs import evolve, field, frozen
 
 from profcore.errors import ConfigError
 from profcore.formats.atomic import write_file
 from profcore.formats.report.style import Style
 from profcore.formats.save import with_masked_commands
 from profcore.model.select import select_contexts
+from profcore.model.series import Unit
 from profcore.model.tables import Tables
 from profcore.model.values import FrameKind, State
 from profcore.options.format_names import format_of
@@ -25,28 +26,50 @@ from profcore.views.functions import Function
 from profcore.views.noise import DEVIATIONS, LONGEST_WAIT_STEP_NS
 from profcore.views.stacks import Stacks
 from profcore.views.text import plural
+from profcore.views.units import check_seconds, heading, measure
 
 
 @frozen
 class Difference:
-    """A time in two profiles. `noise_seconds` is the change that sampling alone could explain."""
+    """An amount in two profiles. `noise` is the change that sampling alone could explain."""
 
-    before_seconds: float
-    after_seconds: float
-    noise_seconds: float
+    before: float
+    after: float
+    noise: float
+    unit: str
 
     @property
-    def delta_seconds(self) -> float:
-        return self.after_seconds - self.before_seconds
+    def delta(self) -> float:
+        return self.after - self.before
 
     @property
     def within_noise(self) -> bool:
-        return abs(self.delta_seconds) <= self.noise_seconds
+        return abs(self.delta) <= self.noise
+
+    @property
+    def before_seconds(self) -> float:
+        return self._in_seconds("before")
+
+    @property
+    def after_seconds(self) -> float:
+        return self._in_seconds("after")
+
+    @property
+    def noise_seconds(self) -> float:
+        return self._in_seconds("noise")
+
+    @property
+    def delta_seconds(self) -> float:
+        return self._in_seconds("delta")
+
+    def _in_seconds(self, name: str) -> float:
+        check_seconds(self.unit, f"{name}_seconds", name)
+        return float(getattr(self, name))
 
 
 @frozen
 class Change:
-    """One function: `own` is its time as `self_seconds` counts it, `total` as `total_seconds`."""
+    """One function: `own` is as `Profile.self_total` counts it, `total` as `Profile.total`."""
 
     kind: FrameKind
     name: str
@@ -57,12 +80,11 @@ class Change:
     _function: Function = field(repr=False, eq=False)
 
     def _beyond_noise(self, sign: int) -> float:
-        """By how much its own or total time surely grew (1) or shrank (-1), or else 0.
+        """By how much its own or total surely grew (1) or shrank (-1), or else 0.
 
         The report and `regressions` both go by this alone.
         """
-        times = (time for time in (self.own, self.total) if not time.within_noise)
-        return max([0.0, *(time.delta_seconds * sign for time in times)])
+        return max([0.0, *(d.delta * sign for d in (self.own, self.total) if not d.within_noise)])
 
 
 @frozen(eq=False)
@@ -71,7 +93,7 @@ class Diff:
 
     total: Difference
     changes: tuple[Change, ...] = field(repr=False)
-    """Every function of either profile, the largest change in own time first."""
+    """Every function of either profile, the largest change of its own first."""
     _before: Tables = field(repr=False)
     _after: Tables = field(repr=False)
 
@@ -79,15 +101,15 @@ class Diff:
         """The functions that grew beyond noise, by over `percent` of the whole earlier profile."""
         if not isinstance(percent, int | float) or not percent >= 0:
             raise ConfigError(f"percent must be a number of at least 0, not {percent!r}")
-        allowed = self.total.before_seconds * percent / 100
+        allowed = self.total.before * percent / 100
         return tuple(change for change in self._ranked(1) if change._beyond_noise(1) > allowed)
 
     def _ranked(self, sign: int) -> list[Change]:
-        """Those whose own time changed, then their callers, then what noise could explain."""
+        """Those that changed themselves, then their callers, then what noise could explain."""
 
         def rank(change: Change) -> tuple[bool, bool, float]:
             real = change._beyond_noise(sign)
-            is_own = not change.own.within_noise and change.own.delta_seconds * sign > 0
+            is_own = not change.own.within_noise and change.own.delta * sign > 0
             return not real, not is_own, 0 if is_own else -real
 
         return sorted(self.changes, key=rank)
@@ -96,31 +118,35 @@ class Diff:
         """The functions that grew and shrank most, `limit` of each."""
         if not isinstance(limit, int) or limit < 1:
             raise ConfigError(f"limit must be a whole number of at least 1, not {limit!r}")
-        style, total = Style(color, 0), self.total
-        what = "Wall" if self._before.mode == self._after.mode == "wall" else "CPU"
-        title = (
-            f"{what} time: {total.before_seconds:.3f} s before, {total.after_seconds:.3f} s after, "
-            f"{total.delta_seconds:+.3f} s ({_percent(total)})"
+        total, unit = self.total, self._after.samples.unit
+        style = Style(color, round(max(total.before, total.after) / unit.amount(1)), unit)
+        before, after, delta = (
+            f"{figure} {style.scale.symbol}".rstrip() for figure in _figures(total, style)
         )
+        what = " to ".join(dict.fromkeys(map(heading, (self._before, self._after))))
+        title = f"{what}: {before} before, {after} after, {delta} ({_percent(total)})"
         lines = [style.paint(title + ", within noise" * total.within_noise, "bold")]
-        least = max(total.before_seconds, total.after_seconds) / 500
-        for heading, sign, colour in (("Grew", 1, "red"), ("Shrank", -1, "green")):
+        least = max(total.before, total.after) / 500
+        width = max(9, len(style.number(style.total)) + 1)
+        for title, sign, colour in (("Grew", 1, "red"), ("Shrank", -1, "green")):
             changes = [
                 c
                 for c in self._ranked(sign)
-                if c._beyond_noise(sign) or (_is_noise(c) and c.own.delta_seconds * sign > least)
+                if c._beyond_noise(sign) or (_is_noise(c) and c.own.delta * sign > least)
             ]
             if changes:
-                columns = f"{'self':>9} {'':>8} {'before':>9} {'after':>9} {'total':>9}"
-                lines += [*style.heading(heading), style.paint(columns, "dim")]
-                lines += (_row(change, style, colour) for change in changes[:limit])
+                own, *others = (name.rjust(width) for name in ("self", "before", "after", "total"))
+                columns = " ".join([own, " " * 8, *others])
+                lines += [*style.heading(title), style.paint(columns, "dim")]
+                lines += (_row(change, style, colour, width) for change in changes[:limit])
             if len(changes) > limit:
                 lines.append(f"  [{len(changes) - limit:,} more]")
         lines.append("")
         if all(map(_is_noise, self.changes)):
             lines.append("No function changed by more than sampling noise.")
         before, after = (plural(len(t.samples), "sample") for t in (self._before, self._after))
-        lines.append(f"{before} before, {after} after. Changes in machine speed count as real.")
+        caveat = " Changes in machine speed count as real." * (unit is Unit.SECONDS)
+        lines.append(f"{before} before, {after} after.{caveat}")
         return "\n".join(lines)
 
     def save(self, path: str | os.PathLike[str], format: str | None = None) -> None:
@@ -146,24 +172,36 @@ def diff(before: Profile, after: Profile) -> Diff:
     Unless both profiles are in wall mode, it compares running time.
     """
     old, new = tables_of(before), tables_of(after)
+    if (unit := old.samples.unit) is not new.samples.unit:
+        raise ConfigError(
+            f"cannot compare {measure(old)} with {measure(new)}, whose unit is another: "
+            "take the same event() of both profiles"
+        )
+    old, new = old.only(old.samples), new.only(new.samples)
     if not old.mode == new.mode == "wall":
-        old, new = (select_contexts(t, lambda c: c.state is State.RUNNING) for t in (old, new))
+        old, new = _running(old), _running(new)
     old, new = align(old, new)
-    (old_time, old_variance), (new_time, new_variance) = _measure(old), _measure(new)
-    measures = (old_time, new_time, old_variance, new_variance)
+    (old_sums, old_variance), (new_sums, new_variance) = _measure(old), _measure(new)
+    measures = (old_sums, new_sums, old_variance, new_variance)
     changes = [
         Change(
             function.kind,
             function.name,
             function.path,
-            own=_difference(*(sums.own[function] for sums in measures)),
-            total=_difference(*(sums.total[function] for sums in measures)),
+            own=_difference(unit, *(sums.own[function] for sums in measures)),
+            total=_difference(unit, *(sums.total[function] for sums in measures)),
             function=function,
         )
-        for function in {**new_time.total, **old_time.total}
+        for function in {**new_sums.total, **old_sums.total}
     ]
-    changes.sort(key=lambda c: (-abs(c.own.delta_seconds), -abs(c.total.delta_seconds)))
-    return Diff(_difference(*(sums.whole for sums in measures)), tuple(changes), old, new)
+    changes.sort(key=lambda c: (-abs(c.own.delta), -abs(c.total.delta)))
+    return Diff(_difference(unit, *(sums.whole for sums in measures)), tuple(changes), old, new)
+
+
+def _running(tables: Tables) -> Tables:
+    """As if it had been recorded in CPU mode."""
+    windows = tuple(evolve(window, mode="cpu") for window in tables.windows)
+    return evolve(select_contexts(tables, lambda c: c.state is State.RUNNING), windows=windows)
 
 
 class _Sums(NamedTuple):
@@ -175,7 +213,7 @@ class _Sums(NamedTuple):
 def _measure(tables: Tables) -> tuple[_Sums, _Sums]:
     """Weights, and their variances if samples fell at random, which overstates a steady timer's."""
     stacks = Stacks(tables, plumbing=False)
-    series = stacks.tables.samples
+    series = stacks.samples
     running = {i: tables.contexts[i].state is State.RUNNING for i in set(series.context)}
     variances: dict[tuple[int, int], int] = defaultdict(int)
     for context, stack, weight in zip(series.context, series.stack, series.weight, strict=True):
@@ -198,28 +236,36 @@ def _measure(tables: Tables) -> tuple[_Sums, _Sums]:
     return sums(stacks.totals), sums(variances)
 
 
-def _difference(before: int, after: int, before_variance: int, after_variance: int) -> Difference:
-    noise = DEVIATIONS * sqrt(before_variance + after_variance)
-    return Difference(before / 1e9, after / 1e9, noise / 1e9)
+def _difference(unit: Unit, before: int, after: int, *variances: int) -> Difference:
+    noise = DEVIATIONS * sqrt(sum(variances))
+    return Difference(unit.amount(before), unit.amount(after), unit.amount(noise), unit.value)
 
 
-def _percent(time: Difference) -> str:
-    if not time.before_seconds:
-        return "new" if time.after_seconds else "no samples"
-    return f"{time.delta_seconds / time.before_seconds:+.0%}" if time.after_seconds else "gone"
+def _figures(amounts: Difference, style: Style) -> tuple[str, str, str]:
+    """Before, after and the change, as the report writes them."""
+    before, after = (amount / style.unit.amount(1) for amount in (amounts.before, amounts.after))
+    number = style.scale.number
+    return number(before), number(after), number(after - before, "+")
+
+
+def _percent(amounts: Difference) -> str:
+    if not amounts.before:
+        return "new" if amounts.after else "no samples"
+    return f"{amounts.delta / amounts.before:+.0%}" if amounts.after else "gone"
 
 
 def _is_noise(change: Change) -> bool:
     return not (change._beyond_noise(1) or change._beyond_noise(-1))
 
 
-def _row(change: Change, style: Style, colour: str) -> str:
+def _row(change: Change, style: Style, colour: str, width: int) -> str:
     own, total = change.own, change.total
-    delta = f"{own.delta_seconds:+9.3f} {_percent(own):>8}"
+    before, after, delta = (figure.rjust(width) for figure in _figures(own, style))
+    delta += f" {_percent(own):>8}"
     by_total = own.within_noise and not total.within_noise
     remark = "  [noise]" if _is_noise(change) else "  [by its total]" * by_total
     return (
-        f"{style.paint(delta, 'dim' if own.within_noise else colour)} {own.before_seconds:9.3f} "
-        f"{own.after_seconds:9.3f} {total.delta_seconds:+9.3f}  "
+        f"{style.paint(delta, 'dim' if own.within_noise else colour)} {before} {after} "
+        f"{_figures(total, style)[2]:>{width}}  "
         f"{style.function(change._function)}{style.paint(remark, 'dim')}"
     )

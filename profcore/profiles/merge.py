@@ -9,7 +9,9 @@ from itertools import count
 
 from attrs import evolve
 
-from profcore.model.tables import Context, Event, Series, Tables, TablesBuilder
+from profcore.model.context import Context
+from profcore.model.series import THREAD_TIME, Series, Unit
+from profcore.model.tables import Tables, TablesBuilder
 from profcore.model.trim import copy_series, sampled_frames
 from profcore.model.values import Diagnostic, Library, Process, Window
 
@@ -25,10 +27,10 @@ def merge_tables(parts: Iterable[Tables]) -> Tables:
     return merger.finish()
 
 
-def interleave(parts: list[Series]) -> Series:
+def _interleave(parts: list[Series]) -> Series:
     """The samples of all parts in order of time, sorted a slab at a time to bound memory."""
     marks = sorted(time for part in parts for time in part.time_ns[::_STRIDE])
-    merged = Series()
+    merged = parts[0].take([])
     done = [0] * len(parts)
     for limit in [*marks[::_STRIDES_IN_A_SLAB], 2**63]:
         slab = Series()
@@ -41,18 +43,14 @@ def interleave(parts: list[Series]) -> Series:
 
 
 def _extend(series: Series, source: Series, rows: slice) -> None:
-    series.time_ns += source.time_ns[rows]
-    series.weight += source.weight[rows]
-    series.stack += source.stack[rows]
-    series.context += source.context[rows]
+    for column, more in zip(series.columns, source.columns, strict=True):
+        column += more[rows]
 
 
 class _Merger:
     def __init__(self) -> None:
         self.builder = TablesBuilder()
-        self.samples: list[Series] = []
-        self.task_samples: list[Series] = []
-        self.events: dict[tuple[str, str], list[Series]] = defaultdict(list)
+        self.series: dict[tuple[str, Unit], list[Series]] = defaultdict(list)
         self.processes: list[Process] = []
         self.library_pids: dict[tuple[str, str | None], set[int]] = defaultdict(set)
         self.windows: list[Window] = []
@@ -70,11 +68,8 @@ class _Merger:
             tokens = tuple(scopes[token] for token in context.task_scopes)
             return evolve(context, process=processes[context.process.id], task_scopes=tokens)
 
-        samples, task_samples, *events = copy_series(part, self.builder, convert)
-        self.samples.append(samples)
-        self.task_samples.append(task_samples)
-        for event, series in zip(part.events, events, strict=True):
-            self.events[event.name, event.unit].append(series)
+        for series in copy_series(part, self.builder, convert):
+            self.series[series.name, series.unit].append(series)
         for library in part.libraries:
             self.library_pids[library.path, library.build_id].update(library.pids)
         for window in part.windows:
@@ -107,11 +102,10 @@ class _Merger:
                 self.sources[frame.file][frame.line] = None
 
     def finish(self) -> Tables:
+        series = sorted(map(_interleave, self.series.values()), key=lambda s: s.name != THREAD_TIME)
         return evolve(
             self.builder.tables(),
-            samples=interleave(self.samples),
-            task_samples=interleave(self.task_samples),
-            events=tuple(Event(*key, interleave(parts)) for key, parts in self.events.items()),
+            series=tuple(series) or (Series(),),
             processes=tuple(self.processes),
             libraries=tuple(
                 Library(*key, tuple(sorted(pids))) for key, pids in self.library_pids.items()

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cache, cached_property
 from typing import Any
 
@@ -14,14 +14,17 @@ from profcore.errors import ConfigError
 from profcore.formats.profcore.file import from_bytes, to_bytes
 from profcore.formats.report import report
 from profcore.formats.save import save, with_masked_commands
+from profcore.model.context import TASK
 from profcore.model.recount import recounted
 from profcore.model.select import select_contexts, select_processes, select_windows
-from profcore.model.tables import Series, Tables
+from profcore.model.series import TASK_TIME, Series, Unit
+from profcore.model.tables import Tables
 from profcore.model.values import Diagnostic, Frame, Library, Process, Sample, State, Window
 from profcore.profiles.merge import merge_tables
 from profcore.profiles.once import Once
 from profcore.profiles.samples import Samples
 from profcore.views.calltree import own_by_frame
+from profcore.views.units import check_seconds
 
 
 @frozen(eq=False, repr=False)
@@ -70,8 +73,13 @@ class Profile:
 
     @property
     def events(self) -> tuple[str, ...]:
-        """The names of the perf events that `report(event=...)` can show."""
-        return tuple(event.name for event in self._tables.events)
+        """The names of all that was measured besides time, for `event`."""
+        return tuple(series.name for series in self._tables.series if series.is_event)
+
+    @property
+    def unit(self) -> str:
+        """That of weights and totals: `seconds`, `bytes` or `count`."""
+        return self._tables.samples.unit.value
 
     @property
     def mode(self) -> str:
@@ -83,25 +91,36 @@ class Profile:
         """The elapsed time during which a window was open."""
         return self._tables.duration_ns / 1e9
 
-    def total_seconds(self, name: str | None = None, *, file: str | None = None) -> float:
+    def total(self, name: str | None = None, *, file: str | None = None) -> float:
         """The weight of all samples, or of those with a frame of that name, each counted once.
 
         `file` is the end of the path of the frame's source file or library.
         """
-        if name is None and file is None:
-            return sum(self._weights.values()) / 1e9
         tables, matches = self._tables, self._matcher(name, file)
+        amount = tables.samples.unit.amount
+        if name is None and file is None:
+            return amount(sum(self._weights.values()))
         inside = set()
         for node in self._nodes:
             if tables.node_parent[node] in inside or matches(tables.node_frame[node]):
                 inside.add(node)
-        return sum(weight for node, weight in self._weights.items() if node in inside) / 1e9
+        return amount(sum(weight for node, weight in self._weights.items() if node in inside))
 
-    def self_seconds(self, name: str, *, file: str | None = None) -> float:
+    def self_total(self, name: str, *, file: str | None = None) -> float:
         """The weight of samples where it is the innermost Python frame, or else the leaf."""
         tables, matches = self._tables, self._matcher(name, file)
         own = own_by_frame(tables, self._weights)
-        return sum(weight for index, weight in own.items() if matches(index)) / 1e9
+        return tables.samples.unit.amount(sum(w for index, w in own.items() if matches(index)))
+
+    def total_seconds(self, name: str | None = None, *, file: str | None = None) -> float:
+        """As `total`, for a profile of time."""
+        check_seconds(self.unit, "total_seconds()", "total()")
+        return self.total(name, file=file)
+
+    def self_seconds(self, name: str, *, file: str | None = None) -> float:
+        """As `self_total`, for a profile of time."""
+        check_seconds(self.unit, "self_seconds()", "self_total()")
+        return self.self_total(name, file=file)
 
     def filter(
         self,
@@ -114,6 +133,7 @@ class Profile:
         task: str | None = None,
         host: str | None = None,
         worker: str | None = None,
+        labels: Mapping[str, str] | None = None,
     ) -> Profile:
         """The samples that match every argument.
 
@@ -125,6 +145,12 @@ class Profile:
         _check_type("window", window, Window | str, "a Window or a name")
         _check_type("pid", pid, int, "an int")
         _check_type("tid", tid, int, "an int")
+        _check_type("labels", labels, Mapping, "a mapping of text to text")
+        wanted = list((labels or {}).items())
+        if not all(isinstance(text, str) for pair in wanted for text in pair):
+            raise ConfigError(f"labels must be a mapping of text to text, not {labels!r}")
+        named = {"tid": tid, "state": state, TASK: task}
+        wanted += ((name, str(value)) for name, value in named.items() if value is not None)
         tables = self._tables
         if window is not None:
             tables = select_windows(tables, self._find_windows(window))
@@ -138,21 +164,27 @@ class Profile:
                     and worker in (None, p.worker)
                 ),
             )
-        if any(value is not None for value in (tid, state, task)):
-            tables = select_contexts(
-                tables,
-                lambda c: (
-                    tid in (None, c.tid) and state in (None, c.state) and task in (None, c.task)
-                ),
-            )
-        tables = tables if state in (None, State.RUNNING) else _wall_only(tables)
+        if wanted:
+            tables = select_contexts(tables, lambda context: context.labels.items() >= set(wanted))
+        if any(name == "state" and value != State.RUNNING for name, value in wanted):
+            tables = _wall_only(tables)
         return Profile._of(tables if tables is self._tables else recounted(tables))
 
     def tasks(self) -> Profile:
         """The wall time of asyncio tasks, each along its chain of awaits. It needs wall mode."""
-        tables = _wall_only(self._tables)
-        tables = evolve(tables, samples=tables.task_samples, task_samples=Series(), events=())
-        return Profile._of(recounted(tables))
+        series = self._tables.find(TASK_TIME) or Series(TASK_TIME)
+        return Profile._of(recounted(_wall_only(self._tables).only(series)))
+
+    def event(self, name: str) -> Profile:
+        """The samples of one of `events`, in its own unit."""
+        series = self._tables.find(name)
+        if series is None or not series.is_event:
+            known = ", ".join(map(repr, self.events))
+            remedy = (
+                f"it has {known}" if known else "record one with perf=True and perf_flags='-e NAME'"
+            )
+            raise ConfigError(f"the profile has no event {name!r}: {remedy}")
+        return Profile._of(self._tables.only(series))
 
     def report(
         self,
@@ -166,16 +198,15 @@ class Profile:
     ) -> str:
         """A call tree, the hottest functions and lines, and a footer on the profile's quality.
 
-        `group_by` gives each `process`, `thread`, `task`, `host` or `worker` a tree of its own.
-        `event` shows one of `events` in place of time. The tree leaves out calls below
-        `min_percent`, and tables end after `limit` rows. `plumbing` shows what is otherwise folded
-        away: the interpreter's call machinery, chains of calls within libraries, idle threads, and
-        calls inside the runtime or a library that are below five times `min_percent`.
+        `group_by` gives a tree to each `process`, or to each value of a label such as `thread`,
+        `task`, `host` or `worker`. `event` shows one of `events` in place of time. The tree leaves
+        out calls below `min_percent`, and tables end after `limit` rows. `plumbing` shows what is
+        otherwise folded away: the interpreter's call machinery, chains of calls within libraries,
+        idle threads, and calls inside the runtime or a library below five times `min_percent`.
         """
         return report(
-            with_masked_commands(self._tables),
+            with_masked_commands((self if event is None else self.event(event))._tables),
             group_by=group_by,
-            event=event,
             min_percent=min_percent,
             limit=limit,
             plumbing=plumbing,
@@ -213,9 +244,10 @@ class Profile:
         return _unpickle, (to_bytes(self._tables),)
 
     def __repr__(self) -> str:
-        return (
-            f"<Profile: {len(self.samples):,} samples, {self.total_seconds():.3f} s, {self.mode}>"
-        )
+        series = self._tables.samples
+        total = f"{self.total():.3f} s" if series.unit is Unit.SECONDS else f"{self.total():,}"
+        what = series.name if series.is_event else self.mode
+        return f"<Profile: {len(series):,} samples, {total}, {what}>"
 
     @cached_property
     def _weights(self) -> dict[int, int]:

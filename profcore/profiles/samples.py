@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from functools import lru_cache
+from functools import cache, lru_cache
 from operator import eq
 from typing import overload
 
+from profcore.model.context import BUILT_IN, TASK
+from profcore.model.series import Unit
 from profcore.model.tables import Tables
 from profcore.model.values import Frame, Sample
 
@@ -17,16 +19,23 @@ class Samples(Sequence[Sample]):
     """Builds each `Sample` when it is asked for."""
 
     def __init__(self, tables: Tables) -> None:
-        self._tables = tables
+        self._series = tables.samples
+        self._contexts = tables.contexts
+        self._is_time = tables.samples.unit is Unit.SECONDS
 
         @lru_cache(_CACHED_STACKS)
         def stack(node: int) -> tuple[Frame, ...]:
             return tuple(map(tables.located().frames.__getitem__, tables.frame_indexes(node)))
 
-        self._stack = stack
+        @cache
+        def labels(index: int) -> tuple[str | None, dict[str, str]]:
+            context = tables.contexts[index]
+            return context.label(TASK), {k: v for k, v in context.pairs if k not in BUILT_IN}
+
+        self._stack, self._labels = stack, labels
 
     def __len__(self) -> int:
-        return len(self._tables.samples)
+        return len(self._series)
 
     @overload
     def __getitem__(self, index: int) -> Sample: ...
@@ -35,18 +44,21 @@ class Samples(Sequence[Sample]):
     def __getitem__(self, index: int | slice) -> Sample | list[Sample]:
         if isinstance(index, slice):
             return [self[row] for row in range(len(self))[index]]
-        series = self._tables.samples
-        context = self._tables.contexts[series.context[index]]
+        series = self._series
+        number, weight = series.context[index], series.weight[index]
+        context, (task, labels) = self._contexts[number], self._labels(number)
         return Sample(
-            time_ns=series.time_ns[index],
-            weight_ns=series.weight[index],
-            process=context.process,
-            tid=context.tid,
-            thread_name=context.thread_name,
-            state=context.state,
-            stack=self._stack(series.stack[index]),
-            complete=context.complete,
-            task=context.task,
+            series.time_ns[index],
+            weight if self._is_time else 0,
+            context.process,
+            context.tid,
+            context.thread_name,
+            context.state,
+            self._stack(series.stack[index]),
+            context.complete,
+            task,
+            weight / 1e9 if self._is_time else weight,
+            labels.copy(),
         )
 
     def __iter__(self) -> Iterator[Sample]:

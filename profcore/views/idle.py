@@ -9,7 +9,8 @@ import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 
-from profcore.model.tables import Context, Tables
+from profcore.model.context import TASK, Context
+from profcore.model.tables import Tables
 from profcore.model.values import Frame, FrameKind, State
 
 Thread = tuple[int, int]
@@ -72,7 +73,7 @@ def idle_threads(tables: Tables, totals: Mapping[tuple[int, int], int]) -> dict[
         context = tables.contexts[index]
         thread = thread_of(context)
         lived[thread] += weight
-        waiting = context.state is State.WAITING and context.task is None
+        waiting = context.state is State.WAITING and context.label(TASK) is None
         if waiting and context.tid != context.process.pid:
             longest_wait[thread] = max(longest_wait.get(thread, (0, 0)), (weight, stack))
     longest_life: Counter[int] = Counter()

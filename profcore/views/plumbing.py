@@ -9,13 +9,10 @@ itself, such as a sort, and its first and last telling frames stay.
 from __future__ import annotations
 
 import re
-from array import array
 from collections.abc import Iterable
 from enum import Enum, auto
 from functools import cache
 from typing import NamedTuple
-
-from attrs import evolve
 
 from profcore.model.tables import ROOT, Tables, TablesBuilder
 from profcore.model.values import Frame, FrameKind
@@ -64,24 +61,6 @@ class _Folded(NamedTuple):
     work: tuple[int, ...] = ()
     unnamed: tuple[int, ...] = ()
     """The latest frame without a name. It stands in when no work has one."""
-
-
-def fold_plumbing(tables: Tables) -> Tables:
-    """The same samples with their plumbing folded away. `frames` keeps its indexes."""
-    builder = TablesBuilder()
-    series = [tables.samples, tables.task_samples, *(event.series for event in tables.events)]
-    folded = fold_stacks(tables, set().union(*(s.stack for s in series)), builder)
-    samples, task_samples, *events = (
-        evolve(s, stack=array("i", map(folded.__getitem__, s.stack))) for s in series
-    )
-    return evolve(
-        tables,
-        node_parent=builder.node_parent,
-        node_frame=builder.node_frame,
-        samples=samples,
-        task_samples=task_samples,
-        events=tuple(evolve(e, series=s) for e, s in zip(tables.events, events, strict=True)),
-    )
 
 
 def fold_stacks(tables: Tables, leaves: Iterable[int], builder: TablesBuilder) -> dict[int, int]:

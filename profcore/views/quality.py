@@ -39,7 +39,7 @@ class Quality:
     rate_reached: float | None
     """Samples for each second that a thread ran."""
     whole_stacks: float | None
-    """The share of the time whose stacks reach the root."""
+    """The share of the weight whose stacks reach the root."""
     named_frames: float | None
     problems: tuple[Problem, ...]
     hints: tuple[str, ...]
@@ -57,14 +57,15 @@ def quality_of(tables: Tables, totals: dict[tuple[int, int], int] | None = None)
     running_ns = sum(by_context[index] for index in running)
     whole_ns = sum(weight for i, weight in by_context.items() if tables.contexts[i].complete)
     running_samples = sum(map(running.__contains__, tables.samples.context))
+    is_event = tables.samples.is_event
     return Quality(
         samples=len(tables.samples),
         rate_asked=tables.rate,
-        rate_reached=_ratio(running_samples * 10**9, running_ns),
+        rate_reached=None if is_event else _ratio(running_samples * 10**9, running_ns),
         whole_stacks=_ratio(whole_ns, by_context.total()),
         named_frames=_named_share(tables, by_stack),
         problems=_problems(tables.diagnostics),
-        hints=_hints(tables, running_ns),
+        hints=() if is_event else _hints(tables, running_ns),
     )
 
 

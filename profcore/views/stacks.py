@@ -9,11 +9,13 @@ from functools import cache, cached_property
 
 from attrs import evolve
 
+from profcore.model.series import Series
 from profcore.model.tables import ROOT, Tables, TablesBuilder
 from profcore.model.values import Frame, FrameKind, Process, State
 from profcore.views.functions import Function
 from profcore.views.plumbing import fold_stacks
 from profcore.views.text import printable
+from profcore.views.units import heading
 
 MAX_DEPTH = 2_000
 """For formats that spell out each stack. They grow fast with depth, and speedscope overflows."""
@@ -27,6 +29,8 @@ class Stacks:
 
     def __init__(self, tables: Tables, *, plumbing: bool) -> None:
         self.tables = tables = tables.counted()
+        self.samples = tables.samples
+        self._plumbing = plumbing
         self.frames = frames = list(tables.frames)
         self._function_of = cache(lambda index: Function.of(frames[index]))
         self._builder = builder = TablesBuilder()
@@ -44,19 +48,22 @@ class Stacks:
             self._leaves[context] = known = by_state[state]
             if stack not in known:
                 known[stack] = builder.node(nodes[stack], notes[state])
-        self.title = f"{'Wall' if tables.mode == 'wall' else 'CPU'} time" if leaves else NO_SAMPLES
+        self.title = heading(tables) if leaves else NO_SAMPLES
+
+    def of_series(self, series: Series) -> Stacks:
+        return Stacks(self.tables.only(series), plumbing=self._plumbing)
 
     def rows_by_thread(self) -> dict[tuple[Process, int], array[int]]:
         """The rows of the samples of each process and tid."""
         contexts = self.tables.contexts
         threads: dict[tuple[Process, int], array[int]] = defaultdict(lambda: array("i"))
         rows_of = {i: threads[contexts[i].process, contexts[i].tid] for i in self._leaves}
-        for row, index in enumerate(self.tables.samples.context):
+        for row, index in enumerate(self.samples.context):
             rows_of[index].append(row)
         return threads
 
     def leaves(self, rows: Iterable[int]) -> list[int]:
-        contexts, stacks = self.tables.samples.context, self.tables.samples.stack
+        contexts, stacks = self.samples.context, self.samples.stack
         return [self._leaves[contexts[row]][stacks[row]] for row in rows]
 
     def leaf(self, context: int, stack: int) -> int:
@@ -65,11 +72,10 @@ class Stacks:
 
     def thread_name(self, rows: Sequence[int]) -> str:
         """The last name that the thread had."""
-        return printable(self.tables.contexts[self.tables.samples.context[rows[-1]]].thread_name)
+        return printable(self.tables.contexts[self.samples.context[rows[-1]]].thread_name)
 
     def sample_counts(self) -> dict[tuple[int, int], int]:
-        samples = self.tables.samples
-        return evolve(samples, weight=array("b", [1]) * len(samples)).totals()
+        return evolve(self.samples, weight=array("b", [1]) * len(self.samples)).totals()
 
     def by_node(self, values: Mapping[tuple[int, int], int]) -> list[int]:
         """Sums values that are given by context and original stack, for each new node."""

@@ -2,7 +2,9 @@
 
 from attrs import evolve
 
-from profcore.model.tables import Context, Event, Series, TablesBuilder
+from profcore.model.context import Context, as_pairs
+from profcore.model.series import TASK_TIME, Series, Unit
+from profcore.model.tables import TablesBuilder
 from profcore.model.values import (
     Diagnostic,
     Frame,
@@ -49,6 +51,8 @@ class Maker:
         """`stack` is a list of frames or of Python functions' names, or such names in a string."""
         frames = stack.split() if isinstance(stack, str) else stack
         node = self.builder.stack(python(f) if isinstance(f, str) else f for f in frames)
+        labels = {name: fields.pop(name, None) for name in ("task", "gil_holder")}
+        fields["pairs"] = as_pairs(labels | fields.pop("labels", {}))
         fields["state"] = State(fields.get("state", "running"))
         context = self.builder.context(Context(process, tid or process.pid, thread, **fields))
         self.processes[process.id] = process
@@ -57,9 +61,13 @@ class Maker:
             self.series.append(self.now, round(ms * MS), node, context)
         return self
 
+    def part(self, rows, name, unit="seconds"):
+        """Some of the samples, as another series."""
+        return evolve(self.series.take(rows), name=name, unit=Unit(unit))
+
     def tables(self, mode="cpu", **fields):
         defaults = {
-            "samples": self.series,
+            "series": (self.series,),
             "processes": tuple(self.processes.values()),
             "windows": (Window(None, MAIN, mode, EPOCH, self.now),),
             "rate": 1000,
@@ -96,8 +104,11 @@ def everything():
     for name in ODD_NAMES:
         maker.add([python(name, file=f"/src/{name}.py")], thread=name)
     return maker.tables(
-        task_samples=maker.series.take([3]),
-        events=(Event("cache-misses", "misses", maker.series.take([0, 1])),),
+        series=(
+            maker.series,
+            maker.part([3], TASK_TIME),
+            maker.part([0, 1], "cache-misses", "count"),
+        ),
         libraries=(Library("/lib/libwork.so", "ab12", (100, 101)), Library("[vdso]", None, ())),
         windows=(
             window(0, 38, "all", mode="wall", calls=3, folded_ns=9),

@@ -20,15 +20,14 @@ from profcore.analyze.perf.python_threads import PythonThreads
 from profcore.analyze.perf.reader import FileReader
 from profcore.analyze.samples import ProcessSamples
 from profcore.analyze.stacks import Namer
-from profcore.model.tables import Event, Series, Tables
+from profcore.model.series import Series, Unit
+from profcore.model.tables import Tables
 from profcore.model.values import Process, Stage
 from profcore.spool import layout
 from profcore.spool.file import Spool, SpooledWindow
 
 if TYPE_CHECKING:
     from profcore.analyze.run import Chosen, Run
-
-_UNITS = ("faults", "switches", "migrations", "cycles", "instructions", "misses", "branches")
 
 
 class Combiner:
@@ -50,7 +49,7 @@ class Combiner:
         self._owners = [spool for spool in run.spools.values() if spool.notes.get("perf-span")]
         self._processes = processes
         self._python: dict[str, tuple[ProcessSamples, range]] = {}
-        self._events: dict[str, Event] = {}
+        self._events: dict[str, Series] = {}
         self.threads = cache(self._threads)
         self.children_coverage = cache(self._children_coverage)
         self.others = OtherPrograms(namer.builder, run.process_id, self.nearest_process)
@@ -90,11 +89,8 @@ class Combiner:
         return Coverage(w for s, w in self._chosen if s in above and w.flags & layout.CHILDREN)
 
     def event(self, name: str, is_clock: bool) -> Series:
-        if name not in self._events:
-            last_word = name.partition(":")[0].rpartition("-")[2]
-            unit = "nanoseconds" if is_clock else last_word if last_word in _UNITS else "events"
-            self._events[name] = Event(name, unit, Series())
-        return self._events[name].series
+        unit = Unit.SECONDS if is_clock else Unit.COUNT
+        return self._events.setdefault(name, Series(name, unit))
 
     def read(self, series: Series) -> None:
         """Splits the kernel samples in `series`, and adds those of other programs."""
@@ -138,10 +134,9 @@ class Combiner:
     def finish(self, tables: Tables) -> Tables:
         if not self._owners:
             return tables
-        events = (evolve(e, series=e.series.in_time_order()) for e in self._events.values())
         return evolve(
             tables,
-            events=tuple(events),
+            series=(*tables.series, *map(Series.in_time_order, self._events.values())),
             processes=(*tables.processes, *self.others.processes.values()),
             libraries=tuple(self.others.libraries(tables.libraries)),
         )

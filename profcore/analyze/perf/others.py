@@ -9,7 +9,9 @@ from typing import NamedTuple
 from profcore.analyze.perf.family import Family
 from profcore.analyze.perf.programs import Program
 from profcore.analyze.perf.stacks import UserStacks
-from profcore.model.tables import Context, Series, TablesBuilder
+from profcore.model.context import Context
+from profcore.model.series import Series
+from profcore.model.tables import TablesBuilder
 from profcore.model.values import Library, Process
 from profcore.options.masking import masked_text
 from profcore.spool.file import Spool

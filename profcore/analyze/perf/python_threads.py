@@ -19,7 +19,9 @@ from profcore.analyze.perf.unwinding import IS_AARCH64, PC, SP, registers_by_num
 from profcore.analyze.samples import ProcessSamples
 from profcore.analyze.stacks import EVALUATOR, note
 from profcore.analyze.weights import Weighed
-from profcore.model.tables import ROOT, Context, Series, TablesBuilder
+from profcore.model.context import Context
+from profcore.model.series import Series
+from profcore.model.tables import ROOT, TablesBuilder
 from profcore.model.values import FrameKind, State
 from profcore.spool import layout
 

@@ -18,7 +18,8 @@ from profcore.analyze.perf.python_threads import Count, Seen, call_of, extend, k
 from profcore.analyze.perf.records import Sample
 from profcore.analyze.perf.stacks import TRUNCATED, UserStack, UserStacks
 from profcore.analyze.samples import ProcessSamples
-from profcore.model.tables import ROOT, Series
+from profcore.model.series import Series
+from profcore.model.tables import ROOT
 from profcore.options.perf_flags import CLOCK_EVENT
 from profcore.spool import layout
 from profcore.spool.file import Spool

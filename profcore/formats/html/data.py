@@ -10,8 +10,10 @@ from typing import Any
 
 from attrs import evolve
 
-from profcore.model.tables import ROOT, Series, Tables, TablesBuilder
-from profcore.model.trim import all_series, copy_series, trimmed
+from profcore.model.context import GIL_HOLDER, telling_labels
+from profcore.model.series import Series, Unit
+from profcore.model.tables import ROOT, Tables, TablesBuilder
+from profcore.model.trim import copy_series, trimmed
 from profcore.model.values import Frame, Process
 from profcore.views.functions import Function
 from profcore.views.idle import idle_threads
@@ -19,12 +21,12 @@ from profcore.views.noise import DEVIATIONS, LONGEST_WAIT_STEP_NS
 from profcore.views.plumbing import fold_stacks
 from profcore.views.quality import Quality, quality_of
 from profcore.views.text import plural, printable, short_path
+from profcore.views.units import heading
 
 Data = dict[str, Any]
 
-_LONGEST_LABEL = 300
+_LONGEST_TEXT = 300
 _MESSAGES_OF_A_CODE = 5
-_MODES = {"cpu": "CPU time", "wall": "Wall time", "mixed": "CPU and wall time"}
 
 
 def profile_data(tables: Tables) -> Data:
@@ -35,10 +37,8 @@ def profile_data(tables: Tables) -> Data:
     sleepers = idle_threads(tables, totals)
     idle = [index for (process, tid, _), index in threads.items() if (process.id, tid) in sleepers]
     origin, end = _span(tables)
-    series = [_series(tables.samples, origin, "Threads") | {"idle": idle}]
-    if tables.task_samples:
-        series.append(_series(tables.task_samples, origin, "asyncio tasks"))
-    series += [_series(e.series, origin, e.name, e.unit) for e in tables.events]
+    series = [_series(tables.samples, origin) | {"idle": idle}]
+    series += [_series(other, origin) for other in tables.series[1:] if other or other.is_event]
     return {
         "title": _title(tables),
         "facts": _facts(tables),
@@ -60,11 +60,8 @@ def profile_data(tables: Tables) -> Data:
 
 def comparison_data(before: Tables, after: Tables) -> Data:
     builder = TablesBuilder()
-    newer, older = (
-        copy_series(evolve(t, task_samples=Series(), events=()), builder)[0]
-        for t in (after, before)
-    )
-    both = evolve(builder.tables(), samples=newer, task_samples=older)
+    (newer,), (older,) = (copy_series(t.only(t.samples), builder) for t in (after, before))
+    both = evolve(builder.tables(), series=(newer, older))
     origin, _ = _span(both)
     # A hint about one profile's mode would mislead where only running time is compared.
     sides = {
@@ -77,13 +74,12 @@ def comparison_data(before: Tables, after: Tables) -> Data:
         for line in (_summary(quality), *_explanation(quality))
     ]
     warnings = sum(len(quality.problems) for quality in sides.values())
-    mode = "wall" if before.mode == after.mode == "wall" else "cpu"
     return {
         "title": " → ".join(dict.fromkeys(map(_title, (before, after)))),
-        "facts": ["Comparison", _MODES[mode]],
-        "mode": mode,
-        "series": [_series(newer, origin, "After")],
-        "baseline": _series(older, origin, "Before"),
+        "facts": ["Comparison", heading(after)],
+        "mode": after.mode,
+        "series": [_series(newer, origin)],
+        "baseline": _series(older, origin),
         "noise": {"deviations": DEVIATIONS, "longestWaitStep": LONGEST_WAIT_STEP_NS},
         "quality": {
             "summary": " · ".join(
@@ -101,8 +97,8 @@ def comparison_data(before: Tables, after: Tables) -> Data:
 def _span(tables: Tables) -> tuple[int, int]:
     """The start and end of the timeline."""
     times = [time for w in tables.windows for time in (w.start_ns, w.end_ns)]
-    times += [time for s in all_series(tables) if s for time in (s.time_ns[0] - 1, s.time_ns[-1])]
-    if tables.samples and not tables.windows:
+    times += [time for s in tables.series if s for time in (s.time_ns[0] - 1, s.time_ns[-1])]
+    if tables.samples and tables.samples.unit is Unit.SECONDS and not tables.windows:
         times.append(tables.samples.time_ns[0] - tables.samples.weight[0])
     return max(min(times, default=0), -(2**63)), max(times, default=0)
 
@@ -121,19 +117,18 @@ def _records(fields: str, rows: Iterable[Sequence[object]]) -> Data:
     return {"fields": fields.split(), "rows": list(rows)}
 
 
-def _label(text: str) -> str:
-    return printable(text, _LONGEST_LABEL)
+def _text(text: str) -> str:
+    return printable(text, _LONGEST_TEXT)
 
 
-def _optional_label(text: str | None) -> str | None:
-    return None if text is None else _label(text)
+def _optional_text(text: str | None) -> str | None:
+    return None if text is None else _text(text)
 
 
-def _series(series: Series, origin: int, name: str, unit: str | None = None) -> Data:
+def _series(series: Series, origin: int) -> Data:
     return {
-        "name": _label(name),
-        "unit": "time" if unit is None else _label(unit),
-        "timed": unit in (None, "ns", "nanoseconds"),
+        "name": _text(series.name),
+        "unit": series.unit,
         "idle": [],
         # A JavaScript number cannot hold a date in nanoseconds.
         "time": _pack(array("Q", [time - origin for time in series.time_ns])),
@@ -156,9 +151,8 @@ def _stacks(tables: Tables) -> Data:
         frame_file.append(files.setdefault(frame.file, len(files)))
 
     folded = TablesBuilder()
-    leaves = set().union(*(series.stack for series in all_series(tables)))
     folded_leaf = array("i", [ROOT]) * len(tables.node_frame)
-    for leaf, node in fold_stacks(tables, leaves, folded).items():
+    for leaf, node in fold_stacks(tables, tables.leaves(), folded).items():
         folded_leaf[leaf] = node
     columns = {
         "frameFunction": frame_function,
@@ -180,15 +174,15 @@ def _stacks(tables: Tables) -> Data:
 def _function(frame: Frame) -> Sequence[object]:
     function = Function.of(frame)
     kind = "interpreter" if frame.interpreter else frame.kind
-    return _label(frame.name), kind, function.place, _label(function.path or ""), function.line
+    return _text(frame.name), kind, function.place, _text(function.path or ""), function.line
 
 
 def _file(tables: Tables, path: str) -> Data:
     lines = tables.sources.get(path, {})
     return {
-        "path": _label(path),
-        "name": _label(short_path(path)),
-        "source": {number: _label(text.expandtabs(4).rstrip()) for number, text in lines.items()},
+        "path": _text(path),
+        "name": _text(short_path(path)),
+        "source": {number: _text(text.expandtabs(4).rstrip()) for number, text in lines.items()},
     }
 
 
@@ -209,37 +203,37 @@ def _who_and_when(tables: Tables, threads: dict[_Thread, int], origin: int) -> D
     several_hosts = len({process.host for process in owners}) > 1
 
     def process_row(process: Process) -> Sequence[object]:
-        name = _label(process.worker or _command(process))
-        where = f"{_label(process.host)}, " if several_hosts else ""
+        name = _text(process.worker or _command(process))
+        where = f"{_text(process.host)}, " if several_hosts else ""
         parent = None if process.parent_id is None else position.get(process.parent_id)
         label = f"{name} ({where}pid {process.pid})"
         return (
             name,
             label,
             process.pid,
-            _label(process.host),
-            _optional_label(process.worker),
+            _text(process.host),
+            _optional_text(process.worker),
             parent,
         )
 
     def thread_row(process: Process, tid: int, name: str) -> Sequence[object]:
-        where = f"{_label(process.host)}, " if several_hosts else ""
+        where = f"{_text(process.host)}, " if several_hosts else ""
         where += f"pid {process.pid}, " if len(processes) > 1 else ""
-        return _label(name), f"{_label(name)} ({where}tid {tid})", tid, position[process.id]
+        return _text(name), f"{_text(name)} ({where}tid {tid})", tid, position[process.id]
 
+    labels = telling_labels(tables.contexts)
     contexts = (
         (
             threads[c.process, c.tid, c.thread_name],
             c.state,
-            _optional_label(c.task),
-            _optional_label(c.gil_holder),
+            [_optional_text(c.label(name)) for name in labels],
             list(map(str, c.task_scopes)),
         )
         for c in tables.contexts
     )
     windows = (
         (
-            _optional_label(w.name),
+            _optional_text(w.name),
             position[w.process.id],
             w.mode,
             w.start_ns - origin,
@@ -256,7 +250,8 @@ def _who_and_when(tables: Tables, threads: dict[_Thread, int], origin: int) -> D
             "name label pid host worker parent", map(process_row, processes.values())
         ),
         "threads": _records("name label tid process", (thread_row(*thread) for thread in threads)),
-        "contexts": _records("thread state task gilHolder taskScopes", contexts),
+        "labels": ["GIL holder" if name == GIL_HOLDER else _text(name) for name in labels],
+        "contexts": _records("thread state labels taskScopes", contexts),
         "windows": _records("name process mode start end children tid taskScope", windows),
     }
 
@@ -269,9 +264,9 @@ def _command(process: Process) -> str:
 def _title(tables: Tables) -> str:
     names = {window.name for window in tables.windows}
     if len(names) == 1 and (name := names.pop()):
-        return _label(name)
+        return _text(name)
     processes = tables.processes or [context.process for context in tables.contexts]
-    return _label(_command(processes[0])) if processes else "Profile"
+    return _text(_command(processes[0])) if processes else "Profile"
 
 
 def _facts(tables: Tables) -> list[str]:
@@ -281,8 +276,9 @@ def _facts(tables: Tables) -> list[str]:
         "process": len(processes),
         "thread": len({(context.process.id, context.tid) for context in tables.contexts}),
     }
+    is_mixed = tables.mode == "mixed" and not tables.samples.is_event
     return [
-        _MODES[tables.mode],
+        "CPU and wall time" if is_mixed else heading(tables),
         *([f"{_seconds(tables.duration_ns)} elapsed"] if tables.windows else []),
         *(plural(count, noun) for noun, count in counts.items() if count > 1),
     ]
@@ -316,5 +312,5 @@ def _explanation(quality: Quality) -> list[str]:
         messages = [printable(message) for message in problem.messages[:_MESSAGES_OF_A_CODE]]
         if others := len(problem.messages) - len(messages):
             messages.append(f"And {others:,} more: see Profile.diagnostics.")
-        lines.append(f"{_label(problem.code)} ({problem.count:,}{weight}): " + "\n".join(messages))
+        lines.append(f"{_text(problem.code)} ({problem.count:,}{weight}): " + "\n".join(messages))
     return [*lines, *quality.hints]

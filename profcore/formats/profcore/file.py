@@ -15,17 +15,53 @@ from attrs import evolve, frozen
 from profcore.errors import FormatError
 from profcore.formats.profcore.records import Damaged, decode, encode
 from profcore.formats.profcore.sections import SectionReader, SectionWriter
-from profcore.model.tables import ROOT, Context, Event, Series, Tables
-from profcore.model.trim import all_series, trimmed
-from profcore.model.values import Diagnostic, Frame, Library, Process, Window
+from profcore.model.context import GIL_HOLDER, TASK, Context, as_pairs
+from profcore.model.series import TASK_TIME, THREAD_TIME, Series, Unit
+from profcore.model.tables import ROOT, Tables
+from profcore.model.trim import trimmed
+from profcore.model.values import Diagnostic, Frame, Library, Process, State, Window
 
 _T = TypeVar("_T")
 
+_UNIT_NAMES = {Unit.SECONDS: "nanoseconds", Unit.BYTES: "bytes", Unit.COUNT: "count"}
+_UNITS = {name: unit for unit, name in _UNIT_NAMES.items()}
+
 
 @frozen
-class _EventLabel:
+class _Event:
     name: str
     unit: str
+    """Any word that is not in `_UNITS`, such as `faults`, is a count."""
+
+
+@frozen
+class _Context:
+    """Two labels have columns of their own."""
+
+    process: Process
+    tid: int
+    thread_name: str
+    state: State = State.RUNNING
+    complete: bool = True
+    task: str | None = None
+    task_scopes: tuple[int, ...] = ()
+    gil_holder: str | None = None
+    labels: tuple[tuple[str, ...], ...] = ()
+
+    @classmethod
+    def of(cls, c: Context) -> _Context:
+        labels = dict(c.pairs)
+        task, holder = labels.pop(TASK, None), labels.pop(GIL_HOLDER, None)
+        where = c.process, c.tid, c.thread_name, c.state, c.complete
+        return cls(*where, task, c.task_scopes, holder, tuple(labels.items()))
+
+    def context(self) -> Context:
+        if any(len(pair) != 2 for pair in self.labels):
+            raise Damaged("a label is not a name and a value")
+        labels = {pair[0]: pair[1] for pair in self.labels}
+        pairs = as_pairs({**labels, TASK: self.task, GIL_HOLDER: self.gil_holder})
+        where = self.process, self.tid, self.thread_name, self.state, self.complete
+        return Context(*where, pairs, self.task_scopes)
 
 
 @frozen
@@ -52,17 +88,20 @@ def to_bytes(tables: Tables) -> bytes:
         _Source(file, tuple(lines), tuple(lines.values()), file in tables.private_sources)
         for file, lines in tables.sources.items()
     ]
+    events = [series for series in tables.series if series.is_event]
     writer.json(
         {
             "frames": encode(Frame, tables.frames),
-            "contexts": encode(Context, tables.contexts),
-            "events": encode(_EventLabel, [_EventLabel(e.name, e.unit) for e in tables.events]),
+            "contexts": encode(_Context, list(map(_Context.of, tables.contexts))),
+            "events": encode(_Event, [_Event(e.name, _UNIT_NAMES[e.unit]) for e in events]),
+            "first": tables.samples.name,
             "sources": encode(_Source, sources),
         }
     )
     writer.column(tables.node_parent)
     writer.column(tables.node_frame)
-    for series in all_series(tables):
+    times = [tables.find(name) or Series() for name in (THREAD_TIME, TASK_TIME)]
+    for series in (*times, *events):
         steps = array("q", map(sub, series.time_ns, chain((0,), series.time_ns)))
         for column in (steps, series.weight, series.stack, series.context):
             writer.column(column)
@@ -119,10 +158,11 @@ def _read_header(reader: SectionReader) -> Tables:
 def _read_all(reader: SectionReader) -> Tables:
     tables = _read_header(reader)
     body = reader.json()
+    contexts = decode(_Context, body.get("contexts"), {p.id: p for p in tables.processes})
     tables = evolve(
         _with_sources(tables, body.get("sources")),
         frames=decode(Frame, body.get("frames"), {}),
-        contexts=decode(Context, body.get("contexts"), {p.id: p for p in tables.processes}),
+        contexts=[stored.context() for stored in contexts],
         node_parent=reader.column("i"),
         node_frame=reader.column("i"),
     )
@@ -132,17 +172,17 @@ def _read_all(reader: SectionReader) -> Tables:
     if min(parents, default=ROOT) < ROOT or not all(map(lt, parents, range(len(parents)))):
         raise Damaged("a stack node does not come after its parent")
     _check_indexes(tables.node_frame, len(tables.frames), "frame")
-    tables = evolve(
-        tables,
-        samples=_read_series(reader, tables),
-        task_samples=_read_series(reader, tables),
-        events=tuple(
-            Event(label.name, label.unit, _read_series(reader, tables))
-            for label in decode(_EventLabel, body.get("events"), {})
-        ),
-    )
+    events = decode(_Event, body.get("events"), {})
+    kinds = [(THREAD_TIME, Unit.SECONDS), (TASK_TIME, Unit.SECONDS)]
+    kinds += ((event.name, _UNITS.get(event.unit, Unit.COUNT)) for event in events)
+    stored = [_read_series(reader, tables, *kind) for kind in kinds]
     reader.expect_end()
-    return tables
+    # The two series of time are always stored, even where the profile does not have them.
+    first = next((s for s in stored if s.name == body.get("first", THREAD_TIME)), None)
+    if first is None:
+        raise Damaged("it names a series that it does not hold")
+    others = [s for s in stored if s is not first and (s or s.is_event)]
+    return evolve(tables, series=(first, *others))
 
 
 def _with_sources(tables: Tables, table: Any) -> Tables:
@@ -156,7 +196,7 @@ def _with_sources(tables: Tables, table: Any) -> Tables:
     )
 
 
-def _read_series(reader: SectionReader, tables: Tables) -> Series:
+def _read_series(reader: SectionReader, tables: Tables, name: str, unit: Unit) -> Series:
     steps, weight, stack, context = map(reader.column, "qqii")
     if not len(steps) == len(weight) == len(stack) == len(context):
         raise Damaged("the columns of its samples differ in length")
@@ -167,7 +207,7 @@ def _read_series(reader: SectionReader, tables: Tables) -> Series:
     _check_indexes(stack, len(tables.node_frame), "stack")
     _check_indexes(context, len(tables.contexts), "context")
     try:
-        return Series(array("q", accumulate(steps)), weight, stack, context)
+        return Series(name, unit, array("q", accumulate(steps)), weight, stack, context)
     except OverflowError:
         raise Damaged("a sample's time is out of range") from None
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import textwrap
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cache
 
 from attrs import evolve
@@ -13,15 +13,16 @@ from profcore.errors import ConfigError
 from profcore.formats.report.groups import Groups, group_namer, idle_line
 from profcore.formats.report.style import STATES, Style
 from profcore.formats.report.tree import Calls, Weights
+from profcore.model.context import Context
 from profcore.model.recount import recounted
-from profcore.model.tables import Event, Tables, TablesBuilder
+from profcore.model.series import TASK_TIME, Unit
+from profcore.model.tables import Tables, TablesBuilder
 from profcore.model.values import State
 from profcore.views.idle import idle_threads, thread_of
 from profcore.views.plumbing import fold_stacks
 from profcore.views.quality import Quality, quality_of
 from profcore.views.text import plural, printable
-
-GROUPINGS = ("process", "thread", "task", "host", "worker")
+from profcore.views.units import measure
 
 _WIDTH = 100
 _MESSAGES_FOR_EACH_CODE = 3
@@ -31,52 +32,37 @@ def report(
     tables: Tables,
     *,
     group_by: str | None = None,
-    event: str | None = None,
     min_percent: float = 1.0,
     limit: int = 10,
     plumbing: bool = False,
     color: bool = False,
 ) -> str:
     """`Profile.report` describes the arguments."""
-    _check(group_by, min_percent, limit)
-    chosen = None if event is None else _find_event(tables, event)
-    if chosen:
-        tables = evolve(tables, samples=chosen.series)
-    elif tables.mode == "mixed":
+    _check(min_percent, limit)
+    namer = None if group_by is None else group_namer(group_by, tables)
+    if tables.mode == "mixed":
         tables = recounted(tables.counted())
     totals = tables.samples.totals()
-    quality = quality_of(tables, totals)
-    if chosen:
-        quality = evolve(quality, rate_reached=None, hints=())
-    style = Style(color, sum(totals.values()), chosen.unit if chosen else None)
-    lines = [style.paint(_title(tables, totals, style, chosen), "bold")]
+    style = Style(color, sum(totals.values()), tables.samples.unit)
+    lines = [style.paint(_title(tables, totals, style), "bold")]
     if style.total:
         shown = (tables, totals) if plumbing else _folded(tables, totals)
-        lines += _body(*shown, style, group_by, min_percent, limit, whole=plumbing)
-    if tables.task_samples and tables.mode == "wall" and not chosen:
-        lines += _awaits(tables, color, min_percent, whole=plumbing)
-    lines += _footer(quality, style)
-    if tables.events and not chosen:
-        lines.append(f"  Other events: {printable(', '.join(e.name for e in tables.events))}")
+        title = f"Call tree by {printable(group_by)}" if group_by else "Call tree"
+        lines += _body(*shown, style, title, namer, min_percent, limit, whole=plumbing)
+    for series in tables.series[1:]:
+        if series.name == TASK_TIME and tables.mode == "wall":
+            lines += _awaits(tables.only(series), color, min_percent, whole=plumbing)
+    lines += _footer(quality_of(tables, totals), style)
+    if events := [series.name for series in tables.series[1:] if series.is_event]:
+        lines.append(f"  Other events: {printable(', '.join(events))}")
     return "\n".join(lines)
 
 
-def _check(group_by: str | None, min_percent: float, limit: int) -> None:
-    if group_by is not None and group_by not in GROUPINGS:
-        raise ConfigError(f"group_by must be one of {', '.join(GROUPINGS)}, not {group_by!r}")
+def _check(min_percent: float, limit: int) -> None:
     if not isinstance(min_percent, int | float) or not 0 <= min_percent <= 100:
         raise ConfigError(f"min_percent must be a number from 0 to 100, not {min_percent!r}")
     if not isinstance(limit, int) or limit < 1:
         raise ConfigError(f"limit must be a whole number of at least 1, not {limit!r}")
-
-
-def _find_event(tables: Tables, name: str) -> Event:
-    for event in tables.events:
-        if event.name == name:
-            return event
-    known = ", ".join(repr(event.name) for event in tables.events)
-    remedy = f"it has {known}" if known else "record one with perf=True and perf_flags='-e NAME'"
-    raise ConfigError(f"the profile has no event {name!r}: {remedy}")
 
 
 def _folded(tables: Tables, totals: Weights) -> tuple[Tables, dict[tuple[int, int], int]]:
@@ -89,7 +75,7 @@ def _folded(tables: Tables, totals: Weights) -> tuple[Tables, dict[tuple[int, in
     return evolve(tables, node_parent=builder.node_parent, node_frame=builder.node_frame), folded
 
 
-def _title(tables: Tables, totals: Weights, style: Style, event: Event | None) -> str:
+def _title(tables: Tables, totals: Weights, style: Style) -> str:
     names = list(dict.fromkeys(window.name for window in tables.windows))
     calls = sum(window.calls for window in tables.windows)
     subject = printable(names[0], 80) if len(names) == 1 and names[0] else "profcore"
@@ -98,22 +84,20 @@ def _title(tables: Tables, totals: Weights, style: Style, event: Event | None) -
     elapsed = f" in {tables.duration_ns / 1e9:,.3f} s" if tables.windows else ""
     if not totals:
         return f"{subject}: no samples{elapsed}"
-    if event:
-        what = printable(event.unit if event.unit == event.name else f"{event.unit} ({event.name})")
-    else:
-        what = f"s of {'wall' if tables.mode == 'wall' else 'CPU'} time"
+    what = "of " * (style.unit is Unit.SECONDS) + measure(tables)
     threads = {thread_of(tables.contexts[index]) for index in {context for context, _ in totals}}
     where = plural(len(threads), "thread")
     if (processes := len({process for process, _ in threads})) > 1:
         where += f" of {processes:,} processes"
-    return f"{subject}: {style.number(style.total)} {what}{elapsed}, on {where}"
+    return f"{subject}: {style.scale.text(style.total)} {what}{elapsed}, on {where}"
 
 
 def _body(
     tables: Tables,
     totals: Weights,
     style: Style,
-    group_by: str | None,
+    title: str,
+    namer: Callable[[Context], str] | None,
     min_percent: float,
     limit: int,
     *,
@@ -124,7 +108,6 @@ def _body(
         if busy_total := sum(busy.values()):
             yield style.paint(idle_line(tables, idle, style.total - busy_total), "dim")
             totals, style = busy, evolve(style, total=busy_total)
-    namer = group_namer(group_by, tables) if group_by else None
     name_of = cache(lambda index: namer and namer(tables.contexts[index]))
     groups: dict[str | None, dict[tuple[int, int], int]] = defaultdict(dict)
     by_context: dict[int, int] = defaultdict(int)
@@ -135,19 +118,18 @@ def _body(
     if states != {State.RUNNING}:
         style = evolve(style, states=tuple(s for s in STATES if s in states))
     calls = Calls(tables, groups, style)
-    yield from style.heading(f"Call tree by {group_by}" if group_by else "Call tree", states=True)
+    yield from style.heading(title, states=True)
     yield from calls.tree_lines(style.total * min_percent / 100, whole=whole)
     yield from calls.hottest(limit)
     yield from Groups(tables, by_context, style, limit).lines()
 
 
 def _awaits(tables: Tables, color: bool, min_percent: float, *, whole: bool) -> Iterator[str]:
-    totals = tables.task_samples.totals()
+    totals = tables.samples.totals()
     if not whole:
         tables, totals = _folded(tables, totals)
     states = {tables.contexts[context].state for context, _ in totals}
-    style = Style(color, sum(totals.values()), None)
-    style = evolve(style, states=tuple(s for s in STATES if s in states))
+    style = Style(color, sum(totals.values()), states=tuple(s for s in STATES if s in states))
     if style.total:
         yield from style.heading("What tasks awaited, apart from the time of threads", states=True)
         calls = Calls(tables, {None: totals}, style)

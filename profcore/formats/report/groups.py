@@ -1,4 +1,4 @@
-"""The report's tables of time by process, thread and task, and of the GIL."""
+"""The report's tables by process, thread and label, and of the GIL."""
 
 from __future__ import annotations
 
@@ -6,8 +6,10 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterator, Mapping
 
+from profcore.errors import ConfigError
 from profcore.formats.report.style import STATES, Style
-from profcore.model.tables import Context, Tables
+from profcore.model.context import BUILT_IN, GIL_HOLDER, Context, telling_labels
+from profcore.model.tables import Tables
 from profcore.model.values import FrameKind, Process, State
 from profcore.views.functions import Function
 from profcore.views.idle import Thread, thread_of
@@ -42,6 +44,12 @@ def process_name(process: Process, *, host: bool) -> str:
 
 
 def group_namer(group_by: str, tables: Tables) -> Callable[[Context], str]:
+    """Gives the heading of a context's tree."""
+    added = sorted({name for context in tables.contexts for name, _ in context.pairs})
+    if group_by not in (known := list(dict.fromkeys(("process", *BUILT_IN, *added)))):
+        raise ConfigError(
+            f"group_by must be one of {printable(', '.join(known))}, not {group_by!r}"
+        )
     hosts = len({process.host for process in tables.processes}) > 1
     alike = Counter((p.host, p.pid, p.command) for p in tables.processes)
 
@@ -53,14 +61,9 @@ def group_namer(group_by: str, tables: Tables) -> Callable[[Context], str]:
         name = f"{printable(c.thread_name, 50)}, tid {c.tid}"
         return f"{name}, {process(c.process)}" if len(tables.processes) > 1 else name
 
-    namers: dict[str, Callable[[Context], str]] = {
-        "task": lambda c: "[no task]" if c.task is None else c.task,
-        "host": lambda c: c.process.host,
-        "worker": lambda c: c.process.worker or "[no worker]",
-        "process": lambda c: process(c.process),
-        "thread": thread,
-    }
-    return namers[group_by]
+    # Their names alone would not tell them apart.
+    namers = {"process": lambda c: process(c.process), "thread": thread}
+    return namers.get(group_by, lambda c: c.labels.get(group_by, f"[no {group_by}]"))
 
 
 class Groups:
@@ -77,8 +80,9 @@ class Groups:
             yield from self._processes()
         if len({thread_of(c) for c, _ in self.weights}) > len(self._split(lambda c: c.process.id)):
             yield from self._threads()
-        if any(context.task is not None for context, _ in self.weights):
-            yield from self._tasks()
+        for name in telling_labels(context for context, _ in self.weights):
+            if name != GIL_HOLDER:
+                yield from self._by_label(name)
         yield from self._gil_holders()
 
     def _split(self, key: Callable[[Context], Hashable]) -> list[list[tuple[Context, int]]]:
@@ -140,21 +144,24 @@ class Groups:
             groups = self._split(lambda context: _NUMBER.sub("", context.thread_name))
         return self._table("By thread", groups, label)
 
-    def _tasks(self) -> Iterator[str]:
+    def _by_label(self, name: str) -> Iterator[str]:
         def label(group: list[tuple[Context, int]]) -> str:
-            names = list({context.task or "" for context, _ in group})
-            return _common(names) + f"  ({len(names):,} tasks)" * (len(names) > 1)
+            values = list({context.label(name) or "" for context, _ in group})
+            return _common(values) + f"  ({printable(plural(len(values), name))})" * (
+                len(values) > 1
+            )
 
-        groups = self._split(lambda context: context.task)
+        groups = self._split(lambda context: context.label(name))
         if len(groups) > self.limit + 1:
-            groups = self._split(lambda c: c.task and _NUMBER.sub("#", c.task))
-        return self._table("By task", [g for g in groups if g[0][0].task is not None], label)
+            groups = self._split(lambda c: (value := c.label(name)) and _NUMBER.sub("#", value))
+        groups = [group for group in groups if group[0][0].label(name) is not None]
+        return self._table(f"By {printable(name)}", groups, label)
 
     def _gil_holders(self) -> Iterator[str]:
         waits: Counter[tuple[str, str | None]] = Counter()
         for context, weight in self.weights:
             if context.state is State.GIL:
-                waits[context.thread_name, context.gil_holder] += weight
+                waits[context.thread_name, context.label(GIL_HOLDER)] += weight
         if waits:
             yield from self.style.heading("Waiting for the GIL")
         for (thread, holder), weight in waits.most_common(self.limit):

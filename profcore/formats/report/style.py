@@ -6,9 +6,11 @@ from collections.abc import Sequence
 
 from attrs import frozen
 
+from profcore.model.series import Unit
 from profcore.model.values import FrameKind, State
 from profcore.views.functions import Function
 from profcore.views.text import printable
+from profcore.views.units import Scale
 
 STATES = (State.RUNNING, State.WAITING, State.GIL)
 NAME_WIDTH = 100
@@ -20,10 +22,9 @@ _KIND_COLOURS = {FrameKind.NATIVE: "cyan", FrameKind.KERNEL: "magenta", FrameKin
 @frozen
 class Style:
     color: bool
-    total: int
+    total: int = 0
     """The weight that is 100%."""
-    unit: str | None = None
-    """That of a perf event. Otherwise weights are nanoseconds."""
+    unit: Unit = Unit.SECONDS
     states: tuple[State, ...] = ()
     """The states that get a column of their own."""
 
@@ -34,13 +35,15 @@ class Style:
         name = self.paint(printable(function.name, NAME_WIDTH), _KIND_COLOURS.get(function.kind))
         return f"{name}  {self.paint(function.place, 'dim')}" if function.place else name
 
+    @property
+    def scale(self) -> Scale:
+        return Scale.of(self.unit, self.total)
+
     def number(self, weight: int) -> str:
-        if self.unit is not None:
-            return f"{weight:,}"
-        return f"{weight / 1e9:.{3 if self.total >= 10**8 else 6}f}"
+        return self.scale.number(weight)
 
     def cell(self, text: str) -> str:
-        return text.rjust(max(7, len(self.unit or ""), len(self.number(self.total))))
+        return text.rjust(max(7, len(self.number(self.total))))
 
     def amount(self, weight: int) -> str:
         """A weight and its share of the total."""

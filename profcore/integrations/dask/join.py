@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from array import array
-from bisect import bisect_left
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 from itertools import count
@@ -18,8 +17,10 @@ from profcore.formats.profcore.file import from_bytes
 from profcore.integrations.dask.inbox import Inbox, Origin, Source
 from profcore.integrations.dask.tasks import Span, label
 from profcore.model.select import select_processes
-from profcore.model.tables import Series, Tables, union
-from profcore.model.trim import all_series, trimmed
+from profcore.model.series import Series
+from profcore.model.spans import holds, union
+from profcore.model.tables import Tables
+from profcore.model.trim import trimmed
 from profcore.model.values import Diagnostic, Process, Window
 from profcore.profiles.merge import merge_tables
 
@@ -154,21 +155,11 @@ class _Joiner:
 
         def narrow(series: Series) -> Series:
             times = array("q", (time_ns + shift_ns for time_ns in series.time_ns))
-            rows = []
-            for row, (time_ns, context) in enumerate(zip(times, series.context, strict=True)):
-                spans = unwanted[context]
-                begun = bisect_left(spans, (time_ns,))
-                if not begun or time_ns > spans[begun - 1][1]:
-                    rows.append(row)
+            pairs = enumerate(zip(times, series.context, strict=True))
+            rows = [row for row, (time_ns, index) in pairs if not holds(unwanted[index], time_ns)]
             return evolve(series, time_ns=times).take(rows)
 
-        samples, task_samples, *events = map(narrow, all_series(part))
-        return evolve(
-            part,
-            samples=samples,
-            task_samples=task_samples,
-            events=tuple(evolve(e, series=s) for e, s in zip(part.events, events, strict=True)),
-        )
+        return part.map_series(narrow)
 
     def _own_diagnostics(self) -> Iterator[Diagnostic]:
         """Local workers that the client's window could not follow were captured all the same."""

@@ -123,6 +123,8 @@ def label(
     """Gives each sample of that time the prefix of the task that its thread was in, or none."""
     from attrs import evolve
 
+    from profcore.model.context import as_pairs
+
     by_thread: dict[int, list[Span]] = defaultdict(list)
     for span in sorted(spans, key=lambda span: span.start_ns):
         by_thread[span.tid].append(span)
@@ -131,9 +133,10 @@ def label(
 
     @cache
     def labelled(index: int, task: str | None) -> int:
-        if contexts[index].task == task:
+        if contexts[index].label("task") == task:
             return index
-        contexts.append(evolve(contexts[index], task=task))
+        pairs = as_pairs({**dict(contexts[index].pairs), "task": task})
+        contexts.append(evolve(contexts[index], pairs=pairs))
         return len(contexts) - 1
 
     times, column = tables.samples.time_ns, array("i", tables.samples.context)
@@ -146,4 +149,8 @@ def label(
             if begun and time_ns <= span.end_ns:
                 task = key_split(span.key)
         column[row] = labelled(column[row], task)
-    return evolve(tables, contexts=contexts, samples=evolve(tables.samples, context=column))
+    return evolve(
+        tables,
+        contexts=contexts,
+        series=(evolve(tables.samples, context=column), *tables.series[1:]),
+    )

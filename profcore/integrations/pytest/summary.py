@@ -36,7 +36,7 @@ def summary(profile: Profile, tests: Container[str], top: int, *, color: bool) -
             elapsed[window.name] += window.end_ns - window.start_ns
     if not elapsed:
         return []
-    style = Style(color, 0)
+    style = Style(color)
     lines = [style.paint(f"{'elapsed':>9} {'CPU':>9}", "dim")]
     for nodeid, elapsed_ns in elapsed.most_common(top):
         places = _places(profile.filter(window=nodeid)._tables)

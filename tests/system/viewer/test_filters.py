@@ -5,7 +5,8 @@ import random
 from attrs import evolve
 from helpers.made import EPOCH, MAIN, MS, Maker, child, window
 
-from profcore.model.tables import Event
+from profcore import diff
+from profcore.model.series import TASK_TIME, THREAD_TIME
 from profcore.model.values import Process
 
 
@@ -198,20 +199,48 @@ def test_idle_threads_are_folded_and_their_time_is_declared(show):
 
 def test_tasks_and_events_are_other_measures_with_their_own_unit(show):
     made = Maker().add("loop", 1).add("fetch", 600, task="Task-1", state="waiting").add("copy", 2.5)
-    series = made.series
-    tables = evolve(
-        made.tables("wall"),
-        samples=series.take([0]),
-        task_samples=series.take([1]),
-        events=(Event("cache-misses", "misses", series.take([2])),),
+    series = (
+        made.part([0], THREAD_TIME),
+        made.part([1], TASK_TIME),
+        made.part([2], "cache-misses", "count"),
+        made.part([2], "allocated", "bytes"),
     )
-    viewer = show(tables)
+    viewer = show(made.tables("wall", series=series))
     assert viewer.names() == ["loop"]
-    viewer.pick("Measure", "asyncio tasks")
+    viewer.pick("Measure", "task time")
     assert viewer.rows("functions")[0][:2] == ("fetch", "600 ms")
     viewer.pick("Measure", "cache-misses")
-    assert viewer.text("#summary") == "2.50 M misses in 1 sample"
+    assert viewer.text("#summary") == "2.50 M cache-misses in 1 sample"
     assert viewer.rows("functions") == [("copy", "2.50 M", "2.50 M")]
+    viewer.pick("Measure", "allocated")
+    assert viewer.text("#summary") == "2.38 MiB allocated in 1 sample"
+
+
+def test_any_label_filters_and_groups(show):
+    made = Maker().add("list", 2, labels={"route": "/a", "search": "x", "__proto__": "y"})
+    viewer = show(made.add("pay", 5, labels={"route": "/b"}).add("boot", 1).tables())
+    viewer.pick("Group by", "Route")
+    assert [name for name in viewer.names("tree") if "/" in name or "[" in name] == [
+        "/b",
+        "/a",
+        "[no route]",
+    ]
+    viewer.pick("Group by", "None")
+    for name, value in (("Route", "/a"), ("Search", "x"), ("__proto__", "y")):
+        viewer.pick(name, value)
+        assert viewer.names() == ["list"]
+        viewer.page.click("#reset")
+
+
+def test_comparison_of_counts_is_in_their_unit(show, tmp_path):
+    def faults(count):
+        made = Maker().add("grow", 1e-6, count=count)
+        return made.profile(series=(made.part(range(count), "page-faults", "count"),))
+
+    diff(faults(100), faults(400)).save(tmp_path / "diff.html")
+    viewer = show((tmp_path / "diff.html").read_text())
+    assert viewer.text("#summary") == "Before 100 · after 400 · +300 (+300.0%)"
+    assert "page-faults" in viewer.text("#facts")
 
 
 def test_window_that_starts_absurdly_early_does_not_cost_the_profile(show):

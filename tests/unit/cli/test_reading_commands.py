@@ -239,3 +239,44 @@ def test_the_function_that_fails_a_diff_has_a_row_that_is_not_noise(cli):
     first, *rest = done.stdout.partition("Grew\n")[2].splitlines()[1:5]
     assert first.split()[-6:] == ["+0.500", "main", "app.py:1", "[by", "its", "total]"]
     assert all(row.endswith("[noise]") for row in rest)
+
+
+def save_with_faults(path, count):
+    maker = Maker().add("main", 100).add("main grow", 1e-6, count=count, labels={"route": "/a=b"})
+    maker.add("main boot", 1e-6)
+    faults = maker.part(range(1, count + 2), "page-faults", "count")
+    maker.profile(series=(maker.part([0], "thread time"), faults)).save(path)
+
+
+def test_every_command_that_reads_takes_an_event(cli):
+    save_with_faults("few.profcore", 100)
+    save_with_faults("many.profcore", 900)
+    event = "--event", "page-faults"
+    assert "101 page-faults" in cli("report", "few.profcore", *event).stdout
+    folded = cli("convert", "few.profcore", "-", "-f", "folded", *event, "--label", "route=/a=b")
+    assert folded.stdout == "main (app.py:1);grow (app.py:1) 100\n"
+    cli("merge", "few.profcore", "many.profcore", "-o", "all.profcore", *event)
+    assert profcore.load("all.profcore").total() == 1002
+    cli("view", "all.profcore", "-o", "all.html", *event)
+    assert '"name":"page-faults"' in Path("all.html").read_text()
+    assert "python app.py" in cli("info", "few.profcore", *event).stdout
+    compare = "diff", "few.profcore", "many.profcore", "--fail-above", "50"
+    assert cli(*compare).stderr == ""
+    assert "grow" in cli(*compare, *event, status=1).stderr
+
+
+@pytest.mark.parametrize(
+    ("command", "cause"),
+    [
+        ("diff few.profcore app.profcore --event page-faults", "'app.profcore' has no event"),
+        ("merge few.profcore app.profcore -o x.html --event page-faults", "'app.profcore' has no"),
+        ("info few.profcore --event faults", "it has 'page-faults'"),
+        ("report few.profcore --event page-faults --tasks", "not allowed with"),
+        ("report few.profcore --label route", "is not NAME=VALUE"),
+        ("report few.profcore --label route=/a", "has no route '/a': it has '/a=b'"),
+        ("report few.profcore --label route=/a --label route=/b", "give each --label name once"),
+    ],
+)
+def test_a_wrong_event_or_label_is_an_error(cli, command, cause):
+    save_with_faults("few.profcore", 100)
+    assert cause in cli(*command.split(), status=2).stderr

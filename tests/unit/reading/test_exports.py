@@ -19,6 +19,7 @@ from helpers.machine import missing, require
 from helpers.made import ODD_NAMES, Maker, child, native, python, window
 from snakeviz.stats import json_stats, table_rows
 
+from profcore.model.series import THREAD_TIME
 from profcore.model.values import Library
 from profcore.profiles import merge
 from profcore.views.stacks import MAX_DEPTH
@@ -60,7 +61,8 @@ def read_firefox(path):
     return {row["name"]: row["totalSamples"] for row in table["functions"]}
 
 
-def read_speedscope(path):
+def speedscope_table(path):
+    """Each name's total, as the page writes it."""
     app = Path(require("speedscope")).resolve().parent.parent / "dist" / "release"
     schema = json.loads((app / "file-format-schema.json").read_text())
     jsonschema.validate(json.loads(path.read_text()), schema)
@@ -77,8 +79,12 @@ def read_speedscope(path):
     )
     assert "Symbol Name" in page
     page = re.sub(r' (class|style|title)="[^"]*"', "", page)
-    rows = re.findall(r"<tr><td>([\d.]+)ms \(.*?<td><span></span>(.*?)</td>", page)
-    return {html.unescape(name): float(ms) for ms, name in rows}
+    rows = re.findall(r"<tr><td>([1-9][^(<]*) \(.*?<td><span></span>(.*?)</td>", page)
+    return {html.unescape(name): total for total, name in rows}
+
+
+def read_speedscope(path):
+    return {name: float(ms.removesuffix("ms")) for name, ms in speedscope_table(path).items()}
 
 
 def pprof(path, *flags):
@@ -209,3 +215,38 @@ def test_pstats_credits_each_caller(tmp_path):
         "b": 0.005,
         "shared": 0.005,
     }
+
+
+def with_an_event(unit):
+    """5 ms in `main`, and an event of 3,000 in `grow` and 7 in `main`."""
+    maker = Maker().add("main", 5).add("main grow", 1e-3, count=3).add("main", 7e-6)
+    series = maker.part([0], THREAD_TIME), maker.part([1, 2, 3, 4], "growth", unit)
+    return maker.profile(series=series)
+
+
+@pytest.mark.parametrize("unit", ["count", "bytes"])
+def test_an_event_reaches_each_format_in_its_own_unit(tmp_path, unit):
+    for suffix in READERS:
+        with_an_event(unit).event("growth").save(tmp_path / f"p{suffix}")
+    expected = {"main": 3007, "grow": 3000}
+    assert read_firefox(tmp_path / "p.json.gz") == expected
+    assert (tmp_path / "p.folded").read_text().splitlines() == [
+        "main (app.py:1) 7",
+        "main (app.py:1);grow (app.py:1) 3000",
+    ]
+    stats = pstats.Stats(str(tmp_path / "p.pstats")).stats
+    assert {name: row[3] for (_, _, name), row in stats.items()} == expected
+    table = speedscope_table(tmp_path / "p.speedscope.json")
+    shown = {"count": ("3,007", "3,000"), "bytes": ("2.94 KB", "2.93 KB")}[unit]
+    assert table == dict(zip(expected, shown, strict=True))
+    top = pprof(tmp_path / "p.pb.gz", "-top", "-unit=B")
+    assert "Type: growth" in top
+    assert dict(re.findall(r"% +(\d+)B? +[\d.]+%  (.*)", top)) == {"3007": "main", "3000": "grow"}
+
+
+def test_pprof_holds_events_beside_time(tmp_path):
+    with_an_event("count").save(tmp_path / "p.pprof")
+    assert read_pprof(tmp_path / "p.pprof") == {"main": 5}
+    for index, total in (("growth", 3007), ("samples", 1)):
+        top = pprof(tmp_path / "p.pprof", "-top", "-unit=minimum", f"-sample_index={index}")
+        assert f"of {total} total" in top

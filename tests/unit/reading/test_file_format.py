@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from profcore.errors import FormatError, ProfcoreError
 from profcore.formats.profcore import sections
 from profcore.formats.profcore.file import from_bytes, to_bytes
-from profcore.model.tables import Series
+from profcore.model.series import Series
 from profcore.options.format_names import FORMATS
 from profcore.profiles import Profile, diff, load, merge, read_info
 
@@ -29,9 +29,8 @@ def content(tables):
         contexts = map(tables.contexts.__getitem__, series.context)
         return list(zip(series.time_ns, series.weight, stacks, contexts, strict=True))
 
-    events = [(event.name, event.unit, rows(event.series)) for event in tables.events]
     header = (tables.processes, tables.libraries, tables.windows, tables.diagnostics, tables.rate)
-    return rows(tables.samples), rows(tables.task_samples), events, header, tables.sources
+    return [(s.name, s.unit, rows(s)) for s in tables.series], header, tables.sources
 
 
 def split(data):
@@ -81,7 +80,7 @@ def test_a_steady_workload_takes_under_ten_bytes_a_sample():
     for n in range(20_000):
         weight = MS if dice.random() < 0.8 else dice.randrange(4 * MS)
         series.append(EPOCH + n * MS + dice.randrange(MS // 2), weight, dice.randrange(300), 0)
-    assert len(to_bytes(maker.tables(samples=series))) < 10 * len(series)
+    assert len(to_bytes(maker.tables(series=(series,)))) < 10 * len(series)
 
 
 def test_info_is_read_without_what_follows_the_header(tmp_path):

@@ -213,7 +213,7 @@ def test_merge_joins_libraries_and_events_and_drops_source_that_changed():
     merged = merge([Profile._of(tables), Profile._of(edited)])
     assert merged.libraries == tables.libraries
     assert [d.process and d.process.id for d in merged.diagnostics] == [1, None, 3, None]
-    assert "10,000,000 misses" in merged.report(event="cache-misses")
+    assert "10,000,000 cache-misses" in merged.report(event="cache-misses")
     assert merged._tables.sources == {"/src/app.py": {1: "def main():"}}
 
 

@@ -7,7 +7,7 @@ from helpers.made import MAIN, MS, Maker, child, everything, native, python, win
 from profcore.errors import ConfigError
 from profcore.model.values import Diagnostic, Frame, FrameKind, Stage
 from profcore.profiles import Profile
-from profcore.views.plumbing import fold_plumbing
+from profcore.views.stacks import Stacks
 
 LIBC = "/usr/lib/libc.so.6"
 
@@ -23,8 +23,9 @@ def cpython(*names):
 
 
 def folded(*stack):
-    profile = Profile._of(fold_plumbing(Maker().add(list(stack)).tables()))
-    return " ".join(frame.name for frame in profile.samples[0].stack)
+    stacks = Stacks(Maker().add(list(stack)).tables(), plumbing=False)
+    (leaf,) = stacks.leaves([0])
+    return " ".join(stacks.frames[index].name for index in stacks.path(leaf))
 
 
 def test_start_up_and_calls_between_python_frames_are_folded():
@@ -226,7 +227,7 @@ def test_names_cannot_reach_the_terminal_as_controls(group_by):
 @pytest.mark.parametrize(
     ("bad", "remedy"),
     [
-        ({"group_by": "colour"}, "process, thread"),
+        ({"group_by": "colour"}, "process, host"),
         ({"event": "cycles"}, "cache-misses"),
         ({"min_percent": 101}, "0 to 100"),
         ({"limit": 0}, "at least 1"),

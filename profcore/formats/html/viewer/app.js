@@ -1,8 +1,5 @@
 // The state of the page, and what must be computed and drawn again when a part of it changes.
 
-const NO_FILTERS = Object.fromEntries(
-  ["window", "range", ...Object.keys(FACETS)].map((key) => [key, null]),
-);
 const TABS = ["flame", "tree", "functions"];
 
 class App {
@@ -15,6 +12,8 @@ class App {
     this.profile = profile;
     this.comparison = Boolean(profile.baseline);
     this.view = {};
+    const filters = ["window", "range", ...Object.keys(profile.facets)];
+    this.noFilters = Object.fromEntries(filters.map((key) => [key, null]));
     this.filters = new Filters(this);
     this.timeline = new Timeline(byId("timeline"), this);
     this.panes = {
@@ -26,7 +25,7 @@ class App {
     this.#listen();
     const series = profile.series.find(({ time }) => time.length) ?? profile.series[0];
     this.change({
-      ...NO_FILTERS,
+      ...this.noFilters,
       series,
       group: null,
       idle: false,
@@ -61,7 +60,7 @@ class App {
     const any = (...keys) => keys.some((key) => changed.has(key));
     Object.assign(view, changes);
 
-    const rowsChanged = any("series", "window", ...Object.keys(FACETS));
+    const rowsChanged = any("series", "window", ...Object.keys(profile.facets));
     const selectionChanged = rowsChanged || any("range", "group", "idle", "plumbing");
     if (!this.#calls.has(view.plumbing))
       this.#calls.set(view.plumbing, new Calls(profile, view.plumbing));
@@ -193,7 +192,7 @@ class App {
       byId(option).onchange = () => this.change({ [option]: byId(option).checked });
     }
     byId("reset").onclick = () => (
-      this.change(NO_FILTERS),
+      this.change(this.noFilters),
       this.timeline.clearRange(),
       this.#pane.element.focus()
     );

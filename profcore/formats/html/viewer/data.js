@@ -23,8 +23,8 @@ async function readSeries(stored) {
     readColumn(Int32Array, stored.stack),
     readColumn(Int32Array, stored.context),
   ]);
-  const format = stored.timed ? formatTime : formatEvents;
-  return { ...stored, time, weight, stack, context, format, idle: new Set(stored.idle) };
+  const [format, timed] = [FORMATS[stored.unit], stored.unit === "seconds"];
+  return { ...stored, time, weight, stack, context, format, timed, idle: new Set(stored.idle) };
 }
 
 /** Turns `{fields, rows}` into objects, each with its `index`. */
@@ -44,6 +44,7 @@ async function readProfile(text) {
   for (const thread of profile.threads) thread.process = profile.processes[thread.process];
   for (const context of profile.contexts) context.thread = profile.threads[context.thread];
   for (const process of profile.processes) process.parent = profile.processes[process.parent];
+  profile.facets = facetsOf(profile.labels);
 
   const columns = Object.entries(profile.columns).map(async ([name, stored]) => {
     profile[name] = await readColumn(Int32Array, stored);

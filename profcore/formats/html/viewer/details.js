@@ -4,7 +4,7 @@ const LISTED_FUNCTIONS = 20;
 const LISTED_CALLERS = 8;
 const MOST_HOT_LINES = 60;
 const LINES_AROUND = 3;
-const SELF_MEANING = "The self time of a Python function includes the native code that it calls.";
+const SELF_MEANING = "For a Python function, self includes the native code that it calls.";
 
 function heading(func, place = func.place) {
   const about = [KINDS[func.kind], place].filter(Boolean).join(" · ");
@@ -85,12 +85,12 @@ function overview(app) {
       );
     const [grew, shrank] = [changed("grew", 1), changed("shrank", -1)];
     if (!grew.length && !shrank.length) {
-      const what = rows.some((row) => app.trend(row.total)) ? "function's self time" : "function";
+      const what = rows.some((row) => app.trend(row.total)) ? "function by itself" : "function";
       return [el("p.muted", {}, `No ${what} changed by more than sampling noise.`)];
     }
     return [
-      section("Grew, by self time", grew, SELF_MEANING),
-      section("Shrank, by self time", shrank, SELF_MEANING),
+      section("Grew by themselves", grew, SELF_MEANING),
+      section("Shrank by themselves", shrank, SELF_MEANING),
     ];
   }
   const hottest = (python) =>

@@ -1,8 +1,5 @@
 // The drop-down lists. One appears only where the profile gives it something to choose between.
 
-const facetName = (facet) =>
-  facet === "holder" ? "GIL holder" : facet[0].toUpperCase() + facet.slice(1);
-
 class Filters {
   #pickers = new Map();
   #series = null;
@@ -41,7 +38,7 @@ class Filters {
     }
     const weights = new Map();
     for (const context of profile.contexts) {
-      const value = FACETS[facet](context);
+      const value = profile.facets[facet].of(context);
       const weight = series.byContext[context.index];
       if (weight) weights.set(value, (weights.get(value) ?? 0) + weight);
     }
@@ -56,7 +53,7 @@ class Filters {
     const { view } = this.app;
     if (this.#series !== view.series) this.#build();
     for (const [key, picker] of this.#pickers) picker.show(view[key]);
-    byId("reset").hidden = !Object.keys(NO_FILTERS).some((key) => view[key] !== null);
+    byId("reset").hidden = !Object.keys(this.app.noFilters).some((key) => view[key] !== null);
   }
 
   #build() {
@@ -81,12 +78,12 @@ class Filters {
         label: series.name,
         note: () => series.unit,
       }));
-      filters.push(picker("series", "Measure", options, { ...NO_FILTERS, group: null }));
+      filters.push(picker("series", "Measure", options, { ...app.noFilters, group: null }));
     }
     if (this.windowOptions.length > 1 || profile.mode === "mixed") {
       filters.push(picker("window", "Window", [all, ...this.windowOptions], { range: null }));
     }
-    for (const facet of app.comparison ? [] : Object.keys(FACETS)) {
+    for (const [facet, { name }] of app.comparison ? [] : Object.entries(profile.facets)) {
       const weights = [...this.weightsBy(facet)].sort((a, b) => b[1] - a[1]);
       const options = weights.map(([value, weight]) => ({
         value,
@@ -94,8 +91,9 @@ class Filters {
         note: () => app.format(weight),
       }));
       if (options.length < 2) continue;
-      filters.push(picker(facet, facetName(facet), [all, ...options]));
-      groups.push({ value: facet, label: facetName(facet) });
+      const title = name.replace(/^./, (letter) => letter.toUpperCase());
+      filters.push(picker(facet, title, [all, ...options]));
+      groups.push({ value: facet, label: title });
     }
     fill(byId("filters"), filters);
     fill(byId("grouping"), groups.length > 1 && picker("group", "Group by", groups));

@@ -13,6 +13,12 @@ const COUNT_UNITS = [
   [1e3, "k"],
   [1, ""],
 ];
+const BYTE_UNITS = [
+  [2 ** 30, "GiB"],
+  [2 ** 20, "MiB"],
+  [2 ** 10, "KiB"],
+  [1, "B"],
+];
 const NUMBERS = new Intl.NumberFormat("en-US");
 
 function scaled(value, units) {
@@ -25,7 +31,11 @@ function scaled(value, units) {
 
 const formatCount = (count) => NUMBERS.format(count);
 const formatTime = (ns) => (ns ? scaled(ns, TIME_UNITS) : "0 s");
-const formatEvents = (count) => scaled(count, COUNT_UNITS);
+const FORMATS = {
+  seconds: formatTime,
+  bytes: (bytes) => scaled(bytes, BYTE_UNITS),
+  count: (count) => scaled(count, COUNT_UNITS),
+};
 const plural = (count, one, many = `${one}s`) =>
   `${formatCount(count)} ${count === 1 ? one : many}`;
 const signed = (change, format) =>

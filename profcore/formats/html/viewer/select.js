@@ -3,16 +3,20 @@
 const STATES = ["running", "waiting", "gil"];
 const STATE_LABELS = { running: "Running", waiting: "Waiting", gil: "Waiting for the GIL" };
 
-/** What a context is called under each heading that can be filtered and grouped by. */
-const FACETS = {
-  host: (context) => context.thread.process.host,
-  worker: (context) => context.thread.process.worker ?? "[no worker]",
-  process: (context) => context.thread.process,
-  thread: (context) => context.thread,
-  task: (context) => context.task ?? "[no task]",
-  state: (context) => STATE_LABELS[context.state],
-  holder: (context) => context.gilHolder ?? "[no holder]",
-};
+/** What can be filtered and grouped by: under each key, a name and a context's value. */
+function facetsOf(labels) {
+  const facets = {
+    host: { name: "host", of: (context) => context.thread.process.host },
+    worker: { name: "worker", of: (context) => context.thread.process.worker ?? "[no worker]" },
+    process: { name: "process", of: (context) => context.thread.process },
+    thread: { name: "thread", of: (context) => context.thread },
+    state: { name: "state", of: (context) => STATE_LABELS[context.state] },
+  };
+  labels.forEach((name, index) => {
+    facets[`label${index}`] = { name, of: (context) => context.labels[index] ?? `[no ${name}]` };
+  });
+  return facets;
+}
 const facetLabel = (value) => value.label ?? value;
 
 /** The number of sorted `values` that are below `limit`. */
@@ -112,18 +116,18 @@ function anyCovers(scopes, time) {
 /** Whether only running time counts, because no filter has chosen between the profile's modes. */
 function runningAlone(profile, view) {
   const modes = new Set((view.window ?? profile.windows).map((window) => window.mode));
-  return modes.size > 1 && view.series === profile.series[0] && view.state === null;
+  return modes.size > 1 && view.series.name === "thread time" && view.state === null;
 }
 
 /** The rows of the series that pass every filter but the range and the idle threads, in order. */
 function selectRows(profile, view) {
   const { time, context } = view.series;
-  const filters = Object.entries(FACETS).filter(([facet]) => view[facet] !== null);
+  const filters = Object.entries(profile.facets).filter(([facet]) => view[facet] !== null);
   const onlyRunning = runningAlone(profile, view);
   const wanted = Uint8Array.from(
     profile.contexts,
     (c) =>
-      filters.every(([facet, valueOf]) => valueOf(c) === view[facet]) &&
+      filters.every(([facet, { of }]) => of(c) === view[facet]) &&
       (!onlyRunning || c.state === "running"),
   );
   const scopes = view.window && scopesByProcess(view.window);
@@ -191,7 +195,7 @@ class Selection {
     if (!facet) return () => 0;
     const indexes = new Map();
     return (context) => {
-      const value = FACETS[facet](context);
+      const value = profile.facets[facet].of(context);
       if (!indexes.has(value)) {
         indexes.set(value, this.groups.length);
         this.groups.push({ name: facetLabel(value), kind: "group", place: "" });

@@ -54,7 +54,7 @@ function showSummary(app) {
   fill(
     byId("summary"),
     el("b", {}, format(total)),
-    view.series.timed ? "" : ` ${view.series.unit}`,
+    view.series.timed ? "" : ` ${view.series.name}`,
     ` in ${plural(samples, "sample")}`,
     runningAlone(profile, view) && " · running time alone; select a wall window to see waiting",
     idleThreads.size > 0 &&
