@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
     from profcore.profiles import Profile
     from profcore.record.decorator import Tally
-    from profcore.record.window import OpenWindow
+    from profcore.record.recorder import OpenWindow
 
     _P = ParamSpec("_P")
     _R = TypeVar("_R")
@@ -163,9 +163,9 @@ class _Block:
     async def __aexit__(self, kind: type[BaseException] | None, *exception: object) -> None:
         self._entries.remove(entry := leaving(self._entries))
         if entry.window and entry.window.close() and entry.window.output:
-            from profcore.record.off_the_loop import run_to_its_end
+            from profcore.record.uncancellable import run_in_thread
 
-            await run_to_its_end(entry.window.save, may_suspend=kind is not GeneratorExit)
+            await run_in_thread(entry.window.save, may_suspend=kind is not GeneratorExit)
 
     def __call__(self, function: Callable[_P, _R]) -> Callable[_P, _R]:
         from profcore.record.decorator import decorate

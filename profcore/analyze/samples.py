@@ -195,7 +195,7 @@ class ProcessSamples:
 
     def add_tasks_to(self, series: Series, findings: Findings) -> None:
         """A task's time is that of its awaits, and that of its thread during its steps."""
-        if "tasks-not-followed" in self.spool.notes:
+        if "tasks-not-followed" in self.spool.metadata:
             findings.add(causes.TASKS_NOT_FOLLOWED, self.process)
         if not (self.coverage.wall_spans and self.spool.task_names):
             return

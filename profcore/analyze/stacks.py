@@ -141,7 +141,7 @@ class Stacks:
 
     def _file_of(self, module_id: int, module: Module) -> LibraryFile:
         if module_id not in self._files:
-            kept = module.kept_name and os.path.join(self._spool.directory.path, module.kept_name)
+            kept = module.copy_name and os.path.join(self._spool.directory.path, module.copy_name)
             self._files[module_id] = LibraryFile(
                 module.path,
                 module.build_id,

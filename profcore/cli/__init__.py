@@ -11,7 +11,7 @@ from io import TextIOWrapper
 
 from profcore.cli.parser import parse
 from profcore.errors import ProfcoreError
-from profcore.record.window import say
+from profcore.record.stderr import say
 
 _TROUBLE = 2
 """As for diff(1) and grep(1): 1 is a finding, such as a regression."""

@@ -20,7 +20,7 @@ from profcore.model.context import BUILT_IN
 from profcore.model.values import State
 from profcore.options.format_names import format_of
 from profcore.profiles import Diff, Profile
-from profcore.record.window import say
+from profcore.record.stderr import say
 from profcore.views.text import plural, printable
 
 _FILTERS = ("window", "process", "pid", "tid", "state", "task", "host", "worker")

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from profcore.options import config
-from profcore.record.window import say
+from profcore.record.stderr import say
 
 
 def is_overridden(request: str) -> bool:

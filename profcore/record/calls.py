@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from profcore.record import child_cpu
-from profcore.record.native import builtins, lib
+from profcore.record.native import gil, lib
 from profcore.spool import layout
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from profcore.record.decorator import Tally
-    from profcore.record.window import OpenWindow
+    from profcore.record.window import Window
 
 ANNOUNCED = 1 << 16
 """A flag of our own for a window whose opening is in the spool."""
@@ -24,15 +24,15 @@ class Calls:
     def __init__(self) -> None:
         self.outputs: dict[str, int] = {}
         """The group of the functions that have this `output`."""
-        self._unwritten: set[Tally] = set()
+        self._unwritten: dict[Tally, Window] = {}
+        """Each with the latest of its calls that are not in the spool yet."""
         self._first_page = lib.pc_control_first_page()
 
-    def enrol(self, tally: Tally, output: str | None) -> None:
+    def register(self, tally: Tally, output: str | None) -> None:
         tally.group = self.outputs.setdefault(output, len(self.outputs) + 1) if output else 0
         tally.calls = tally.folded_ns = 0
-        tally.last = None
 
-    def count(self, window: OpenWindow, tally: Tally) -> None:
+    def count(self, window: Window, tally: Tally) -> None:
         elapsed_ns = window.end_ns - window.start_ns
         is_wall = window.settings.mode == "wall"
         tally.calls += 1
@@ -41,24 +41,22 @@ class Calls:
             or elapsed_ns > (_SHORTEST_WAIT_NS if is_wall else child_cpu.RESOLUTION_NS)
             or window.flags & ANNOUNCED
         ):
+            self._unwritten.pop(tally, None)
             _write(window, tally)
             return
-        tally.last = window
         tally.folded_ns += elapsed_ns
-        self._unwritten.add(tally)
+        self._unwritten[tally] = window
         if len(self._unwritten) > _MOST_UNWRITTEN:
             self.flush()
 
     def flush(self) -> None:
         while self._unwritten:
-            tally = self._unwritten.pop()
-            if last := tally.last:
-                tally.folded_ns -= last.end_ns - last.start_ns
-                _write(last, tally)
+            tally, last = self._unwritten.popitem()
+            tally.folded_ns -= last.end_ns - last.start_ns
+            _write(last, tally)
 
 
-def _write(window: OpenWindow, tally: Tally) -> None:
+def _write(window: Window, tally: Tally) -> None:
     record = window.pack(window.end_ns, window.child_cpu_ns, tally.calls, tally.folded_ns)
-    builtins.add_record(layout.WINDOW, record)
+    gil.add_record(layout.WINDOW, record)
     tally.calls = tally.folded_ns = 0
-    tally.last = None

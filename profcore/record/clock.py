@@ -1,4 +1,4 @@
-"""The clock that samples carry, which a host's tests cannot freeze.
+"""The clock that samples carry, which a program's tests cannot freeze.
 
 freezegun replaces `time.monotonic_ns` and `time.time_ns` in every module that holds them.
 """

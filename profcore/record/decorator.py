@@ -12,25 +12,24 @@ from profcore.spool.wrappers import calls_user_code
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
-    from typing import Any, TypeVar
+    from typing import Any, Protocol, TypeVar
 
-    from profcore.record.recorder import Recorder
-    from profcore.record.window import OpenWindow
+    class _Window(Protocol):
+        def close(self) -> bool: ...
 
     _F = TypeVar("_F")
-    _Opener = Callable[[Request, "Tally"], OpenWindow | None]
+    _Opener = Callable[[Request, "Tally"], _Window | None]
 
 
 class Tally:
     """The calls of one decorated function. Those that no sample fell in are only counted."""
 
-    __slots__ = ("calls", "folded_ns", "group", "inside", "last", "recorder")
+    __slots__ = ("calls", "folded_ns", "group", "inside", "recorder")
 
     def __init__(self) -> None:
-        self.recorder: Recorder | None = None
+        self.recorder: object = None
+        """The one that `group` belongs to."""
         self.group = self.calls = self.folded_ns = 0
-        self.last: OpenWindow | None = None
-        """The latest of the `calls` that are not in the spool yet."""
         self.inside: set[int] = set()
         """The threads that are in a call, so that recursion counts once."""
 

@@ -15,8 +15,8 @@ if TYPE_CHECKING:
 _core = import_module("profcore._native._core")
 ffi: Any = _core.ffi
 lib: Any = _core.lib
-builtins: Any = ModuleType("profcore")
-"""The functions of `_native/gil/module.c`, which keep the GIL."""
+gil: Any = ModuleType("profcore")
+"""The functions of `_native/gil/`. Unlike those of `lib`, they keep the GIL during a call."""
 
 _CHECKED_FRAMES = 4
 
@@ -27,7 +27,7 @@ def _layout_matches(stack_top: int) -> bool:
     def walk() -> bool:
         frames: list[FrameType] = list(map(sys._getframe, range(_CHECKED_FRAMES)))
         codes = {id(frame.f_code) for frame in frames}
-        found = builtins.walk_frames(codes, stack_top)[1:]
+        found = gil.walk_frames(codes, stack_top)[1:]
         return bool(found == [(f.f_code.co_qualname.encode(), f.f_lineno) for f in frames[1:]])
 
     def call() -> bool:
@@ -39,11 +39,11 @@ def _layout_matches(stack_top: int) -> bool:
     def enter_from_c() -> Iterator[bool]:
         yield all(generate())
 
-    # Before 3.13, the frames of one evaluator are read together with its caller's mark.
+    # Before 3.13, the frames of one evaluator are read together with its caller's entry frame.
     return all(enter_from_c())
 
 
-if lib.pc_hooks_install(id(builtins)):
+if lib.pc_hooks_install(id(gil)):
     raise ImportError("the extension could not add its functions")
-if lib.pc_own_state_locate() and builtins.call_with_stack_top(_layout_matches):
-    builtins.trust_layout()
+if lib.pc_own_state_locate() and gil.call_with_stack_top(_layout_matches):
+    gil.trust_layout()

@@ -9,15 +9,15 @@ from _thread import RLock
 
 from profcore.errors import reason
 from profcore.options import config, outputs
-from profcore.record import aside
-from profcore.record.host import exit_hook, fork_warning, imports, stepping_aside, tasks
+from profcore.record import exit_helper
+from profcore.record.host import exit_hook, fork_warning, imports, namespaces, signals, tasks
 from profcore.record.host.exit_status import keep_interrupted_status
 from profcore.record.host.patches import Patches
-from profcore.record.native import builtins, lib
-from profcore.record.recorder import Recorder
+from profcore.record.native import gil, lib
+from profcore.record.own_spool import OwnSpool
+from profcore.record.recorder import OpenWindow, Recorder
 from profcore.record.run_file import RunFile
-from profcore.record.tree import Member
-from profcore.record.window import OpenWindow, say
+from profcore.record.stderr import say
 from profcore.spool import layout, page
 
 TYPE_CHECKING = False
@@ -44,38 +44,40 @@ _changing = False
 """Under `_lock`: the recorder is being set up or ended, which a signal handler must not meet."""
 
 
-def _install(member: Member) -> Recorder:
+def _install(spool: OwnSpool) -> Recorder:
     global _recorder, _fork_hooks_registered
     if lib.pc_collector_is_running():
         raise OSError("another interpreter of this process is recording")
     if not _fork_hooks_registered:
-        builtins.follow_forks(_notice_fork, _at_exit)
+        gil.follow_forks(_handle_fork, _at_exit)
         _fork_hooks_registered = True
-        os.register_at_fork(before=_before_fork, after_in_child=_notice_fork)
+        os.register_at_fork(before=_before_fork, after_in_child=_handle_fork)
     exit_hook.call_last(_at_exit)
-    if builtins.on_collection not in gc.callbacks:
-        gc.callbacks.append(builtins.on_collection)
+    if gil.on_collection not in gc.callbacks:
+        gc.callbacks.append(gil.on_collection)
     _patches.wrap(os, "_exit", _wrap_exit)
     for name in ("execv", "execve"):
         _patches.wrap(os, name, _wrap_exec)
     if getattr(os.execve, "__wrapped__", None) in os.supports_fd:
         os.supports_fd.add(os.execve)
-    stepping_aside.install(_patches, _own_recorder)
-    _recorder = Recorder(member)  # Last, so that an interrupted set-up is repeated.
+    namespaces.install(_patches, _own_recorder)
+    signals.install(_patches)
+    _recorder = Recorder(spool)  # Last, so that an interrupted set-up is repeated.
     return _recorder
 
 
-def _join_or_found() -> Recorder:
+def _ensure_recorder() -> Recorder:
     global _changing
     with _lock:
-        if _recorder and not _recorder.page.role and not _recorder.member.can_be_read():
+        if _recorder and not _recorder.page.role and not _recorder.spool.can_be_read():
             _finish(may_be_read=True)  # Its tree has ended without it.
         if _changing:
             raise BlockingIOError("a signal handler has interrupted the recorder's start or end")
         try:
             _changing = True
             recorder = _recorder or _install(
-                Member.join(os.environ.get(config.RUN_VARIABLE, ""), forked=True) or Member.found()
+                OwnSpool.join(os.environ.get(config.RUN_VARIABLE, ""), forked=True)
+                or OwnSpool.create_root()
             )
             recorder.start_collecting()
         finally:
@@ -99,7 +101,7 @@ def _checked_output(request: config.Request, settings: config.Settings) -> str |
 def open_window(request: config.Request, for_run: bool, tally: Tally | None) -> OpenWindow | None:
     """None when the entry is not drawn, or nothing can be recorded."""
     global _run_file
-    _notice_fork()
+    _handle_fork()
     settings = request.settings()
     if _exiting or (settings.probability < 1 and not _is_drawn(settings.probability)):
         return None
@@ -109,13 +111,13 @@ def open_window(request: config.Request, for_run: bool, tally: Tally | None) -> 
     run_file = RunFile() if for_run and not _run_file else None
     try:
         if not recorder or not recorder.collecting or not recorder.page.role:
-            recorder = _join_or_found()
-        stepping_aside.admit_signal_under_uwsgi()
+            recorder = _ensure_recorder()
+        signals.admit_signal_under_uwsgi()
         window = OpenWindow(recorder, request.name, settings, tally)
         if tally is None:
             window.output = output
         elif not is_known_call:
-            recorder.enrol(tally, output)
+            recorder.register(tally, output)
         window.flags = layout.FOR_RUN if for_run else 0
         if not recorder.open(window):
             return open_window(request, for_run, tally)
@@ -130,24 +132,24 @@ def open_window(request: config.Request, for_run: bool, tally: Tally | None) -> 
 
 
 def current_recorder() -> Recorder:
-    _notice_fork()
-    return _recorder or _join_or_found()
+    _handle_fork()
+    return _recorder or _ensure_recorder()
 
 
 def claim_run(run_file: RunFile) -> bool:
     """Begins a run that has no window yet. False when this process is already part of one."""
     global _run_file
-    _notice_fork()
-    recorder = _join_or_found()
-    is_new = not _run_file and not recorder.member.ancestor_has_role(page.SAVES)
-    recorder.member.share()
+    _handle_fork()
+    recorder = _ensure_recorder()
+    is_new = not _run_file and not recorder.spool.ancestor_has_role(page.SAVES)
+    recorder.spool.share()
     _run_file = _run_file or run_file
     recorder.page.role |= page.SAVES | page.HAS_WINDOWS
     return is_new
 
 
 def release_run() -> None:
-    """Ends a claimed run without saving it. The host's own open windows stay open."""
+    """Ends a claimed run without saving it. The program's own open windows stay open."""
     global _run_file
     _run_file = None
     if not newest_window():
@@ -155,7 +157,7 @@ def release_run() -> None:
 
 
 def newest_window() -> OpenWindow | None:
-    _notice_fork()
+    _handle_fork()
     windows = list(_recorder.open_windows.values()) if _recorder else []
     return windows[-1] if windows else None
 
@@ -163,19 +165,19 @@ def newest_window() -> OpenWindow | None:
 def start_with_interpreter(gate: str) -> None:
     """Follows the windows of ancestors and, with the gate open, lets children follow ours."""
     request = config.Request(None, {"probability": 1})
-    member = Member.join(os.environ.get(config.RUN_VARIABLE, ""))
-    if member:
-        recorder = _install(member)
+    spool = OwnSpool.join(os.environ.get(config.RUN_VARIABLE, ""))
+    if spool:
+        recorder = _install(spool)
         recorder.start_collecting()
-        if member.startup_cpu_ns:
-            recorder.note_setup()
+        if spool.startup_cpu_ns:
+            recorder.record_setup_cpu()
         _take_over_run(recorder)
     elif gate == config.ALL or (gate == config.ON and request.settings().children):
-        recorder = _install(Member.found())
+        recorder = _install(OwnSpool.create_root())
     else:
         return
-    recorder.member.share()
-    is_first = gate == config.ALL and not recorder.member.ancestor_has_role(page.WHOLE_PROGRAM)
+    recorder.spool.share()
+    is_first = gate == config.ALL and not recorder.spool.ancestor_has_role(page.WHOLE_PROGRAM)
     if is_first and open_window(request, True, None):
         recorder.page.role |= page.WHOLE_PROGRAM
 
@@ -183,14 +185,14 @@ def start_with_interpreter(gate: str) -> None:
 def _take_over_run(recorder: Recorder) -> None:
     """After an `exec`, this program saves what the one before it would have."""
     global _run_file
-    before = next(reversed(recorder.member.ancestors.values()))
-    if before.pid == recorder.member.pid and before.role & page.SAVES:
+    before = next(reversed(recorder.spool.ancestors.values()))
+    if before.pid == recorder.spool.pid and before.role & page.SAVES:
         _run_file = RunFile()
         recorder.page.role |= page.SAVES | page.HAS_WINDOWS
 
 
 def _before_fork() -> None:
-    builtins.announce_fork()
+    gil.announce_fork()
     if _recorder and _recorder.collecting and not _forks_for_subprocess():
         fork_warning.add_filter()
 
@@ -201,10 +203,10 @@ def _forks_for_subprocess() -> bool:
     return caller is not None and caller.f_code.co_name == "_execute_child"
 
 
-def _notice_fork() -> None:
+def _handle_fork() -> None:
     """Makes a forked child a process of its own, whoever forked it. Does nothing elsewhere."""
     global _recorder, _run_file, _lock, _changing
-    if not (forked_by := builtins.claim_fork()):
+    if not (forked_by := gil.claim_fork()):
         return
     _changing = False
     parent, _recorder, _run_file, _lock = _recorder, None, None, RLock()
@@ -212,17 +214,17 @@ def _notice_fork() -> None:
     if not parent:
         return
     parent.abandon()
-    if not parent.member.is_shared or _forks_for_subprocess():
+    if not parent.spool.is_shared or _forks_for_subprocess():
         return
-    member = Member.join(parent.member.path, forked=True)
+    spool = OwnSpool.join(parent.spool.path, forked=True)
     try:
-        if member:
-            member.share()
+        if spool:
+            spool.share()
             tasks.follow(awaits=True, with_existing=False)  # Those are the parent's.
-            recorder = _install(member)
+            recorder = _install(spool)
             recorder.is_worker = forked_by == _BY_C
             recorder.start_collecting()
-            recorder.note_setup()
+            recorder.record_setup_cpu()
     except OSError:
         return  # The parent reports its time as not captured.
 
@@ -287,7 +289,7 @@ def _wrap_exec(original: Callable[..., None]) -> Callable[..., None]:
 
 
 def _must_finish_before_exec(recorder: Recorder) -> bool:
-    return bool(recorder.page.role) or not recorder.member.ancestors
+    return bool(recorder.page.role) or not recorder.spool.ancestors
 
 
 def _finish(*, may_be_read: bool, is_exit: bool = False) -> None:
@@ -304,7 +306,7 @@ def _finish(*, may_be_read: bool, is_exit: bool = False) -> None:
         _save_all(recorder, run_file, is_exit=is_exit)
     except BaseException as error:
         has_own = run_file or recorder.unsaved or recorder.calls.outputs
-        if recorder.ended and (has_own or recorder.member.has_runs_to_adopt()):
+        if recorder.ended and (has_own or recorder.spool.has_runs_to_adopt()):
             recorder.results.give_up(f"the profile could not be saved ({reason(error)})")
         if not isinstance(error, Exception):
             raise
@@ -322,18 +324,18 @@ def _undo_hooks() -> None:
     _patches.undo()
     imports.unwatch()
     fork_warning.remove_filter()
-    if builtins.on_collection in gc.callbacks:
-        gc.callbacks.remove(builtins.on_collection)
+    if gil.on_collection in gc.callbacks:
+        gc.callbacks.remove(gil.on_collection)
 
 
 def _due_run_file(recorder: Recorder, run_file: RunFile | None) -> RunFile | None:
-    member = recorder.member
+    spool = recorder.spool
     # A released run has the role but no file: the tool that claimed it did the saving.
-    if not run_file and not recorder.page.role & page.SAVES and member.has_runs_to_adopt():
-        run_file = RunFile(since_ns=member.joined_ns)
-    if not run_file or member.ancestor_has_role(page.SAVES):
+    if not run_file and not recorder.page.role & page.SAVES and spool.has_runs_to_adopt():
+        run_file = RunFile(since_ns=spool.joined_ns)
+    if not run_file or spool.ancestor_has_role(page.SAVES):
         return None
-    if recorder.is_worker and member.has_living_parent():
+    if recorder.is_worker and spool.has_living_parent():
         recorder.page.role |= page.LEFT_TO_PARENT
         return None
     return run_file
@@ -345,8 +347,8 @@ def _save_all(recorder: Recorder, run_file: RunFile | None, *, is_exit: bool) ->
     calls: list[Output] = [(group, path) for path, group in recorder.calls.outputs.items()]
     outputs = calls + [(w.pack(w.end_ns, w.child_cpu_ns), w.output) for w in windows if w.output]
     answer = None
-    if is_exit and (outputs or run_file) and aside.other_threads_are_busy():
-        answer = aside.save(recorder.results, outputs, run_file)
+    if is_exit and (outputs or run_file) and exit_helper.other_threads_are_busy():
+        answer = exit_helper.save(recorder.results, outputs, run_file)
     if answer:
         saved, lines = answer
         for line in lines:

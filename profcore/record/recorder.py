@@ -7,28 +7,27 @@ import time
 from _thread import RLock, get_native_id
 from _weakref import ref
 
-from profcore.options.config import warn_once
+from profcore.options.config import Settings, warn_once
 from profcore.record import child_cpu
 from profcore.record.calls import ANNOUNCED, Calls
 from profcore.record.clock import monotonic_ns
 from profcore.record.host import tasks, threads
-from profcore.record.native import builtins, ffi, lib
+from profcore.record.native import gil, lib
+from profcore.record.own_spool import OwnSpool
 from profcore.record.results import Results
-from profcore.record.tree import Member
-from profcore.record.window import OpenWindow, say
+from profcore.record.window import Window
 from profcore.spool import layout, page
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable
-    from typing import Any
-
     from profcore.profiles import Profile
     from profcore.record.decorator import Tally
     from profcore.record.perf.supervisor import Supervisor
 
 _LINGERING_NS = lib.PC_LINGER_NS // 2
 """A window that opens this soon after another finds the timers still running."""
+_IMPORT_FAILURES = (ImportError, OSError, MemoryError)
+"""Of a program that has run out of descriptors or memory, or changed its user."""
 _CHANNELS = {
     (mode, children): tuple(
         wall | descendants
@@ -40,25 +39,12 @@ _CHANNELS = {
 }
 
 
-def _fetch(copy_into: Callable[[Any], int]) -> bytes:
-    """`copy_into` returns the size, and copies only into a buffer that is large enough."""
-    buffer = ffi.new("char[]", 0)
-    while (size := copy_into(buffer)) > len(buffer):
-        buffer = ffi.new("char[]", size + size // 4)
-    return bytes(ffi.buffer(buffer, size))
-
-
 class Recorder:
-    def __init__(self, member: Member) -> None:
-        paths = [ffi.new("char[]", path) for path in member.paths(lib.PC_MAX_PAGES)]
-        self.page = lib.pc_control_join(paths, len(paths))
-        if not self.page:
-            raise OSError(f"cannot map {member.path}")
-        if member.first_page:
-            ffi.memmove(self.page, member.first_page, page.SIZE)
-        self.member = member
+    def __init__(self, spool: OwnSpool) -> None:
+        self.page = spool.map_pages()
+        self.spool = spool
         self.results = Results(
-            member.directory, member.name, member.first_program(), self.flush, self._keep_spool
+            spool.directory, spool.name, spool.first_program(), self.flush, self._keep_spool
         )
         self.lock = RLock()
         self.collecting = False
@@ -83,7 +69,7 @@ class Recorder:
     @property
     def inherited(self) -> bool:
         """Whether this is the parent's recorder, seen from a forked child."""
-        return self._abandoned or builtins.is_new_child()
+        return self._abandoned or gil.is_new_child()
 
     def abandon(self) -> None:
         """In a forked child."""
@@ -98,7 +84,7 @@ class Recorder:
             return
         threads.follow()
         # An ancestor may open a wall window at any time, with no call in this process.
-        tasks.follow(awaits=bool(self.member.ancestors))
+        tasks.follow(awaits=bool(self.spool.ancestors))
         self.collecting = True  # First, as a KeyboardInterrupt can follow any call.
         if error := lib.pc_collector_start():
             self.collecting = False
@@ -106,30 +92,25 @@ class Recorder:
             tasks.unfollow()
             raise OSError(error, f"cannot start the collector thread: {os.strerror(error)}")
 
-    def note_setup(self) -> None:
+    def record_setup_cpu(self) -> None:
         """In a new child. Its thread's time so far is in no sample, but for its start-up."""
-        used_ns = time.thread_time_ns() - self.member.startup_cpu_ns
-        notice = self.member.started_ns, monotonic_ns(), layout.OWN_CPU, used_ns
-        builtins.add_record(layout.NOTICE, layout.NOTICE_BODY.pack(*notice))
+        used_ns = time.thread_time_ns() - self.spool.startup_cpu_ns
+        notice = self.spool.started_ns, monotonic_ns(), layout.OWN_CPU, used_ns
+        gil.add_record(layout.NOTICE, layout.NOTICE_BODY.pack(*notice))
 
-    def lose_collector(self, error: int) -> None:
-        """It was ended for a moment, and could not be started again."""
-        self.page.write_failed_ns, self.page.write_errno = monotonic_ns(), page.NO_COLLECTOR
-        say(f"recording has ended, as no thread can be started: {os.strerror(error)}")
-
-    def note(self, kind: str, **fields: object) -> None:
-        """Leaves a small record for analysis, in `Spool.notes`."""
+    def add_metadata(self, kind: str, **fields: object) -> None:
+        """Leaves a small record for analysis, in `Spool.metadata`."""
         import json
 
         if self.collecting:
-            builtins.add_record(layout.NOTE, json.dumps([kind, fields]).encode())
+            gil.add_record(layout.METADATA, json.dumps([kind, fields]).encode())
 
     def open(self, window: OpenWindow) -> bool:
         """False when the recorder has ended meanwhile."""
         try:
             with self.lock:
                 if not self.ended:
-                    self._count_in(window)
+                    self._add(window)
                 if self.ended:  # A signal handler may have ended it just now.
                     return False
                 self.open_windows[window.serial] = window
@@ -140,7 +121,7 @@ class Recorder:
             raise
         return True
 
-    def _count_in(self, window: OpenWindow) -> None:
+    def _add(self, window: OpenWindow) -> None:
         settings = window.settings
         self._serial = window.serial = self._serial + 1
         if not self.page.role & page.HAS_WINDOWS:
@@ -152,19 +133,19 @@ class Recorder:
         if settings.perf:
             self._supervisor().open_window(settings)
         window.channels = _CHANNELS[settings.mode, settings.children]
-        must_tell = self._adopt_options(window)
+        must_sync = self._apply_options(window)
         for index in window.channels:
             channel = self._channels[index]
             channel.open = count = channel.open + 1
             # The clock is read last: a collector that goes idle after that saw the count.
-            must_tell |= count == 1 and monotonic_ns() - channel.closed_ns > _LINGERING_NS
-        self._begin(window, must_tell)
+            must_sync |= count == 1 and monotonic_ns() - channel.closed_ns > _LINGERING_NS
+        self._begin(window, must_sync)
 
     def _supervisor(self) -> Supervisor:
         if self.perf is None:
             from profcore.record.perf.supervisor import Supervisor
 
-            self.perf = Supervisor(self.member.directory.path, self.note)
+            self.perf = Supervisor(self.spool.directory.path, self.add_metadata)
         return self.perf
 
     def _close_perf(self, window: OpenWindow) -> None:
@@ -181,7 +162,7 @@ class Recorder:
             )
         window.tid = get_native_id()
 
-    def _adopt_options(self, window: OpenWindow) -> bool:
+    def _apply_options(self, window: OpenWindow) -> bool:
         """The first open window decides how to sample. Returns whether that changed."""
         settings = window.settings
         sampling = settings.rate, settings.native, settings.unwind
@@ -195,18 +176,18 @@ class Recorder:
         window.rate = self._sampling[0]
         return changed
 
-    def _begin(self, window: OpenWindow, must_tell: bool) -> None:
+    def _begin(self, window: OpenWindow, must_sync: bool) -> None:
         settings = window.settings
         if settings.children:
-            if must_tell or not window.tally:
-                self.member.share()
+            if must_sync or not window.tally:
+                self.spool.share()
             window.child_cpu_ns = self._descendants_cpu(child_cpu.RESOLUTION_NS)
-        if must_tell:
+        if must_sync:
             self.page.spool_limit = settings.spool_limit_mb << 20
             lib.pc_collector_sync()
         window.start_ns = monotonic_ns()
-        if not window.tally or must_tell:  # Should the process be killed, this is all there is.
-            builtins.add_record(layout.WINDOW, window.pack(0, 0))
+        if not window.tally or must_sync:  # Should the process be killed, this is all there is.
+            gil.add_record(layout.WINDOW, window.pack(0, 0))
             window.flags |= ANNOUNCED
 
     def _descendants_cpu(self, tolerated_age_ns: int) -> int:
@@ -215,7 +196,7 @@ class Recorder:
             self._child_cpu = now, child_cpu.descendants_cpu_ns()
         return self._child_cpu[1]
 
-    def _child_cpu_since_start(self, window: OpenWindow, now: int) -> int:
+    def child_cpu_since_start(self, window: OpenWindow, now: int) -> int:
         if not window.settings.children or now - window.start_ns < child_cpu.RESOLUTION_NS:
             return 0
         return self._descendants_cpu(0) - window.child_cpu_ns
@@ -243,12 +224,12 @@ class Recorder:
             channel.open -= 1
         if window.task_scope:
             tasks.close_scope(window)
-        window.child_cpu_ns = self._child_cpu_since_start(window, now)
+        window.child_cpu_ns = self.child_cpu_since_start(window, now)
         if window.tally:
             self.calls.count(window, window.tally)
         else:
             self._closed_windows.add(ref(window, self._closed_windows.discard))
-            builtins.add_record(layout.WINDOW, window.pack(now, window.child_cpu_ns))
+            gil.add_record(layout.WINDOW, window.pack(now, window.child_cpu_ns))
 
     def _close_after_interrupt(self, window: OpenWindow) -> None:
         """Whatever step a KeyboardInterrupt cut short, the counts are right after this."""
@@ -263,19 +244,15 @@ class Recorder:
                 tasks.close_scope(window)
             if window.start_ns:
                 self._closed_windows.add(ref(window, self._closed_windows.discard))
-                builtins.add_record(layout.WINDOW, window.pack(window.end_ns, 0))
+                gil.add_record(layout.WINDOW, window.pack(window.end_ns, 0))
             if window.channels:
                 self._close_perf(window)
 
-    def enrol(self, tally: Tally, output: str | None) -> None:
+    def register(self, tally: Tally, output: str | None) -> None:
         with self.lock:
             if tally.recorder is not self:
-                self.calls.enrol(tally, output)
+                self.calls.register(tally, output)
                 tally.recorder = self
-
-    def snapshot(self, window: OpenWindow) -> Profile:
-        now = monotonic_ns()
-        return self.results.profile(window.pack(now, self._child_cpu_since_start(window, now)))
 
     def close_all(self) -> None:
         for window in reversed(list(self.open_windows.values())):
@@ -289,28 +266,12 @@ class Recorder:
         with self.lock:
             if self.perf:
                 self.perf.flush()
-            # What became of perf is noted after a window's end.
+            # What became of perf is recorded after a window's end.
             is_behind = self.page.flushed_ns < until_ns or self.perf
-            if self.collecting and (is_behind or not self.member.can_be_read()):
+            if self.collecting and (is_behind or not self.spool.can_be_read()):
                 threads.name_all()
                 self.page.flush_request_ns = monotonic_ns()
-                self._hand_in(lib.pc_collector_sync)
-
-    def _hand_in(self, write: Callable[[], bool]) -> None:
-        """Gives the reader what it will not find on the disk, once the collector has written."""
-        out_of_reach = not self.member.can_be_read()
-        lib.pc_spool_want_copy(out_of_reach)
-        write()
-        position = ffi.new("int64_t *")
-        unwritten = _fetch(lambda out: lib.pc_spool_unwritten(out, len(out), position))
-        if not out_of_reach:
-            self.member.directory.supply_unwritten(self.member.name, position[0], unwritten)
-            return
-        written = _fetch(lambda out: lib.pc_spool_copy(out, len(out)))[page.SIZE :]
-        lib.pc_spool_want_copy(False)
-        whole = ffi.buffer(self.page, page.SIZE)[:] + written
-        whole = whole[: position[0]] + unwritten if len(whole) >= position[0] else whole
-        self.member.directory.supply_unwritten(self.member.name, 0, whole)
+                self.spool.write_out(lib.pc_collector_sync)
 
     def pause_for_exec(self) -> None:
         """Writes everything and silences the timers. `resume` undoes it, should the exec fail."""
@@ -336,7 +297,7 @@ class Recorder:
             threads.name_all()
             threads.unfollow()
             self.page.flush_request_ns = self.results.stopped_ns = monotonic_ns()
-            self._hand_in(lib.pc_collector_stop)
+            self.spool.write_out(lib.pc_collector_stop)
             tasks.unfollow()
             self.collecting = False
 
@@ -344,19 +305,63 @@ class Recorder:
         """Keeps the whole tree from removing it. False when it is not there to be read."""
         if not self._has_left and not self.inherited:
             self.page.role |= page.UNSAVED
-        return os.path.exists(self.member.path)
+        return os.path.exists(self.spool.path)
 
     def leave(self, *, may_be_read: bool, is_exit: bool) -> None:
         """After `stop_collecting`. With `may_be_read`, living sessions keep their data."""
         living = [reference() for reference in list(self._closed_windows)]
         unasked = any(window and not window.has_profile() for window in living)
         if may_be_read and (unasked or self.results.has_unread()):
-            self.results.detach(is_first_process=not self.member.ancestors)
+            self.results.detach(is_first_process=not self.spool.ancestors)
         self.page.saved_cpu_ns = time.process_time_ns()
         self.page.saving_cpu_ns = child_cpu.own_and_reaped_ns() - self._stopped_cpu_ns
         self.page.ending = page.EXITED
         self._has_left = True
-        self.member.unshare()
+        self.spool.unshare()
         if not is_exit and not lib.pc_collector_is_running():  # The exit writes to the page too.
             lib.pc_control_leave()
-        self.member.remove_if_last()
+        self.spool.remove_if_last()
+
+
+class OpenWindow(Window):
+    """What the opener of a window holds, also once it is closed."""
+
+    __slots__ = ("_profile", "recorder")
+
+    def __init__(
+        self, recorder: Recorder, name: str | None, settings: Settings, tally: Tally | None
+    ) -> None:
+        super().__init__(name, settings, tally)
+        self.recorder = recorder
+        self._profile: Profile | None = None
+
+    def is_open(self) -> bool:
+        return not self.end_ns and not self.recorder.inherited
+
+    def close(self) -> bool:
+        """False when it was closed before, or belongs to the parent of this forked process."""
+        return self.recorder.close(self)
+
+    def has_profile(self) -> bool:
+        return self._profile is not None
+
+    def profile(self) -> Profile | None:
+        if self._profile is None and self.end_ns:
+            packed = self.pack(self.end_ns, self.child_cpu_ns)
+            try:
+                self._profile = self.recorder.results.profile(packed)
+            except _IMPORT_FAILURES as error:
+                self.recorder.results.give_up(f"the profile cannot be read now ({error!r})")
+        return self._profile
+
+    def snapshot(self) -> Profile | None:
+        if not self.is_open():
+            return self.profile()
+        now, recorder = monotonic_ns(), self.recorder
+        return recorder.results.profile(self.pack(now, recorder.child_cpu_since_start(self, now)))
+
+    def save(self) -> None:
+        """Writes its `output`. A failure becomes a diagnostic of its profile."""
+        if self.output and (profile := self.profile()):
+            self._profile = self.recorder.results.save(profile, self.output)
+        self.recorder.unsaved.pop(self.serial, None)

@@ -9,7 +9,7 @@ from _weakref import ref
 
 from profcore.errors import ProfcoreError, reason
 from profcore.record.clock import monotonic_ns
-from profcore.record.window import say
+from profcore.record.stderr import say
 from profcore.spool import layout, page
 
 TYPE_CHECKING = False
@@ -41,9 +41,9 @@ def _make_unwinder() -> Unwinder:
 def _make_run(directory: SpoolDirectory) -> Run:
     from profcore.analyze.run import Run
     from profcore.analyze.source_text import Sources
-    from profcore.record.native import builtins
+    from profcore.record.native import gil
 
-    return Run(directory, sources=Sources(builtins.code_digest), make_unwinder=_make_unwinder)
+    return Run(directory, sources=Sources(gil.code_digest), make_unwinder=_make_unwinder)
 
 
 class Results:
@@ -55,7 +55,7 @@ class Results:
         flush: Callable[[int], None],
         keep_spool: Callable[[], bool],
     ) -> None:
-        """`own` and `first_program` are names of spools, as `Member` gives them."""
+        """`own` and `first_program` are names of spools, as `OwnSpool` gives them."""
         self.directory = directory
         self.own = own
         self.first_program = first_program

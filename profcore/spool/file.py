@@ -16,7 +16,7 @@ from profcore.spool.directory import SpoolDirectory
 from profcore.spool.page import Page
 
 RawSample = tuple[int, int, int, int, int, int, int, int, int, int]
-"""The fields of `spool_layout.SAMPLE`."""
+"""The fields of `layout.SAMPLE`."""
 
 _MAGIC = struct.pack("<I", layout.MAGIC)
 _READ_SIZE = 16 << 20
@@ -43,7 +43,7 @@ class Module(NamedTuple):
     path: str
     build_id: str | None
     identity: tuple[int, int, int] | None
-    kept_name: str | None
+    copy_name: str | None
     flags: int
 
 
@@ -112,7 +112,7 @@ class Spool:
         self.drops: list[Notice] = []
         self.own_cpu: list[Notice] = []
         self.windows: dict[int, SpooledWindow] = {}
-        self.notes: dict[str, list[dict[str, Any]]] = defaultdict(list)
+        self.metadata: dict[str, list[dict[str, Any]]] = defaultdict(list)
         self._position = page.SIZE
         self._latest_ns = array("q")  # Never falls, so that it can be searched.
         self._batches = array("q")  # For each: the earliest time, the offset, the size.
@@ -208,9 +208,9 @@ class Spool:
             self.task_names[number] = _text(payload[layout.TASK_HEAD.size :])
         elif kind == layout.TASK_SCOPE:
             self.outer_scopes.update(layout.TASK_SCOPE_BODY.iter_unpack(payload))
-        elif kind == layout.NOTE:
-            note_kind, fields = json.loads(payload)
-            self.notes[note_kind].append(dict(fields))
+        elif kind == layout.METADATA:
+            name, fields = json.loads(payload)
+            self.metadata[name].append(dict(fields))
 
     def _take_module(self, payload: bytes) -> None:
         id, flags, id_size, id_bytes, inode, size, mtime = layout.MODULE_HEAD.unpack_from(payload)
@@ -218,9 +218,9 @@ class Spool:
         build_id = id_bytes[:id_size].hex()
         self.listed.add((path, build_id or None))
         if id:
-            kept = f"{build_id}-{inode}-{size}-{mtime}.elf" if flags & layout.KEPT else None
+            copy = f"{build_id}-{inode}-{size}-{mtime}.elf" if flags & layout.HAS_COPY else None
             identity = (inode, size, mtime) if inode else None
-            self.modules[id] = Module(path, build_id or None, identity, kept, flags)
+            self.modules[id] = Module(path, build_id or None, identity, copy, flags)
 
     def _index(self, payload: bytes, position: int) -> None:
         if len(payload) % layout.SAMPLE.size:

@@ -6,7 +6,7 @@ MAGIC = 0x52C0F0A5
 HEADER = Struct("<4I")
 
 SAMPLES, NODES, FRAMES, CODE, MODULE, THREAD, NOTICE, TASK, BYTECODE = range(1, 10)
-WINDOW, THREAD_NAME, NOTE, TASK_SCOPE = range(16, 20)
+WINDOW, THREAD_NAME, METADATA, TASK_SCOPE = range(16, 20)
 
 SAMPLE = Struct("<3q2Q2I3H2x")
 """time_ns, cpu_ns, amount, detail, task, node, thread, kind, lost, throttled"""
@@ -34,7 +34,7 @@ PYTHON_FRAME, NATIVE_FRAME, NOTE_FRAME = range(3)
 CODE_HEAD = Struct("<4I")
 BYTECODE_HEAD = Struct("<Q2I")
 MODULE_HEAD = Struct("<I2H32s3q")
-INTERPRETER, OURS, KEPT, LOST = 1, 2, 4, 8
+INTERPRETER, OURS, HAS_COPY, LOST = 1, 2, 4, 8
 THREAD_HEAD = Struct("<2Iq")
 NOTICE_BODY = Struct("<4q")
 NO_EVENT, NO_TIMER, NO_SIGNAL, UNSEEN_CPU, NO_PROC, DROPPED, OWN_CPU = range(7)
@@ -43,7 +43,7 @@ ERRNO_BITS = 16
 UNTRIED, FILTER, SHARED_TABLE = 1, 2, 3
 
 WINDOW_HEAD = Struct("<11q")
-"""The fields of `spool.SpooledWindow`, then its name. An open window has the end 0."""
+"""The fields of `file.SpooledWindow`, then its name. An open window has the end 0."""
 NAMED, WALL, CHILDREN, FOR_RUN, OPTIONS_IGNORED, SOURCE = 1, 2, 4, 8, 16, 32
 
 THREAD_NAME_HEAD = Struct("<2q?")

@@ -46,7 +46,7 @@ class Combiner:
         self.findings = findings
         self.run = run
         self._chosen = chosen
-        self._owners = [spool for spool in run.spools.values() if spool.notes.get("perf-span")]
+        self._owners = [spool for spool in run.spools.values() if spool.metadata.get("perf-span")]
         self._processes = processes
         self._python: dict[str, tuple[ProcessSamples, range]] = {}
         self._events: dict[str, Series] = {}

@@ -36,13 +36,13 @@ class Span(NamedTuple):
 
 
 def _between(spool: Spool, kind: str, field: str, low: int, high: int) -> list[dict[str, Any]]:
-    notes, key = spool.notes.get(kind, []), itemgetter(field)
+    notes, key = spool.metadata.get(kind, []), itemgetter(field)
     return notes[bisect_left(notes, low, key=key) : bisect_right(notes, high, key=key)]
 
 
 def spans(spool: Spool, start_ns: int, end_ns: int) -> Iterator[Span]:
     """Those that touch the given time."""
-    starts, files = spool.notes["perf-span"], spool.notes["perf-file"]
+    starts, files = spool.metadata["perf-span"], spool.metadata["perf-file"]
     first = max(bisect_right(starts, start_ns, key=itemgetter("start_ns")) - 1, 0)
     for start in starts[first : bisect_right(starts, end_ns, key=itemgetter("start_ns"))]:
         number = start["span"]
@@ -70,4 +70,4 @@ def perf_cpu_ns(spool: Spool, start_ns: int, end_ns: int) -> int:
 
 def perf_processes(spool: Spool) -> list[tuple[int, int]]:
     """The pid of each of its perf children, and a time at which that lived."""
-    return [(note["pid"], note["time_ns"]) for note in spool.notes["perf-process"]]
+    return [(note["pid"], note["time_ns"]) for note in spool.metadata["perf-process"]]

@@ -21,9 +21,9 @@ from profcore.integrations.dask.join import Harvest, join
 from profcore.options import config
 from profcore.profiles import Profile
 from profcore.record.clock import monotonic_ns
-from profcore.record.off_the_loop import outlast_cancellation, run_to_its_end
+from profcore.record.recorder import OpenWindow
 from profcore.record.results import Results
-from profcore.record.window import OpenWindow
+from profcore.record.uncancellable import run_in_thread, wait_uncancelled
 from profcore.spool import layout
 
 cloudpickle.register_pickle_by_value(plugins)
@@ -113,9 +113,9 @@ class ClusterWindow:
         if self._close_window():
             try:
                 if may_suspend:
-                    await outlast_cancellation(self._await(self._stop))
+                    await wait_uncancelled(self._await(self._stop))
             finally:
-                await run_to_its_end(self._finish, may_suspend=may_suspend)
+                await run_in_thread(self._finish, may_suspend=may_suspend)
 
     def _close_window(self) -> bool:
         """False in a forked child, where the cluster is the parent's business."""

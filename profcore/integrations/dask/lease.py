@@ -6,7 +6,7 @@ import os
 import threading
 
 from profcore.record import process
-from profcore.record.window import OpenWindow
+from profcore.record.recorder import OpenWindow
 
 _lock = threading.Lock()
 _holders = 0
@@ -16,15 +16,15 @@ _is_borrowed = False
 
 def tree_of(window: OpenWindow) -> str:
     """The same for all processes that share a spool directory."""
-    return window.recorder.member.directory.path
+    return window.recorder.spool.directory.path
 
 
 def epoch_of(window: OpenWindow) -> int:
     """What the times of its profile are ahead of the monotonic clock."""
-    member = window.recorder.member
-    page = member.directory.page(member.name)
+    spool = window.recorder.spool
+    page = spool.directory.page(spool.name)
     if page is None:
-        raise OSError(f"cannot read {member.path}")
+        raise OSError(f"cannot read {spool.path}")
     return page.epoch_ns
 
 
@@ -34,7 +34,7 @@ def acquire(passing_tree: str | None = None) -> None:
     with _lock:
         if not _holders:
             recorder = process._recorder
-            _is_borrowed = recorder is not None and recorder.member.directory.path != passing_tree
+            _is_borrowed = recorder is not None and recorder.spool.directory.path != passing_tree
         _holders += 1
 
 

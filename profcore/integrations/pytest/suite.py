@@ -14,11 +14,12 @@ from profcore.errors import ConfigError, ProfcoreError, ProfcoreWarning
 from profcore.integrations.gate import is_overridden, opened_gate
 from profcore.options import config, outputs
 from profcore.options.format_names import format_of
-from profcore.record.window import OpenWindow, say
+from profcore.record.stderr import say
 
 if TYPE_CHECKING:
     from profcore.profiles import Profile
-    from profcore.record.hosting import HostedRun
+    from profcore.record.managed_run import ManagedRun
+    from profcore.record.recorder import OpenWindow
 
 _said: set[str] = set()
 
@@ -74,7 +75,7 @@ class Suite:
         self._test_files: str | None = None
         """A template for each test's file."""
         self._started_tests: dict[str, None] = {}
-        self._run: HostedRun | None = None
+        self._run: ManagedRun | None = None
         self._profile: Profile | None = None
         self._cleanup = ExitStack()
         if pytest_config.option.profcore_output is not None and not self._is_worker:
@@ -97,11 +98,11 @@ class Suite:
     @pytest.hookimpl(tryfirst=True)  # Before xdist starts its workers.
     def pytest_sessionstart(self) -> None:
         with _harmless("no test is profiled"), _warnings_as_lines():
-            from profcore.record.hosting import HostedRun
+            from profcore.record.managed_run import ManagedRun
 
             config.Request(None, {}).settings()
             self._cleanup.enter_context(opened_gate())
-            self._run = HostedRun(self._suite_file)
+            self._run = ManagedRun(self._suite_file)
 
     def pytest_runtest_logstart(self, nodeid: str) -> None:
         self._started_tests[nodeid] = None

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 
-from profcore.record.native import builtins
+from profcore.record.native import gil
 
 
 def set_variable(name: str, value: str | None) -> None:
@@ -15,8 +15,8 @@ def set_variable(name: str, value: str | None) -> None:
     if variables is None:  # A test has put a dictionary in its place.
         os.environ.pop(name) if value is None else os.environ.update({name: value})
     elif value is None:
-        builtins.set_variable(os.fsencode(name))
+        gil.set_variable(os.fsencode(name))
         variables.pop(os.fsencode(name), None)
     else:
-        builtins.set_variable(os.fsencode(name), os.fsencode(value))
+        gil.set_variable(os.fsencode(name), os.fsencode(value))
         variables[os.fsencode(name)] = os.fsencode(value)

@@ -11,6 +11,8 @@ import _thread
 import sys
 import warnings
 
+from profcore.record import procfs
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
@@ -20,11 +22,7 @@ _WITH_COLLECTOR = 2
 
 
 def _count_threads() -> int | None:
-    try:
-        with open("/proc/self/stat", "rb", buffering=0) as file:
-            return int(file.read().rpartition(b")")[2].split()[17])
-    except (OSError, IndexError, ValueError):
-        return None
+    return procfs.stat_number("self", procfs.THREAD_COUNT)
 
 
 def _filters() -> Any:

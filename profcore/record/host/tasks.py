@@ -7,7 +7,7 @@ import sys
 from itertools import count
 
 from profcore.record.host import imports
-from profcore.record.native import builtins
+from profcore.record.native import gil
 from profcore.spool import layout
 
 TYPE_CHECKING = False
@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from collections.abc import Callable, Generator, Iterable
     from typing import Any
 
-    from profcore.record.window import OpenWindow
+    from profcore.record.window import Window
 
 _NOTHING, _NAMES, _AWAITS = range(3)
 _LAST_OF_ASYNCIO = "asyncio.unix_events"
@@ -81,7 +81,7 @@ def _probe(module: Any) -> tuple[type, object]:
 
 def _hook(module: Any) -> bool:
     try:
-        return bool(builtins.hook_tasks(module.Task, *_probe(module)))
+        return bool(gil.hook_tasks(module.Task, *_probe(module)))
     except Exception:
         return False
 
@@ -106,7 +106,7 @@ def _meet_existing_tasks(module: Any) -> None:
         loop = module.Task._loop.__get__(task) if issubclass(type(task), module.Task) else None
         try:
             if loop is not None and not loop.is_closed():
-                builtins.meet_task(task, tids.get(getattr(loop, "_thread_id", None)) or 0)
+                gil.meet_task(task, tids.get(getattr(loop, "_thread_id", None)) or 0)
         except Exception:
             continue  # A loop may be a stand-in. Its task is met at its next step, if it has one.
 
@@ -121,8 +121,8 @@ def _apply(with_existing: bool = True) -> None:
     if _hooked is None:
         _hooked = _hook(module)
     _followed = _wanted
-    if not (_hooked and builtins.follow_tasks(_wanted)):
-        builtins.add_record(layout.NOTE, b'["tasks-not-followed", {}]')
+    if not (_hooked and gil.follow_tasks(_wanted)):
+        gil.add_record(layout.METADATA, b'["tasks-not-followed", {}]')
     elif with_existing:
         _adopt_running_task()
         if _wanted == _AWAITS:
@@ -134,9 +134,9 @@ def _adopt_running_task() -> int:
     asyncio = sys.modules.get("asyncio.tasks")
     loop = sys.modules["_asyncio"]._get_running_loop()
     task = asyncio.current_task(loop) if asyncio and loop else None
-    began_unseen = builtins.adopt_task(task)
+    began_unseen = gil.adopt_task(task)
     if began_unseen:
-        loop.call_soon(builtins.release_task)
+        loop.call_soon(gil.release_task)
     return 0 if began_unseen is None else id(task)
 
 
@@ -152,22 +152,22 @@ def follow(*, awaits: bool, with_existing: bool = True) -> None:
 def unfollow() -> None:
     global _wanted, _followed
     _wanted = _followed = _NOTHING
-    builtins.follow_tasks(_NOTHING)
+    gil.follow_tasks(_NOTHING)
 
 
-def open_scope(window: OpenWindow) -> bool:
+def open_scope(window: Window) -> bool:
     """Gives the window the running task, and those that it creates. False outside a task."""
     _apply()
     address = _adopt_running_task() if _followed else 0
     if address:
         token = window.task_scope = 1 + next(_tokens) % layout.SCOPE_MASK
-        outer = builtins.set_task_scope(address, -1, token)
+        outer = gil.set_task_scope(address, -1, token)
         window.scoped_task = address, outer
         if outer:
-            builtins.add_record(layout.TASK_SCOPE, layout.TASK_SCOPE_BODY.pack(token, outer))
+            gil.add_record(layout.TASK_SCOPE, layout.TASK_SCOPE_BODY.pack(token, outer))
     return bool(address)
 
 
-def close_scope(window: OpenWindow) -> None:
+def close_scope(window: Window) -> None:
     address, outer = window.scoped_task
-    builtins.set_task_scope(address, window.task_scope, outer)
+    gil.set_task_scope(address, window.task_scope, outer)

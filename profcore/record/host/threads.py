@@ -7,9 +7,9 @@ import sys
 from _thread import get_native_id
 
 from profcore.record.clock import monotonic_ns
-from profcore.record.host import imports, stepping_aside
+from profcore.record.host import imports, signals
 from profcore.record.host.patches import Patches
-from profcore.record.native import builtins, lib
+from profcore.record.native import gil, lib
 from profcore.spool import layout
 
 TYPE_CHECKING = False
@@ -37,7 +37,7 @@ def _write(tid: int, name: str, ending: bool = False) -> None:
         _written[tid] = name
     text = name if len(name) <= _LONGEST_NAME else f"{name[:_LONGEST_NAME]}…"
     head = layout.THREAD_NAME_HEAD.pack(monotonic_ns(), tid, ending)
-    builtins.add_record(layout.THREAD_NAME, head + text.encode(errors="surrogatepass"))
+    gil.add_record(layout.THREAD_NAME, head + text.encode(errors="surrogatepass"))
     _names_written += 1
     if not _names_written % _NAMES_BEFORE_WAKING:
         lib.pc_control_ring()  # Between windows, nothing else makes the collector write.
@@ -51,7 +51,7 @@ def _name_of(thread: Thread) -> str:
 
 def _is_real(thread: Thread) -> bool:
     """Under gevent, a Thread is a greenlet that shares a real thread with others."""
-    return bool(thread.ident == builtins.thread_ident())
+    return bool(thread.ident == gil.thread_ident())
 
 
 def _threading() -> Any:
@@ -83,12 +83,12 @@ def _before(original: Callable[..., None], ending: bool) -> Callable[..., None]:
 
     def hook(thread: Thread) -> None:
         if _following and isinstance(thread, dummy) and not ending:
-            stepping_aside.admit_signal_under_uwsgi()  # It names each request thread as it starts.
+            signals.admit_signal_under_uwsgi()  # It names each request thread as it starts.
         elif _following and _is_real(thread) and not isinstance(thread, dummy):
-            (builtins.thread_ending if ending else builtins.thread_started)()
+            (gil.thread_ending if ending else gil.thread_started)()
             _write(get_native_id(), _name_of(thread), ending)
             if not ending:
-                stepping_aside.report_mask()  # It has inherited its creator's.
+                signals.report_mask()  # It has inherited its creator's.
         original(thread)
 
     return hook

@@ -10,7 +10,7 @@ import signal
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
-from profcore.record import child_cpu, clock
+from profcore.record import child_cpu, clock, procfs
 from profcore.record.perf import descriptor, system
 from profcore.record.perf.descriptor import Descriptor
 
@@ -32,7 +32,7 @@ class Silent(Exception):
 class Child:
     def __init__(self, argv: Sequence[str], environment: Mapping[str, str], log_path: str) -> None:
         self.status: int | None = None
-        """Its wait status. It stays `None` if the host reaped it."""
+        """Its wait status. It stays `None` if the program reaped it."""
         self._cpu_ns = self._reported_cpu_ns = 0
         self._reaped = False
         self._pidfd: Descriptor | None = None
@@ -46,12 +46,12 @@ class Child:
             raise
 
     def _spawn(self, argv: Sequence[str], environment: Mapping[str, str], log_path: str) -> None:
-        # The host keeps the read end too, so that writing to a dead perf raises no SIGPIPE.
+        # The program keeps the read end too, so that writing to a dead perf raises no SIGPIPE.
         commands_out, self._commands = descriptor.pipe(self._owned)
         self._acks, acks_in = descriptor.pipe(self._owned)
         lifeline, self._lifeline = descriptor.pipe(self._owned)
         posix.set_blocking(self._commands.fileno(), False)
-        # With both ends of each control pipe, perf finishes its file even if the host dies.
+        # With both ends of each control pipe, perf finishes its file even if the program dies.
         passed = (commands_out, acks_in, self._commands, self._acks, lifeline)
         actions: list[tuple[object, ...]] = [
             *((posix.POSIX_SPAWN_CLOSE, fd) for fd in descriptor.inheritable()),
@@ -70,7 +70,7 @@ class Child:
             setsigmask=(),
             setsigdef=(signal.SIGINT, signal.SIGTERM, signal.SIGCHLD),
         )
-        self._birth = system.birth_tick(self.pid)
+        self._birth = procfs.stat_number(self.pid, procfs.START_TICK)
         if not system.is_filtered():
             with suppress(OSError, AttributeError):
                 self._pidfd = Descriptor(posix.pidfd_open(self.pid))
@@ -85,7 +85,7 @@ class Child:
     def _tie(self, lifeline: int) -> None:
         """Has the kernel send perf SIGINT once nobody holds the lifeline's write end.
 
-        So perf ends with its host. PR_SET_PDEATHSIG would end it with the spawning thread.
+        So perf ends with its program. PR_SET_PDEATHSIG would end it with the spawning thread.
         """
         with suppress(ProcessLookupError):
             fcntl.fcntl(lifeline, fcntl.F_SETOWN, self.pid)
@@ -117,7 +117,7 @@ class Child:
     def interrupt(self, timeout: float) -> bool:
         """Asks perf to finish its file. Returns whether it ended, and was reaped, in time."""
         if not self._signal(signal.SIGINT):
-            # The lifeline signals with the rights that the host had when it started perf.
+            # The lifeline signals with the rights that the program had when it started perf.
             self._lifeline.close()
         return self.wait(timeout)
 
@@ -162,14 +162,14 @@ class Child:
         return new_ns
 
     def _is_ours(self) -> bool:
-        """False once the host has reaped perf, after which its pid may be another process's."""
+        """False once the program has reaped perf, after which its pid may be another process's."""
         if self._pidfd is not None and self._pidfd.is_open:
             try:
                 signal.pidfd_send_signal(self._pidfd.fileno(), 0)
             except OSError as exc:
                 return not isinstance(exc, ProcessLookupError)
             return True
-        birth = system.birth_tick(self.pid)
+        birth = procfs.stat_number(self.pid, procfs.START_TICK)
         # Where /proc does not say, wait4 still tells a child from a stranger.
         return birth is None or self._birth is None or birth == self._birth
 

@@ -80,7 +80,7 @@ def arguments(plan: Plan, data_path: str) -> list[str]:
 
 
 def environment() -> dict[str, str]:
-    """The host's, less what would make perf join the run, read a configuration or translate."""
+    """The program's, less what would make perf join the run, read a configuration or translate."""
     inherited = {
         name: value
         for name, value in os.environ.items()

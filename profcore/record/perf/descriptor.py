@@ -1,4 +1,4 @@
-"""Descriptors that stay safe to use in a host that closes or replaces them.
+"""Descriptors that stay safe to use in a program that closes or replaces them.
 
 `posix` stands in for `os` in this package, because gevent replaces functions of `os`.
 """
@@ -12,7 +12,7 @@ import select
 import sys
 
 LOWEST = 10
-"""Above the standard streams, which the host may have closed, and the numbers that perf gets."""
+"""Above the standard streams, which the program may have closed, and the numbers that perf gets."""
 
 
 _open: set[Descriptor] = set()
@@ -89,7 +89,7 @@ def pipe(owned: list[Descriptor]) -> tuple[Descriptor, Descriptor]:
 
 
 def inheritable() -> list[int]:
-    """The host's descriptors that a child would inherit, besides the standard streams."""
+    """The program's descriptors that a child would inherit, besides the standard streams."""
     found = []
     for fd in map(int, posix.listdir("/proc/self/fd")):
         try:

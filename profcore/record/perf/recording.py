@@ -8,6 +8,7 @@ import time
 from contextlib import suppress
 
 from profcore.options.perf_flags import CLOCK_EVENT
+from profcore.record import procfs
 from profcore.record.perf import advice, command, system
 from profcore.record.perf.child import Child
 
@@ -28,14 +29,14 @@ class Recording:
         self._doubtful_tids: list[int] = []
         """Threads that were born while perf attached, which it may have missed."""
         self._log_path = f"{stem}.log"
-        self._earlier_tids = system.thread_ids()
+        self._earlier_tids = procfs.thread_ids()
         argv = [perf, *command.arguments(plan, self.data_path)]
         self.child = Child(argv, command.environment(), self._log_path)
 
     def shake_hands(self, timeout: float) -> None:
         """Returns once perf is recording."""
         self.child.ask(["enable"], timeout)
-        self._doubtful_tids = sorted(system.thread_ids() - self._earlier_tids)
+        self._doubtful_tids = sorted(procfs.thread_ids() - self._earlier_tids)
         # perf prints a line for `enable` after its answer, and the list before it.
         self.child.ask(["ping"], timeout)
         with suppress(OSError):
@@ -44,7 +45,7 @@ class Recording:
             self.events = advice.log_lines(self._log_path, offset)
 
     def has_lost_threads(self) -> bool:
-        return bool(self._earlier_tids - system.thread_ids())
+        return bool(self._earlier_tids - procfs.thread_ids())
 
     def _switch(self, verb: str) -> list[str]:
         """The dummy event stays on: without it, forks and libraries would leave no record."""
@@ -82,7 +83,7 @@ class Recording:
         return advice.perfs_words(self._log_path, self.events)
 
     def is_complete(self) -> bool:
-        """The header says so. The status cannot, since the host may have reaped perf."""
+        """The header says so. The status cannot, since the program may have reaped perf."""
         try:
             with open(self.data_path, "rb") as file:
                 return any(file.read(56)[48:])

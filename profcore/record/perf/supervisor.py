@@ -1,6 +1,6 @@
-"""Runs perf for the windows that ask for it, and notes in the spool what came of it.
+"""Runs perf for the windows that ask for it, and writes in the spool what came of it.
 
-A *span* lasts while at least one such window is open. Trouble is noted against the span, so each
+A *span* lasts while at least one such window is open. Trouble is recorded against the span, so each
 window in it gets the diagnostic. The caller serializes all calls.
 """
 
@@ -37,9 +37,9 @@ class Request(NamedTuple):
 
 
 class Supervisor:
-    def __init__(self, directory: str, note: Callable[..., None]) -> None:
+    def __init__(self, directory: str, add_metadata: Callable[..., None]) -> None:
         self._directory = directory
-        self._note = note
+        self._add_metadata = add_metadata
         self._recording: Recording | None = None
         self._unreaped: list[Child] = []
         self._open_windows = 0
@@ -49,7 +49,7 @@ class Supervisor:
         self._request = Request()
 
     def open_window(self, settings: Settings) -> None:
-        """Returns once perf is recording, or the reason why not is noted."""
+        """Returns once perf is recording, or the reason why not is recorded."""
         request = Request(
             check_flags(settings.perf_flags),
             settings.rate,
@@ -65,22 +65,22 @@ class Supervisor:
             try:
                 self._begin_span(request)
             except BaseException:  # such as Ctrl-C, after which the window does not open
-                self._note("perf-end", span=self._span, end_ns=clock.monotonic_ns())
+                self._add_metadata("perf-end", span=self._span, end_ns=clock.monotonic_ns())
                 self._release(_GRACE_SECONDS)
                 raise
         self._open_windows += 1
         if self._recording is not None:
-            self._note_cpu(self._recording.child, clock.monotonic_ns())
+            self._record_cpu(self._recording.child, clock.monotonic_ns())
 
     def close_window(self, end_ns: int) -> None:
         """Returns once perf's samples up to now are in its file."""
         if self._recording is not None:
-            self._note_cpu(self._recording.child, end_ns)
+            self._record_cpu(self._recording.child, end_ns)
         self._open_windows -= 1
         if self._open_windows:
             self.flush()
             return
-        self._note("perf-end", span=self._span, end_ns=end_ns)
+        self._add_metadata("perf-end", span=self._span, end_ns=end_ns)
         if self._request.keep:
             self._tell(Recording.pause)
         else:
@@ -97,7 +97,7 @@ class Supervisor:
     def restart(self) -> None:
         """Undoes `end` for the windows that are still open, after an `exec` has failed."""
         if self._open_windows:
-            self._note("perf-end", span=self._span, end_ns=clock.monotonic_ns())
+            self._add_metadata("perf-end", span=self._span, end_ns=clock.monotonic_ns())
             self._begin_span(self._request)
 
     def forget(self) -> None:
@@ -124,7 +124,7 @@ class Supervisor:
             self._end(self._request.timeout)
         self._span += 1
         self._request = request
-        self._note("perf-span", span=self._span, start_ns=clock.monotonic_ns())
+        self._add_metadata("perf-span", span=self._span, start_ns=clock.monotonic_ns())
         had_hung = self._hang is not None
         self._tell(Recording.resume)
         if self._recording is None and self._hang is None:
@@ -133,7 +133,7 @@ class Supervisor:
             self._problem("perf-killed", f"perf was not started again. Earlier, {self._hang}")
         if self._recording is not None:
             file = os.path.basename(self._recording.data_path)
-            self._note("perf-on", span=self._span, file=file)
+            self._add_metadata("perf-on", span=self._span, file=file)
 
     def _start(self) -> None:
         perf = command.find_perf()
@@ -159,7 +159,7 @@ class Supervisor:
             self._unavailable(f"{perf} could not be started: {exc}. {advice.remedy(str(exc))}")
             return None
         self._recording = recording
-        self._note("perf-process", pid=recording.child.pid, time_ns=clock.monotonic_ns())
+        self._add_metadata("perf-process", pid=recording.child.pid, time_ns=clock.monotonic_ns())
         try:
             recording.shake_hands(request.timeout)
         except Silent:
@@ -180,7 +180,7 @@ class Supervisor:
                 f"{advice.remedy(words, status)}"
             )
         else:
-            self._note("perf-file", span=self._span, **recording.description())
+            self._add_metadata("perf-file", span=self._span, **recording.description())
         return None
 
     def _tell(self, action: Callable[[Recording, float], None]) -> None:
@@ -251,12 +251,12 @@ class Supervisor:
         for child in [child for child in self._unreaped if child.reap()]:
             self._unreaped.remove(child)
             child.close()
-            self._note_cpu(child, clock.monotonic_ns())
+            self._record_cpu(child, clock.monotonic_ns())
 
-    def _note_cpu(self, child: Child, time_ns: int) -> None:
+    def _record_cpu(self, child: Child, time_ns: int) -> None:
         """So that perf is not taken for a child that nothing captured."""
         if cpu_ns := child.new_cpu_ns():
-            self._note("perf-cpu", time_ns=time_ns, cpu_ns=cpu_ns)
+            self._add_metadata("perf-cpu", time_ns=time_ns, cpu_ns=cpu_ns)
 
     def _keep_data(self, recording: Recording) -> None:
         directory = self._request.data_directory
@@ -275,4 +275,4 @@ class Supervisor:
         self._problem("perf-unavailable", f"{reason} {_WITHOUT_PERF}")
 
     def _problem(self, code: str, message: str) -> None:
-        self._note("perf-problem", span=self._span, code=code, message=message)
+        self._add_metadata("perf-problem", span=self._span, code=code, message=message)

@@ -1,22 +1,16 @@
-"""What /proc says about this process's rights, and about its child."""
+"""What /proc says about this process's rights."""
 
 from __future__ import annotations
 
 import os
 
+from profcore.record import procfs
+
 _CAP_SYS_ADMIN, _CAP_PERFMON = 21, 38
 
 
-def _text(path: str) -> str | None:
-    try:
-        with open(path, "rb") as file:
-            return file.read().decode("ascii", "replace")
-    except OSError:
-        return None
-
-
 def _own_status(field: str) -> str:
-    for line in (_text("/proc/thread-self/status") or "").splitlines():
+    for line in procfs.read("thread-self/status").decode("ascii", "replace").splitlines():
         name, _, value = line.partition(":")
         if name == field:
             return value.strip()
@@ -25,7 +19,7 @@ def _own_status(field: str) -> str:
 
 def setting(name: str) -> str:
     """The value of the sysctl `kernel.<name>`."""
-    return (_text(f"/proc/sys/kernel/{name}") or "unknown").strip()
+    return procfs.read(f"sys/kernel/{name}").decode("ascii", "replace").strip() or "unknown"
 
 
 def is_filtered() -> bool:
@@ -43,16 +37,3 @@ def may_see_kernel(perf_path: str) -> bool:
         return bool(os.getxattr(perf_path, "security.capability"))
     except OSError:
         return False
-
-
-def birth_tick(pid: int) -> str | None:
-    """When a process started, which tells it from a later one with the same pid."""
-    text = _text(f"/proc/{pid}/stat")
-    return text.rpartition(")")[2].split()[19] if text else None
-
-
-def thread_ids() -> set[int]:
-    try:
-        return set(map(int, os.listdir("/proc/self/task")))
-    except OSError:
-        return set()

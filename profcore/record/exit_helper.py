@@ -28,9 +28,7 @@ if TYPE_CHECKING:
 _PROBES = 10
 _PROBE_NS = 1_000_000
 _CALM_SWITCH_SECONDS = 0.005
-_PROGRAM = (
-    "import sys; sys.path[:] = sys.argv[2:]; from profcore.record import aside; aside.serve()"
-)
+_PROGRAM = f"import sys; sys.path[:] = sys.argv[2:]; from {__name__} import serve; serve()"
 
 
 def _others_cpu_ns() -> int:

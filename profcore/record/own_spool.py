@@ -1,4 +1,4 @@
-"""This process's place in a tree of processes that share a spool directory."""
+"""This process's spool file, and its place in the tree of processes that share the directory."""
 
 from __future__ import annotations
 
@@ -11,10 +11,15 @@ from profcore.options.config import RUN_VARIABLE
 from profcore.options.masking import masked_words
 from profcore.record import child_cpu, clock
 from profcore.record.host.environment import set_variable
-from profcore.record.native import builtins, lib
+from profcore.record.native import ffi, gil, lib
 from profcore.spool import page
 from profcore.spool.directory import SpoolDirectory
 from profcore.spool.page import Page
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any
 
 _FALLBACK_DIRECTORIES = ("/tmp", "/var/tmp", "/dev/shm", ".")
 _NO_DIRECTORY = "/dev/null"
@@ -44,7 +49,15 @@ def _command() -> bytes:
     return command.encode(errors="backslashreplace").replace(b"\0", b"")
 
 
-class Member:
+def _fetch(copy_into: Callable[[Any], int]) -> bytes:
+    """`copy_into` returns the size, and copies only into a buffer that is large enough."""
+    buffer = ffi.new("char[]", 0)
+    while (size := copy_into(buffer)) > len(buffer):
+        buffer = ffi.new("char[]", size + size // 4)
+    return bytes(ffi.buffer(buffer, size))
+
+
+class OwnSpool:
     """A spool file of this process's own, and the chain of those of its ancestors."""
 
     def __init__(self, directory: str, ancestors: dict[str, Page], startup_cpu_ns: int) -> None:
@@ -59,20 +72,19 @@ class Member:
         self.started_ns = now = clock.monotonic_ns()
         epoch_ns = next(iter(ancestors.values())).epoch_ns if ancestors else clock.time_ns() - now
         self.joined_ns = now + epoch_ns
-        first_page = page.new_page(
+        data = page.new_page(
             (self.pid, os.getppid(), now, epoch_ns, startup_cpu_ns, _LOADED_SINCE_NS),
             next(reversed(ancestors), ""),
             os.uname().nodename,
             _command(),
         )
-        self.first_page = first_page if directory == _NO_DIRECTORY else None
-        """Of a spool that has no file."""
-        if self.first_page:
+        self._page_in_memory = data if directory == _NO_DIRECTORY else None
+        if self._page_in_memory:
             return
         descriptor = os.open(self.path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
         try:
             # Written in full, as touching a mapped hole on a full disk raises SIGBUS.
-            if os.write(descriptor, first_page) != len(first_page):
+            if os.write(descriptor, data) != len(data):
                 raise OSError("the disk is full")
         except OSError:
             os.unlink(self.path)
@@ -81,7 +93,7 @@ class Member:
             os.close(descriptor)
 
     @classmethod
-    def found(cls) -> Member:
+    def create_root(cls) -> OwnSpool:
         """The first of a new tree. When no directory can be written, it stays alone."""
         chosen = os.path.expanduser(os.environ.get("TMPDIR", ""))
         for parent in filter(None, (chosen, *_FALLBACK_DIRECTORIES)):
@@ -101,7 +113,7 @@ class Member:
         return cls(_NO_DIRECTORY, {}, 0)
 
     @classmethod
-    def join(cls, parent_path: str, *, forked: bool = False) -> Member | None:
+    def join(cls, parent_path: str, *, forked: bool = False) -> OwnSpool | None:
         """None when the tree is gone, or another user could have written it."""
         path, name = os.path.split(parent_path)
         if not os.path.isabs(path) or not _is_private(path, stat.S_IFDIR):
@@ -123,11 +135,17 @@ class Member:
         except OSError:
             return None
 
-    def paths(self, most: int) -> list[bytes]:
-        """The spools of the first ancestor, of the nearest ones, and its own."""
+    def map_pages(self) -> Any:
+        """Maps the control pages of the first ancestor, of the nearest ones, and its own."""
         names = [*self.ancestors, self.name]
-        del names[1 : max(1, len(names) - most + 1)]
-        return [os.fsencode(os.path.join(self.directory.path, name)) for name in names]
+        del names[1 : max(1, len(names) - lib.PC_MAX_PAGES + 1)]
+        paths = [ffi.new("char[]", os.fsencode(f"{self.directory.path}/{name}")) for name in names]
+        self._page = lib.pc_control_join(paths, len(paths))
+        if not self._page:
+            raise OSError(f"cannot map {self.path}")
+        if self._page_in_memory:
+            ffi.memmove(self._page, self._page_in_memory, page.SIZE)
+        return self._page
 
     def first_program(self) -> str:
         """Its spool's name or, if it came from an `exec`, that of the process's first program."""
@@ -156,7 +174,7 @@ class Member:
         """
         is_first = all(ancestor.pid == self.pid for ancestor in self.ancestors.values())
         # Were each of many workers to read all pages, the cost would grow with their square.
-        for name, other in self._pages().items() if is_first or builtins.has_forked() else ():
+        for name, other in self._pages().items() if is_first or gil.has_forked() else ():
             if other.role & page.LEFT_TO_PARENT and other.parent_pid == self.pid:
                 return True
             is_unfinished = is_first and other.role & page.SAVES and not other.ending
@@ -177,13 +195,29 @@ class Member:
             return False
         return True
 
+    def write_out(self, write: Callable[[], bool]) -> None:
+        """`write` has the collector write. What is not on the disk then goes to `directory`."""
+        out_of_reach = not self.can_be_read()
+        lib.pc_spool_want_copy(out_of_reach)
+        write()
+        position = ffi.new("int64_t *")
+        unwritten = _fetch(lambda out: lib.pc_spool_unwritten(out, len(out), position))
+        if not out_of_reach:
+            self.directory.supply_unwritten(self.name, position[0], unwritten)
+            return
+        written = _fetch(lambda out: lib.pc_spool_copy(out, len(out)))[page.SIZE :]
+        lib.pc_spool_want_copy(False)
+        whole = ffi.buffer(self._page, page.SIZE)[:] + written
+        whole = whole[: position[0]] + unwritten if len(whole) >= position[0] else whole
+        self.directory.supply_unwritten(self.name, 0, whole)
+
     @property
     def is_shared(self) -> bool:
         return self._replaced_variable is not None
 
     def share(self) -> None:
         """Lets new interpreters find this process."""
-        if self.first_page:
+        if self._page_in_memory:
             return
         self._replaced_variable = self._replaced_variable or (os.environ.get(RUN_VARIABLE),)
         set_variable(RUN_VARIABLE, self.path)

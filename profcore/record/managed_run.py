@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from profcore.profiles import Profile
 
 
-class HostedRun:
+class ManagedRun:
     def __init__(self, output: str | None) -> None:
         """`output` is a path whose fields have been filled in."""
         self._pid = os.getpid()

@@ -1,16 +1,13 @@
-"""Gets the collector out of the way before the program would notice it.
+"""Tells the collector when Python code sets a handler or a mask for one of our signals.
 
-The collector finds a new handler or mask by itself, but some milliseconds late, and that is all
-that C code gets. Python code is waited for, so it never sees one of our signals.
+The collector notices either by itself, but some milliseconds late, and C code gets no more than
+that. Python code waits until the collector has acted, so it never sees one of our signals.
 """
 
 from __future__ import annotations
 
 import _signal  # type: ignore[import-not-found]
-import errno
-import os
 import sys
-import time
 
 from profcore.record.host.patches import Patches
 from profcore.record.native import lib
@@ -20,12 +17,8 @@ if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any
 
-    from profcore.record.recorder import Recorder
-
 _SIGNALS = frozenset((_signal.SIGURG, _signal.SIGWINCH))
-"""The candidates of `_native/collector/signals.c`."""
-_THREAD_EXIT_ATTEMPTS = 50
-_THREAD_EXIT_POLL_SECONDS = 0.002
+"""`PC_SIGNALS` of `_native/capture/handler.h`."""
 
 _set_mask = getattr(_signal.pthread_sigmask, "__wrapped__", _signal.pthread_sigmask)
 
@@ -79,41 +72,7 @@ def _wrap_signal(original: Callable[..., Any]) -> Callable[..., Any]:
     return set_handler
 
 
-def _without_collector(recorder: Recorder, call: Callable[[], None]) -> None:
-    with recorder.lock:
-        try:
-            lib.pc_collector_stop()
-            # The kernel counts a thread for a moment after it has been joined.
-            for _ in range(_THREAD_EXIT_ATTEMPTS):
-                try:
-                    os.sched_getscheduler(recorder.page.collector_tid)
-                except OSError:
-                    break
-                time.sleep(_THREAD_EXIT_POLL_SECONDS)
-            call()
-        finally:
-            if error := lib.pc_collector_start():
-                recorder.lose_collector(error)
-
-
-def install(patches: Patches, own_recorder: Callable[[], Recorder | None]) -> None:
-    def wrap_namespace_call(original: Callable[..., None]) -> Callable[..., None]:
-        """The kernel refuses some namespaces to a process with a second thread."""
-
-        def enter(*args: Any, **kwargs: Any) -> None:
-            try:
-                return original(*args, **kwargs)
-            except OSError as error:
-                recorder = own_recorder()
-                blames_threads = error.errno in (errno.EINVAL, errno.EUSERS)
-                if not (recorder and recorder.collecting and blames_threads):
-                    raise
-            return _without_collector(recorder, lambda: original(*args, **kwargs))
-
-        return enter
-
+def install(patches: Patches) -> None:
     patches.wrap(_signal, "signal", _wrap_signal)
     patches.wrap(_signal, "pthread_sigmask", _wrap_mask)
-    for name in ("unshare", "setns"):
-        patches.wrap(os, name, wrap_namespace_call)
     report_mask()

@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from collections.abc import Awaitable, Callable
 
 
-async def run_to_its_end(work: Callable[[], object], *, may_suspend: bool = True) -> None:
+async def run_in_thread(work: Callable[[], object], *, may_suspend: bool = True) -> None:
     """A cancellation is raised once `work` is done. A coroutine being closed may not suspend.
 
     The loop's own executor would not do: it drops a job that is cancelled before it has begun.
@@ -36,12 +36,12 @@ async def run_to_its_end(work: Callable[[], object], *, may_suspend: bool = True
         work()
         return
     try:
-        await outlast_cancellation(asyncio.wrap_future(outcome))
+        await wait_uncancelled(asyncio.wrap_future(outcome))
     finally:
         thread.join()
 
 
-async def outlast_cancellation(awaitable: Awaitable[object]) -> None:
+async def wait_uncancelled(awaitable: Awaitable[object]) -> None:
     """anyio cancels a task again at each await, so one shield would not do."""
     import asyncio
 

@@ -1,0 +1,32 @@
+"""Reads /proc. What cannot be read is empty."""
+
+import os
+from io import FileIO
+
+# Positions in `stat_fields`.
+FLAGS, CPU_TIMES, THREAD_COUNT, START_TICK = 6, slice(11, 15), 17, 19
+
+
+def read(path: str) -> bytes:
+    try:
+        with FileIO(f"/proc/{path}") as file:  # A test may have put a mock in the place of `open`.
+            return file.read()
+    except OSError:
+        return b""
+
+
+def stat_fields(pid: int | str) -> list[bytes]:
+    """Those after the process's name, which may hold spaces."""
+    return read(f"{pid}/stat").rpartition(b")")[2].split()
+
+
+def stat_number(pid: int | str, position: int) -> int | None:
+    fields = stat_fields(pid)
+    return int(fields[position]) if position < len(fields) else None
+
+
+def thread_ids(pid: int | str = "self") -> set[int]:
+    try:
+        return set(map(int, os.listdir(f"/proc/{pid}/task")))
+    except OSError:
+        return set()
