@@ -17,9 +17,9 @@ BUILT_IN = ("host", "worker", "pid", "tid", "thread", "state", TASK, GIL_HOLDER)
 Pairs = tuple[tuple[str, str], ...]
 
 
-def as_pairs(labels: Mapping[str, str | None] | Pairs) -> Pairs:
+def as_pairs(labels: Mapping[str, str | None]) -> Pairs:
     """In order of name, without those whose value is None."""
-    return tuple(sorted((name, v) for name, v in dict(labels).items() if v is not None))
+    return tuple(sorted((name, v) for name, v in labels.items() if v is not None))
 
 
 @frozen(cache_hash=True)

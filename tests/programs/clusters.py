@@ -1,5 +1,6 @@
 """Dask clusters on loopback, and the tasks and probes that tests send to them."""
 
+import asyncio
 import contextlib
 import ctypes
 import json
@@ -47,6 +48,16 @@ def until(holds):
 
 def grind(seconds):
     burn(seconds)
+
+
+def grind_in_a_task(seconds, name):
+    async def work():
+        grind(seconds)
+
+    async def main():
+        await asyncio.create_task(work(), name=name)
+
+    asyncio.run(main())
 
 
 def compress(seconds):

@@ -15,7 +15,7 @@ import psutil
 
 from profcore.errors import ProfcoreError
 from profcore.integrations.dask import lease
-from profcore.integrations.dask.tasks import TaskLog, label
+from profcore.integrations.dask.tasks import TaskLog, with_task_labels
 from profcore.options import config
 from profcore.record import child_cpu, process
 
@@ -160,7 +160,8 @@ class RecordingAgent(Agent):
             raise ProfcoreError("profcore.shutdown() was called there")
         self._since = end_ns, children_ns
         during = piece.start_ns, end_ns
-        tables = label(profile._tables, self.tasks.all(), os.getpid(), self._epoch_ns, during)
+        spans = self.tasks.all()
+        tables = with_task_labels(profile._tables, spans, os.getpid(), self._epoch_ns, during)
         self.tasks.forget(end_ns)
         # The lines of native code would take the tasks' GIL for seconds.
         return to_bytes(evolve(tables, locate=None))

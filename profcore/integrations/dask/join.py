@@ -15,7 +15,7 @@ from profcore.analyze.findings import Findings
 from profcore.errors import FormatError
 from profcore.formats.profcore.file import from_bytes
 from profcore.integrations.dask.inbox import Inbox, Origin, Source
-from profcore.integrations.dask.tasks import Span, label
+from profcore.integrations.dask.tasks import Span, with_task_labels
 from profcore.model.select import select_processes
 from profcore.model.series import Series
 from profcore.model.spans import holds, union
@@ -54,7 +54,7 @@ class Harvest:
 def join(own: Tables, harvests: Sequence[Harvest]) -> Tables:
     """Each process once, and each of its moments once, whoever recorded them."""
     for h in harvests:
-        own = label(own, h.tasks, h.pid, h.epoch_ns, h.during)
+        own = with_task_labels(own, h.tasks, h.pid, h.epoch_ns, h.during)
         own = _without_perfs_view_of_workers(own, h)
     return _Joiner(own, harvests).tables()
 

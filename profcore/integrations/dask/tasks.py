@@ -19,8 +19,10 @@ from profcore.record.clock import monotonic_ns
 from profcore.spool.wrappers import calls_user_code
 
 if TYPE_CHECKING:
+    from profcore.model.series import Series
     from profcore.model.tables import Tables
 
+_LABEL = "dask_task"
 _STILL_RUNNING = 1 << 62
 _LOOK_SECONDS = 0.02
 
@@ -117,13 +119,16 @@ class TaskLog:
                 self.spans.append(span)
 
 
-def label(
+def with_task_labels(
     tables: Tables, spans: Iterable[Span], pid: int, epoch_ns: int, during: tuple[int, int]
 ) -> Tables:
-    """Gives each sample of that time the prefix of the task that its thread was in, or none."""
+    """Labels each sample of that time with the prefix of the Dask task that its thread was in.
+
+    The prefix is also its `task`, unless the Dask task was running an asyncio task just then.
+    """
     from attrs import evolve
 
-    from profcore.model.context import as_pairs
+    from profcore.model.context import TASK, as_pairs
 
     by_thread: dict[int, list[Span]] = defaultdict(list)
     for span in sorted(spans, key=lambda span: span.start_ns):
@@ -132,25 +137,20 @@ def label(
     contexts = list(tables.contexts)
 
     @cache
-    def labelled(index: int, task: str | None) -> int:
-        if contexts[index].label("task") == task:
-            return index
-        pairs = as_pairs({**dict(contexts[index].pairs), "task": task})
+    def labelled(index: int, prefix: str) -> int:
+        pairs = as_pairs({TASK: prefix, **dict(contexts[index].pairs), _LABEL: prefix})
         contexts.append(evolve(contexts[index], pairs=pairs))
         return len(contexts) - 1
 
-    times, column = tables.samples.time_ns, array("i", tables.samples.context)
-    for row in range(*(bisect_right(times, edge_ns + epoch_ns) for edge_ns in during)):
-        context, time_ns = contexts[column[row]], times[row] - epoch_ns
-        task = None
-        if context.process.pid == pid and context.tid in starts:
-            begun = bisect_left(starts[context.tid], time_ns)
-            span = by_thread[context.tid][begun - 1]
-            if begun and time_ns <= span.end_ns:
-                task = key_split(span.key)
-        column[row] = labelled(column[row], task)
-    return evolve(
-        tables,
-        contexts=contexts,
-        series=(evolve(tables.samples, context=column), *tables.series[1:]),
-    )
+    def label(series: Series) -> Series:
+        times, column = series.time_ns, array("i", series.context)
+        for row in range(*(bisect_right(times, edge_ns + epoch_ns) for edge_ns in during)):
+            context, time_ns = contexts[column[row]], times[row] - epoch_ns
+            if context.process.pid == pid and context.tid in starts:
+                begun = bisect_left(starts[context.tid], time_ns)
+                span = by_thread[context.tid][begun - 1]
+                if begun and time_ns <= span.end_ns:
+                    column[row] = labelled(column[row], key_split(span.key))
+        return evolve(series, context=column)
+
+    return evolve(tables.map_series(label), contexts=contexts)

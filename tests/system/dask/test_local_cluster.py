@@ -82,6 +82,27 @@ def test_one_block_profiles_every_worker_by_task_and_leaves_nothing(run):
     assert not any(names(sample, "native") for sample in wall.samples)
 
 
+@pytest.mark.parametrize("processes", [True, False])
+def test_asyncio_tasks_keep_their_names_inside_and_beside_dasks(run, processes):
+    profile = run(
+        f"""
+        if __name__ == "__main__":
+            with local_cluster(n_workers=1, processes={processes}) as cluster, Client(cluster) as c:
+                with block(c) as session:
+                    on(c, 0, grind_in_a_task, 0.2, "inner", prefix="outer").result()
+                    grind_in_a_task(0.1, "on-the-client")
+                hand_over(profile=session.profile)
+        """,
+        prelude=CLUSTERS,
+    ).profile
+    both = profile.filter(task="inner", labels={"dask_task": "outer"})
+    assert both.total_seconds("grind") == about(0.2)
+    beside = profile.filter(task="on-the-client")
+    assert beside.total_seconds("grind") == about(0.1)
+    assert not any(sample.labels for sample in beside.samples)
+    assert "By dask_task" in profile.report()
+
+
 def test_workers_that_the_client_follows_as_children_count_once_in_the_runs_file(run):
     result = run(
         """
