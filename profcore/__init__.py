@@ -35,7 +35,7 @@ if TYPE_CHECKING:
     )
     from profcore.profiles import Change, Diff, Difference, Profile, diff, load, merge, read_info
 
-__version__ = "0.1.0"
+__version__ = "0.2.0.dev0"
 
 __all__ = [
     "Change",

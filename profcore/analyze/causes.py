@@ -27,7 +27,7 @@ class Cause(NamedTuple):
         return self._replace(message=self.message.format(**fields))
 
 
-def _capture(code: str, message: str) -> Cause:
+def capture(code: str, message: str) -> Cause:
     return Cause(code, Stage.CAPTURE, message)
 
 
@@ -45,197 +45,153 @@ ANALYSIS_FAILED = "analysis-failed"
 
 def failed_analysis(directory: str, error: Exception) -> Cause:
     remedy = "with more memory" if isinstance(error, MemoryError) else "and report this as a bug"
-    return _capture(
+    return capture(
         "analysis-failed",
         f"Samples could not be analysed: {reason(error)}. Read {directory} with "
         f"profcore.load(), {remedy}.",
     )
 
 
-SP_OUTSIDE = _capture(
+SP_OUTSIDE = capture(
     "sp-outside-stack",
     "The thread ran on a stack that is not its own (a coroutine library's, a signal stack or a "
     "debugger's), so only the leaf and the Python frames were kept. For the native callers, run "
     "that code on an ordinary thread.",
 )
-TRUNCATED = _capture(
+TRUNCATED = capture(
     "stack-truncated",
     "The stack was deeper than 1 MiB or 16,384 Python frames, so its outermost frames are "
     "missing. Profile a shallower case, or use native=False if the Python frames are enough.",
 )
-PYTHON_UNREADABLE = _capture(
+PYTHON_UNREADABLE = capture(
     "python-frames-unreadable",
     "The interpreter's frames could not be followed, so only native ones were kept. If that is "
     "true of every sample, rebuild profcore with this very interpreter or, if the program loads "
     "libpython 3.15 or later by dlopen, name that library in LD_PRELOAD. Otherwise a library "
     "replaces the evaluator or switches stacks there.",
 )
-STATE_UNREADABLE = _capture(
+STATE_UNREADABLE = capture(
     "thread-not-sampled",
     "/proc/self/task/*/syscall could not be read, so waiting threads have Python frames alone "
     "and waiting for the GIL is not told apart. Mount /proc, and keep the process dumpable "
     "(it is not after a change of user).",
 )
-TASKS_NOT_FOLLOWED = _capture(
+TASKS_NOT_FOLLOWED = capture(
     "python-frames-unreadable",
     "This interpreter's asyncio is not built as profcore expects, so samples have no task and "
     "tasks() is empty. Rebuild profcore with this very interpreter, or upgrade it.",
 )
-DAMAGED = _capture(
+DAMAGED = capture(
     "samples-lost",
     "Records of the spool were damaged, and what they held is missing. Check the disk, or set "
     "TMPDIR to another one.",
 )
-RING_FULL = _capture(
+RING_FULL = capture(
     "samples-lost",
     "The collector fell behind, so samples were dropped and their time went to the thread's next "
     "one. Lower the rate, or leave a processor free.",
 )
-THROTTLED = _capture(
+THROTTLED = capture(
     "rate-reduced",
     "Sampling would have taken more than a quarter of the thread's time, so samples were skipped "
     "and their time went to the next one. Lower the rate.",
 )
-NO_EVENT = _capture(
+NO_EVENT = capture(
     "rate-reduced",
     "{cause}, so threads were sampled at the kernel's tick, commonly 250 Hz. Weights are still "
     "true. {remedy}",
 )
-NO_TIMER = _capture(
+NO_TIMER = capture(
     "thread-not-sampled",
     "A timer was refused ({reason}), so time in the kernel is charged to the thread's other "
     "samples. Raise RLIMIT_SIGPENDING (ulimit -i), or allow timer_create.",
 )
-NO_SIGNAL = _capture(
+NO_SIGNAL = capture(
     "thread-not-sampled",
     "The program replaced profcore's handlers of both SIGURG and SIGWINCH, so sampling stopped. "
     "Install those handlers before the first window.",
 )
-NO_PROC = _capture(
+NO_PROC = capture(
     "thread-not-sampled",
     "/proc is missing or another pid namespace's, so threads that C code had started could not "
     "be found. Mount /proc.",
 )
-BLOCKED = _capture(
+BLOCKED = capture(
     "thread-not-sampled",
     "A thread used CPU time while it blocked profcore's signal. If the thread is yours, leave "
     "SIGURG unblocked there.",
 )
-FOUND_LATE = _capture(
+FOUND_LATE = capture(
     "thread-not-sampled",
     "A thread used CPU time before its sampling could begin. Reuse threads, or leave a processor "
     "free for profcore's collector.",
 )
-TOO_SHORT = _capture(
+TOO_SHORT = capture(
     "thread-not-sampled",
     "Threads ended before their first sample. Raise the rate, or reuse threads.",
 )
-STARTUP = _capture(
+STARTUP = capture(
     "thread-not-sampled",
     "A new interpreter is sampled only once it has loaded profcore; the time before that is "
     "shown as [interpreter start-up]. To see into it, use perf=True.",
 )
-TEARDOWN = _capture(
+TEARDOWN = capture(
     "thread-not-sampled",
     "Child processes used CPU time after their exit handlers, to free their interpreter. None of "
     "the program's work is missing; os._exit skips that.",
 )
-CUT_SHORT = _capture(
+CUT_SHORT = capture(
     "process-cut-short",
     "The process was killed or crashed, so its last 10 to 40 ms are missing. To keep them, let "
     "it exit by itself: close() and join() a pool instead of terminating it.",
 )
-FROZEN = _capture(
+FROZEN = capture(
     "process-cut-short",
     "The process did not hand in its latest samples within a second. It may be stopped or "
     "starved: let it run before the profile is read.",
 )
-UNCAPTURED = _capture(
+UNCAPTURED = capture(
     "uncaptured-child",
     "Child processes used {seconds:.2f} s of CPU time that nothing captured: they are not Python, "
     "lack profcore or its PROFCORE_RUN variable, or started before they could join. Install "
     "profcore for their interpreter, set PROFCORE=1 before the program starts, or use perf=True "
     "for programs that are not Python.",
 )
-OPTIONS_IGNORED = _capture(
+OPTIONS_IGNORED = capture(
     "options-ignored",
     "A window asked for another rate, native or unwind than the one that was already open, which "
     "records at {rate} Hz. Give overlapping windows the same options.",
 )
-WRITE_FAILED = _capture(
+WRITE_FAILED = capture(
     "write-failed",
     "The spool could not be written ({reason}). Samples wait in memory up to 4 MB, and later ones "
     "are dropped; a child's are missing. Free some space, or set TMPDIR to another disk.",
 )
-DROPPED = _capture(
+DROPPED = capture(
     "write-failed",
     "The spool could not be written ({reason}), and samples beyond the 4 MB that wait in memory "
     "were dropped. Free some space, or set TMPDIR to another disk.",
 )
-OUT_OF_REACH = _capture(
+OUT_OF_REACH = capture(
     "write-failed",
     "The spool's directory could not be made, was removed, or is closed to the process since it "
     "changed its user or root. Its own samples were kept; any child's are missing. Set TMPDIR to "
     "a directory that stays writable, and change the user before recording starts.",
 )
-NO_DIRECTORY = _capture(
+NO_DIRECTORY = capture(
     "samples-lost",
     "With no directory to write to, 4 MB of samples were kept in memory, and later ones were "
     "dropped. Set TMPDIR to a writable directory, or lower the rate.",
 )
-NO_COLLECTOR = _capture(
+NO_COLLECTOR = capture(
     "thread-not-sampled",
     "The process entered namespaces in which profcore cannot go on (after CLONE_NEWPID, no thread "
     "can start), so sampling ended there. Start recording in the child that it forks next.",
 )
-SPOOL_LIMIT = _capture(
+SPOOL_LIMIT = capture(
     "samples-lost",
     "The process's spool reached its limit, and later samples were dropped. Raise "
     "PROFCORE_SPOOL_LIMIT_MB, lower the rate, or call profcore.shutdown() to start a new spool.",
-)
-WORKER_LACKS_US = _capture(
-    "worker-not-profiled",
-    "{who} is missing: it could not import the client's version of profcore ({reason}). Run "
-    "pip install 'profcore[dask]=={version}' in its environment.",
-)
-WORKER_REFUSED = _capture(
-    "worker-not-profiled",
-    "{who} is missing: it could not record ({reason}). Remove that cause, and restart it.",
-)
-WORKER_UNHEARD = _capture(
-    "worker-not-profiled",
-    "{who} is missing: it did not answer during the block. It may have been starting, stopped, "
-    "or held up by a task that keeps the GIL. See its log, or raise timeout.",
-)
-SCHEDULER_LOST = _capture(
-    "worker-not-profiled",
-    "The scheduler could not be reached ({reason}), so workers may be missing or cut short. Keep "
-    "the client and the cluster open until the block has ended, or raise timeout.",
-)
-WORKER_DIED = _capture(
-    "process-cut-short",
-    "{who} left the cluster without its last hand-in, so its last seconds may be missing. Lower "
-    "interval to lose less. If it was killed, profcore.load() reads all of it from {spool} there.",
-)
-WORKER_CLOSED = _capture(
-    "process-cut-short",
-    "{who} was retired or restarted during the block. It handed in all that it had recorded, so "
-    "nothing needs to be done.",
-)
-WORKER_SILENT = _capture(
-    "process-cut-short",
-    "{who} did not finish its last hand-in within {timeout:g} s, so its last seconds may be "
-    "missing. It may be stopped, or held up by a task that keeps the GIL. Raise timeout.",
-)
-PIECE_LOST = _capture(
-    "samples-lost",
-    "{who} could not hand in a part of its samples ({reason}). If nothing there ended profcore or "
-    "removed its spool, this is a bug: report it.",
-)
-TASKS_UNKNOWN = _capture(
-    "tasks-not-labelled",
-    "{who} runs a version of Dask whose tasks profcore cannot follow, so its samples have no "
-    "task. Upgrade both.",
 )
 NO_RULE = _unwind(
     "Code in {library} has neither unwind tables nor frame pointers that lead to its caller, so "

@@ -74,7 +74,7 @@ def test_examples_print_their_reports(run, example, expected):
 
 def test_every_diagnostic_code_has_a_heading():
     sources = "".join(path.read_text() for path in (ROOT / "profcore").rglob("*.py"))
-    made = re.findall(r'(?:Cause|Problem|Diagnostic|_capture)\(\s*"([a-z]+(?:-[a-z]+)+)"', sources)
+    made = re.findall(r'(?:Cause|Problem|Diagnostic|capture)\(\s*"([a-z]+(?:-[a-z]+)+)"', sources)
     headings = re.findall(r"^### (.*)", (ROOT / "docs" / "troubleshooting.md").read_text(), re.M)
     assert len(set(made)) >= 14
     assert set(made) - set(headings) == set()

@@ -9,47 +9,44 @@ import threading
 import time
 from concurrent.futures import Future
 from contextlib import suppress
-from typing import TYPE_CHECKING
 
 import psutil
 
 from profcore.errors import ProfcoreError
 from profcore.integrations.dask import lease
+from profcore.integrations.dask.job import Job, Peer
 from profcore.integrations.dask.tasks import TaskLog, with_task_labels
 from profcore.options import config
 from profcore.record import child_cpu, process
 
-if TYPE_CHECKING:
-    from profcore.integrations.dask.plugins import Job, Member
-
 _agents: dict[str, Agent] = {}
 _lock = threading.Lock()
-_tokens: dict[int, str] = {}
+_process_keys: dict[int, str] = {}
 
 
-def attach(member: Member, clock: tuple[int, int] | None) -> Agent:
-    """On the member's loop. Raises when this process cannot record."""
-    topic = member.job["topic"]
+def attach(peer: Peer, clock: tuple[int, int] | None) -> Agent:
+    """On the peer's loop. Raises when this process cannot record."""
+    topic = peer.job["topic"]
     with _lock:
         agent = _agents.get(topic)
         if agent is None:
-            agent = _agents[topic] = RecordingAgent(member, clock)
-        agent.members.append(member)
-    is_worker = hasattr(member.server, "active_keys")
-    sees_tasks = not is_worker or agent.tasks.follow(member.server)
-    member.send("started", origin=agent.origin, sees_tasks=sees_tasks)
+            agent = _agents[topic] = RecordingAgent(peer, clock)
+        agent.peers.append(peer)
+    is_worker = hasattr(peer.server, "active_keys")
+    sees_tasks = not is_worker or agent.tasks.follow(peer.server)
+    peer.send("started", info=agent.info, sees_tasks=sees_tasks)
     return agent
 
 
 class Agent:
     """By itself it serves the client's process, whose threads the block's own window covers."""
 
-    origin: dict[str, object] | None = None
-    """The fields of `inbox.Origin`."""
+    info: dict[str, object] | None = None
+    """The fields of `inbox.AgentInfo`."""
 
     def __init__(self, job: Job) -> None:
         self.job = job
-        self.members: list[Member] = []
+        self.peers: list[Peer] = []
         self.tasks = TaskLog()
 
     def open(self) -> None:
@@ -59,28 +56,28 @@ class Agent:
         _agents.pop(self.job["topic"], None)
         self.tasks.close()
 
-    async def detach(self, member: Member) -> None:
+    async def detach(self, peer: Peer) -> None:
         with _lock:
-            self.members.remove(member)
+            self.peers.remove(peer)
 
 
 class RecordingAgent(Agent):
-    """Keeps one window open, and hands it in slice by slice from a thread of its own."""
+    """Keeps one window open, and hands it in piece by piece from a thread of its own."""
 
-    def __init__(self, first: Member, clock: tuple[int, int] | None) -> None:
+    def __init__(self, first: Peer, clock: tuple[int, int] | None) -> None:
         super().__init__(first.job)
         if config.read_gate() is config.OFF:
             raise ProfcoreError("PROFCORE=0 is set there")
         request = config.Request(self.job["name"], self.job["options"])
         ancestors = [parent.pid for parent in psutil.Process().parents()]
-        self._source = os.urandom(8).hex()
+        self._id = os.urandom(8).hex()
         self._first = first
         self._first_cpu_ns = first.cpu_ns + child_cpu.descendants_cpu_ns()
         self._stopping = threading.Event()
         self._stopped: Future[None] = Future()
         self._stopped.set_running_or_notify_cancel()
         self._thread = threading.Thread(target=self._run, name="profcore", daemon=True)
-        lease.acquire(self.job["passing_tree"])
+        lease.acquire(self.job["temporary_spool"])
         window = None
         try:
             # Not for the run: with PROFCORE=1 inherited, each worker would write a file at exit.
@@ -97,21 +94,21 @@ class RecordingAgent(Agent):
                 window.close()
             lease.release()
             raise
-        self.origin = {
-            "source": self._source,
-            "token": _tokens.setdefault(os.getpid(), self._source),
+        self.info = {
+            "agent": self._id,
+            "process_key": _process_keys.setdefault(os.getpid(), self._id),
             "host": os.uname().nodename,
             "pid": os.getpid(),
             "ancestors": ancestors,
-            "tree": lease.tree_of(window),
+            "spool": lease.spool_of(window),
             "epoch_ns": self._epoch_ns,
             "clock": clock,
-            "own_tid": self._thread.native_id,
+            "tid": self._thread.native_id,
         }
 
     def _send(self, kind: str, **fields: object) -> None:
-        member = next(iter(self.members), self._first)
-        member.send(kind, source=self._source, **fields)
+        peer = next(iter(self.peers), self._first)
+        peer.send(kind, agent=self._id, **fields)
 
     def _collector_cpu_ns(self) -> int:
         recorder = self._window.recorder
@@ -147,7 +144,7 @@ class RecordingAgent(Agent):
 
         from profcore.formats.profcore.file import to_bytes
 
-        # A slice begins in the very nanosecond in which the one before it ended.
+        # A piece begins in the very nanosecond in which the one before it ended.
         piece = copy.copy(self._window)
         piece.start_ns, piece.child_cpu_ns = self._since
         children_ns = child_cpu.descendants_cpu_ns()
@@ -162,14 +159,14 @@ class RecordingAgent(Agent):
         during = piece.start_ns, end_ns
         spans = self.tasks.all()
         tables = with_task_labels(profile._tables, spans, os.getpid(), self._epoch_ns, during)
-        self.tasks.forget(end_ns)
+        self.tasks.drop_before(end_ns)
         # The lines of native code would take the tasks' GIL for seconds.
         return to_bytes(evolve(tables, locate=None))
 
-    async def detach(self, member: Member) -> None:
+    async def detach(self, peer: Peer) -> None:
         with _lock:
-            if len(self.members) > 1:
-                self.members.remove(member)
+            if len(self.peers) > 1:
+                self.peers.remove(peer)
                 return
             self.close()
         self._stopping.set()

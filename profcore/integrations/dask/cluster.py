@@ -13,11 +13,11 @@ from typing import Any
 import cloudpickle
 
 from profcore import __version__, api
-from profcore.analyze import causes
-from profcore.integrations.dask import lease, plugins
+from profcore.integrations.dask import causes, lease, plugins
 from profcore.integrations.dask.agent import Agent
 from profcore.integrations.dask.inbox import Inbox
-from profcore.integrations.dask.join import Harvest, join
+from profcore.integrations.dask.job import Job
+from profcore.integrations.dask.join import Block, join
 from profcore.options import config
 from profcore.profiles import Profile
 from profcore.record.clock import monotonic_ns
@@ -29,9 +29,9 @@ from profcore.spool import layout
 cloudpickle.register_pickle_by_value(plugins)
 
 _CLIENT_ONLY = ("enabled", "output", "probability", "scope")
-_LAST_WORD_SECONDS = 2.0
+_REPLY_SECONDS = 2.0
 
-_harvests_of_run: weakref.WeakKeyDictionary[Results, list[Harvest]] = weakref.WeakKeyDictionary()
+_blocks_of_run: weakref.WeakKeyDictionary[Results, list[Block]] = weakref.WeakKeyDictionary()
 
 
 def open_cluster(
@@ -54,14 +54,14 @@ def open_cluster(
         return None
     settings = window.settings
     options = {o: getattr(settings, o) for o in config._ARGUMENT_RULES if o not in _CLIENT_ONLY}
-    job = plugins.Job(
+    job = Job(
         topic=f"profcore-{os.urandom(8).hex()}",
         version=__version__,
         name=request.name,
         options=options | {"probability": 1},
         interval=interval,
         timeout=timeout,
-        passing_tree=lease.tree_of(window) if lease.is_passing() else None,
+        temporary_spool=lease.spool_of(window) if lease.is_temporary() else None,
     )
     return ClusterWindow(client, window, job, scheduler, output)
 
@@ -74,7 +74,7 @@ def _deliver(inbox: weakref.ref[Inbox], event: tuple[float, dict[str, Any]]) -> 
 
 class ClusterWindow:
     def __init__(
-        self, client: Any, window: OpenWindow, job: plugins.Job, scheduler: bool, output: str | None
+        self, client: Any, window: OpenWindow, job: Job, scheduler: bool, output: str | None
     ) -> None:
         self._client = client
         self._window = window
@@ -124,11 +124,11 @@ class ClusterWindow:
 
     def _wait_for(self, step: Callable[[], Awaitable[None]]) -> None:
         # The steps bound themselves. This bound is for a loop that has stopped.
-        patience = self._job["timeout"] + 2 * _LAST_WORD_SECONDS
+        patience = self._job["timeout"] + 2 * _REPLY_SECONDS
         try:
             self._client.sync(step, callback_timeout=patience)
         except Exception as error:
-            self._complain(error)
+            self._report_lost_scheduler(error)
 
     async def _await(self, step: Callable[[], Awaitable[None]]) -> None:
         if not self._client.asynchronous:
@@ -137,9 +137,9 @@ class ClusterWindow:
         try:
             await step()
         except Exception as error:
-            self._complain(error)
+            self._report_lost_scheduler(error)
 
-    def _complain(self, error: Exception) -> None:
+    def _report_lost_scheduler(self, error: Exception) -> None:
         self._inbox.problems.append(causes.SCHEDULER_LOST.saying(reason=repr(error)))
 
     def _check_connection(self) -> None:
@@ -152,9 +152,11 @@ class ClusterWindow:
         deadline = asyncio.get_running_loop().time() + job["timeout"]
         async with asyncio.timeout_at(deadline):
             client.subscribe_topic(job["topic"], partial(_deliver, weakref.ref(inbox)))
-            on_worker = cloudpickle.dumps(plugins.Parcel(plugins.OnWorker(job), __version__))
+            on_worker = cloudpickle.dumps(
+                plugins.PortablePlugin(plugins.OnWorker(job), __version__)
+            )
             on_scheduler = plugins.OnScheduler(job, client.id, on_worker, self._with_scheduler)
-            await client.register_plugin(plugins.Parcel(on_scheduler, __version__))
+            await client.register_plugin(plugins.PortablePlugin(on_scheduler, __version__))
             self._clock = await plugins.read_clock(client.scheduler, job["topic"])
         with suppress(TimeoutError):
             async with asyncio.timeout_at(deadline):
@@ -176,19 +178,19 @@ class ClusterWindow:
                 async with asyncio.timeout(self._job["timeout"]):
                     await inbox.wait_until(is_over)
                     # Those that never started have a plugin to lose too.
-                    await asyncio.wait([stopping], timeout=_LAST_WORD_SECONDS)
+                    await asyncio.wait([stopping], timeout=_REPLY_SECONDS)
                     await inbox.wait_until(is_over)
         finally:
             stopping.cancel()
-            async with asyncio.timeout(_LAST_WORD_SECONDS):
+            async with asyncio.timeout(_REPLY_SECONDS):
                 await tell_scheduler(order="dismiss")
 
-    def _harvest(self) -> Harvest:
+    def _block(self) -> Block:
         window = self._window
-        return Harvest(
+        return Block(
             self._inbox,
             os.getpid(),
-            lease.tree_of(window),
+            lease.spool_of(window),
             self._epoch_ns,
             self._clock,
             (window.start_ns, window.end_ns or monotonic_ns()),
@@ -198,7 +200,7 @@ class ClusterWindow:
     def _finish(self) -> None:
         self._inbox.is_open = False
         self._agent.close()
-        results, harvest = self._window.recorder.results, self._harvest()
+        results, block = self._window.recorder.results, self._block()
         try:
             own = self._window.profile()
             assert own is not None
@@ -206,10 +208,10 @@ class ClusterWindow:
         finally:
             lease.release()
         if self._window.flags & layout.FOR_RUN:
-            harvests = _harvests_of_run.setdefault(results, [])
-            harvests.append(harvest)
-            results.amend_run = partial(join, harvests=harvests)
-        self._profile = Profile._deferred(lambda: join(tables, [harvest]))
+            blocks = _blocks_of_run.setdefault(results, [])
+            blocks.append(block)
+            results.amend_run = partial(join, blocks=blocks)
+        self._profile = Profile._deferred(lambda: join(tables, [block]))
         if self._output:
             self._profile = results.save(self._profile, self._output)
 
@@ -219,4 +221,4 @@ class ClusterWindow:
     def snapshot(self) -> Profile | None:
         """The client so far, and the workers up to their last hand-ins."""
         own = None if self._profile else self._window.snapshot()
-        return Profile._of(join(own._tables, [self._harvest()])) if own else self._profile
+        return Profile._of(join(own._tables, [self._block()])) if own else self._profile

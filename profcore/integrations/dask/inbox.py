@@ -12,33 +12,37 @@ from typing import Any
 from attrs import Factory, define, frozen
 
 from profcore import __version__
-from profcore.analyze import causes
 from profcore.analyze.causes import Cause
+from profcore.integrations.dask import causes
 
 _GRACE_SECONDS = 2
 
 
 @frozen
-class Origin:
-    """The process that an agent records."""
+class AgentInfo:
+    """An agent, and the process that it records."""
 
-    source: str
-    """Names the agent."""
-    token: str
-    """Names the process, in every block."""
+    agent: str
+    """Unique to this agent, so to one process in one block."""
+    process_key: str
+    """Unique to the process, and the same in every block. A pid is neither."""
     host: str
     pid: int
     ancestors: Sequence[int]
-    tree: str
+    spool: str
+    """Its spool directory, which processes that record together share."""
     epoch_ns: int
     clock: Sequence[int] | None
     """From `plugins.read_clock`."""
-    own_tid: int
+    tid: int
+    """The agent's own thread."""
 
 
 @define
-class Source:
-    origin: Origin | None = None
+class HandIns:
+    """All that one agent has sent."""
+
+    info: AgentInfo | None = None
     pieces: list[bytes] = Factory(list)
     cpu_ns: int = 0
     """What the process and its descendants have used in the block, by the kernel's count."""
@@ -47,13 +51,13 @@ class Source:
 
 
 @define
-class Peer:
+class PeerStatus:
     """A worker, or the scheduler."""
 
     name: str = "?"
     address: str = "?"
     started: bool = False
-    origin: Origin | None = None
+    info: AgentInfo | None = None
     """None for a thread of the client's process."""
     problems: list[Cause] = Factory(list)
     refused: bool = False
@@ -73,8 +77,8 @@ class Inbox:
     """Filled on the client's loop."""
 
     def __init__(self, timeout: float) -> None:
-        self.peers: dict[str, Peer] = defaultdict(Peer)
-        self.sources: dict[str, Source] = defaultdict(Source)
+        self.peers: dict[str, PeerStatus] = defaultdict(PeerStatus)
+        self.hand_ins: dict[str, HandIns] = defaultdict(HandIns)
         self.problems: list[Cause] = []
         self.is_open = True
         self._timeout = timeout
@@ -87,19 +91,19 @@ class Inbox:
         if message["kind"] == "listed":
             self._listed = True
         else:
-            self._update(self.peers[message["member"]], message)
+            self._update(self.peers[message["peer"]], message)
         self._changed.set()
 
-    def _update(self, peer: Peer, message: dict[str, Any]) -> None:
+    def _update(self, peer: PeerStatus, message: dict[str, Any]) -> None:
         peer.name = message.get("name", peer.name)
         match message["kind"]:
             case "joined":
                 peer.address = message["address"]
             case "started":
                 peer.started = True
-                if message["origin"]:
-                    peer.origin = Origin(**message["origin"])
-                    self.sources[peer.origin.source].origin = peer.origin
+                if message["info"]:
+                    peer.info = AgentInfo(**message["info"])
+                    self.hand_ins[peer.info.agent].info = peer.info
                 if not message["sees_tasks"]:
                     peer.problems.append(causes.TASKS_UNKNOWN.saying(who=peer.title))
             case "refused":
@@ -110,9 +114,9 @@ class Inbox:
                     cause.saying(who=who, reason=message["reason"], version=__version__)
                 )
             case "piece":
-                source = self.sources[message["source"]]
-                source.pieces.append(bytes(message["data"]))
-                source.cpu_ns, source.collector_ns = message["cpu_ns"], message["collector_ns"]
+                hand_ins = self.hand_ins[message["agent"]]
+                hand_ins.pieces.append(bytes(message["data"]))
+                hand_ins.cpu_ns, hand_ins.collector_ns = message["cpu_ns"], message["collector_ns"]
             case "failed":
                 cause = causes.PIECE_LOST.saying(who=peer.title, reason=message["reason"])
                 peer.problems.append(cause)
@@ -131,7 +135,7 @@ class Inbox:
     def all_ended(self) -> bool:
         return not any(map(self._owes, self.peers.values()))
 
-    def _owes(self, peer: Peer) -> bool:
+    def _owes(self, peer: PeerStatus) -> bool:
         is_expected = not peer.left or time.monotonic() < peer.awaited_until
         return peer.started and not peer.ended and is_expected
 
@@ -141,16 +145,16 @@ class Inbox:
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._changed.wait(), 1)
 
-    def fate(self, peer: Peer) -> Cause | None:
+    def why_cut_short(self, peer: PeerStatus) -> Cause | None:
         """Why the peer's part of the profile stops early, if it does."""
-        origin = peer.origin
-        if peer.refused or (peer.started and origin is None):
+        info = peer.info
+        if peer.refused or (peer.started and info is None):
             return None
-        if origin is None:
+        if info is None:
             return None if self.is_open else causes.WORKER_UNHEARD.saying(who=peer.title)
-        who = f"{peer.title} on {origin.host}"
+        who = f"{peer.title} on {info.host}"
         if peer.ended:
             return causes.WORKER_CLOSED.saying(who=who) if peer.closing else None
         if peer.left:
-            return causes.WORKER_DIED.saying(who=who, spool=origin.tree)
+            return causes.WORKER_DIED.saying(who=who, spool=info.spool)
         return None if self.is_open else causes.WORKER_SILENT.saying(who=who, timeout=self._timeout)

@@ -1,4 +1,16 @@
-"""One profile from the client's own and the pieces that the cluster handed in."""
+"""One profile from the client's own and the pieces that the cluster handed in.
+
+The profiles that go in overlap. A local worker is also the client's child, so both may have
+recorded it. Nested blocks each have an agent in every worker. And each piece has ids of its own for
+its processes. So the join takes three steps:
+
+1. Every process of every profile gets a *joined id*, which is equal for equal processes.
+2. The pieces are taken one by one, and the client's profile last, since only the workers know their
+   tasks. Each gives only the samples at times that no earlier one has covered for that joined id.
+3. What is left is merged, and the processes with one joined id become one.
+
+So each process is there once, and each of its moments once, whoever recorded them.
+"""
 
 from __future__ import annotations
 
@@ -9,16 +21,16 @@ from itertools import count
 
 from attrs import evolve, frozen
 
-from profcore.analyze import causes
-from profcore.analyze.causes import Cause
+from profcore.analyze.causes import UNCAPTURED, Cause
 from profcore.analyze.findings import Findings
 from profcore.errors import FormatError
 from profcore.formats.profcore.file import from_bytes
-from profcore.integrations.dask.inbox import Inbox, Origin, Source
-from profcore.integrations.dask.tasks import Span, with_task_labels
-from profcore.model.select import select_processes
+from profcore.integrations.dask import causes
+from profcore.integrations.dask.inbox import AgentInfo, HandIns, Inbox
+from profcore.integrations.dask.tasks import TaskSpan, with_task_labels
+from profcore.model.select import ancestors, select_processes
 from profcore.model.series import Series
-from profcore.model.spans import holds, union
+from profcore.model.spans import Span, holds, union
 from profcore.model.tables import Tables
 from profcore.model.trim import trimmed
 from profcore.model.values import Diagnostic, Process, Window
@@ -26,132 +38,134 @@ from profcore.profiles.merge import merge_tables
 
 _UNEXPLAINED_NS = 50_000_000
 _UNEXPLAINED_SHARE = 0.05
+_ALWAYS = [(0, 1 << 63)]
 
 
 @frozen
-class Harvest:
-    """One block, as the client saw it."""
+class Block:
+    """One `with` block, as the client saw it."""
 
     inbox: Inbox
     pid: int
-    tree: str
+    spool: str
     epoch_ns: int
     clock: tuple[int, int] | None
-    during: tuple[int, int]
-    tasks: Sequence[Span]
+    during: Span
+    tasks: Sequence[TaskSpan]
     """Those of workers that are threads of the client."""
 
-    def shift_ns(self, origin: Origin) -> int:
-        """What brings the times of `origin` to the client's timeline."""
-        if origin.tree == self.tree or not (origin.clock and self.clock):
+    def agents(self) -> list[tuple[AgentInfo, HandIns]]:
+        """A copy, as the inbox of an open block still grows."""
+        return [(each.info, each) for each in list(self.inbox.hand_ins.values()) if each.info]
+
+    def shift_ns(self, info: AgentInfo) -> int:
+        """From an agent's times to the client's. Both have measured the scheduler's clock."""
+        if info.spool == self.spool or not (info.clock and self.clock):
             return 0
-        behind_ns = origin.clock[0] - self.clock[0]
-        if abs(behind_ns) <= origin.clock[1] + self.clock[1]:
+        behind_ns = info.clock[0] - self.clock[0]
+        if abs(behind_ns) <= info.clock[1] + self.clock[1]:
             behind_ns = 0  # No two clocks agree that well by chance: it is the same one.
-        return behind_ns + self.epoch_ns - origin.epoch_ns
+        return behind_ns + self.epoch_ns - info.epoch_ns
 
 
-def join(own: Tables, harvests: Sequence[Harvest]) -> Tables:
-    """Each process once, and each of its moments once, whoever recorded them."""
-    for h in harvests:
-        own = with_task_labels(own, h.tasks, h.pid, h.epoch_ns, h.during)
-        own = _without_perfs_view_of_workers(own, h)
-    return _Joiner(own, harvests).tables()
+def join(client: Tables, blocks: Sequence[Block]) -> Tables:
+    for block in blocks:
+        client = with_task_labels(client, block.tasks, block.pid, block.epoch_ns, block.during)
+        client = _without_workers_seen_by_perf(client, block)
+    return _Joiner(client, blocks).tables()
 
 
-def _is_below(origin: Origin, client: Process) -> bool:
-    return origin.host == client.host and client.pid in origin.ancestors
+def _is_below(info: AgentInfo, client: Process) -> bool:
+    return info.host == client.host and client.pid in info.ancestors
 
 
-def _without_perfs_view_of_workers(own: Tables, harvest: Harvest) -> Tables:
-    """The client's perf also sees local workers that its window could not follow."""
-    clients = [process for process in own.processes if process.pid == harvest.pid]
+def _without_workers_seen_by_perf(client: Tables, block: Block) -> Tables:
+    """The client's perf sees local workers with another spool as programs that are not Python."""
     pids = {
-        origin.pid
-        for source in list(harvest.inbox.sources.values())
-        if source.pieces and (origin := source.origin) and origin.tree != harvest.tree
-        if any(_is_below(origin, client) for client in clients)
+        info.pid
+        for info, hand_ins in block.agents()
+        if hand_ins.pieces and info.spool != block.spool
+        if any(p.pid == block.pid and _is_below(info, p) for p in client.processes)
     }
-    ids = {process.id for process in own.processes if process.pid in pids}
+    by_id = {process.id: process for process in client.processes}
+    ids = {id for id, process in by_id.items() if process.pid in pids}
     if not ids:
-        return own
-    while children := {p.id for p in own.processes if p.parent_id in ids} - ids:
-        ids |= children
-    own = trimmed(select_processes(own, lambda process: process.id not in ids))
-    return evolve(own, processes=tuple(p for p in own.processes if p.id not in ids))
+        return client
+    ids |= {id for id, process in by_id.items() if ancestors(process, by_id) & ids}
+    client = trimmed(select_processes(client, lambda process: process.id not in ids))
+    return evolve(client, processes=tuple(p for p in client.processes if p.id not in ids))
 
 
 class _Joiner:
-    """A process has a number here, which all views of it share."""
+    """Its tables are by joined id, unless they say otherwise."""
 
-    def __init__(self, own: Tables, harvests: Sequence[Harvest]) -> None:
-        self.own = own
-        self.harvests = harvests
-        self.next_number = count().__next__
-        self.numbers: dict[Hashable, int] = {}
-        self.seen_by: dict[tuple[str, int, str], tuple[str, int]] = {}
-        self.views: list[int] = []
-        """The number of each process of each part, in the order in which a merge lists them."""
-        self.covered: dict[int, list[tuple[int, int]]] = defaultdict(list)
+    def __init__(self, client: Tables, blocks: Sequence[Block]) -> None:
+        self.client = client
+        self.blocks = blocks
+        self.next_id = count().__next__
+        self.ids: dict[Hashable, int] = {}
+        """By agent and its id of the process, and also by `AgentInfo.process_key`."""
+        self.last_seen: dict[tuple[str, int, str], tuple[str, int]] = {}
+        """By spool, pid and command: the agent that last had such a process, and its joined id."""
+        self.id_of_merged: list[int] = []
+        """By the id that `merge_tables` gives, which counts the processes of the parts in order."""
+        self.covered: dict[int, list[Span]] = defaultdict(list)
         self.agent_threads: set[tuple[int, int]] = set()
-        self.names: dict[int, list[str]] = defaultdict(list)
+        self.worker_names: dict[int, list[str]] = defaultdict(list)
         self.windows: list[tuple[int, Window]] = []
         self.problems: list[tuple[Cause, int | None]] = []
-        self.own_numbers = {p.id: self._number(p, "", harvests[0].tree) for p in own.processes}
+        self.client_ids = {p.id: self._joined_id(p, "", blocks[0].spool) for p in client.processes}
 
-    def _number(self, process: Process, source: str, tree: str, token: str | None = None) -> int:
-        key = source, process.id
-        if key not in self.numbers:
-            # Those that share a spool directory see the same processes.
-            other, number = self.seen_by.get((tree, process.pid, process.command), (source, 0))
-            if other == source:
-                number = self.numbers[token] if token in self.numbers else self.next_number()
-            self.numbers[key] = number
-            self.seen_by[tree, process.pid, process.command] = source, number
-            if token:
-                self.numbers[token] = number
-        return self.numbers[key]
+    def _joined_id(self, process: Process, agent: str, spool: str, key: str | None = None) -> int:
+        """Two processes are one if they have one `key`, or if two agents met them in one spool.
+
+        Equal processes of one agent stay apart: to it they differ, so a pid was used again.
+        """
+        if (agent, process.id) not in self.ids:
+            identity = spool, process.pid, process.command
+            other_agent, joined = self.last_seen.get(identity, (agent, 0))
+            if other_agent == agent:
+                joined = self.ids[key] if key in self.ids else self.next_id()
+            self.ids[agent, process.id] = joined
+            self.last_seen[identity] = agent, joined
+            if key:
+                self.ids[key] = joined
+        return self.ids[agent, process.id]
 
     def _parts(self) -> Iterator[Tables]:
-        """Workers first: their own view of a moment has the tasks."""
-        for harvest in self.harvests:
-            for source in list(harvest.inbox.sources.values()):
-                if source.origin:
-                    yield from self._pieces(source, source.origin, harvest.shift_ns(source.origin))
-        own = evolve(self.own, diagnostics=tuple(self._own_diagnostics()))
-        yield self._new_samples(own, self.own_numbers, 0)
+        for block in self.blocks:
+            for info, hand_ins in block.agents():
+                yield from self._pieces(list(hand_ins.pieces), info, block.shift_ns(info))
+        client = evolve(self.client, diagnostics=tuple(self._client_diagnostics()))
+        yield self._uncovered(client, self.client_ids, 0)
 
-    def _pieces(self, source: Source, origin: Origin, shift_ns: int) -> Iterator[Tables]:
+    def _pieces(self, pieces: list[bytes], info: AgentInfo, shift_ns: int) -> Iterator[Tables]:
+        """Their windows follow one another without a gap, and become one."""
         whole = None
-        for data in list(source.pieces):
+        for data in pieces:
             try:
                 piece = from_bytes(data, "a piece")
             except FormatError as error:
-                who = f"Process {origin.pid} on {origin.host}"
+                who = f"Process {info.pid} on {info.host}"
                 self.problems.append((causes.PIECE_LOST.saying(who=who, reason=error), None))
                 continue
             (window,) = piece.windows
-            top = self._number(window.process, origin.source, origin.tree, origin.token)
-            numbers = {p.id: self._number(p, origin.source, origin.tree) for p in piece.processes}
-            self.agent_threads.add((top, origin.own_tid))
-            yield self._new_samples(evolve(piece, windows=()), numbers, shift_ns)
+            owner = self._joined_id(window.process, info.agent, info.spool, info.process_key)
+            ids = {p.id: self._joined_id(p, info.agent, info.spool) for p in piece.processes}
+            self.agent_threads.add((owner, info.tid))
+            yield self._uncovered(evolve(piece, windows=()), ids, shift_ns)
             span = window.start_ns + shift_ns, window.end_ns + shift_ns
-            for number in numbers.values():
-                self.covered[number] = union([*self.covered[number], span])
+            for joined in ids.values():
+                self.covered[joined] = union([*self.covered[joined], span])
             whole = evolve(window, start_ns=whole.start_ns if whole else span[0], end_ns=span[1])
         if whole:
-            self.windows.append((top, whole))
+            self.windows.append((owner, whole))
 
-    def _new_samples(self, part: Tables, numbers: dict[int, int], shift_ns: int) -> Tables:
-        """On the client's timeline, without the agent's thread and what is covered already."""
-        self.views += (numbers[process.id] for process in part.processes)
-        everything = [(0, 1 << 63)]
-        unwanted = [
-            everything
-            if (numbers[c.process.id], c.tid) in self.agent_threads
-            else self.covered[numbers[c.process.id]]
-            for c in part.contexts
-        ]
+    def _uncovered(self, part: Tables, ids: dict[int, int], shift_ns: int) -> Tables:
+        """On the client's timeline, without agents' threads and what is covered already."""
+        self.id_of_merged += (ids[process.id] for process in part.processes)
+        threads = ((ids[context.process.id], context.tid) for context in part.contexts)
+        unwanted = [_ALWAYS if t in self.agent_threads else self.covered[t[0]] for t in threads]
 
         def narrow(series: Series) -> Series:
             times = array("q", (time_ns + shift_ns for time_ns in series.time_ns))
@@ -161,90 +175,89 @@ class _Joiner:
 
         return part.map_series(narrow)
 
-    def _own_diagnostics(self) -> Iterator[Diagnostic]:
-        """Local workers that the client's window could not follow were captured all the same."""
-        for diagnostic in self.own.diagnostics:
+    def _client_diagnostics(self) -> Iterator[Diagnostic]:
+        """What the client counts as uncaptured children, less what their own agents captured."""
+        for diagnostic in self.client.diagnostics:
             client, missing_ns = diagnostic.process, diagnostic.weight_ns
-            if diagnostic.code != causes.UNCAPTURED.code or not client or not missing_ns:
+            if diagnostic.code != UNCAPTURED.code or not client or not missing_ns:
                 yield diagnostic
                 continue
             captured = [
-                source.collector_ns if origin.tree == harvest.tree else source.cpu_ns
-                for harvest in self.harvests
-                for source in list(harvest.inbox.sources.values())
-                if (origin := source.origin) and _is_below(origin, client)
+                hand_ins.collector_ns if info.spool == block.spool else hand_ins.cpu_ns
+                for block in self.blocks
+                for info, hand_ins in block.agents()
+                if _is_below(info, client)
             ]
             missing_ns -= sum(captured)
             if missing_ns > _UNEXPLAINED_NS * len(captured) + _UNEXPLAINED_SHARE * sum(captured):
                 yield evolve(diagnostic, weight_ns=missing_ns)
 
-    def _hear_peers(self) -> None:
-        for harvest in self.harvests:
-            inbox = harvest.inbox
-            client = max((p.id for p in self.own.processes if p.pid == harvest.pid), default=None)
-            self.problems += ((cause, None) for cause in dict.fromkeys(inbox.problems))
-            for peer in list(inbox.peers.values()):
-                number = None
-                if peer.origin:
-                    number = self.numbers.get(peer.origin.token)
-                elif peer.started and client is not None and peer.name != "scheduler":
-                    number = self.own_numbers[client]
-                if number is not None and peer.name not in self.names[number]:
-                    self.names[number].append(peer.name)
-                found = filter(None, (*peer.problems, inbox.fate(peer)))
-                self.problems += ((cause, number) for cause in found)
+    def _add_peers(self, block: Block) -> None:
+        """Their names and problems. One with no agent of its own is a thread of the client."""
+        inbox = block.inbox
+        client = max((p.id for p in self.client.processes if p.pid == block.pid), default=None)
+        self.problems += ((cause, None) for cause in dict.fromkeys(inbox.problems))
+        for peer in list(inbox.peers.values()):
+            joined = None
+            if peer.info:
+                joined = self.ids.get(peer.info.process_key)
+            elif peer.started and client is not None and peer.name != "scheduler":
+                joined = self.client_ids[client]
+            if joined is not None and peer.name not in self.worker_names[joined]:
+                self.worker_names[joined].append(peer.name)
+            problems = filter(None, (*peer.problems, inbox.why_cut_short(peer)))
+            self.problems += ((cause, joined) for cause in problems)
 
     def _processes(self, merged: Tables) -> dict[int, Process]:
-        """By number. A worker's children carry its name."""
-        parents: dict[int, int] = {}
-        for process in merged.processes:
-            if process.parent_id is not None:
-                parents[self.views[process.id]] = self.views[process.parent_id]
+        """A worker's children carry its name."""
+        parents = {
+            self.id_of_merged[process.id]: self.id_of_merged[process.parent_id]
+            for process in merged.processes
+            if process.parent_id is not None
+        }
 
-        def name_of(number: int | None) -> str | None:
+        def worker_of(joined: int | None) -> str | None:
             for _ in range(len(parents) + 1):
-                if number is None or self.names[number]:
+                if joined is None or self.worker_names[joined]:
                     break
-                number = parents.get(number)
-            return None if number is None else ", ".join(sorted(self.names[number])) or None
+                joined = parents.get(joined)
+            return None if joined is None else ", ".join(sorted(self.worker_names[joined])) or None
 
-        by_number = dict(sorted(zip(self.views, merged.processes, strict=True), key=lambda v: v[0]))
+        by_id = dict(zip(self.id_of_merged, merged.processes, strict=True))
         return {
-            number: evolve(
-                process, id=number, parent_id=parents.get(number), worker=name_of(number)
-            )
-            for number, process in by_number.items()
+            id: evolve(by_id[id], id=id, parent_id=parents.get(id), worker=worker_of(id))
+            for id in sorted(by_id)
         }
 
     def tables(self) -> Tables:
         merged = merge_tables(self._parts())
-        self._hear_peers()
+        for block in self.blocks:
+            self._add_peers(block)
         processes = self._processes(merged)
 
-        def one(view: Process) -> Process:
-            return processes[self.views[view.id]]
+        def joined(process: Process) -> Process:
+            return processes[self.id_of_merged[process.id]]
 
+        # Each piece has diagnostics of its own, which add up to one for each cause.
         findings = Findings()
         uncaptured: Counter[Process] = Counter()
-        for cause, number in self.problems:
-            findings.add(cause, None if number is None else processes[number])
+        for cause, id in self.problems:
+            findings.add(cause, None if id is None else processes[id])
         for d in merged.diagnostics:
-            process = d.process and one(d.process)
-            if d.code == causes.UNCAPTURED.code and process and d.weight_ns:
+            process = d.process and joined(d.process)
+            if d.code == UNCAPTURED.code and process and d.weight_ns:
                 uncaptured[process] += d.weight_ns
             else:
                 cause = Cause(d.code, d.stage, d.message)
                 findings.add(cause, process, d.library, count=d.count, weight_ns=d.weight_ns or 0)
         for process, used_ns in uncaptured.items():
-            findings.add(
-                causes.UNCAPTURED.saying(seconds=used_ns / 1e9), process, weight_ns=used_ns
-            )
-        windows = [evolve(window, process=one(window.process)) for window in merged.windows]
-        windows += (evolve(window, process=processes[number]) for number, window in self.windows)
+            findings.add(UNCAPTURED.saying(seconds=used_ns / 1e9), process, weight_ns=used_ns)
+        windows = [evolve(window, process=joined(window.process)) for window in merged.windows]
+        windows += (evolve(window, process=processes[id]) for id, window in self.windows)
         return trimmed(
             evolve(
                 merged,
-                contexts=[evolve(c, process=one(c.process)) for c in merged.contexts],
+                contexts=[evolve(c, process=joined(c.process)) for c in merged.contexts],
                 processes=tuple(processes.values()),
                 windows=tuple(sorted(windows, key=lambda window: window.start_ns)),
                 diagnostics=findings.diagnostics(),

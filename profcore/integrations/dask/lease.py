@@ -10,11 +10,11 @@ from profcore.record.recorder import OpenWindow
 
 _lock = threading.Lock()
 _holders = 0
-_is_borrowed = False
+_was_recording = False
 """Whether the process was recording, or following an ancestor, for reasons of its own."""
 
 
-def tree_of(window: OpenWindow) -> str:
+def spool_of(window: OpenWindow) -> str:
     """The same for all processes that share a spool directory."""
     return window.recorder.spool.directory.path
 
@@ -28,18 +28,18 @@ def epoch_of(window: OpenWindow) -> int:
     return page.epoch_ns
 
 
-def acquire(passing_tree: str | None = None) -> None:
-    """Call it before opening a window. Following `passing_tree` is no reason to go on recording."""
-    global _holders, _is_borrowed
+def acquire(temporary_spool: str | None = None) -> None:
+    """Call it before a window opens. Following `temporary_spool` is no reason to keep recording."""
+    global _holders, _was_recording
     with _lock:
         if not _holders:
             recorder = process._recorder
-            _is_borrowed = recorder is not None and recorder.spool.directory.path != passing_tree
+            _was_recording = bool(recorder and recorder.spool.directory.path != temporary_spool)
         _holders += 1
 
 
-def is_passing() -> bool:
-    return not _is_borrowed and not process._run_file
+def is_temporary() -> bool:
+    return not _was_recording and not process._run_file
 
 
 def release() -> None:
@@ -48,7 +48,7 @@ def release() -> None:
     with _lock:
         _holders -= 1
         recorder = process._recorder
-        if _holders or not recorder or not is_passing():
+        if _holders or not recorder or not is_temporary():
             return
         if not recorder.open_windows and not recorder.calls.outputs:
             process.shutdown()

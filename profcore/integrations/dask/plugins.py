@@ -11,27 +11,16 @@ import os
 import pickle
 import time
 from contextlib import suppress
-from typing import Any, TypedDict
+from typing import TYPE_CHECKING, Any
 
 import cloudpickle
 from distributed import SchedulerPlugin, WorkerPlugin
 
+if TYPE_CHECKING:
+    from profcore.integrations.dask.job import Job
+
 _PINGS = 8
 _LONGEST_OVERSTAY_SECONDS = 30
-
-
-class Job(TypedDict):
-    """What the client asks of every process."""
-
-    topic: str
-    """Of its events. It also names its plugins, and its handler on the scheduler."""
-    version: str
-    name: str | None
-    options: dict[str, Any]
-    interval: float
-    timeout: float
-    passing_tree: str | None
-    """The client's spool directory, if that lasts only as long as the block."""
 
 
 def _now_ns() -> int:
@@ -54,8 +43,8 @@ async def read_clock(scheduler: Any, topic: str, pings: int = _PINGS) -> tuple[i
     return min(readings, key=lambda reading: reading[1])
 
 
-class Member:
-    """A worker's or the scheduler's part in one block. It never raises into Dask."""
+class _Peer:
+    """A `job.Peer` that starts and stops its agent, and never raises into Dask."""
 
     def __init__(self, server: Any, name: str, job: Job) -> None:
         self.server = server
@@ -65,8 +54,7 @@ class Member:
         self._agent: Any = None
 
     def send(self, kind: str, **fields: object) -> None:
-        """From any thread."""
-        message = {"kind": kind, "member": self.server.id, "name": self.name, **fields}
+        message = {"kind": kind, "peer": self.server.id, "name": self.name, **fields}
         self.server.loop.add_callback(self.server.log_event, self.job["topic"], message)
 
     def start(self, clock: tuple[int, int] | None) -> None:
@@ -99,19 +87,19 @@ class OnWorker(WorkerPlugin):
     def __init__(self, job: Job) -> None:
         self.name = job["topic"]
         self._job = job
-        self._member: Member | None = None
+        self._peer: _Peer | None = None
         self._watch: asyncio.Task[None] | None = None
         self._removed = False
 
     async def setup(self, worker: Any) -> None:
-        member = Member(worker, str(worker.name), self._job)
+        peer = _Peer(worker, str(worker.name), self._job)
         clock = None
         with suppress(Exception):
             reading = read_clock(worker.scheduler, self.name)
             clock = await asyncio.wait_for(reading, self._job["timeout"] / 2)
         if not self._removed:
-            self._member = member
-            member.start(clock)
+            self._peer = peer
+            peer.start(clock)
             self._watch = asyncio.create_task(self._leave_after_block(worker))
 
     async def _leave_after_block(self, worker: Any) -> None:
@@ -128,8 +116,8 @@ class OnWorker(WorkerPlugin):
         self._removed = True
         if self._watch:
             self._watch.cancel()
-        if self._member:
-            await self._member.stop(closing=worker.status.name == "closing")
+        if self._peer:
+            await self._peer.stop(closing=worker.status.name == "closing")
 
 
 class OnScheduler(SchedulerPlugin):
@@ -141,7 +129,7 @@ class OnScheduler(SchedulerPlugin):
         self._client = client
         self._on_worker = on_worker
         self._records = records
-        self._member: Member | None = None
+        self._peer: _Peer | None = None
         self._ids: dict[str, str] = {}
 
     async def start(self, scheduler: Any) -> None:
@@ -152,9 +140,9 @@ class OnScheduler(SchedulerPlugin):
         for address in scheduler.workers:
             self.add_worker(scheduler, address)
         if self._records:
-            self._member = Member(scheduler, "scheduler", self._job)
-            self._tell("joined", member=scheduler.id, name="scheduler", address=scheduler.address)
-            self._member.start((0, 0))
+            self._peer = _Peer(scheduler, "scheduler", self._job)
+            self._tell("joined", peer=scheduler.id, name="scheduler", address=scheduler.address)
+            self._peer.start((0, 0))
         self._tell("listed")
         # Dask's answer waits for the slowest worker, and fails with any. Each speaks for itself.
         self._registering = asyncio.gather(
@@ -175,11 +163,11 @@ class OnScheduler(SchedulerPlugin):
     def add_worker(self, scheduler: Any, worker: str) -> None:
         state = scheduler.workers[worker]
         self._ids[worker] = state.server_id
-        self._tell("joined", member=state.server_id, name=str(state.name), address=worker)
+        self._tell("joined", peer=state.server_id, name=str(state.name), address=worker)
 
     def remove_worker(self, scheduler: Any, worker: str, **kwargs: Any) -> None:
         if worker in self._ids:
-            self._tell("left", member=self._ids.pop(worker))
+            self._tell("left", peer=self._ids.pop(worker))
 
     def log_event(self, topic: str, msg: Any) -> None:
         if topic == self.name:
@@ -197,10 +185,10 @@ class OnScheduler(SchedulerPlugin):
 
     async def _stop(self) -> None:
         """Has everybody hand in the rest."""
-        member, self._member = self._member, None
+        peer, self._peer = self._peer, None
         await asyncio.gather(
             self._scheduler.unregister_worker_plugin(None, self.name),
-            member.stop(closing=False) if member else asyncio.sleep(0),
+            peer.stop(closing=False) if peer else asyncio.sleep(0),
             return_exceptions=True,
         )
 
@@ -213,7 +201,7 @@ class OnScheduler(SchedulerPlugin):
             scheduler._broker._topics.pop(self.name, None)
 
 
-class Parcel(SchedulerPlugin):
+class PortablePlugin(SchedulerPlugin):
     """Unpickles as the plugin that it was given: the installed class if it can, else a copy."""
 
     def __init__(self, plugin: OnScheduler | OnWorker, version: str) -> None:

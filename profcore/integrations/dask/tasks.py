@@ -24,14 +24,14 @@ if TYPE_CHECKING:
 
 _LABEL = "dask_task"
 _STILL_RUNNING = 1 << 62
-_LOOK_SECONDS = 0.02
+_POLL_SECONDS = 0.02
 
 _wrapper: Any = None
 _lock = threading.Lock()
 _logs: tuple[TaskLog, ...] = ()
 
 
-class Span:
+class TaskSpan:
     __slots__ = ("end_ns", "key", "start_ns", "tid")
 
     def __init__(self, tid: int, key: Hashable) -> None:
@@ -53,7 +53,7 @@ def _timed(original: Callable[..., Any], key_position: int) -> Callable[..., Any
     @wraps(original)
     def run_task(*args: Any, **kwargs: Any) -> Any:
         key = args[key_position] if len(args) > key_position else kwargs.get("key")
-        span = Span(threading.get_native_id(), key)
+        span = TaskSpan(threading.get_native_id(), key)
         for log in _logs:
             log.spans.append(span)
         try:
@@ -68,8 +68,8 @@ class TaskLog:
     """The tasks of all workers of this process."""
 
     def __init__(self) -> None:
-        self.spans: deque[Span] = deque()
-        self._watched: dict[tuple[int, Hashable], Span] = {}
+        self.spans: deque[TaskSpan] = deque()
+        self._watched: dict[tuple[int, Hashable], TaskSpan] = {}
         self._watches: list[asyncio.Task[None]] = []
 
     def follow(self, worker: Any) -> bool:
@@ -95,9 +95,9 @@ class TaskLog:
             with worker.active_threads_lock:
                 for ident, key in worker.active_threads.items():
                     if key in keys and (tid := tids.get(ident)):
-                        span = self._watched.setdefault((tid, key), Span(tid, key))
+                        span = self._watched.setdefault((tid, key), TaskSpan(tid, key))
                         span.end_ns = monotonic_ns()
-            await asyncio.sleep(_LOOK_SECONDS)
+            await asyncio.sleep(_POLL_SECONDS)
             keys &= worker.active_keys
 
     def close(self) -> None:
@@ -108,10 +108,10 @@ class TaskLog:
             if not _logs and _wrapper and vars(distributed.worker)["_run_task"] is _wrapper:
                 distributed.worker._run_task, _wrapper = _wrapper.__wrapped__, None
 
-    def all(self) -> list[Span]:
+    def all(self) -> list[TaskSpan]:
         return [*self._watched.copy().values(), *self.spans.copy()]
 
-    def forget(self, until_ns: int) -> None:
+    def drop_before(self, until_ns: int) -> None:
         """Drops those that ended before then, while other threads go on adding."""
         for _ in range(len(self.spans)):
             span = self.spans.popleft()
@@ -120,7 +120,7 @@ class TaskLog:
 
 
 def with_task_labels(
-    tables: Tables, spans: Iterable[Span], pid: int, epoch_ns: int, during: tuple[int, int]
+    tables: Tables, spans: Iterable[TaskSpan], pid: int, epoch_ns: int, during: tuple[int, int]
 ) -> Tables:
     """Labels each sample of that time with the prefix of the Dask task that its thread was in.
 
@@ -130,7 +130,7 @@ def with_task_labels(
 
     from profcore.model.context import TASK, as_pairs
 
-    by_thread: dict[int, list[Span]] = defaultdict(list)
+    by_thread: dict[int, list[TaskSpan]] = defaultdict(list)
     for span in sorted(spans, key=lambda span: span.start_ns):
         by_thread[span.tid].append(span)
     starts = {tid: [span.start_ns for span in own] for tid, own in by_thread.items()}

@@ -191,7 +191,7 @@ def test_workers_that_are_threads_of_an_asynchronous_client_count_once(run):
     assert [(p.pid, p.worker) for p in profile.processes] == [(result.pid, "0, 1")]
     assert profile.filter(task="grind").total_seconds() == about(0.2)
     assert profile.total_seconds("compress") == about(0.2)
-    assert {sample.task for sample in profile.samples} == {None, "grind", "compress"}
+    assert {s.labels.get("dask_task") for s in profile.samples} == {None, "grind", "compress"}
     assert result.after == [[], [], []]
     expected = "interval must", "rate must", "scheduler must", "cannot write", "async with"
     assert all(text in error for text, error in zip(expected, result.errors, strict=True))
