@@ -6,7 +6,7 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from functools import reduce
+from functools import cached_property, reduce
 from typing import NamedTuple
 
 from profcore.analyze import causes
@@ -17,6 +17,7 @@ from profcore.model.values import Frame, FrameKind
 from profcore.spool import layout, wrappers
 from profcore.spool.file import Module, Spool
 from profcore.symbols import JitMap, LibraryFile, Location, NativeFrames, Symbolizer
+from profcore.symbols.processes import ProcessView, find_by_mapping
 
 _GREENLET_SWITCH = re.compile("slp_|g_switchstack")
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
@@ -78,7 +79,15 @@ class Stacks:
         self._stacks = {0: Stack()}
         self._python_frames: dict[int, int] = {}
         self._files: dict[int, LibraryFile] = {}
-        self._jit: JitMap | None = None
+
+    @cached_property
+    def _view(self) -> ProcessView:
+        pid = self._spool.page.pid
+        return (self._spool.alive and find_by_mapping(pid, self._spool.name)) or ProcessView(pid)
+
+    @cached_property
+    def _jit(self) -> JitMap:
+        return JitMap.load(self._view, self._spool.page.loaded_since_ns)
 
     def __getitem__(self, node: int) -> Stack:
         path = []
@@ -147,7 +156,8 @@ class Stacks:
                 module.build_id,
                 module.identity,
                 kept,
-                is_interpreter=bool(module.flags & layout.INTERPRETER),
+                self._view.root,
+                bool(module.flags & layout.INTERPRETER),
             )
         return self._files[module_id]
 
@@ -173,7 +183,6 @@ class Stacks:
         return self._with_frames(stack, indexes, file)
 
     def _add_generated(self, stack: Stack, address: int) -> Stack:
-        self._jit = self._jit or JitMap.load(self._spool.page.pid)
         indexes = self._namer.native.expand(Location(self._jit, address))
         if self._builder.frames[indexes[0]].name.startswith("py::"):
             return stack  # The trampoline of `python -X perf` repeats the Python frame.

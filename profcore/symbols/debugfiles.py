@@ -10,7 +10,7 @@ from profcore.symbols.cursor import Cursor
 from profcore.symbols.dwarf import debug_section
 from profcore.symbols.elf import SHT_SYMTAB, Elf
 from profcore.symbols.files import UnusableFile, describe
-from profcore.symbols.sources import LibraryFile, same_build, true_path, under_roots
+from profcore.symbols.sources import LibraryFile, same_build
 
 _SYSTEM_DIRECTORY = "/usr/lib/debug"
 _MINI_DEBUG_INFO_LIMIT = 1 << 28
@@ -47,7 +47,7 @@ def find_debug_file(
 ) -> tuple[Elf | None, dict[str, str]]:
     """The first that provably belongs to the library, and by path why others were refused."""
     refused: dict[str, str] = {}
-    itself = under_roots(file, true_path(file))
+    itself = file.places(file.path)
     for path, crc in _candidates(file, build_id, link):
         # An empty file is how debuginfod remembers a miss.
         if path in refused or path in itself or not _has_content(path):
@@ -95,14 +95,13 @@ def _candidates(
     """Paths, each with the CRC that it must have if it is found through the link."""
     named = os.environ.get("PROFCORE_DEBUG_DIRS", "").split(":")
     chosen = [os.path.expanduser(path) for path in named if path]
-    stores = chosen + under_roots(file, _SYSTEM_DIRECTORY)
-    library = true_path(file)
+    stores = chosen + file.places(_SYSTEM_DIRECTORY)
     if build_id:
         for store in stores:
             yield f"{store}/.build-id/{build_id[:2]}/{build_id[2:]}.debug", None
     if link:
-        home = os.path.dirname(library)
-        places = under_roots(file, home) + under_roots(file, f"{home}/.debug")
+        home = os.path.dirname(file.path)
+        places = file.places(home) + file.places(f"{home}/.debug")
         for place in chosen + places + [store + home for store in stores]:
             yield f"{place}/{link[0]}", link[1]
     if build_id:
@@ -110,7 +109,7 @@ def _candidates(
         # The unstripped library itself, or its debug file without a link to it.
         for store in chosen:
             for suffix in (".debug", ""):
-                yield f"{store}/{os.path.basename(library)}{suffix}", None
+                yield f"{store}/{os.path.basename(file.path)}{suffix}", None
 
 
 def _debuginfod_cache() -> str:

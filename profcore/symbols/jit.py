@@ -10,9 +10,11 @@ from contextlib import suppress
 from itertools import accumulate
 
 from profcore.symbols.files import UnusableFile, open_regular
+from profcore.symbols.processes import ProcessView
 
 # A last line without its newline may still be growing.
 _LINE = re.compile(rb"(?:0x)?([0-9a-fA-F]{1,16}) +(?:0x)?([0-9a-fA-F]{1,16}) +(\S.*?)\r?\n")
+_TIME_STEP_NS = 1_000_000_000  # of the coarsest file systems
 
 
 class JitMap:
@@ -25,11 +27,12 @@ class JitMap:
         self._furthest_ends = list(accumulate((entry[1] for entry in self._entries), max))
 
     @classmethod
-    def load(cls, pid: int, root: str | None = None) -> JitMap:
-        """Empty when there is no map, or when it is a link or another user's."""
-        path = f"{(root or '').rstrip('/')}/tmp/perf-{pid}.map"
+    def load(cls, process: ProcessView, started_ns: int = 0) -> JitMap:
+        """Empty without a map, or with one that is a link, another user's or an older process's."""
+        path = f"{process.root}/tmp/perf-{process.pid}.map"
         with suppress(OSError, UnusableFile), open_regular(path, os.O_NOFOLLOW) as stream:
-            if os.fstat(stream.fileno()).st_uid == os.geteuid():
+            status = os.fstat(stream.fileno())
+            if status.st_uid == os.geteuid() and status.st_mtime_ns > started_ns - _TIME_STEP_NS:
                 return cls(stream)
         return cls()
 

@@ -5,22 +5,18 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
+from mmap import PAGESIZE
 from typing import NamedTuple, TypeVar
 
 from profcore.symbols import debugfiles, symtab
-from profcore.symbols.elf import PT_LOAD, Elf
+from profcore.symbols.elf import PF_X, PT_LOAD, Elf
 from profcore.symbols.extents import Extents, read_extents
 from profcore.symbols.files import describe
 from profcore.symbols.lines import LineTables, read_line_tables
 from profcore.symbols.names import display_name
 from profcore.symbols.origins import Origin, origin_of
 from profcore.symbols.plt import Stubs, stub_sections
-from profcore.symbols.sources import (
-    VDSO,
-    Copies,
-    LibraryFile,
-    true_path,
-)
+from profcore.symbols.sources import VDSO, Copies, LibraryFile
 from profcore.symbols.symtab import SymbolTable
 
 T = TypeVar("T")
@@ -53,7 +49,7 @@ class LibrarySymbols:
 
     def __init__(self, file: LibraryFile) -> None:
         self._file = file
-        self._path = true_path(file)
+        self._path = file.path
         self._label = os.path.basename(self._path)
         self._copies = Copies()
         self._refused_debug_files: dict[str, str] = {}
@@ -72,12 +68,22 @@ class LibrarySymbols:
         self._has_gaps = True
         return Function(f"{self._label}+{offset:#x}", False)
 
-    def elf_address(self, file_offset: int) -> int | None:
-        """None when no segment holds the offset, or the library is gone."""
-        elf = self._copies.first()
-        for segment in elf.segments if elf else ():
-            if segment.type == PT_LOAD and 0 <= file_offset - segment.offset < segment.file_size:
-                return file_offset - segment.offset + segment.address
+    def elf_address(self, offset: int, mapped: range) -> int | None:
+        """That of a file offset, in a mapping of the offsets `mapped`. None if nothing tells."""
+        if elf := self._copies.first():
+            holders = (
+                s
+                for s in elf.segments
+                if s.type == PT_LOAD and 0 <= offset - s.offset < s.file_size
+            )
+            return next((offset - s.offset + s.address for s in holders), None)
+        # A debug file keeps no offsets, but a mapping that fits its only code segment holds that.
+        segments = self._debug_file.segments if self._debug_file else ()
+        code = [s for s in segments if s.type == PT_LOAD and s.flags & PF_X]
+        if len(code) == 1:
+            first_page = code[0].address // PAGESIZE * PAGESIZE
+            if 0 <= first_page + len(mapped) - code[0].address - code[0].memory_size < PAGESIZE:
+                return first_page + offset - mapped.start
         return None
 
     def lines(self, addresses: Iterable[int]) -> dict[int, tuple[str, int]]:
@@ -108,8 +114,9 @@ class LibrarySymbols:
         if self._copies.is_lost() and (self._has_gaps or not self._functions):
             message = (
                 f"{self._path} {self._copies.original_fault}, and its symbols were not kept in "
-                "time. Leave libraries in place and readable until the profile is saved, or put "
-                "this build's debug file in a directory named in PROFCORE_DEBUG_DIRS."
+                "time. Leave libraries in place and readable, and a container running, until the "
+                "profile is read, or put this build's debug file in a directory named in "
+                "PROFCORE_DEBUG_DIRS."
             )
             problems.append(Problem("library-changed", message))
         elif self._has_gaps:
@@ -157,7 +164,8 @@ class LibrarySymbols:
             try:
                 return reader(elf)
             except Exception as error:
-                self._refused_debug_files[elf.path] = describe(error)
+                if elf.is_unchanged():  # It goes out of reach with a container's process.
+                    self._refused_debug_files[elf.path] = describe(error)
         return None
 
     def _find_function(self, address: int) -> Function:
@@ -258,8 +266,7 @@ class Symbolizer:
         self._libraries: dict[object, LibrarySymbols] = {}
 
     def library(self, file: LibraryFile) -> LibrarySymbols:
-        proof = file.build_id or (tuple(file.identity) if file.identity else file.kept)
-        key = true_path(file), proof
+        key = file.path, file.build_id or file.identity or file.kept
         if key in self._libraries:
             self._libraries[key]._add(file)
         else:

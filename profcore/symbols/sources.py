@@ -26,9 +26,13 @@ class LibraryFile:
     """`st_ino`, `st_size` and `st_mtime_ns`. Without a build id, it proves the file at `path`."""
     kept: str | None = None
     """The path of the recorder's sparse copy, which may be missing."""
-    root: str | None = None
-    """Where the process's root directory is found, such as `/proc/PID/root`."""
+    root: str = ""
+    """See `ProcessView.root`."""
     is_interpreter: bool = False
+
+    def places(self, path: str) -> list[str]:
+        """`path` as the process sees it, then as this one does."""
+        return [self.root + path, path] if self.root and path != VDSO else [path]
 
 
 def same_build(one: str | None, other: str | None) -> bool:
@@ -38,20 +42,11 @@ def same_build(one: str | None, other: str | None) -> bool:
     return one.lower().ljust(64, "0")[:64] == other.lower().ljust(64, "0")[:64]
 
 
-def true_path(file: LibraryFile) -> str:
-    return file.path.removesuffix(" (deleted)")
-
-
-def under_roots(file: LibraryFile, path: str) -> list[str]:
-    """`path` as the process saw it, then as this one does."""
-    return [file.root.rstrip("/") + path, path] if file.root and path != VDSO else [path]
-
-
 class Copies:
     """The files that provably hold one library: the original, and the recorder's copy."""
 
     def __init__(self) -> None:
-        self.by_root: dict[str | None, LibraryFile] = {}
+        self.by_root: dict[str, LibraryFile] = {}
         self.original_fault = "does not exist"
         self.damage: str | None = None
         self._originals: dict[str, LibraryFile] = {}
@@ -64,7 +59,7 @@ class Copies:
     def add(self, file: LibraryFile) -> None:
         """Each process that maps the library may know another way to it."""
         self.by_root[file.root] = file
-        self._originals.update(dict.fromkeys(under_roots(file, true_path(file)), file))
+        self._originals.update(dict.fromkeys(file.places(file.path), file))
         if file.kept:
             self._kept[file.kept] = None
 
@@ -106,7 +101,7 @@ class Copies:
         if path not in self._opened:
             original = self._originals.get(path)
             try:
-                elf = _open_original(original, path) if original else Elf(path)
+                elf = open_original(original, path) if original else Elf(path)
             except Exception as error:
                 elf = None
                 if original:
@@ -117,21 +112,21 @@ class Copies:
         return self._opened[path]
 
 
-def _open_original(file: LibraryFile, path: str) -> Elf:
+def open_original(file: LibraryFile, path: str) -> Elf:
     """Raises unless `path` provably holds the library."""
-    elf = Elf(VDSO, own_vdso()) if file.path == VDSO else Elf(path)
+    elf = Elf(VDSO, _own_vdso()) if file.path == VDSO else Elf(path)
     if file.build_id:
         if not same_build(file.build_id, elf.build_id):
             raise UnusableFile("is now another build")
     elif file.path != VDSO:
         if file.identity is None:
             raise UnusableFile("has no recorded build id to check it against")
-        if elf.identity != tuple(file.identity):
+        if elf.identity != file.identity:
             raise UnusableFile("has been modified or replaced")
     return elf
 
 
-def own_vdso() -> bytes:
+def _own_vdso() -> bytes:
     with open("/proc/self/maps", "rb") as maps:
         line = next((line for line in maps if line.endswith(b" [vdso]\n")), None)
     if line is None:

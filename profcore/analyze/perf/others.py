@@ -53,7 +53,7 @@ class OtherPrograms:
                 context = Context(process, row.tid, row.thread_name, complete=row.complete)
                 index = self._builder.context(context)
                 row.series.append(row.time_ns + epoch_ns, row.weight, row.node, index)
-            for code in stacks.code(program.pid, max(row.time_ns for row in rows[program])):
+            for code in stacks.code(program, max(row.time_ns for row in rows[program])):
                 if code.file:
                     self._pids[code.file.path, code.file.build_id].add(program.pid)
         return made

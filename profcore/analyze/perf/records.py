@@ -105,8 +105,8 @@ class Mapping(NamedTuple):
     end: int
     offset: int
     build_id: str | None
-    inode: int | None
-    """Given in place of a build id."""
+    inode: tuple[int, ...] | None
+    """The device's major and minor, and the inode's number. Given in place of a build id."""
     path: str
 
 
@@ -139,8 +139,8 @@ def decode_change(kind: int, misc: int, record: bytes, time_ns: int) -> Change |
         if misc & _MMAP_BUILD_ID:
             build_id = proof[4 : 4 + proof[0]].hex() or None
         else:
-            (inode,) = U64.unpack_from(proof, 8)
-        path = _string(record, HEADER.size + _MMAP2.size)
+            inode = struct.unpack_from("=IIQ", proof)
+        path = _string(record, HEADER.size + _MMAP2.size).removesuffix(" (deleted)")
         return Mapping(time_ns, pid, start, start + size, offset, build_id, inode, path)
     if kind == COMM:
         pid, tid = struct.unpack_from("=II", record, HEADER.size)

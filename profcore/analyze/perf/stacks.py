@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
-from functools import cache, cached_property
+import re
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import cache, cached_property, partial
+from pathlib import Path
 from typing import NamedTuple
 
 from profcore.analyze.perf.programs import Program, Programs
@@ -21,7 +24,8 @@ from profcore.analyze.perf.unwinding import (
 from profcore.analyze.stacks import Namer, note
 from profcore.model.values import Frame
 from profcore.symbols import JitMap, LibraryFile, Location
-from profcore.symbols.files import identity_of
+from profcore.symbols.files import Identity, identity_of
+from profcore.symbols.processes import ProcessView, find_by_time
 from profcore.symbols.sources import VDSO
 
 UNWIND_FAILED = note("unwind failed")
@@ -43,27 +47,29 @@ class UserStack(NamedTuple):
     """Whether profcore's signal handler was running."""
 
 
-def library_file(mapping: Mapping, wall_offset_ns: int, is_interpreter: bool) -> LibraryFile | None:
-    """`None` for generated code."""
-    if mapping.path != VDSO and (mapping.path[:1] != "/" or mapping.path.startswith(_NO_FILE)):
+def _identify(mapping: Mapping, root: str, mapped_ns: int) -> Identity | None:
+    """For a file without a build id: that of the file under `root`, if it is the mapped one."""
+    if not mapping.inode:
         return None
-    identity = None
-    if mapping.inode:
-        try:
-            status = os.stat(mapping.path)
-        except OSError:
-            pass
-        else:
-            untouched = status.st_ctime_ns <= mapping.time_ns + wall_offset_ns
-            identity = identity_of(status) if status.st_ino == mapping.inode and untouched else None
-    return LibraryFile(mapping.path, mapping.build_id, identity, is_interpreter=is_interpreter)
+    major, minor, inode = mapping.inode
+    with suppress(OSError):
+        status = os.stat(root + mapping.path)
+        device = f"{os.major(status.st_dev)}:{os.minor(status.st_dev)}"
+        if device != f"{major}:{minor}":
+            # Only on these two file systems does one file show different devices.
+            mounts = Path(os.path.dirname(root) or "/proc/self", "mountinfo").read_bytes()
+            if re.search(f" {device} .* - (?!overlay|btrfs)".encode(), mounts):
+                return None
+        if status.st_ino == inode and status.st_ctime_ns <= mapped_ns:
+            return identity_of(status)
+    return None
 
 
 class _Space:
     """One program's code at one time."""
 
-    def __init__(self, pid: int, code: list[Code], stacks: UserStacks) -> None:
-        self._pid = pid
+    def __init__(self, code: list[Code], jit: Callable[[], JitMap], stacks: UserStacks) -> None:
+        self._jit = cache(jit)
         self._code = code
         self._stacks = stacks
         self._indexes: dict[int, int | None] = {}
@@ -74,10 +80,6 @@ class _Space:
     @cached_property
     def _unwinder(self) -> SpaceUnwinder | None:
         return self._stacks.unwinder(self._code) if self._stacks.unwinder else None
-
-    @cached_property
-    def _jit(self) -> JitMap:
-        return JitMap.load(self._pid)
 
     def _index(self, address: int) -> int | None:
         if address not in self._indexes:
@@ -93,9 +95,10 @@ class _Space:
         native, index = self._stacks.namer.native, self._index(address)
         code = None if index is None else self._code[index]
         if not (code and code.file):
-            return native.expand(Location(self._jit, address))
-        offset = code.offset + address - code.start
-        elf_address = native.symbolizer.library(code.file).elf_address(offset)
+            return native.expand(Location(self._jit(), address))
+        mapped = range(code.offset, code.offset + code.end - code.start)
+        offset = mapped[address - code.start]
+        elf_address = native.symbolizer.library(code.file).elf_address(offset, mapped)
         if elf_address is None:
             return native.expand(Location(code.file, offset, is_file_offset=True))
         return native.expand(Location(code.file, elf_address))
@@ -182,25 +185,44 @@ class UserStacks:
         self._programs = programs
         self._wall_offset_ns = wall_offset_ns
         self._spaces: dict[tuple[Program, int], _Space] = {}
-        self._code: dict[Mapping, Code] = {}
+        self._code: dict[tuple[Mapping, str], Code] = {}
+        self._living: dict[Program, ProcessView | None] = {}
 
-    def code(self, pid: int, time_ns: int) -> list[Code]:
-        code = []
-        for mapping in self._programs.mappings(pid, time_ns):
-            if mapping not in self._code:
-                # What was mapped before perf started has no time, but was mapped still.
-                dated = mapping._replace(time_ns=mapping.time_ns or time_ns)
-                file = library_file(
-                    dated, self._wall_offset_ns, mapping.path in self._interpreter_paths
-                )
-                self._code[mapping] = Code(mapping.start, mapping.end, mapping.offset, file)
-            code.append(self._code[mapping])
+    def _view(self, program: Program, time_ns: int) -> ProcessView:
+        """A process that has ended most likely had the root of its nearest living ancestor."""
+        for ancestor in self._programs.lineage(program):
+            if ancestor not in self._living:
+                self._living[ancestor] = find_by_time(ancestor.pid, time_ns + self._wall_offset_ns)
+            if view := self._living[ancestor]:
+                return view if ancestor.pid == program.pid else view._replace(pid=program.pid)
+        return ProcessView(program.pid)
+
+    def _library(self, mapping: Mapping, root: str, time_ns: int) -> LibraryFile | None:
+        """`None` for generated code."""
+        path = mapping.path
+        if path != VDSO and (path[:1] != "/" or path.startswith(_NO_FILE)):
+            return None
+        # What was mapped before perf started has no time, but was mapped still.
+        mapped_ns = (mapping.time_ns or time_ns) + self._wall_offset_ns
+        identity = _identify(mapping, root, mapped_ns) or _identify(mapping, "", mapped_ns)
+        is_interpreter = path in self._interpreter_paths
+        return LibraryFile(path, mapping.build_id, identity, None, root, is_interpreter)
+
+    def code(self, program: Program, time_ns: int) -> list[Code]:
+        root, code = self._view(program, time_ns).root, []
+        for mapping in self._programs.mappings(program.pid, time_ns):
+            if (mapping, root) not in self._code:
+                file = self._library(mapping, root, time_ns)
+                self._code[mapping, root] = Code(mapping.start, mapping.end, mapping.offset, file)
+            code.append(self._code[mapping, root])
         return code
 
     def of(self, sample: Sample, attr: Attr, program: Program) -> UserStack:
         key = program, self._programs.mapping_count(sample.pid, sample.time_ns)
         if key not in self._spaces:
-            self._spaces[key] = _Space(sample.pid, self.code(sample.pid, sample.time_ns), self)
+            started_ns = program.start_ns and program.start_ns + self._wall_offset_ns
+            jit = partial(JitMap.load, self._view(program, sample.time_ns), started_ns)
+            self._spaces[key] = _Space(self.code(program, sample.time_ns), jit, self)
         space = self._spaces[key]
         registers = registers_by_number(attr.register_mask, sample.registers)
         if sample.stack and PC in registers and SP in registers:

@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 from profcore.analyze.perf.unwinding import IS_AARCH64, PC, SP, Code, FramePointer, Unwound
 from profcore.record.native import ffi, lib
 from profcore.symbols import LibraryFile
-from profcore.symbols.files import UnusableFile, open_regular
-from profcore.symbols.sources import VDSO, own_vdso, same_build, true_path
+from profcore.symbols.sources import VDSO, open_original
 
 # perf's order on x86_64 is AX BX CX DX SI DI BP SP, and R8 to R15 from 16 on.
 _DWARF_NUMBERS = (
@@ -32,31 +31,22 @@ class NativeUnwinder:
 
     def image(self, file: LibraryFile) -> Any:
         if file not in self._images:
-            try:
-                self._images[file] = _load_image(file)
-            except (OSError, UnusableFile):
-                self._images[file] = ffi.NULL
+            self._images[file] = _load_image(file)
         return self._images[file]
 
 
 def _load_image(file: LibraryFile) -> Any:
-    """NULL unless the file at its path is provably the one that was mapped."""
-    if file.path == VDSO:
-        vdso = own_vdso()
-        image, is_same_file = lib.pc_offline_load(-1, vdso, len(vdso)), True
-    else:
-        with open_regular(true_path(file)) as stream:
-            status = os.fstat(stream.fileno())
-            is_same_file = file.identity == (status.st_ino, status.st_size, status.st_mtime_ns)
-            image = lib.pc_offline_load(stream.fileno(), ffi.NULL, 0)
-    if not image:
-        return ffi.NULL
-    image = ffi.gc(image, lib.pc_offline_free)
-    if file.build_id:
-        found = ffi.new("uint8_t[32]")
-        size = lib.pc_offline_build_id(image, found)
-        is_same_file = same_build(file.build_id, bytes(found)[:size].hex())
-    return image if is_same_file else ffi.NULL
+    """NULL unless a file is provably the one that was mapped."""
+    for path in file.places(file.path):
+        with suppress(Exception):  # The library's names say what is wrong with it.
+            elf = open_original(file, path)
+            if path == VDSO:
+                image = lib.pc_offline_load(-1, elf.read(0, elf.size), elf.size)
+            else:
+                with elf.open() as stream:
+                    image = lib.pc_offline_load(stream.fileno(), ffi.NULL, 0)
+            return image and ffi.gc(image, lib.pc_offline_free)
+    return ffi.NULL
 
 
 class _Space:

@@ -8,6 +8,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from profcore.symbols import JitMap, LibraryFile
+from profcore.symbols.processes import ProcessView
 
 seeded = settings(
     derandomize=True,
@@ -34,7 +35,7 @@ def question(file, addresses):
     assert all(function.name for function in answers.values())
     for address, (path, line) in library.lines(addresses).items():
         assert address in answers and path and line > 0
-    assert isinstance(library.elf_address(0x1000), int | None)
+    assert isinstance(library.elf_address(0x1000, range(0x1000, 0x2000)), int | None)
     if not all(function.named for function in answers.values()):
         assert {"no-symbols", "library-changed"} & set(codes(library))
     return answers
@@ -129,5 +130,5 @@ def test_a_fifo_is_never_opened(copy, tmp_path):
         library = load(attrs.evolve(mapped(copy), path=str(fifo), kept=str(fifo)))
         assert not library.function(0x10).named
         assert "is not a regular file" in library.problems[0].message
-        assert JitMap.load(1, str(tmp_path)).name(0x10) is None
+        assert JitMap.load(ProcessView(1, str(tmp_path))).name(0x10) is None
         assert events.read(4096) is None

@@ -30,7 +30,7 @@ def truncate(path, other):
 def test_the_kept_copy_names_a_library_that_changed(copy, other, where, keep, change, asked_before):
     library = load(mapped(copy, kept=keep(copy, f"{copy}.kept")))
     if asked_before:
-        assert library.elf_address(0) == 0
+        assert library.elf_address(0, range(4096)) == 0
     change(copy, other)
     assert names(library, where["hidden"]) == {"hidden"}
     assert library.lines(where["hidden"]) == {}
@@ -42,7 +42,7 @@ def test_the_kept_copy_names_a_library_that_changed(copy, other, where, keep, ch
 def test_without_a_copy_only_offsets_are_left(copy, other, where, change, asked_before):
     library = load(mapped(copy, kept=f"{copy}.missing"))
     if asked_before:
-        assert library.elf_address(0) == 0
+        assert library.elf_address(0, range(4096)) == 0
     change(copy, other)
     address = where["exported"].start + 1
     assert library.function(address).name == f"libwork.so+{address:#x}"
@@ -57,7 +57,7 @@ def test_a_library_deleted_before_its_first_sample_keeps_its_exports(copy, where
     ctypes.CDLL(str(copy))
     os.unlink(copy)
     kept = keep(mapping(str(copy))[0], f"{copy}.kept")
-    library = load(attrs.evolve(file, path=f"{copy} (deleted)", kept=kept))
+    library = load(attrs.evolve(file, kept=kept))
     assert names(library, where["exported"]) == {"exported"}
     assert library.problems == []
     assert names(library, where["hidden"]) == {f"libwork.so+{where['hidden'].start:#x}"}
@@ -92,15 +92,6 @@ def test_a_short_build_id_matches_when_perf_has_padded_it(tmp_path):
     path = build(tmp_path / "libwork.so", "-Wl,--build-id=0x0123456789abcdef")
     library = load(LibraryFile(str(path), "0123456789abcdef".ljust(40, "0")))
     assert names(library, functions(path)["hidden"]) == {"hidden"}
-
-
-def test_a_library_of_another_mount_namespace_is_found_under_its_root(full, other, where, tmp_path):
-    here = shutil.copy(other, tmp_path / "libwork.so")
-    inside = tmp_path / "root" / here.relative_to("/")
-    inside.parent.mkdir(parents=True)
-    shutil.copy(full, inside)
-    file = attrs.evolve(mapped(inside), path=str(here), root=str(tmp_path / "root"))
-    assert names(load(file), where["hidden"]) == {"hidden"}
 
 
 def test_processes_share_one_library_and_any_of_their_copies_serves(copy, other, where, keep):

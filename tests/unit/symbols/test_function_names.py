@@ -36,8 +36,8 @@ def test_every_layout_leads_from_a_file_offset_to_the_name(tmp_path, linker, kin
     address, offset, _ = section(path, ".text")
     for name in ("before", "hidden", "exported"):
         offsets = [byte - address + offset for byte in where[name]]
-        assert names(library, map(library.elf_address, offsets)) == {name}
-    assert library.elf_address(1 << 40) is None
+        assert names(library, (library.elf_address(at, range(0)) for at in offsets)) == {name}
+    assert library.elf_address(1 << 40, range(0)) is None
     assert library.problems == []
 
 

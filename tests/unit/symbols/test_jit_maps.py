@@ -1,8 +1,11 @@
 import os
+import subprocess
+import time
 
 import pytest
 
 from profcore.symbols import JitMap
+from profcore.symbols.processes import ProcessView, find_by_time
 
 
 @pytest.fixture
@@ -14,7 +17,7 @@ def path(tmp_path):
 def load(path, content=None):
     if content is not None:
         path.write_bytes(content)
-    return JitMap.load(7, root=str(path.parent.parent))
+    return JitMap.load(ProcessView(7, str(path.parent.parent)))
 
 
 def test_a_name_covers_exactly_its_range(path):
@@ -44,7 +47,7 @@ def test_the_map_of_this_process_is_read_from_tmp():
     with open(own, "x") as stream:
         stream.write("10 4 mine\n")
     try:
-        assert JitMap.load(os.getpid()).name(0x10) == "mine"
+        assert JitMap.load(ProcessView(os.getpid())).name(0x10) == "mine"
     finally:
         os.unlink(own)
 
@@ -63,3 +66,11 @@ def test_another_users_map_is_refused(path, monkeypatch):
     else:
         monkeypatch.setattr(os, "geteuid", lambda: 0)
     assert load(path).name(0x10) is None
+
+
+def test_a_process_that_has_reused_a_pid_is_not_taken_for_the_earlier_one():
+    before_ns = time.time_ns() - 1_000_000_000
+    with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as child:
+        assert find_by_time(child.pid, time.time_ns()) == ProcessView(child.pid)
+        assert find_by_time(child.pid, before_ns) is None
+    assert find_by_time(child.pid, time.time_ns()) is None
