@@ -3,7 +3,6 @@ import os
 from types import SimpleNamespace
 
 import pytest
-from helpers.commands import PROFCORE, command
 from helpers.compiling import compile_library
 from helpers.paths import PROGRAMS
 from helpers.running import Runner
@@ -24,7 +23,8 @@ def helper_library(tmp_path_factory):
 
 @pytest.fixture
 def run(tmp_path, helper_library):
-    return Runner(tmp_path, helper_library)
+    with Runner(tmp_path, TEST_HELPER=helper_library) as runner:
+        yield runner
 
 
 @pytest.fixture(params=["main thread", "other thread"])
@@ -34,14 +34,8 @@ def either_thread(request, run):
 
 
 @pytest.fixture
-def installed(run):
-    """The real `profcore` command."""
-    return lambda *words, **arguments: command(run, PROFCORE, *words, **arguments)
-
-
-@pytest.fixture
 def cli(run, monkeypatch, capfd):
-    """The command's main function, which saves starting an interpreter."""
+    """The main function of the `profcore` command, which saves starting an interpreter."""
     from profcore.cli import main
 
     monkeypatch.chdir(run.cwd)

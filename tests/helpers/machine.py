@@ -6,6 +6,7 @@ import os
 import platform
 import shutil
 import struct
+import subprocess
 
 import pytest
 
@@ -34,3 +35,13 @@ def has_perf_events():
 
 def require_perf_events():
     return has_perf_events() or missing("perf_event_open is refused here")
+
+
+def succeeds(*command, **options):
+    return subprocess.run(command, capture_output=True, **options).returncode == 0
+
+
+def unshare(*options):
+    """A command prefix that makes those namespaces."""
+    prefix = [require("unshare"), *options]
+    return prefix if succeeds(*prefix, "true") else missing("namespaces cannot be made here")

@@ -1,4 +1,4 @@
-"""Runs programs in interpreters of their own, and reads what they recorded."""
+"""The one way in which a test runs Python, profcore, or a command that starts them."""
 
 import contextlib
 import os
@@ -7,68 +7,43 @@ import signal
 import subprocess
 import sys
 import textwrap
+from pathlib import Path
 from types import SimpleNamespace
+
+from programs.processes import has_ended, wait_until
 
 from helpers.paths import PROGRAMS
 
+PROFCORE = Path(sys.executable).with_name("profcore")
 PRELUDE = "import os, sys, threading, time; import profcore; from work import *\n"
 
 
-class Runner:
-    """Each program gets an empty working directory, `cwd`, and temporary directory, `tmp`."""
+class Runner(contextlib.ExitStack):
+    """Its programs share an empty working directory, `cwd`, and temporary directory, `tmp`.
 
-    def __init__(self, folder, helper):
-        self.folder = folder
-        self.cwd, self.tmp = folder / "cwd", folder / "tmp"
+    They inherit no PROFCORE variable, and can import from tests/programs. In every method, a
+    keyword in capitals sets an environment variable, and any other goes to `subprocess.Popen`.
+    Closing the runner kills what still runs.
+    """
+
+    def __init__(self, folder, **variables):
+        super().__init__()
+        self.folder, self.cwd, self.tmp = folder, folder / "cwd", folder / "tmp"
         self.cwd.mkdir()
         self.tmp.mkdir()
-        self._helper = helper
-        self._count = 0
-        self.on_thread = False
+        self.variables = {"PYTHONPATH": PROGRAMS, "TMPDIR": self.tmp, **variables}
+        self.prelude = PRELUDE
+        self.on_thread = False  # Scripts run on a thread other than the main one.
+        self.silent = False  # Scripts must print nothing.
+        self._scripts = self._processes = 0
 
-    def environment(self, **variables):
-        inherited = {k: v for k, v in os.environ.items() if not k.startswith("PROFCORE")}
-        ours = {"PYTHONPATH": PROGRAMS, "TMPDIR": self.tmp, "TEST_HELPER": self._helper}
-        return inherited | {name: str(value) for name, value in (ours | variables).items()}
-
-    def write(self, source, prelude=PRELUDE):
-        self._count += 1
-        script = self.folder / f"program{self._count}.py"
-        script.write_text(prelude + textwrap.dedent(source), encoding="utf-8")
-        return script
-
-    def __call__(self, source, *, status=0, prefix=(), flags=(), prelude=PRELUDE, **variables):
-        """Returns `stdout`, `stderr`, `pid`, and whatever the program gave to `hand_over`."""
+    def __call__(self, source, *, prefix=(), flags=(), prelude=None, **options):
+        """Runs `source` as a script, to its end. `flags` are the interpreter's."""
+        launcher = [PROGRAMS / "on_thread.py"] if self.on_thread else []
         script = self.write(source, prelude)
-        values = script.with_suffix(".pickle")
-        process = subprocess.Popen(
-            [
-                *prefix,
-                sys.executable,
-                *flags,
-                *[PROGRAMS / "on_thread.py"] * self.on_thread,
-                script,
-            ],
-            cwd=self.cwd,
-            env=self.environment(TEST_VALUES=values, **variables),
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.PIPE,
-            text=True,
-            errors="backslashreplace",
-            start_new_session=True,
-        )
-        try:
-            stdout, stderr = process.communicate(timeout=150)
-        except BaseException:
-            os.killpg(process.pid, signal.SIGKILL)
-            process.wait()
-            raise
-        assert process.returncode == status, f"status {process.returncode}\n{stdout}\n{stderr}"
-        result = SimpleNamespace(stdout=stdout, stderr=stderr, pid=process.pid)
-        with contextlib.suppress(FileNotFoundError, EOFError), open(values, "rb") as file:
-            while True:
-                vars(result).update(pickle.load(file))
+        result = self.command(*prefix, sys.executable, *flags, *launcher, script, **options)
+        if self.silent:
+            assert result.stdout + result.stderr == "", result.stdout + result.stderr
         return result
 
     def record(self, body, *, setup="", options="", **arguments):
@@ -81,3 +56,74 @@ class Runner:
             "    hand_over(profile=session.profile)\n"
         )
         return self(source, **arguments)
+
+    def python(self, *words, **options):
+        return self.command(sys.executable, *words, **options)
+
+    def profcore(self, *words, **options):
+        return self.command(PROFCORE, *words, **options)
+
+    def command(self, *words, status=0, **options):
+        return self.start(*words, **options).finish(status)
+
+    def start(self, *words, **options):
+        """Leaves the command running, for the test to talk to it and then to `finish` it."""
+        self._processes += 1
+        values = self.folder / f"values{self._processes}.pickle"
+        variables = {name: options.pop(name) for name in list(options) if name.isupper()}
+        environment = self.environment(TEST_VALUES=values, **variables)
+        process = Process(words, values, **{"cwd": self.cwd, "env": environment, **options})
+        self.callback(process.end)
+        return process
+
+    def write(self, source, prelude=None):
+        self._scripts += 1
+        script = self.folder / f"program{self._scripts}.py"
+        prelude = self.prelude if prelude is None else prelude
+        script.write_text(prelude + textwrap.dedent(source), encoding="utf-8")
+        return script
+
+    def environment(self, **variables):
+        inherited = {k: v for k, v in os.environ.items() if not k.startswith("PROFCORE")}
+        return inherited | {k: str(v) for k, v in (self.variables | variables).items()}
+
+
+class Process(subprocess.Popen):
+    """It leads a session of its own, by which its descendants can be found."""
+
+    def __init__(self, words, values, **options):
+        pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+        super().__init__(
+            words, text=True, errors="backslashreplace", start_new_session=True, **pipes | options
+        )
+        self._values, self._is_gone = values, False
+
+    def finish(self, status=0):
+        """Waits for that exit status, and checks that no descendant stays behind.
+
+        Returns `stdout`, `stderr`, `pid`, and whatever the program gave to `hand_over`.
+        """
+        stdout, stderr = self.communicate()
+        assert self.returncode == status, f"status {self.returncode}\n{stdout}\n{stderr}"
+        wait_until(lambda: not self._members(), "the program left a process behind")
+        self._is_gone = True
+        result = SimpleNamespace(stdout=stdout, stderr=stderr, pid=self.pid)
+        with contextlib.suppress(FileNotFoundError, EOFError), open(self._values, "rb") as file:
+            while True:
+                vars(result).update(pickle.load(file))
+        return result
+
+    def end(self):
+        """Kills what is left of the session. Once that is gone, its id may be someone else's."""
+        with self:
+            for pid in [] if self._is_gone else self._members():
+                with contextlib.suppress(ProcessLookupError):
+                    os.kill(pid, signal.SIGKILL)
+
+    def _members(self):
+        members = []
+        for pid in map(int, filter(str.isdigit, os.listdir("/proc"))):
+            with contextlib.suppress(ProcessLookupError):
+                if os.getsid(pid) == self.pid and not has_ended(pid):
+                    members.append(pid)
+        return members

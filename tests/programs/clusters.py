@@ -13,10 +13,8 @@ import time
 import distributed.worker
 import psutil
 from distributed import Client, LocalCluster
+from processes import PATIENCE, wait_until
 from work import burn
-
-PATIENCE = 100
-"""Seconds. Only a fault makes a test wait that long."""
 
 os.environ["DASK_DISTRIBUTED__WORKER__PROFILE__ENABLED"] = "False"
 os.environ["DASK_DISTRIBUTED__ADMIN__TICK__INTERVAL"] = "500ms"
@@ -37,13 +35,6 @@ def block(client, **options):
     import profcore.dask  # Some of those that import this module lack it.
 
     return profcore.dask.profile(client, **{"enabled": True, "timeout": PATIENCE, **options})
-
-
-def until(holds):
-    deadline = time.monotonic() + PATIENCE
-    while not holds():
-        assert time.monotonic() < deadline, "it never happened"
-        time.sleep(0.1)
 
 
 def grind(seconds):
@@ -72,7 +63,7 @@ def compress(seconds):
 def grind_when_told(seconds, path):
     with open(f"{path}.waiting", "w"):
         pass
-    until(lambda: os.path.exists(path))
+    wait_until(lambda: os.path.exists(path))
     burn(seconds)
 
 
@@ -135,6 +126,6 @@ class CommandLineCluster(contextlib.ExitStack):
         return self._start(python, variables, "worker", *flags)
 
     def client(self):
-        until(lambda: os.path.exists("s.json") and os.path.getsize("s.json"))
+        wait_until(lambda: os.path.exists("s.json") and os.path.getsize("s.json"))
         with open("s.json") as file:
             return self.enter_context(Client(json.load(file)["address"], timeout=PATIENCE))

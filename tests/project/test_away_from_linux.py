@@ -1,11 +1,10 @@
 """A simulation: the wheel that another system would build, in a Python that lacks what it would."""
 
-import subprocess
-import sys
 import zipfile
 
 import pytest
 from helpers.paths import ROOT
+from helpers.running import Runner
 
 BUILD = """
 import sys, hatchling.build, hatchling.builders.wheel
@@ -35,7 +34,8 @@ assert profcore.__file__.startswith(sys.path[0])
 @pytest.fixture(scope="module")
 def wheel(tmp_path_factory):
     folder = tmp_path_factory.mktemp("wheel")
-    name = subprocess.check_output([sys.executable, "-c", BUILD, folder], cwd=ROOT, text=True)
+    with Runner(folder) as run:
+        name = run.python("-c", BUILD, folder, cwd=ROOT).stdout
     with zipfile.ZipFile(folder / name.strip()) as archive:
         archive.extractall(folder / "unpacked")
     return folder / name.strip()

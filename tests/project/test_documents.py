@@ -1,11 +1,10 @@
+import os
 import re
-import subprocess
-import sys
-from pathlib import Path
 
 import pytest
 from helpers.machine import require
 from helpers.paths import ROOT
+from helpers.running import PROFCORE
 
 README = (ROOT / "README.md").read_text()
 TESTED_ELSEWHERE = ("./dev ", "pip install ")
@@ -47,14 +46,9 @@ def test_the_readmes_commands_run(run):
     (run.cwd / "test_app.py").write_text(APP)
     lines = [line for block in blocks("sh") for line in block.splitlines()]
     commands = [line for line in lines if not line.startswith(TESTED_ELSEWHERE)]
-    environment = run.environment()
-    environment["PATH"] = f"{Path(sys.executable).parent}:{environment['PATH']}"
     assert commands
     for command in commands:
-        done = subprocess.run(
-            command, shell=True, cwd=run.cwd, env=environment, capture_output=True, text=True
-        )
-        assert done.returncode == 0, f"{command}\n{done.stdout}{done.stderr}"
+        run.command("sh", "-c", command, PATH=f"{PROFCORE.parent}:{os.environ['PATH']}")
 
 
 @pytest.mark.parametrize(
@@ -66,9 +60,7 @@ def test_the_readmes_commands_run(run):
 )
 def test_examples_print_their_reports(run, example, expected):
     require("cc")
-    command = [sys.executable, ROOT / "examples" / example]
-    environment = run.environment(PROFCORE="1")
-    report = subprocess.check_output(command, cwd=run.cwd, env=environment, text=True)
+    report = run.python(ROOT / "examples" / example, PROFCORE="1").stdout
     assert [word for word in expected if word not in report] == []
 
 

@@ -3,8 +3,8 @@
 import os
 import re
 
-from helpers.commands import PROFCORE, command
 from helpers.paths import ROOT
+from helpers.running import PROFCORE
 
 GUIDE = (ROOT / "docs" / "guide.md").read_text()
 APP = """
@@ -29,12 +29,12 @@ def test_guide_works(run):
         "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",
         "PYTEST_PLUGINS": "profcore.integrations.pytest.plugin",
     }
-    shown = command(run, "sh", "-ex", "-c", "".join(blocks("sh")), **variables).stdout
+    shown = run.command("sh", "-ex", "-c", "".join(blocks("sh")), **variables).stdout
     assert re.search(r"test_app.py::test_parse: [\d.]+ s of CPU", shown)
     assert len(list(run.cwd.glob("profiles/*.html"))) == 1
 
     snippets = "import pytest\nfrom app import *\n" + "".join(blocks("python"))
     (run.cwd / "test_snippets.py").write_text(snippets)
-    done = command(run, "pytest", "-s", "test_snippets.py", PROFCORE="1", **variables)
+    done = run.command("pytest", "-s", "test_snippets.py", PROFCORE="1", **variables)
     assert re.search(r"parse: [\d.]+ s of CPU", done.stdout) and "2 tests profiled" in done.stdout
     assert (run.cwd / "import.html").exists()

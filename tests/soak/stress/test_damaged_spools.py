@@ -58,8 +58,8 @@ class Recorded:
 
 @pytest.fixture(scope="module")
 def spool(tmp_path_factory, helper_library):
-    run = Runner(tmp_path_factory.mktemp("spool"), helper_library)
-    run(KILLED, status=-signal.SIGKILL)
+    with Runner(tmp_path_factory.mktemp("spool"), TEST_HELPER=helper_library) as run:
+        run(KILLED, status=-signal.SIGKILL)
     (path,) = run.tmp.glob("*/*.spool")
     directory = SpoolDirectory(str(path.parent))
     reader = Spool(directory, path.name, directory.page(path.name))

@@ -1,7 +1,5 @@
 import os
 import re
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
@@ -12,20 +10,14 @@ HERE = Path(__file__).resolve().parent
 FORKS = int(os.environ.get("TEST_FORKS", 40))
 
 
-def run_script(name, *arguments):
-    result = subprocess.run([sys.executable, HERE / name, *arguments], capture_output=True)
-    assert result.returncode == 0, (result.stdout + result.stderr).decode(errors="replace")
-    return result.stdout.decode()
-
-
 @pytest.mark.core
-def test_a_short_round_of_the_stress_command_finds_no_fault():
+def test_a_short_round_of_the_stress_command_finds_no_fault(run):
     require("c++")
-    assert " 0 faults" in run_script("stress.py", "--samples=1", "--seconds=3")
+    assert " 0 faults" in run.python(HERE / "stress.py", "--samples=1", "--seconds=3").stdout
 
 
-def test_ever_new_names_stay_under_the_cap():
-    output = run_script("endurance.py", "--seconds=6", "--ballast-kb=192")
+def test_ever_new_names_stay_under_the_cap(run):
+    output = run.python(HERE / "endurance.py", "--seconds=6", "--ballast-kb=192").stdout
     sampled_mb = int(re.search(r"(\d+) MB of ballast", output)[1])
     assert sampled_mb > 1.5 * 64, "too little to have passed the cap, had it all been kept"
 

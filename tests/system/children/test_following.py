@@ -1,6 +1,3 @@
-import subprocess
-import sys
-
 import pytest
 from helpers.samples import codes, samples_in
 from helpers.tolerances import about
@@ -242,9 +239,8 @@ def test_a_child_trusts_no_spool_that_another_user_could_write(run, loosened):
 
 @pytest.mark.parametrize("value", ["nonsense", "/no/such/1.spool", "/dev/null", "/"])
 def test_a_stale_run_variable_is_ignored(run, value):
-    command = [sys.executable, "-c", "print('ran')"]
-    done = subprocess.run(command, env=run.environment(PROFCORE_RUN=value), capture_output=True)
-    assert (done.returncode, done.stdout, done.stderr) == (0, b"ran\n", b"")
+    done = run.python("-c", "print('ran')", PROFCORE_RUN=value)
+    assert (done.stdout, done.stderr) == ("ran\n", "")
 
 
 def test_equal_pids_of_different_runs_stay_apart_when_merged(run):

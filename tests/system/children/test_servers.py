@@ -1,7 +1,5 @@
 """Real servers whose master forks the workers."""
 
-import contextlib
-import os
 import signal
 import socket
 import sys
@@ -12,7 +10,6 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
-from helpers.commands import finish, start
 from helpers.machine import require
 from helpers.samples import codes, names, samples_in
 from helpers.tolerances import about
@@ -36,7 +33,7 @@ class Server:
         self.url = f"http://127.0.0.1:{listener.getsockname()[1]}/"
         words = [str(word).format(fd=listener.fileno()) for word in words]
         variables = {"PROFCORE_OUTPUT": "out.profcore", **variables}
-        self.process = start(run, *words, variables=variables, pass_fds=[listener.fileno()])
+        self.process = run.start(*words, pass_fds=[listener.fileno()], **variables)
         self.served = Counter()
 
     def ask_until(self, workers):
@@ -52,26 +49,19 @@ class Server:
     def stop(self, number):
         time.sleep(0.2)  # uWSGI skips the exit handlers of a worker that it still counts as busy.
         self.process.send_signal(number)
-        return finish(self.process)
+        return self.process.finish()
 
 
 @pytest.fixture
 def serve(run):
     (run.cwd / "app.py").write_text(APP)
-    with contextlib.ExitStack() as stack:
 
-        def kill(pid):
-            with contextlib.suppress(ProcessLookupError):
-                os.killpg(pid, signal.SIGKILL)
+    def serve(program, *words, **variables):
+        path = require(str(Path(sys.executable).with_name(program)))
+        listener = run.enter_context(socket.create_server(("127.0.0.1", 0)))
+        return Server(run, listener, [path, *words], variables)
 
-        def serve(program, *words, **variables):
-            path = require(str(Path(sys.executable).with_name(program)))
-            listener = stack.enter_context(socket.create_server(("127.0.0.1", 0)))
-            server = Server(run, listener, [path, *words], variables)
-            stack.callback(kill, server.process.pid)
-            return server
-
-        yield serve
+    return serve
 
 
 @pytest.mark.parametrize(

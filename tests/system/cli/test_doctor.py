@@ -11,10 +11,10 @@ def verdicts(text):
     }
 
 
-def test_it_finds_what_works_and_what_killed_runs_left(run, installed):
+def test_it_finds_what_works_and_what_killed_runs_left(run):
     run("os.kill(os.getpid(), 9)", PROFCORE="all", status=-signal.SIGKILL)
     (spool,) = run.tmp.iterdir()
-    done = installed("doctor", PROFCORE_RATE="fast")
+    done = run.profcore("doctor", PROFCORE_RATE="fast")
     found = verdicts(done.stdout)
     for capability in ("recording", "unwinding", "children", "wall time"):
         assert found.pop(capability) == "yes", done.stdout
@@ -24,10 +24,10 @@ def test_it_finds_what_works_and_what_killed_runs_left(run, installed):
     assert list(run.tmp.iterdir()) == [spool] and not any(run.cwd.iterdir())
 
 
-def test_missing_perf_gets_its_remedy(run, installed):
-    text = installed("doctor", PATH=run.cwd).stdout
+def test_missing_perf_gets_its_remedy(run):
+    text = run.profcore("doctor", PATH=run.cwd).stdout
     assert re.search(r"no +perf .*linux-perf.*no +kernel stacks", text, re.DOTALL), text
 
 
-def test_it_obeys_a_closed_gate(installed):
-    assert "PROFCORE=0 forbids" in installed("doctor", PROFCORE="0", status=1).stdout
+def test_it_obeys_a_closed_gate(run):
+    assert "PROFCORE=0 forbids" in run.profcore("doctor", PROFCORE="0", status=1).stdout

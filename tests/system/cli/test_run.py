@@ -1,11 +1,10 @@
 """`profcore run`."""
 
 import signal
-import sys
 import zipapp
 
 import pytest
-from helpers.commands import PROFCORE, command, finish, start
+from helpers.running import PROFCORE
 from helpers.samples import names, samples_in
 from helpers.tolerances import about
 
@@ -23,14 +22,14 @@ BURN = "from work import *\nburn_a(0.2)\n"
 @pytest.mark.parametrize(
     "program", [["tool/show.py"], ["-m", "tool.show"], ["-mtool"], ["tool.pyz"], ["-c", SHOW]]
 )
-def test_program_sees_what_python_would_give_it(run, installed, program):
+def test_program_sees_what_python_would_give_it(run, program):
     (run.cwd / "tool").mkdir()
     for name in ("show.py", "__main__.py"):
         (run.cwd / "tool" / name).write_text(SHOW)
     zipapp.create_archive(run.cwd / "tool")
     program = [*program, "-o", "x", "--", "--help", "two words", ""]
-    plain = command(run, sys.executable, *program)
-    assert installed("run", "--no-native", "-o", "out.txt", *program).stdout == plain.stdout
+    plain = run.python(*program)
+    assert run.profcore("run", "--no-native", "-o", "out.txt", *program).stdout == plain.stdout
     assert (run.cwd / "out.txt").exists()
 
 
@@ -39,13 +38,13 @@ def test_program_sees_what_python_would_give_it(run, installed, program):
 )
 def test_interpreter_flags_reach_the_program(run, launcher):
     code = "import sys; print(sys.orig_argv[1:3])"
-    done = command(run, sys.executable, *launcher, "run", "-c", code, PROFCORE="0")
+    done = run.python(*launcher, "run", "-c", code, PROFCORE="0")
     assert done.stdout == "['-O', '-c']\n"
 
 
-def test_script_is_the_root_of_its_stacks(run, installed):
+def test_script_is_the_root_of_its_stacks(run):
     (run.cwd / "app.py").write_text(BURN)
-    done = installed("run", "app.py")
+    done = run.profcore("run", "app.py")
     (saved,) = run.cwd.glob("profcore-app-*.profcore")
     assert done.stderr == f"profcore: saved {saved}\n"
     profile = profcore.load(saved)
@@ -60,13 +59,13 @@ def test_script_is_the_root_of_its_stacks(run, installed):
     ("ending", "status"),
     [("raise SystemExit(7)", 7), ("1 / 0", 1), ("__import__('os')._exit(9)", 9)],
 )
-def test_exit_status_is_passed_on(run, installed, ending, status):
-    done = installed("run", "-o", "out.folded", "-c", BURN + ending, status=status)
+def test_exit_status_is_passed_on(run, ending, status):
+    done = run.profcore("run", "-o", "out.folded", "-c", BURN + ending, status=status)
     assert "burn_a" in (run.cwd / "out.folded").read_text()
     assert done.stderr.count('File "') == (status == 1)
 
 
-def test_spawn_pool_works_and_is_profiled(run, installed):
+def test_spawn_pool_works_and_is_profiled(run):
     (run.cwd / "pool.py").write_text(
         "import multiprocessing, work\n"
         "def in_worker(seconds): return work.burn_child(seconds)\n"
@@ -74,43 +73,43 @@ def test_spawn_pool_works_and_is_profiled(run, installed):
         "    with multiprocessing.get_context('spawn').Pool(1) as pool:\n"
         "        print(*pool.map(in_worker, [0.2]))\n"
     )
-    pid = int(installed("run", "-o", "out.profcore", "pool.py").stdout)
+    pid = int(run.profcore("run", "-o", "out.profcore", "pool.py").stdout)
     assert profcore.load(run.cwd / "out.profcore").filter(pid=pid).total_seconds("in_worker") > 0.1
     assert [path.name for path in run.cwd.glob("*.profcore")] == ["out.profcore"]
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
-def test_samples_outlive_a_signal(run, installed, number):
+def test_samples_outlive_a_signal(run, number):
     code = f"import signal; signal.signal(2, signal.default_int_handler)\n{BURN}"
     code += "burn_b(0.1); print(flush=True); burn_b(100)"
-    process = start(run, PROFCORE, "run", "-o", "out.profcore", "-c", code)
+    process = run.start(PROFCORE, "run", "-o", "out.profcore", "-c", code)
     process.stdout.readline()
     process.send_signal(number)
-    finish(process, -number)
+    process.finish(-number)
     (left,) = [run.cwd / "out.profcore"] if number == signal.SIGINT else run.tmp.iterdir()
-    assert "burn_a" in installed("report", left).stdout
+    assert "burn_a" in run.profcore("report", left).stdout
 
 
-def test_interrupt_that_a_console_handled_leaves_the_status_alone(installed):
+def test_interrupt_that_a_console_handled_leaves_the_status_alone(run):
     code = """import sys
 def console():
     try: raise KeyboardInterrupt
     except KeyboardInterrupt: sys.last_type, sys.last_value, sys.last_traceback = sys.exc_info()
 console()"""
-    assert "saved" in installed("run", "-c", code, status=0).stderr
+    assert "saved" in run.profcore("run", "-c", code, status=0).stderr
 
 
-def test_flags_beat_variables(run, installed):
+def test_flags_beat_variables(run):
     flags = ["--mode", "WALL", "--rate=200", "--no-native", "-o", "OUT.Profcore"]
-    installed("run", *flags, "-c", "import time; time.sleep(0.2)", PROFCORE_MODE="cpu")
+    run.profcore("run", *flags, "-c", "import time; time.sleep(0.2)", PROFCORE_MODE="cpu")
     profile = profcore.load(run.cwd / "OUT.Profcore")
     assert profile.filter(state="waiting").total_seconds() > 0.15
     assert profile._tables.rate == 200
     assert not any(names(sample, "native") for sample in profile.samples)
 
 
-def test_closed_gate_overrides_it_with_one_line(run, installed):
-    done = installed("run", "-o", "out.txt", "-c", "print('ran')", PROFCORE=" Off ")
+def test_closed_gate_overrides_it_with_one_line(run):
+    done = run.profcore("run", "-o", "out.txt", "-c", "print('ran')", PROFCORE=" Off ")
     assert done.stdout == "ran\n"
     assert done.stderr == "profcore: PROFCORE=Off overrides profcore run: nothing is recorded\n"
     assert not any(run.cwd.iterdir())

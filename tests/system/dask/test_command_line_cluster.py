@@ -1,13 +1,12 @@
 """A scheduler and workers that share nothing with the client but loopback."""
 
-import subprocess
 import sys
 import sysconfig
 from pathlib import Path
 
 import pytest
 from helpers.compiling import compile_library
-from helpers.machine import missing, require
+from helpers.machine import unshare
 from helpers.paths import PROGRAMS
 from helpers.running import PRELUDE
 from helpers.samples import codes, names, samples_in
@@ -45,11 +44,8 @@ runpy.run_module("dask", run_name="__main__")
 
 
 def namespaces(monotonic_ahead):
-    command = [require("unshare"), "--map-root-user", "--mount", "--uts", "--pid", "--mount-proc"]
-    command += ["--time", f"--monotonic={monotonic_ahead}", "--fork", "--kill-child"]
-    if subprocess.run([*command, "true"], capture_output=True).returncode:
-        missing("namespaces cannot be made here")
-    return command
+    own = "--map-root-user", "--mount", "--uts", "--pid", "--mount-proc", "--time"
+    return unshare(*own, f"--monotonic={monotonic_ahead}", "--fork", "--kill-child")
 
 
 def test_hosts_with_their_own_files_pids_and_clocks_make_one_timeline(run, tmp_path):
@@ -139,8 +135,8 @@ def test_workers_that_cannot_record_are_named_and_a_lost_client_ends_the_block(
             with block(doomed) as session:
                 doomed.close()
             hand_over(orphaned=session.profile)
-            until(lambda: not any([c.run_on_scheduler(plugins), *c.run(plugins).values()]))
-            until(lambda: not any(c.run(traces).values()))
+            wait_until(lambda: not any([c.run_on_scheduler(plugins), *c.run(plugins).values()]))
+            wait_until(lambda: not any(c.run(traces).values()))
         """,
         prelude=CLUSTERS,
     )

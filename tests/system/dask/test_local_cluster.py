@@ -21,7 +21,7 @@ def test_one_block_profiles_every_worker_by_task_and_leaves_nothing(run):
         if __name__ == "__main__":
             with local_cluster(n_workers=2, threads_per_worker=2) as cluster, Client(cluster) as c:
                 early = on(c, 0, grind_when_told, 0.4, "go", prefix="early")
-                until(lambda: os.path.exists("go.waiting"))
+                wait_until(lambda: os.path.exists("go.waiting"))
                 try:
                     with block(c, name="job", interval=0.3, output="job.profcore") as session:
                         open("go", "w").close()
@@ -249,10 +249,10 @@ def test_workers_that_join_die_retire_or_freeze_do_not_cost_the_profile(run):
                     c.wait_for_workers(2)
                     killed = on(c, 0, os.getpid).result()
                     on(c, 0, grind, 0.2).result()
-                    until(lambda: handed_in(session, 0))
+                    wait_until(lambda: handed_in(session, 0))
                     before = set(c.nthreads())
                     os.kill(killed, signal.SIGKILL)
-                    until(lambda: set(c.nthreads()) - before)
+                    wait_until(lambda: set(c.nthreads()) - before)
                     on(c, 1, grind, 0.2).result()
                     assert c.retire_workers(names=[1], close_workers=True)
                     restarted = on(c, 0, os.getpid).result()
@@ -264,17 +264,17 @@ def test_workers_that_join_die_retire_or_freeze_do_not_cost_the_profile(run):
                 with block(c, timeout=1, interval=1, native=False) as unheard:
                     pass
                 os.kill(restarted, signal.SIGCONT)
-                until(lambda: not any(c.run(traces).values()))
+                wait_until(lambda: not any(c.run(traces).values()))
 
                 with block(c, timeout=4, interval=1, native=False) as session:
-                    until(lambda: any("profcore's patch" in t for t in c.run(traces).values()))
+                    wait_until(lambda: any("profcore's patch" in t for t in c.run(traces).values()))
                     on(c, 0, grind, 0.2).result()
-                    until(lambda: handed_in(session, 0))
+                    wait_until(lambda: handed_in(session, 0))
                     os.kill(restarted, signal.SIGSTOP)
                     start = time.monotonic()
                 hand_over(waited=time.monotonic() - start)
                 os.kill(restarted, signal.SIGCONT)
-                until(lambda: not any(c.run(traces).values()))
+                wait_until(lambda: not any(c.run(traces).values()))
                 hand_over(unheard=unheard.profile, frozen=session.profile)
         """,
         prelude=CLUSTERS,

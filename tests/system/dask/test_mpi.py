@@ -1,10 +1,9 @@
 """The recipe of docs/clusters.md for other engines."""
 
 import os
-import subprocess
 import sys
 
-from helpers.machine import missing, require
+from helpers.machine import require, unshare
 from helpers.tolerances import about
 
 import profcore
@@ -19,10 +18,7 @@ os.execv(sys.argv[1], sys.argv[1:])
 
 def loopback_only():
     """mpirun listens on every interface, whatever it is told. Here there is only one."""
-    command = [require("unshare"), "--map-root-user", "--net"]
-    if subprocess.run([*command, "true"], capture_output=True).returncode:
-        missing("namespaces cannot be made here")
-    return [*command, sys.executable, "-c", RAISE_LOOPBACK]
+    return [*unshare("--map-root-user", "--net"), sys.executable, "-c", RAISE_LOOPBACK]
 
 
 def test_each_rank_writes_a_file_and_merge_joins_them(run):
@@ -30,13 +26,12 @@ def test_each_rank_writes_a_file_and_merge_joins_them(run):
     recipe = ["-x", "PROFCORE=all", "-x", "PROFCORE_OUTPUT=rank-{host}-{pid}.profcore"]
     mpirun = [require("mpirun"), "--allow-run-as-root", "--oversubscribe", "--bind-to", "none"]
     # Without this, its survey of the hardware looks for X servers.
-    environment = run.environment(HWLOC_COMPONENTS="-gl")
-    where = {"cwd": run.cwd, "env": environment, "stdin": subprocess.DEVNULL, "check": True}
-    subprocess.run([*loopback_only(), *mpirun, "-n", "3", *recipe, sys.executable, job], **where)
+    run.variables["HWLOC_COMPONENTS"] = "-gl"
+    run.command(*loopback_only(), *mpirun, "-n", "3", *recipe, sys.executable, job)
     files = sorted(run.cwd.glob(f"rank-{os.uname().nodename}-*.profcore"))
     assert len(files) == 3
 
-    subprocess.run([sys.executable, "-m", "profcore", "merge", *files, "-o", "j.profcore"], **where)
+    run.python("-m", "profcore", "merge", *files, "-o", "j.profcore")
     profile = profcore.load(run.cwd / "j.profcore")
     seconds = sorted(profile.filter(process=p).total_seconds("burn_a") for p in profile.processes)
     assert seconds == [about(0.1), about(0.2), about(0.3)]

@@ -53,8 +53,8 @@ class Notebook:
 
 
 @pytest.fixture(scope="module")
-def notebook(tmp_path_factory, helper_library):
-    run = Runner(tmp_path_factory.mktemp("kernel"), helper_library)
+def notebook(tmp_path_factory):
+    run = Runner(tmp_path_factory.mktemp("kernel"))
     manager = KernelManager(transport="ipc", ip=str(run.folder / "ipc"))
     argv = [sys.executable, "-m", "ipykernel_launcher", "-f", "{connection_file}"]
     manager._kernel_spec = KernelSpec(argv=argv, language="python")

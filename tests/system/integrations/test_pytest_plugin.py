@@ -1,11 +1,9 @@
 """The plugin, in real pytest sessions."""
 
 import re
-import sys
 import textwrap
 
 import pytest
-from helpers.commands import command
 from helpers.machine import require
 from helpers.paths import ROOT
 from helpers.samples import codes
@@ -23,8 +21,8 @@ def suite(run):
     def run_suite(source, *flags, **arguments):
         prelude = "import os, sys, time, pytest, profcore\nfrom work import *\n"
         (run.cwd / "test_suite.py").write_text(prelude + textwrap.dedent(source), encoding="utf-8")
-        words = (sys.executable, "-m", "pytest", "-p", "no:cacheprovider", *PLUGINS, *flags)
-        return command(run, *words, PYTEST_DISABLE_PLUGIN_AUTOLOAD="1", **arguments)
+        words = ("-m", "pytest", "-p", "no:cacheprovider", *PLUGINS, *flags)
+        return run.python(*words, PYTEST_DISABLE_PLUGIN_AUTOLOAD="1", **arguments)
 
     return run_suite
 
@@ -145,7 +143,7 @@ def test_without_flag_or_variable_it_loads_nothing(run):
         "        'profcore.integrations.pytest', 'profcore.integrations.pytest.plugin'}\n"
         "    assert not any(name.startswith('PROFCORE') for name in os.environ)\n"
     )
-    done = command(run, sys.executable, "-m", "pytest", "-q", "--strict-markers")
+    done = run.python("-m", "pytest", "-q", "--strict-markers")
     assert "profcore" not in done.stdout + done.stderr
     assert not list(run.cwd.glob("*.profcore"))
 

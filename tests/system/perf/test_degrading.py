@@ -1,10 +1,12 @@
 """Without a working perf, the in-process profile still comes, and says why and what to do."""
 
+import os
 import subprocess
 from pathlib import Path
 
 import pytest
 from helpers.compiling import compile_library
+from helpers.machine import require
 
 WINDOW = """
     start({options})
@@ -22,43 +24,63 @@ def only_trouble(profile, code):
     return diagnostic.message
 
 
-def test_a_missing_perf_names_the_package(host):
-    host.environment["PATH"] = "/nonexistent"
-    assert "linux-perf" in only_trouble(host.run(WINDOW.format(options="")), "perf-unavailable")
+def fake_perf(run, body):
+    path = run.folder / "bin" / "perf"
+    path.parent.mkdir()
+    path.write_text(f"#!/bin/sh\n{body}\n")
+    path.chmod(0o755)
+    run.variables["PATH"] = f"{path.parent}:{os.environ['PATH']}"
 
 
-def test_a_refusal_gives_perfs_words_and_the_setting(host):
-    host.fake_perf("echo 'No permission to enable this event.' >&2; exit 255")
-    message = only_trouble(host.run(WINDOW.format(options="")), "perf-unavailable")
+@pytest.fixture
+def unprivileged(run):
+    """A command prefix that gives up root."""
+    if os.geteuid() != 0:
+        return []
+    for folder in run.folder, run.cwd, run.tmp:
+        folder.chmod(0o777)
+    # The interpreter may be installed where only root can read.
+    reading = ["--inh-caps=+dac_read_search", "--ambient-caps=+dac_read_search"]
+    return [require("setpriv"), "--reuid=65534", "--regid=65534", "--clear-groups", *reading]
+
+
+def test_a_missing_perf_names_the_package(run):
+    run.variables["PATH"] = "/nonexistent"
+    assert "linux-perf" in only_trouble(run(WINDOW.format(options="")).profile, "perf-unavailable")
+
+
+def test_a_refusal_gives_perfs_words_and_the_setting(run):
+    fake_perf(run, "echo 'No permission to enable this event.' >&2; exit 255")
+    message = only_trouble(run(WINDOW.format(options="")).profile, "perf-unavailable")
     paranoia = Path("/proc/sys/kernel/perf_event_paranoid").read_text().strip()
     assert "No permission to enable this event." in message
     assert f"perf_event_paranoid is {paranoia}" in message
 
 
-def test_an_unknown_event_gives_perfs_words(host):
-    profile = host.run(WINDOW.format(options="perf_flags='-e no-such-thing'"))
+def test_an_unknown_event_gives_perfs_words(run):
+    profile = run(WINDOW.format(options="perf_flags='-e no-such-thing'")).profile
     message = only_trouble(profile, "perf-unavailable")
     assert "no-such-thing" in message and "perf list" in message
 
 
-def test_a_perf_that_never_answers_is_killed_and_not_waited_for_again(host):
-    host.fake_perf("echo started >> starts; trap '' INT; exec sleep 100")
-    host.environment["PROFCORE_PERF_TIMEOUT"] = "1"
-    host.run("""
+def test_a_perf_that_never_answers_is_killed_and_not_waited_for_again(run):
+    fake_perf(run, "echo started >> starts; trap '' INT; exec sleep 100")
+    run.variables["PROFCORE_PERF_TIMEOUT"] = "1"
+    result = run("""
         for name in ("first", "second"):
             start()
             assert children() == []
             burn(0.1)
             stop(name)
     """)
-    assert "PROFCORE_PERF_TIMEOUT" in only_trouble(host.load("first"), "perf-unavailable")
-    assert "not started again" in only_trouble(host.load("second"), "perf-killed")
-    assert (host.directory / "starts").read_text() == "started\n"
+    assert "PROFCORE_PERF_TIMEOUT" in only_trouble(result.first, "perf-unavailable")
+    assert "not started again" in only_trouble(result.second, "perf-killed")
+    assert (run.cwd / "starts").read_text() == "started\n"
 
 
-def test_ctrl_c_during_the_handshake_leaves_no_child_and_no_window(host):
-    host.fake_perf("trap '' INT; sleep 0.2; kill -INT $PPID; exec sleep 100")
-    host.run("""
+def test_ctrl_c_during_the_handshake_leaves_no_child_and_no_window(run):
+    fake_perf(run, "trap '' INT; sleep 0.2; kill -INT $PPID; exec sleep 100")
+    run("""
         signal.signal(signal.SIGINT, signal.default_int_handler)
         try:
             start()
@@ -77,9 +99,9 @@ def test_ctrl_c_during_the_handshake_leaves_no_child_and_no_window(host):
         ("SIGKILL", True, "perf-died"),
     ],
 )
-def test_what_a_frozen_or_dead_perf_had_written_is_read(host, perf, fate, keep, code):
-    host.environment["PROFCORE_PERF_DATA"] = "raw"
-    profile = host.run(f"""
+def test_what_a_frozen_or_dead_perf_had_written_is_read(run, perf, fate, keep, code):
+    run.variables["PROFCORE_PERF_DATA"] = "raw"
+    profile = run(f"""
         start(perf_keep={keep})
         os.environ["PROFCORE_PERF_TIMEOUT"] = "1"
         with window(perf_keep={keep}):
@@ -88,28 +110,28 @@ def test_what_a_frozen_or_dead_perf_had_written_is_read(host, perf, fate, keep, 
         os.kill(*children(), signal.{fate})
         stop()
         assert children() == []
-    """)
+    """).profile
     only_trouble(profile, code)
     assert any(sample.process.command == "sha256sum" for sample in profile.samples)
-    (raw,) = (host.directory / "raw").iterdir()
+    (raw,) = (run.cwd / "raw").iterdir()
     script = subprocess.run([perf, "script", "-i", raw, "-F", "comm", "-G"], capture_output=True)
     assert b"sha256sum" in script.stdout
 
 
-def test_perfs_file_does_not_outgrow_the_spool_limit(host):
-    host.environment["PROFCORE_SPOOL_LIMIT_MB"] = "1"
-    profile = host.run("""
+def test_perfs_file_does_not_outgrow_the_spool_limit(run):
+    run.variables["PROFCORE_SPOOL_LIMIT_MB"] = "1"
+    profile = run("""
         start(perf_flags="--call-graph dwarf -m 512K")
         (perf,) = children()
         while not has_ended(perf) and time.thread_time() < 5:
             burn(0.1)
         stop()
-    """)
+    """).profile
     assert "PROFCORE_SPOOL_LIMIT_MB" in only_trouble(profile, "perf-died")
 
 
-def test_perf_is_ended_and_reaped_by_a_host_that_may_no_longer_signal_it(host, kernel):
-    host.run("""
+def test_perf_is_ended_and_reaped_by_a_host_that_may_no_longer_signal_it(run, kernel):
+    run("""
         import profcore.profiles
         start()
         os.setresuid(65534, 65534, 0)
@@ -123,28 +145,28 @@ def test_perf_is_ended_and_reaped_by_a_host_that_may_no_longer_signal_it(host, k
     """)
 
 
-def test_a_perf_that_trips_over_an_ending_thread_is_started_again(host, perf):
-    host.fake_perf(f'mkdir tried 2>/dev/null && exit 255; exec {perf} "$@"')
-    profile = host.run("""
+def test_a_perf_that_trips_over_an_ending_thread_is_started_again(run, perf):
+    fake_perf(run, f'mkdir tried 2>/dev/null && exit 255; exec {perf} "$@"')
+    profile = run("""
         start(perf_flags="-e task-clock")
         burn(0.1)
         stop()
-    """)
-    assert (host.directory / "tried").exists() and profile.events == ("task-clock",)
+    """).profile
+    assert (run.cwd / "tried").exists() and profile.events == ("task-clock",)
     assert not [d for d in profile.diagnostics if d.code.startswith("perf-")]
 
 
-def test_an_unprivileged_user_gets_children_and_is_told_about_the_kernel(host):
+def test_an_unprivileged_user_gets_children_and_is_told_about_the_kernel(run, unprivileged):
     if int(Path("/proc/sys/kernel/perf_event_paranoid").read_text()) != 2:
         pytest.skip("needs kernel.perf_event_paranoid=2")
-    host.become_nobody()
-    profile = host.run(f"""
+    source = f"""
         start(perf_keep=True, perf_flags="-e page-faults")
         read_zero(0.3)
         touch_pages(50_000)  # Long enough for two samples, or its faults go to its caller.
         {TOOL}
         stop()
-    """)
+    """
+    profile = run(source, prefix=unprivileged).profile
     (hidden,) = [d for d in profile.diagnostics if d.code.startswith(("kernel-", "perf-"))]
     assert hidden.code == "kernel-hidden" and "perf_event_paranoid is 2" in hidden.message
     assert not any(frame.kind == "kernel" for s in profile.samples for frame in s.stack)
@@ -154,9 +176,9 @@ def test_an_unprivileged_user_gets_children_and_is_told_about_the_kernel(host):
 
 
 @pytest.mark.parametrize("answer", ["EPERM", "ENOSYS", "KILL"])
-def test_a_seccomp_filter_gives_one_clear_message(host, answer):
-    library = compile_library(host.directory / "filter.so", Path(__file__).with_name("filter.c"))
-    profile = host.run(f"""
+def test_a_seccomp_filter_gives_one_clear_message(run, answer):
+    library = compile_library(run.cwd / "filter.so", Path(__file__).with_name("filter.c"))
+    profile = run(f"""
         import ctypes, errno, resource
         resource.setrlimit(resource.RLIMIT_CORE, (resource.getrlimit(resource.RLIMIT_CORE)[1],) * 2)
         assert ctypes.CDLL({str(library)!r}).forbid(getattr(errno, {answer!r}, 0)) == 0
@@ -164,13 +186,13 @@ def test_a_seccomp_filter_gives_one_clear_message(host, answer):
         burn(0.2)
         stop()
         assert children() == []
-    """)
+    """).profile
     assert "seccomp filter" in only_trouble(profile, "perf-unavailable")
-    assert not list(host.directory.glob("core*"))
+    assert not list(run.cwd.glob("core*"))
 
 
-def test_too_few_descriptors_are_named_and_the_program_can_still_open_files(host):
-    profile = host.run("""
+def test_too_few_descriptors_are_named_and_the_program_can_still_open_files(run):
+    profile = run("""
         import resource
         resource.setrlimit(resource.RLIMIT_NOFILE, (64, 64))
         resource.setrlimit(resource.RLIMIT_MEMLOCK, (0, 0))
@@ -183,19 +205,19 @@ def test_too_few_descriptors_are_named_and_the_program_can_still_open_files(host
         done.set()
         files.clear()
         stop()
-    """)
+    """).profile
     assert "RLIMIT_NOFILE is 64" in only_trouble(profile, "perf-unavailable")
 
 
-def test_too_little_locked_memory_is_named(host):
+def test_too_little_locked_memory_is_named(run, unprivileged):
     if Path("/proc/sys/kernel/perf_event_paranoid").read_text().strip() == "-1":
         pytest.skip("locked memory is not limited")
-    host.become_nobody()
-    profile = host.run("""
+    source = """
         import resource
         resource.setrlimit(resource.RLIMIT_MEMLOCK, (0, 0))
         start(perf_flags="-m 16M")
         burn(0.2)
         stop()
-    """)
+    """
+    profile = run(source, prefix=unprivileged).profile
     assert "RLIMIT_MEMLOCK is 0" in only_trouble(profile, "perf-unavailable")

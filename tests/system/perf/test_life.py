@@ -3,9 +3,10 @@
 import os
 import signal
 import subprocess
+import sys
 
 import pytest
-from programs.perf_workloads import has_ended, wait_until
+from programs.processes import has_ended, wait_until
 
 import profcore
 
@@ -20,47 +21,46 @@ def saw_tool(profile):
     return any(sample.process.command == "sha256sum" for sample in profile.samples)
 
 
-def test_stop_leaves_no_child_descriptor_or_file_behind(host):
-    (host.directory / "perf.data").write_text("mine")
-    (host.directory / "perf.data.old").write_text("mine too")
-    host.environment["HOME"] = str(host.directory)
-    profile = host.run(f"""
+def test_stop_leaves_no_child_descriptor_or_file_behind(run):
+    (run.cwd / "perf.data").write_text("mine")
+    (run.cwd / "perf.data.old").write_text("mine too")
+    run.variables["HOME"] = str(run.cwd)
+    profile = run(f"""
         before = descriptors()
         start()
         assert len(children()) == 1
         {TOOL}
         profile = profcore.stop_profiling()
         assert children() == []
-        save(profile)
+        hand_over(profile=profile)
         profcore.shutdown()
         assert descriptors() == before
-    """)
+    """).profile
     assert saw_tool(profile) and not troubles(profile)
-    assert (host.directory / "perf.data").read_text() == "mine"
-    assert (host.directory / "perf.data.old").read_text() == "mine too"
-    assert not (host.directory / ".debug").exists()
-    assert not list((host.directory / "tmp").iterdir())
+    assert (run.cwd / "perf.data").read_text() == "mine"
+    assert (run.cwd / "perf.data.old").read_text() == "mine too"
+    assert not (run.cwd / ".debug").exists()
+    assert not list(run.tmp.iterdir())
 
 
-def test_overlapping_windows_share_one_perf(host):
-    host.run(f"""
+def test_overlapping_windows_share_one_perf(run):
+    inner = run(f"""
         with window() as outer:
             with window(perf_flags="-e page-faults") as inner:
                 assert len(children()) == 1
                 {TOOL}
-            save(inner.profile, "inner")
+            hand_over(inner=inner.profile)
             assert len(children()) == 1
         assert children() == []
-    """)
-    inner = host.load("inner")
+    """).inner
     assert saw_tool(inner)
     assert any(
         d.code == "options-ignored" and "page-faults" in d.message for d in inner.diagnostics
     )
 
 
-def test_a_kept_perf_serves_later_windows_until_the_flags_change(host):
-    host.run(f"""
+def test_a_kept_perf_serves_later_windows_until_the_flags_change(run):
+    profile = run(f"""
         start(perf_keep=True)
         profcore.stop_profiling()
         first, before = children(), descriptors()
@@ -76,13 +76,12 @@ def test_a_kept_perf_serves_later_windows_until_the_flags_change(host):
             assert len(children()) == 1 and children() != first
         profcore.shutdown()
         assert children() == []
-    """)
-    assert saw_tool(host.load()) and not troubles(host.load())
+    """).profile
+    assert saw_tool(profile) and not troubles(profile)
 
 
 @pytest.mark.parametrize("keep", [False, True])
-def test_the_windows_of_a_run_add_up_without_the_gaps(host, keep):
-    host.environment.update(PROFCORE="1", PROFCORE_OUTPUT="run.profcore")
+def test_the_windows_of_a_run_add_up_without_the_gaps(run, keep):
     script = f"""
         def hash_with(tool):
             subprocess.run(f"head -c 30000000 /dev/zero | {{tool}} >/dev/null", shell=True)
@@ -92,14 +91,15 @@ def test_the_windows_of_a_run_add_up_without_the_gaps(host, keep):
         with window(perf_keep={keep}):
             hash_with("sha1sum")
     """
-    with host.start(script) as process:
-        assert process.wait() == 0
-    commands = {sample.process.command for sample in host.load("run").samples}
+    run.python(run.write(script), PROFCORE="1", PROFCORE_OUTPUT="run.profcore")
+    commands = {
+        sample.process.command for sample in profcore.load(run.cwd / "run.profcore").samples
+    }
     assert {"sha256sum", "sha1sum"} <= commands and "md5sum" not in commands
 
 
-def test_a_child_born_during_a_pause_has_its_names_later(host):
-    profile = host.run("""
+def test_a_child_born_during_a_pause_has_its_names_later(run):
+    profile = run("""
         with window(perf_keep=True):
             pass
         with subprocess.Popen("md5sum", stdin=subprocess.PIPE, stdout=subprocess.DEVNULL) as tool:
@@ -107,7 +107,7 @@ def test_a_child_born_during_a_pause_has_its_names_later(host):
             start(perf_keep=True)
             tool.stdin.write(bytes(40 << 20))
         stop()
-    """)
+    """).profile
     leaves = [s.stack[-1] for s in profile.samples if s.process.command == "md5sum"]
     assert any(leaf.library and leaf.library.endswith("/md5sum") for leaf in leaves)
     host_process, tool = profile.processes
@@ -123,8 +123,8 @@ def test_a_child_born_during_a_pause_has_its_names_later(host):
         "signal.signal(signal.SIGPIPE, signal.SIG_DFL); os.close(0)",
     ],
 )
-def test_the_hosts_signal_handling_is_no_obstacle_and_stays_as_it_was(host, setup):
-    profile = host.run(f"""
+def test_the_hosts_signal_handling_is_no_obstacle_and_stays_as_it_was(run, setup):
+    profile = run(f"""
         def reap_all(*_):
             try:
                 while os.waitpid(-1, os.WNOHANG)[0]:
@@ -137,12 +137,12 @@ def test_the_hosts_signal_handling_is_no_obstacle_and_stays_as_it_was(host, setu
         {TOOL}
         stop()
         assert children() == [] and signal.getsignal(signal.SIGCHLD) == handler
-    """)
+    """).profile
     assert saw_tool(profile) and not troubles(profile)
 
 
-def test_asyncio_subprocesses_keep_their_status(host):
-    profile = host.run("""
+def test_asyncio_subprocesses_keep_their_status(run):
+    profile = run("""
         import asyncio
         async def main():
             start()
@@ -151,23 +151,23 @@ def test_asyncio_subprocesses_keep_their_status(host):
             stop()
         asyncio.run(main())
         assert children() == []
-    """)
+    """).profile
     assert saw_tool(profile) and not troubles(profile)
 
 
-def test_perf_outlives_the_thread_that_started_it(host):
-    profile = host.run(f"""
+def test_perf_outlives_the_thread_that_started_it(run):
+    profile = run(f"""
         starter = threading.Thread(target=start)
         starter.start()
         starter.join()
         {TOOL}
         stop()
         assert children() == []
-    """)
+    """).profile
     assert saw_tool(profile) and not troubles(profile)
 
 
-def test_ctrl_c_does_not_end_perf(host):
+def test_ctrl_c_does_not_end_perf(run):
     script = f"""
         signal.signal(signal.SIGINT, signal.default_int_handler)
         start()
@@ -178,15 +178,15 @@ def test_ctrl_c_does_not_end_perf(host):
             {TOOL}
         stop()
     """
-    with host.start(script, process_group=0) as process:
-        process.stdout.readline()
-        os.killpg(process.pid, signal.SIGINT)
-        assert process.wait() == 0
-    assert saw_tool(host.load()) and not troubles(host.load())
+    process = run.start(sys.executable, run.write(script))
+    process.stdout.readline()
+    os.killpg(process.pid, signal.SIGINT)
+    profile = process.finish().profile
+    assert saw_tool(profile) and not troubles(profile)
 
 
-def test_a_forked_child_leaves_its_parents_perf_alone(host):
-    profile = host.run(f"""
+def test_a_forked_child_leaves_its_parents_perf_alone(run):
+    profile = run(f"""
         start()
         if (pid := os.fork()) == 0:
             profcore.stop_profiling()
@@ -195,12 +195,12 @@ def test_a_forked_child_leaves_its_parents_perf_alone(host):
         assert os.waitpid(pid, 0)[1] == 0
         {TOOL}
         stop()
-    """)
+    """).profile
     assert saw_tool(profile) and not troubles(profile)
 
 
-def test_perf_does_not_hold_the_hosts_pipes_open(host):
-    host.run("""
+def test_perf_does_not_hold_the_hosts_pipes_open(run):
+    run("""
         read_end, write_end = os.pipe()
         os.dup2(write_end, 100)
         os.close(write_end)
@@ -211,8 +211,8 @@ def test_perf_does_not_hold_the_hosts_pipes_open(host):
     """)
 
 
-def test_files_that_take_the_numbers_of_perfs_descriptors_are_not_touched(host):
-    profile = host.run("""
+def test_files_that_take_the_numbers_of_perfs_descriptors_are_not_touched(run):
+    profile = run("""
         start(perf_keep=True)
         burn(0.1)
         os.closerange(3, 100)
@@ -221,7 +221,7 @@ def test_files_that_take_the_numbers_of_perfs_descriptors_are_not_touched(host):
         profcore.shutdown()
         assert children() == []
         assert all(os.fstat(file.fileno()).st_size == 0 for file in files)
-    """)
+    """).profile
     assert "burn" in profile and "descriptors" in troubles(profile)["perf-died"]
 
 
@@ -235,7 +235,7 @@ def test_files_that_take_the_numbers_of_perfs_descriptors_are_not_touched(host):
         "os.execv('/bin/sh', ['sh', '-c', f'! test -e /proc/{perf} || echo left >&2'])",
     ],
 )
-def test_perf_ends_with_its_host_even_while_a_forked_child_lives_on(host, ending):
+def test_perf_ends_with_its_host_even_while_a_forked_child_lives_on(run, ending):
     script = f"""
         start(perf_keep=True)
         (perf,) = children()
@@ -246,17 +246,16 @@ def test_perf_ends_with_its_host_even_while_a_forked_child_lives_on(host, ending
         print(perf, flush=True)
         {ending}
     """
-    with host.start(script, stdin=subprocess.PIPE) as process:
-        perf = int(process.stdout.readline())
-        process.wait()
-        wait_until(lambda: has_ended(perf))
-        process.stdin.close()
-        assert "left" not in process.stderr.read()
+    process = run.start(sys.executable, run.write(script), stdin=subprocess.PIPE)
+    perf = int(process.stdout.readline())
+    process.wait()
+    wait_until(lambda: has_ended(perf))
+    assert "left" not in process.finish(process.returncode).stderr
 
 
-def test_perf_comes_back_after_an_exec_that_failed(host):
-    (host.directory / "text").write_text("not a program")
-    profile = host.run(f"""
+def test_perf_comes_back_after_an_exec_that_failed(run):
+    (run.cwd / "text").write_text("not a program")
+    profile = run(f"""
         start()
         try:
             os.execv("text", ["text"])
@@ -264,11 +263,11 @@ def test_perf_comes_back_after_an_exec_that_failed(host):
             {TOOL}
         stop()
         assert children() == []
-    """)
+    """).profile
     assert saw_tool(profile) and not troubles(profile)
 
 
-def test_the_directory_of_a_killed_host_has_perfs_samples(host):
+def test_the_directory_of_a_killed_host_has_perfs_samples(run):
     script = f"""
         start()
         {TOOL}
@@ -276,8 +275,7 @@ def test_the_directory_of_a_killed_host_has_perfs_samples(host):
         print(*children(), flush=True)
         os.kill(os.getpid(), signal.SIGKILL)
     """
-    with host.start(script) as process:
-        perf = int(process.stdout.readline())
+    perf = int(run.python(run.write(script), status=-signal.SIGKILL).stdout)
     wait_until(lambda: has_ended(perf))
-    (directory,) = (host.directory / "tmp").iterdir()
+    (directory,) = run.tmp.iterdir()
     assert saw_tool(profcore.load(directory))

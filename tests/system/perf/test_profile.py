@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 from helpers.machine import require
+from helpers.samples import codes, names
 
 SPIN = 0.4
 
@@ -14,27 +15,17 @@ def weight(profile, wanted):
     return sum(sample.weight_ns for sample in profile.samples if wanted(sample)) / 1e9
 
 
-def names(sample, kind=None):
-    return [frame.name for frame in sample.stack if kind in (None, frame.kind)]
-
-
-def codes(profile):
-    return {diagnostic.code for diagnostic in profile.diagnostics}
-
-
-def build_tool(host, *flags):
+def build_tool(run, *flags):
     source = Path(__file__).with_name("tool.c")
-    subprocess.run(
-        [require("cc"), "-O2", *flags, source, "-o", host.directory / "tool"], check=True
-    )
+    subprocess.run([require("cc"), "-O2", *flags, source, "-o", run.cwd / "tool"], check=True)
 
 
-def run_tool(host, flags=""):
-    profile = host.run(f"""
+def run_tool(run, flags=""):
+    profile = run(f"""
         start(perf_flags={flags!r})
         subprocess.run(["./tool", "{SPIN}"], stdout=subprocess.DEVNULL)
         stop()
-    """)
+    """).profile
     (tool,) = [process for process in profile.processes if process.command == "tool"]
     return profile, tool, [s for s in profile.filter(process=tool).samples if "inner" in names(s)]
 
@@ -53,14 +44,14 @@ def event_totals(profile, name):
 
 
 @pytest.mark.parametrize("flags", ["", "--call-graph dwarf,1024", "--call-graph no"])
-def test_kernel_frames_stand_under_the_python_caller_and_add_no_time(host, kernel, flags):
-    profile = host.run(f"""
+def test_kernel_frames_stand_under_the_python_caller_and_add_no_time(run, kernel, flags):
+    profile = run(f"""
         start(perf_flags={flags!r})
         os.nice(-20)  # A thread that is often preempted misses the ticks that place kernel time.
         read_zero(1, 4 << 20)  # With small reads, a sixth of the time is not the kernel's.
         burn(0.2)
         stop()
-    """)
+    """).profile
     reading = profile.total_seconds("read_zero", file="perf_workloads.py")
     named = weight(
         profile,
@@ -76,8 +67,8 @@ def test_kernel_frames_stand_under_the_python_caller_and_add_no_time(host, kerne
     assert not codes(profile) & {"uncaptured-child", "kernel-hidden", "thread-not-sampled"}
 
 
-def test_reads_of_two_files_in_quick_turns_keep_their_own_kernel_frames(host, kernel):
-    profile = host.run("""
+def test_reads_of_two_files_in_quick_turns_keep_their_own_kernel_frames(run, kernel):
+    profile = run("""
         zero, noise = (open(f"/dev/{name}", "rb", buffering=0) for name in ("zero", "urandom"))
         large, small = bytearray(1 << 20), bytearray(1 << 14)
         def from_zero():
@@ -90,7 +81,7 @@ def test_reads_of_two_files_in_quick_turns_keep_their_own_kernel_frames(host, ke
             from_zero()
             from_noise()
         stop()
-    """)
+    """).profile
     # Which of a driver's functions show depends on the kernel's inlining and tail calls.
     drivers = {
         "from_zero": {"read_zero"},
@@ -103,23 +94,23 @@ def test_reads_of_two_files_in_quick_turns_keep_their_own_kernel_frames(host, ke
     assert weight(profile, lambda s: "[kernel frames unknown]" in names(s)) < 0.2
 
 
-def test_a_python_child_gets_kernel_frames_and_is_counted_once(host, kernel):
-    profile = host.run("""
+def test_a_python_child_gets_kernel_frames_and_is_counted_once(run, kernel):
+    profile = run("""
         code = "from perf_workloads import *; read_zero(0.4); print(time.process_time())"
         start()
-        output = subprocess.check_output([sys.executable, "-c", code], cwd=sys.path[0])
+        output = subprocess.check_output([sys.executable, "-c", code])
         stop()
         open("used", "wb").write(output)
-    """)
-    used = float((host.directory / "used").read_text())
+    """).profile
+    used = float((run.cwd / "used").read_text())
     children = weight(profile, lambda s: s.process.parent_id is not None)
     assert 0.4 * 0.9 < children < used * 1.1
     assert weight(profile, lambda s: {"read_zero", "<module>", "vfs_read"} <= {*names(s)}) > 0.2
 
 
-def test_a_program_under_two_perfs_is_counted_once_and_perf_not_at_all(host):
-    build_tool(host)
-    profile = host.run(f"""
+def test_a_program_under_two_perfs_is_counted_once_and_perf_not_at_all(run):
+    build_tool(run)
+    profile = run(f"""
         start()
         if os.fork() == 0:
             with window():
@@ -127,26 +118,26 @@ def test_a_program_under_two_perfs_is_counted_once_and_perf_not_at_all(host):
             os._exit(0)
         os.wait()
         stop()
-    """)
+    """).profile
     assert profile.total_seconds("inner") == pytest.approx(SPIN, rel=0.3)
     assert not any("perf" in process.command.split()[0] for process in profile.processes)
     assert "uncaptured-child" not in codes(profile)
 
 
-def test_perfs_own_time_is_not_reported_as_an_uncaptured_child(host):
-    profile = host.run("""
+def test_perfs_own_time_is_not_reported_as_an_uncaptured_child(run):
+    profile = run("""
         with profcore.profile(enabled=True) as outer:
             for _ in range(3):
                 with window():
                     burn(0.02)
-        save(outer.profile)
-    """)
+        hand_over(profile=outer.profile)
+    """).profile
     assert "uncaptured-child" not in codes(profile)
 
 
-def test_another_program_has_a_process_libraries_and_its_time(host):
-    build_tool(host)
-    profile, tool, _ = run_tool(host)
+def test_another_program_has_a_process_libraries_and_its_time(run):
+    build_tool(run)
+    profile, tool, _ = run_tool(run)
     assert tool.parent_pid == profile.windows[0].process.pid
     assert profile.filter(process=tool).total_seconds() == pytest.approx(SPIN, rel=0.3)
     libraries = {Path(lib.path).name for lib in profile.libraries if tool.pid in lib.pids}
@@ -155,9 +146,9 @@ def test_another_program_has_a_process_libraries_and_its_time(host):
 
 
 @pytest.mark.parametrize("flags", [["-pie", "-fPIE"], ["-no-pie", "-Wl,--build-id=none"]])
-def test_dwarf_gives_whole_stacks_without_frame_pointers(host, flags):
-    build_tool(host, "-fomit-frame-pointer", *flags)
-    _, _, samples = run_tool(host, "--call-graph dwarf")
+def test_dwarf_gives_whole_stacks_without_frame_pointers(run, flags):
+    build_tool(run, "-fomit-frame-pointer", *flags)
+    _, _, samples = run_tool(run, "--call-graph dwarf")
     whole = [s for s in samples if s.complete]
     assert len(whole) > 0.9 * len(samples) > 0
     for sample in whole:
@@ -165,16 +156,16 @@ def test_dwarf_gives_whole_stacks_without_frame_pointers(host, flags):
         assert names(sample, "native")[-4:] == ["main", "outer", "middle", "inner"]
 
 
-def test_frame_pointers_give_callers_and_a_skipped_one_is_marked(host):
-    build_tool(host, "-fno-omit-frame-pointer", "-momit-leaf-frame-pointer")
-    _, _, samples = run_tool(host)
+def test_frame_pointers_give_callers_and_a_skipped_one_is_marked(run):
+    build_tool(run, "-fno-omit-frame-pointer", "-momit-leaf-frame-pointer")
+    _, _, samples = run_tool(run)
     stacks = [[f.name for f in s.stack if f.kind != "kernel"][-4:] for s in samples]
     assert stacks.count(["main", "outer", "[unwind failed]", "inner"]) > 0.9 * len(stacks) > 0
 
 
-def test_without_frame_pointers_no_caller_is_made_up(host):
-    build_tool(host, "-fomit-frame-pointer")
-    profile, tool, samples = run_tool(host)
+def test_without_frame_pointers_no_caller_is_made_up(run):
+    build_tool(run, "-fomit-frame-pointer")
+    profile, tool, samples = run_tool(run)
     assert samples and all(names(s, "native") == ["inner"] and not s.complete for s in samples)
     assert any(
         d.code == "unwind-failed" and d.process == tool and "--call-graph dwarf" in d.message
@@ -182,47 +173,47 @@ def test_without_frame_pointers_no_caller_is_made_up(host):
     )
 
 
-def test_a_replaced_program_gets_no_names_from_its_successor(host):
-    build_tool(host, "-Dinner=impostor")
-    (host.directory / "tool").rename(host.directory / "other")
-    build_tool(host)
-    profile = host.run("""
+def test_a_replaced_program_gets_no_names_from_its_successor(run):
+    build_tool(run, "-Dinner=impostor")
+    (run.cwd / "tool").rename(run.cwd / "other")
+    build_tool(run)
+    profile = run("""
         start(perf_flags="--call-graph dwarf")
         subprocess.run(["./tool", "0.1"], stdout=subprocess.DEVNULL)
         os.replace("other", "tool")
         stop()
-    """)
+    """).profile
     assert "impostor" not in profile and "library-changed" in codes(profile)
 
 
-def test_a_child_that_is_older_than_the_window_is_recorded(host):
-    build_tool(host)
-    profile = host.run("""
+def test_a_child_that_is_older_than_the_window_is_recorded(run):
+    build_tool(run)
+    profile = run("""
         with subprocess.Popen(["./tool", "100"]) as tool:
             start()
             ticks = int(stat_fields(tool.pid)[11])
             wait_until(lambda: int(stat_fields(tool.pid)[11]) > ticks + 10)
             stop()
             tool.kill()
-    """)
+    """).profile
     (tool,) = [process for process in profile.processes if process.command == "tool"]
     assert tool.parent_id == profile.windows[0].process.id
     assert profile.total_seconds("inner") > 0.05
 
 
-def test_children_false_leaves_other_programs_out(host):
-    build_tool(host)
-    profile = host.run("""
+def test_children_false_leaves_other_programs_out(run):
+    build_tool(run)
+    profile = run("""
         start(children=False)
         subprocess.run(["./tool", "0.1"], stdout=subprocess.DEVNULL)
         stop()
-    """)
+    """).profile
     assert len(profile.processes) == 1 and "inner" not in profile
 
 
-def test_page_faults_are_counted_by_function_and_apart_from_seconds(host):
-    host.environment["PROFCORE_PERF_FLAGS"] = "-e page-faults -c 10"
-    profile = host.run("""
+def test_page_faults_are_counted_by_function_and_apart_from_seconds(run):
+    run.variables["PROFCORE_PERF_FLAGS"] = "-e page-faults -c 10"
+    profile = run("""
         start()
         before = time.thread_time()
         burn(0.05)
@@ -230,20 +221,20 @@ def test_page_faults_are_counted_by_function_and_apart_from_seconds(host):
         burn(0.05)
         open("used", "w").write(str(time.thread_time() - before))
         stop()
-    """)
+    """).profile
     assert profile.events == ("page-faults",)
     totals = event_totals(profile, "page-faults")
     assert totals["touch_pages"] == pytest.approx(30000, rel=0.2)
     assert totals.get("burn", 0) < 200
-    used = float((host.directory / "used").read_text())
+    used = float((run.cwd / "used").read_text())
     assert profile.total_seconds() == pytest.approx(used, rel=0.05)
     report = profile.report(event="page-faults")
     assert " faults " in report and "touch_pages" in report
 
 
 @pytest.mark.parametrize(("pages", "rounds", "turns"), [(700, 150, 40_000), (3, 2000, 4_000)])
-def test_a_short_function_does_not_pass_its_faults_to_the_next_one(host, pages, rounds, turns):
-    profile = host.run(f"""
+def test_a_short_function_does_not_pass_its_faults_to_the_next_one(run, pages, rounds, turns):
+    profile = run(f"""
         def crunch():
             for _ in range({turns}):
                 pass
@@ -252,7 +243,7 @@ def test_a_short_function_does_not_pass_its_faults_to_the_next_one(host, pages, 
             touch_pages({pages})
             crunch()
         stop()
-    """)
+    """).profile
     totals = event_totals(profile, "page-faults")
     assert totals.get("crunch", 0) < 0.01 * pages * rounds
     report = profile.report(event="page-faults", min_percent=0)
@@ -260,8 +251,8 @@ def test_a_short_function_does_not_pass_its_faults_to_the_next_one(host, pages, 
     assert "[caller unknown]" in report and unproved > 0
 
 
-def test_equal_calls_of_a_rare_caller_are_kept_apart_and_the_doubt_is_counted(host, kernel):
-    profile = host.run("""
+def test_equal_calls_of_a_rare_caller_are_kept_apart_and_the_doubt_is_counted(run, kernel):
+    profile = run("""
         zero, noise = (os.open(f"/dev/{name}", os.O_RDONLY) for name in ("zero", "urandom"))
         file, buffer = open(os.dup(zero), "rb", buffering=0), bytearray(1 << 16)
         def usual(): file.readinto(buffer)
@@ -273,15 +264,15 @@ def test_equal_calls_of_a_rare_caller_are_kept_apart_and_the_doubt_is_counted(ho
                 usual()
             os.dup2(noise, file.fileno()), rare(), os.dup2(zero, file.fileno())
         stop()
-    """)
+    """).profile
     seen = {name for s in profile.samples if "usual" in names(s) for name in names(s, "kernel")}
     assert "read_zero" in seen and not seen & {"urandom_read_iter", "get_random_bytes_user"}
     (unknown,) = [d for d in profile.diagnostics if d.code == "frames-unknown"]
     assert unknown.weight_ns / 1e9 == profile.total_seconds("[kernel frames unknown]") > 0
 
 
-def test_threads_born_while_perf_attaches_are_covered_or_reported(host):
-    profile = host.run("""
+def test_threads_born_while_perf_attaches_are_covered_or_reported(run):
+    profile = run("""
         go, threads = threading.Event(), []
         def work():
             go.wait()
@@ -298,7 +289,7 @@ def test_threads_born_while_perf_attaches_are_covered_or_reported(host):
         for thread in threads:
             thread.join()
         stop()
-    """)
+    """).profile
     assert profile.events == ("task-clock",), profile.report()
     tables = profile._tables
     covered = {tables.contexts[index].tid for index in tables.events[0].series.context}
@@ -307,27 +298,27 @@ def test_threads_born_while_perf_attaches_are_covered_or_reported(host):
     assert workers and reported >= len(workers - covered)
 
 
-def test_a_profile_that_is_read_after_shutdown_has_perfs_samples(host):
-    build_tool(host)
-    profile = host.run("""
+def test_a_profile_that_is_read_after_shutdown_has_perfs_samples(run):
+    build_tool(run)
+    profile = run("""
         with window(perf_keep=True) as session:
             subprocess.run(["./tool", "0.1"], stdout=subprocess.DEVNULL)
         profcore.shutdown()
-        save(session.profile)
-    """)
+        hand_over(profile=session.profile)
+    """).profile
     assert "inner" in profile
 
 
 @pytest.mark.parametrize("damage", ["truncate(size // 2)", "truncate(0)", "write(b'other' * 99)"])
-def test_a_damaged_data_file_costs_only_what_is_damaged(host, damage):
-    profile = host.run(f"""
+def test_a_damaged_data_file_costs_only_what_is_damaged(run, damage):
+    profile = run(f"""
         import glob
         with window() as session:
             burn(0.3)
-        (path,) = glob.glob("tmp/*/*.data")
+        (path,) = glob.glob("../tmp/*/*.data")
         size = os.path.getsize(path)
         with open(path, "r+b") as file:
             file.{damage}
-        save(session.profile)
-    """)
+        hand_over(profile=session.profile)
+    """).profile
     assert profile.total_seconds("burn") > 0.25 and "perf-died" in codes(profile)

@@ -1,9 +1,8 @@
 import shutil
-import subprocess
 
 import pytest
 from helpers.compiling import compile_library
-from helpers.machine import require
+from helpers.machine import unshare
 from helpers.samples import codes, names, samples_in
 from helpers.tolerances import about
 
@@ -167,15 +166,13 @@ def test_a_library_that_only_a_dead_child_loaded_is_listed_and_named(run, spinne
 
 
 def test_a_child_in_another_mount_namespace_has_its_own_files_names(run, spinner):
-    unshare = [require("unshare"), "--map-root-user", "--mount"]
-    if subprocess.run([*unshare, "true"], capture_output=True).returncode:
-        pytest.skip("this user cannot make a mount namespace")
+    prefix = unshare("--map-root-user", "--mount")
     spinner("aaa")
     (run.cwd / "private").mkdir()
     shutil.copy(spinner("bbb"), run.cwd / "private" / "lib.so")
     child = run.write(f"if True:{SETUP}\n    first(ctypes.CDLL('./private/lib.so'), 0.2)")
     script = 'mount -t tmpfs none private && cp libaaa.so private/lib.so && exec "$@"'
-    body = f"subprocess.run({[*unshare, 'sh', '-c', script, 'sh']} + [sys.executable, '{child}'])"
+    body = f"subprocess.run({[*prefix, 'sh', '-c', script, 'sh']} + [sys.executable, '{child}'])"
     profile = run.record(body, setup="import subprocess").profile
     assert profile.total_seconds("first") == about(0.2)
     assert "aaa_hidden" in native_names(profile, "first", "")

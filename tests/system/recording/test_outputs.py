@@ -110,15 +110,14 @@ def test_a_later_run_replaces_the_named_file_and_living_runs_do_not_share_it(run
             print(flush=True)
             sys.stdin.read()
         """
-    environment = run.environment(PROFCORE="1", PROFCORE_OUTPUT="out.profcore")
+    run.variables.update(PROFCORE="1", PROFCORE_OUTPUT="out.profcore")
     (run.cwd / "out.profcore").write_text("an earlier run's")
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-    command = [sys.executable, run.write(source)]
-    runs = [subprocess.Popen([*command, n], cwd=run.cwd, env=environment, **pipes) for n in "ab"]
+    script = run.write(source)
+    runs = [run.start(sys.executable, script, name, stdin=subprocess.PIPE) for name in "ab"]
     for process in runs:
         process.stdout.readline()
     for process in runs:
-        process.communicate()
+        process.finish()
     found = {path.name: profcore.read_info(path).windows[0].name for path in run.cwd.iterdir()}
     assert found == {"out.profcore": "a", "out-2.profcore": "b"}
 

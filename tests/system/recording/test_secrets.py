@@ -2,11 +2,9 @@
 
 import gzip
 import shlex
-import sys
 
 import pytest
 from attrs import evolve
-from helpers.commands import PROFCORE, command
 from helpers.made import MAIN, Maker
 
 import profcore
@@ -54,7 +52,7 @@ def test_no_process_leaves_a_secret_in_the_spool_or_the_file(run):
         print(len(spools), any(b"FAKE" in open(path, "rb").read(4096) for path in spools))
         """)
     words = ["--token", "FAKE value", "--size", "100"]
-    done = command(run, PROFCORE, "run", "-o", "out.profcore", script, *words)
+    done = run.profcore("run", "-o", "out.profcore", script, *words)
     assert done.stdout == "2 False\n"
     first, child = profcore.load(run.cwd / "out.profcore").processes
     assert first.command.endswith(".py --token *** --size 100")
@@ -68,8 +66,8 @@ def test_a_file_that_holds_a_secret_opens_whole_and_passes_it_on_nowhere(run):
     profile = profcore.load(run.cwd / "old.profcore")
     assert profile.processes[1].command == leaky.command
     shown = [profile.report(group_by="process"), profile._repr_html_()]
-    shown += [command(run, sys.executable, "-m", "profcore", "info", "old.profcore").stdout]
-    shown += [command(run, PROFCORE, "info", "old.profcore", "--json").stdout]
+    shown += [run.python("-m", "profcore", "info", "old.profcore").stdout]
+    shown += [run.profcore("info", "old.profcore", "--json").stdout]
     assert all("--password ***" in text and "FAKE" not in text for text in shown)
     for suffix in SUFFIXES:
         profile.save(path := run.cwd / f"new{suffix}")

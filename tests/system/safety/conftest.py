@@ -1,9 +1,8 @@
-import subprocess
 from pathlib import Path
 
 import pytest
 from helpers.compiling import compile_library
-from helpers.machine import require
+from helpers.machine import require, succeeds, unshare
 
 
 @pytest.fixture(scope="session")
@@ -14,17 +13,15 @@ def host_library(tmp_path_factory):
 
 
 @pytest.fixture
-def run(run, host_library, monkeypatch):
+def run(run, host_library):
     """Its programs find the library of host.cc as `host()`."""
-    monkeypatch.setenv("TEST_HOST", str(host_library))
+    run.variables["TEST_HOST"] = host_library
     return run
 
 
 @pytest.fixture(scope="session")
 def after_mounting():
     """Gives a command prefix that runs shell commands first, in a mount namespace of its own."""
-    for options in (["--mount"], ["--mount", "--map-root-user"]):
-        unshare = [require("unshare"), *options]
-        if subprocess.run([*unshare, "true"], capture_output=True).returncode == 0:
-            return lambda commands: [*unshare, "sh", "-ec", f'{commands}; exec "$@"', "sh"]
-    pytest.skip("this machine allows no mount namespace")
+    privileged = succeeds(require("unshare"), "--mount", "true")
+    prefix = unshare("--mount") if privileged else unshare("--mount", "--map-root-user")
+    return lambda commands: [*prefix, "sh", "-ec", f'{commands}; exec "$@"', "sh"]

@@ -2,7 +2,6 @@
 
 import os
 import subprocess
-import sys
 import sysconfig
 
 import pytest
@@ -107,9 +106,7 @@ def test_fresh_threads_in_one_heap_survive_windows_that_come_and_go(run):
 def test_cython_functions_stand_in_call_order(run):
     for name, source in (("caller", CALLER), ("callee", CALLEE)):
         (run.cwd / f"{name}.pyx").write_text(source)
-        subprocess.run(
-            [sys.executable, "-m", "cython", "-3", f"{name}.pyx"], cwd=run.cwd, check=True
-        )
+        run.python("-m", "cython", "-3", f"{name}.pyx")
         flags = ["-Og", "-fno-inline", f"-I{sysconfig.get_path('include')}"]
         compile_library(run.cwd / f"{name}.so", run.cwd / f"{name}.c", flags=flags)
     profile = run.record(

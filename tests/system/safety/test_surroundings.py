@@ -4,7 +4,7 @@ import os
 import subprocess
 
 import pytest
-from helpers.machine import has_perf_events, require
+from helpers.machine import has_perf_events, require, succeeds
 from helpers.samples import assert_new_thread_burnt, names, samples_in, share
 from helpers.tolerances import about
 
@@ -52,7 +52,7 @@ def test_a_copy_on_write_disk_that_fills_raises_no_sigbus(run, after_mounting):
     os.truncate(image, 32 << 20)
     subprocess.run([require("mkfs.btrfs"), "--mixed", image], check=True, capture_output=True)
     prefix = after_mounting(f'mount -o loop "{image}" "$TMPDIR"')
-    if subprocess.run([*prefix, "true"], env=run.environment(), capture_output=True).returncode:
+    if not succeeds(*prefix, "true", env=run.environment()):
         pytest.skip("this machine cannot mount btrfs")
     result = run.record(
         """

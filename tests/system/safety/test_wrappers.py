@@ -1,9 +1,9 @@
 """What profcore wraps in the standard library behaves as it did."""
 
-import subprocess
 import sys
 
 import pytest
+from helpers.machine import unshare
 from helpers.samples import assert_new_thread_burnt, codes, samples_in
 from helpers.tolerances import about
 
@@ -136,8 +136,7 @@ def test_a_thread_whose_name_raises_starts_and_is_sampled(run):
 
 @pytest.fixture
 def user_namespaces():
-    if subprocess.run(["unshare", "--user", "true"], capture_output=True).returncode:
-        pytest.skip("this machine allows no user namespace")
+    unshare("--user")
 
 
 @from_3_12

@@ -1,9 +1,6 @@
 """The flame graph, the call tree, the functions and the page around them."""
 
 import html
-import os
-import subprocess
-import sys
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
@@ -25,11 +22,9 @@ def program():
     )
 
 
-def test_recorded_program_shows_its_threads_and_source(show, tmp_path):
-    output = tmp_path / "run.html"
-    environment = os.environ | {"PROFCORE": "1", "PROFCORE_OUTPUT": str(output)}
-    command = [sys.executable, ROOT / "examples" / "quickstart.py"]
-    subprocess.run(command, env=environment, check=True, capture_output=True)
+def test_recorded_program_shows_its_threads_and_source(show, run):
+    output = run.cwd / "run.html"
+    run.python(ROOT / "examples" / "quickstart.py", PROFCORE="1", PROFCORE_OUTPUT=output)
     viewer = show(output.read_text())
     assert viewer.tracks() == ["MainThread", "archiver"]
     viewer.page.click("#details .entry >> text=archive")

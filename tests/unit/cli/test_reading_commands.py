@@ -2,12 +2,14 @@
 
 import json
 import os
+import pty
+from contextlib import suppress
 from pathlib import Path
 from urllib.parse import unquote
 
 import pytest
-from helpers.commands import PROFCORE, finish, on_a_terminal, start
 from helpers.made import MAIN, Maker, child, window
+from helpers.running import PROFCORE
 
 import profcore
 from profcore import Diagnostic, Stage
@@ -95,11 +97,11 @@ def test_empty_profile_says_so_and_passes_no_threshold(cli):
     cli("diff", "app.profcore", "empty.profcore", "--fail-above", "5", status=2)
 
 
-def test_view_hands_the_page_to_the_browser(run, installed):
+def test_view_hands_the_page_to_the_browser(run):
     browser = run.folder / "browser"
     browser.write_text('#!/bin/sh\necho "$1" > opened\n')
     browser.chmod(0o755)
-    page = Path(installed("view", "app.profcore", BROWSER=browser).stdout.strip())
+    page = Path(run.profcore("view", "app.profcore", BROWSER=browser).stdout.strip())
     assert unquote((run.cwd / "opened").read_text()) == f"file://{page}\n"
     assert "rendering" in page.read_text() and page.stat().st_mode & 0o077 == 0
 
@@ -169,8 +171,22 @@ def test_file_name_stays_text_in_an_error(cli):
     assert "\x1b" not in cli("report", HOSTILE, status=2).stderr
 
 
-def test_terminal_without_unicode_still_gets_the_report(installed):
-    assert "parse" in installed("report", "app.profcore", PYTHONIOENCODING="ascii").stdout
+def test_terminal_without_unicode_still_gets_the_report(run):
+    assert "parse" in run.profcore("report", "app.profcore", PYTHONIOENCODING="ascii").stdout
+
+
+def on_a_terminal(run, *words, **variables):
+    """All that the command wrote to its terminal."""
+    ours, theirs = pty.openpty()
+    variables = {"TERM": "xterm", "NO_COLOR": "", **variables}
+    process = run.start(*words, stdout=theirs, stderr=theirs, **variables)
+    os.close(theirs)
+    shown = b""
+    with suppress(OSError), open(ours, "rb", buffering=0) as terminal:
+        while chunk := terminal.read(1 << 16):
+            shown += chunk
+    process.finish()
+    return shown.decode()
 
 
 def test_colour_is_for_terminals_that_want_it(run):
@@ -181,9 +197,9 @@ def test_colour_is_for_terminals_that_want_it(run):
 def test_long_work_shows_progress_and_erases_it(run):
     os.mkfifo(run.cwd / "pipe")
     # Opening the pipe waits for the reader, so the second passes while it is reading.
-    writer = start(run, "sh", "-c", "exec > pipe; sleep 1.5; cat app.profcore")
+    writer = run.start("sh", "-c", "exec > pipe; sleep 1.5; cat app.profcore")
     shown = on_a_terminal(run, PROFCORE, "convert", "pipe", "out.txt")
-    finish(writer)
+    writer.finish()
     assert "reading pipe (" in shown and shown.endswith("\r\x1b[K")
 
 
@@ -191,10 +207,9 @@ def test_long_work_shows_progress_and_erases_it(run):
 def test_closed_pipe_is_quiet(run, words):
     reader, writer = os.pipe()
     os.close(reader)
-    variables = {"PYTHONUNBUFFERED": ""}
-    process = start(run, PROFCORE, *words.split(), stdout=writer, variables=variables)
+    process = run.start(PROFCORE, *words.split(), stdout=writer, PYTHONUNBUFFERED="")
     os.close(writer)
-    assert finish(process, 141).stderr == ""
+    assert process.finish(141).stderr == ""
 
 
 @pytest.mark.parametrize("words", ["slow.profcore", "slow.profcore -f folded", "renamed.txt"])
@@ -207,7 +222,7 @@ def test_convert_replaces_a_profile_only_when_told_to(cli, words):
     assert output.read_bytes() == Path("app.profcore").read_bytes()
 
 
-def test_a_tilde_that_no_shell_expanded_works_in_every_path(cli, installed, run, monkeypatch):
+def test_a_tilde_that_no_shell_expanded_works_in_every_path(cli, run, monkeypatch):
     monkeypatch.setenv("HOME", str(run.folder))
     app = "~/cwd/app.profcore"
     for words in (
@@ -222,7 +237,7 @@ def test_a_tilde_that_no_shell_expanded_works_in_every_path(cli, installed, run,
     profcore.load(app).save("~/saved.profcore")
     assert profcore.read_info(Path("~/saved.profcore")).processes
     (run.folder / "job.py").write_text("import os; print(os.environ['PROFCORE_RUN'])")
-    done = installed("run", "--output=~/run.profcore", "~/job.py", TMPDIR="~/tmp")
+    done = run.profcore("run", "--output=~/run.profcore", "~/job.py", TMPDIR="~/tmp")
     assert done.stdout.startswith(str(run.tmp))
     written = {"converted.txt", "merged.profcore", "diff.txt", "page.html", "run.profcore"}
     assert written <= set(os.listdir(run.folder))

@@ -1,8 +1,6 @@
 import errno
 import os
 import stat
-import subprocess
-import sys
 
 import pytest
 from helpers.made import Maker
@@ -90,12 +88,12 @@ def test_a_named_pipe_is_written_into(tmp_path):
         assert reader.read() == b"through"
 
 
-def test_redirected_stdout_keeps_what_comes_before_and_after(tmp_path):
-    (tmp_path / "link").symlink_to("/proc/self/fd/1")
+def test_redirected_stdout_keeps_what_comes_before_and_after(run, tmp_path):
+    (run.cwd / "link").symlink_to("/proc/self/fd/1")
     code = (
         "from profcore.formats.atomic import write_file\n"
         "print('before'); write_file('link', [b'profile\\n']); print('after')"
     )
     with open(tmp_path / "log", "w") as log:
-        subprocess.run([sys.executable, "-c", code], stdout=log, cwd=tmp_path, check=True)
+        run.python("-c", code, stdout=log)
     assert (tmp_path / "log").read_text().split() == ["before", "profile", "after"]
