@@ -12,8 +12,8 @@ from profcore.analyze import causes, holes
 from profcore.analyze.causes import Cause
 from profcore.analyze.coverage import Coverage
 from profcore.analyze.findings import Findings
-from profcore.analyze.perf.combine import Combiner
 from profcore.analyze.perf.files import PerfFiles
+from profcore.analyze.perf.merge import Combiner
 from profcore.analyze.perf.unwinding import Unwinder
 from profcore.analyze.samples import ProcessSamples
 from profcore.analyze.source_text import Sources

@@ -10,7 +10,7 @@ from profcore.symbols.cursor import Cursor
 from profcore.symbols.dwarf import debug_section
 from profcore.symbols.elf import SHT_SYMTAB, Elf
 from profcore.symbols.files import UnusableFile, describe
-from profcore.symbols.sources import LibraryFile, same_build
+from profcore.symbols.library_file import LibraryFile, same_build
 
 _SYSTEM_DIRECTORY = "/usr/lib/debug"
 _MINI_DEBUG_INFO_LIMIT = 1 << 28

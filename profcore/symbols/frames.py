@@ -12,7 +12,7 @@ from profcore.model.tables import TablesBuilder
 from profcore.model.values import Frame, FrameKind
 from profcore.symbols.jit import JitMap
 from profcore.symbols.library import Symbolizer
-from profcore.symbols.sources import LibraryFile
+from profcore.symbols.library_file import LibraryFile
 
 
 class Location(NamedTuple):

@@ -9,14 +9,14 @@ from mmap import PAGESIZE
 from typing import NamedTuple, TypeVar
 
 from profcore.symbols import debugfiles, symtab
+from profcore.symbols.demangle import display_name
+from profcore.symbols.eh_frame import Extents, read_extents
 from profcore.symbols.elf import PF_X, PT_LOAD, Elf
-from profcore.symbols.extents import Extents, read_extents
 from profcore.symbols.files import describe
+from profcore.symbols.library_file import VDSO, Copies, LibraryFile
 from profcore.symbols.lines import LineTables, read_line_tables
-from profcore.symbols.names import display_name
 from profcore.symbols.origins import Origin, origin_of
 from profcore.symbols.plt import Stubs, stub_sections
-from profcore.symbols.sources import VDSO, Copies, LibraryFile
 from profcore.symbols.symtab import SymbolTable
 
 T = TypeVar("T")

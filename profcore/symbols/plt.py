@@ -8,8 +8,8 @@ from bisect import bisect_right
 from collections.abc import Iterator
 from itertools import pairwise
 
+from profcore.symbols.demangle import display_name
 from profcore.symbols.elf import SHT_NOBITS, SHT_RELA, Elf, Section
-from profcore.symbols.names import display_name
 from profcore.symbols.symtab import SymbolTable
 
 _SECTIONS = (b".plt", b".plt.sec", b".plt.got", b".plt.bnd", b".iplt")

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from profcore.analyze.perf.datafile import DataFile
 from profcore.analyze.perf.kallsyms import KernelSymbols
-from profcore.analyze.perf.notes import FileNote
+from profcore.analyze.perf.metadata import FileNote
 from profcore.analyze.perf.programs import Programs
 from profcore.analyze.perf.records import Birth
 from profcore.analyze.perf.unwinding import Unwinder

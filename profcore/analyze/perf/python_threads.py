@@ -12,7 +12,7 @@ from profcore.analyze.coverage import Coverage
 from profcore.analyze.findings import Findings
 from profcore.analyze.perf import causes
 from profcore.analyze.perf.callers import Callers, Witness
-from profcore.analyze.perf.graft import Call, Chain, Probe, Split, Tick, graft
+from profcore.analyze.perf.kernel_chains import Call, Chain, Probe, Split, Tick, graft
 from profcore.analyze.perf.records import Attr, Sample
 from profcore.analyze.perf.stacks import UserStack
 from profcore.analyze.perf.unwinding import IS_AARCH64, PC, SP, registers_by_number

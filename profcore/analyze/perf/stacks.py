@@ -25,8 +25,8 @@ from profcore.analyze.stacks import Namer, note
 from profcore.model.values import Frame
 from profcore.symbols import JitMap, LibraryFile, Location
 from profcore.symbols.files import Identity, identity_of
+from profcore.symbols.library_file import VDSO
 from profcore.symbols.processes import ProcessView, find_by_time
-from profcore.symbols.sources import VDSO
 
 UNWIND_FAILED = note("unwind failed")
 TRUNCATED = note("stack truncated")

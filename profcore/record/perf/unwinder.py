@@ -9,7 +9,7 @@ from typing import Any
 from profcore.analyze.perf.unwinding import IS_AARCH64, PC, SP, Code, FramePointer, Unwound
 from profcore.record.native import ffi, lib
 from profcore.symbols import LibraryFile
-from profcore.symbols.sources import VDSO, open_original
+from profcore.symbols.library_file import VDSO, open_original
 
 # perf's order on x86_64 is AX BX CX DX SI DI BP SP, and R8 to R15 from 16 on.
 _DWARF_NUMBERS = (

@@ -20,8 +20,8 @@ from helpers.binaries import (
 from helpers.machine import require
 
 from profcore.symbols import LibraryFile
+from profcore.symbols.demangle import display_name
 from profcore.symbols.library import Function
-from profcore.symbols.names import display_name
 
 LINKERS = {"bfd": "ld.bfd", "lld": "ld.lld", "mold": "mold"}
 on_x86 = pytest.mark.skipif(platform.machine() != "x86_64", reason="needs an x86_64 compiler")

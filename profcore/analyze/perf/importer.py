@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING
 
 from profcore.analyze.coverage import Coverage
 from profcore.analyze.perf import causes
-from profcore.analyze.perf.family import Family
-from profcore.analyze.perf.graft import Chain, Probe
-from profcore.analyze.perf.notes import FileNote
-from profcore.analyze.perf.others import Row
+from profcore.analyze.perf.external import Row
+from profcore.analyze.perf.kernel_chains import Chain, Probe
+from profcore.analyze.perf.metadata import FileNote
+from profcore.analyze.perf.process_tree import Family
 from profcore.analyze.perf.programs import Program
 from profcore.analyze.perf.python_threads import Count, Seen, call_of, extend, kernel_entry
 from profcore.analyze.perf.records import Sample
@@ -25,7 +25,7 @@ from profcore.spool import layout
 from profcore.spool.file import Spool
 
 if TYPE_CHECKING:
-    from profcore.analyze.perf.combine import Combiner
+    from profcore.analyze.perf.merge import Combiner
 
 
 class FileReader:

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple
 
-from profcore.analyze.perf.family import Family
+from profcore.analyze.perf.process_tree import Family
 from profcore.analyze.perf.programs import Program
 from profcore.analyze.perf.stacks import UserStacks
 from profcore.model.context import Context

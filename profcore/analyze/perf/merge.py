@@ -13,11 +13,11 @@ from attrs import evolve
 from profcore.analyze.causes import Cause
 from profcore.analyze.coverage import Coverage
 from profcore.analyze.findings import Findings
-from profcore.analyze.perf import causes, notes
+from profcore.analyze.perf import causes, metadata
 from profcore.analyze.perf.datafile import NotPerfData
-from profcore.analyze.perf.others import OtherPrograms
+from profcore.analyze.perf.external import OtherPrograms
+from profcore.analyze.perf.importer import FileReader
 from profcore.analyze.perf.python_threads import PythonThreads
-from profcore.analyze.perf.reader import FileReader
 from profcore.analyze.samples import ProcessSamples
 from profcore.analyze.stacks import Namer
 from profcore.model.series import Series, Unit
@@ -67,7 +67,7 @@ class Combiner:
     def own_cpu_ns(self, spool: Spool, window: SpooledWindow) -> int:
         """What the perfs among the window's descendants used themselves."""
         below = (owner for owner in self._owners if spool in self._ancestry(owner))
-        return sum(notes.perf_cpu_ns(owner, window.start_ns, window.end_ns) for owner in below)
+        return sum(metadata.perf_cpu_ns(owner, window.start_ns, window.end_ns) for owner in below)
 
     def _threads(self, spool: Spool) -> PythonThreads | None:
         known = self._python.get(spool.name)
@@ -111,7 +111,7 @@ class Combiner:
         coverage, process = owner.coverage, owner.process
         spans = [
             span
-            for span in notes.spans(owner.spool, *coverage.extent())
+            for span in metadata.spans(owner.spool, *coverage.extent())
             if coverage.overlaps(span.start_ns, span.end_ns)
         ]
         for span in spans:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from functools import cache
 
-from profcore.analyze.perf import notes
+from profcore.analyze.perf import metadata
 from profcore.analyze.perf.programs import Program, Programs
 from profcore.analyze.perf.records import Birth
 from profcore.spool.file import Spool
@@ -25,7 +25,7 @@ class Family:
         self._perfs = {
             self._process_of(programs.at(pid, time_ns))
             for spool in spools[1:]
-            for pid, time_ns in notes.perf_processes(spool)
+            for pid, time_ns in metadata.perf_processes(spool)
         }
         self.is_perf = cache(self._is_perf)
         self.nearest_spool = cache(self._nearest_spool)

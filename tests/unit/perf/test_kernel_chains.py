@@ -6,7 +6,7 @@ from collections import Counter
 import pytest
 from helpers.tolerances import share_tolerance
 
-from profcore.analyze.perf.graft import Call, Probe, Tick, graft
+from profcore.analyze.perf.kernel_chains import Call, Probe, Tick, graft
 
 TICK, PERIOD = 4_000_000, 1_001_001
 READ = Call(0x1000, None)
