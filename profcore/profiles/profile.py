@@ -46,6 +46,11 @@ class Profile:
     def _of(cls, tables: Tables) -> Profile:
         return cls._deferred(lambda: tables)
 
+    @classmethod
+    def _from_bytes(cls, data: bytes) -> Profile:
+        """Pickles that users have stored name this."""
+        return cls._of(from_bytes(data, "the pickled profile"))
+
     @property
     def _tables(self) -> Tables:
         return self._get_tables()
@@ -241,7 +246,7 @@ class Profile:
         return True
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _unpickle, (to_bytes(self._tables),)
+        return Profile._from_bytes, (to_bytes(self._tables),)
 
     def __repr__(self) -> str:
         series = self._tables.samples
@@ -298,10 +303,6 @@ def tables_of(profile: object) -> Tables:
     if not isinstance(profile, Profile):
         raise ConfigError(f"expected a Profile, not {profile!r}: profcore.load() reads a file")
     return profile._tables
-
-
-def _unpickle(data: bytes) -> Profile:
-    return Profile._of(from_bytes(data, "the pickled profile"))
 
 
 def _check_type(name: str, value: object, expected: Any, wording: str) -> None:

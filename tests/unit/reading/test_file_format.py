@@ -1,4 +1,5 @@
 import json
+import pickle
 import random
 import struct
 import zlib
@@ -53,6 +54,11 @@ def test_every_field_survives_a_round_trip():
 
 def test_a_file_of_version_1_still_opens():
     profile = load(Path(__file__).parent / "data" / "version1.profcore")
+    assert content(profile._tables) == content(everything())
+
+
+def test_a_pickle_of_profcore_0_1_0_still_opens():
+    profile = pickle.loads((Path(__file__).parent / "data" / "version1.pickle").read_bytes())
     assert content(profile._tables) == content(everything())
 
 
