@@ -8,7 +8,6 @@ import platform
 import subprocess
 import sys
 import tempfile
-import textwrap
 from argparse import Namespace
 from collections.abc import Callable, Iterator
 from importlib.resources import files
@@ -23,7 +22,7 @@ from profcore.model.values import FrameKind
 from profcore.options import config
 from profcore.profiles import Profile, load
 from profcore.views.quality import quality_of
-from profcore.views.text import printable
+from profcore.views.text import printable, wrapped
 
 _TIMEOUT_SECONDS = 60
 _NEARLY_ALL = 0.9
@@ -163,9 +162,8 @@ def doctor(flags: Namespace) -> int:
         print(f"  {verdict}  {finding.capability:<14} {finding.observed}", flush=True)
         if not finding.works:
             status |= finding.capability == "recording"
-            remedy = printable(finding.remedy, 2000)
-            for line in textwrap.wrap(remedy, 78, break_long_words=False, break_on_hyphens=False):
-                print(" " * 22 + line)
+            for line in wrapped(finding.remedy, 22):
+                print(line)
     if spools := _abandoned_spools():
         print("\nRuns that were killed left these. `profcore report DIRECTORY` reads one.")
         print(*(f"  {printable(path)}" for path in spools), sep="\n")

@@ -8,7 +8,7 @@ from argparse import ArgumentParser, Namespace
 from collections.abc import Callable, Sequence
 from importlib import import_module
 from os.path import expanduser
-from typing import NoReturn
+from typing import Any, NoReturn
 
 import profcore
 from profcore.errors import ConfigError
@@ -82,94 +82,74 @@ def _add_saving(parser: ArgumentParser) -> None:
     add("--no-source", dest="source", action="store_false", help="leave out source text")
 
 
+def _add_path(parser: ArgumentParser, *names: str, **options: Any) -> None:
+    parser.add_argument(*names, type=expanduser, **{"help": _PROFILE, **options})
+
+
+def _add_output(parser: ArgumentParser, help: str, *, required: bool = False) -> None:
+    _add_path(parser, "-o", "--output", metavar="FILE", help=help, required=required)
+
+
+def _add_limit(parser: ArgumentParser, rows: int) -> None:
+    text = "the length of each table"
+    parser.add_argument("--limit", type=_count, default=rows, metavar="ROWS", help=text)
+
+
 def _run(parser: ArgumentParser) -> None:
     parser.usage = "profcore run [flags] (SCRIPT | -m MODULE | -c CODE) [ARGUMENT ...]"
-    parser.add_argument(
-        "-o",
-        "--output",
-        type=expanduser,
-        metavar="FILE",
-        help=f"where to save (default: profcore-PROGRAM-PID.profcore). {_SUFFIXES}",
-    )
+    _add_output(parser, f"where to save (default: profcore-PROGRAM-PID.profcore). {_SUFFIXES}")
     add_recording_flags(parser)
 
 
 def _report(parser: ArgumentParser) -> None:
+    _add_path(parser, "file")
     add = parser.add_argument
-    add("file", type=expanduser, help=_PROFILE)
-    add(
-        "--group-by",
-        type=str.strip,
-        metavar="NAME",
-        help="a tree for each process, thread, task, host or worker, or for each value of a label",
-    )
+    groups = "a tree for each process, thread, task, host or worker, or for each value of a label"
+    add("--group-by", type=str.strip, metavar="NAME", help=groups)
     add("--min-percent", type=_percent, default=1.0, metavar="PERCENT", help="hide smaller calls")
-    add("--limit", type=_count, default=10, metavar="ROWS", help="the length of each table")
+    _add_limit(parser, 10)
     add("--plumbing", action="store_true", help="show the frames and threads that are folded away")
     _add_filters(parser)
 
 
 def _view(parser: ArgumentParser) -> None:
-    parser.add_argument("file", type=expanduser, help=_PROFILE)
-    parser.add_argument(
-        "-o",
-        "--output",
-        type=expanduser,
-        metavar="FILE",
-        help="where to write the page (default: a temporary file)",
-    )
+    _add_path(parser, "file")
+    _add_output(parser, "where to write the page (default: a temporary file)")
     _add_filters(parser)
 
 
 def _convert(parser: ArgumentParser) -> None:
-    parser.add_argument("file", type=expanduser, help=_PROFILE)
-    parser.add_argument(
-        "output", type=expanduser, help=f"the file to write, or - for stdout. {_SUFFIXES}"
-    )
+    _add_path(parser, "file")
+    _add_path(parser, "output", help=f"the file to write, or - for stdout. {_SUFFIXES}")
     _add_saving(parser)
     _add_filters(parser)
 
 
 def _info(parser: ArgumentParser) -> None:
-    parser.add_argument("file", type=expanduser, help=_PROFILE)
+    _add_path(parser, "file")
     parser.add_argument("--json", action="store_true", help="print everything, as JSON")
     _add_event(parser)
 
 
 def _merge(parser: ArgumentParser) -> None:
-    add = parser.add_argument
-    add("files", type=expanduser, nargs="+", metavar="file", help=_PROFILE)
-    add(
-        "-o",
-        "--output",
-        type=expanduser,
-        required=True,
-        metavar="FILE",
-        help=f"the file to write. {_SUFFIXES}",
-    )
+    _add_path(parser, "files", nargs="+", metavar="file")
+    _add_output(parser, f"the file to write. {_SUFFIXES}", required=True)
     _add_saving(parser)
     _add_event(parser)
 
 
 def _diff(parser: ArgumentParser) -> None:
-    add = parser.add_argument
-    add("before", type=expanduser, help=_PROFILE)
-    add("after", type=expanduser, help="another one")
-    add(
-        "-o",
-        "--output",
-        type=expanduser,
-        metavar="FILE",
-        help="also write a flame graph (.html) or text (.txt)",
-    )
-    add(
+    _add_path(parser, "before")
+    _add_path(parser, "after", help="another one")
+    _add_output(parser, "also write a flame graph (.html) or text (.txt)")
+    parser.add_argument(
         "--fail-above",
         type=_percent,
         metavar="PERCENT",
         help="exit with 1 if the total or a function grew beyond noise, by more than this share "
         "of the earlier total",
     )
-    add("--limit", type=_count, default=15, metavar="ROWS", help="the length of each table")
+    _add_limit(parser, 15)
     _add_filters(parser)
 
 

@@ -14,24 +14,15 @@ _HAS_USER_IDS = os.access in os.supports_effective_ids
 
 
 def write_file(
-    path: str | os.PathLike[str],
-    chunks: Iterable[bytes],
-    *,
-    replace: bool = True,
-    private: bool = False,
+    path: str | os.PathLike[str], chunks: Iterable[bytes], *, private: bool = False
 ) -> None:
     """Writes through symlinks, and straight into a pipe, a device or `/dev/stdout`.
 
     A replaced file keeps its permissions, except that a `private` one is its owner's alone.
-    Without `replace`, one that exists is a FileExistsError.
     """
     name = os.path.expanduser(os.fsdecode(path))
-    allowed = 0o700 if private else 0o7777
     try:
-        if replace:
-            _write_or_replace(name, chunks, allowed)
-        else:
-            _write_beside(name, chunks, None, allowed, replace=False)
+        _write_or_replace(name, chunks, 0o700 if private else 0o7777)
     except OSError as error:
         if error.errno is None:
             raise
@@ -58,7 +49,7 @@ def _write_or_replace(name: str, chunks: Iterable[bytes], allowed: int) -> None:
     elif old and not os.access(target, os.W_OK, effective_ids=_HAS_USER_IDS):
         raise OSError(errno.EACCES, os.strerror(errno.EACCES))
     else:
-        _write_beside(target, chunks, old, allowed, replace=True)
+        _write_beside(target, chunks, old, allowed)
 
 
 def _follow_links(name: str) -> str | int:
@@ -75,7 +66,7 @@ def _follow_links(name: str) -> str | int:
 
 
 def _write_beside(
-    target: str, chunks: Iterable[bytes], old: os.stat_result | None, allowed: int, *, replace: bool
+    target: str, chunks: Iterable[bytes], old: os.stat_result | None, allowed: int
 ) -> None:
     temporary = os.path.join(os.path.dirname(target), f".profcore-{os.urandom(8).hex()}.tmp")
     mode = 0o600 if old else 0o666 & allowed
@@ -91,9 +82,6 @@ def _write_beside(
                 with suppress(OSError, AttributeError):
                     os.fchmod(descriptor, stat.S_IMODE(old.st_mode) & allowed)
                 os.fsync(descriptor)
-        if not replace:
-            # Claim the name first: not every file system has hard links or RENAME_NOREPLACE.
-            os.close(os.open(target, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666))
         os.replace(temporary, target)
     except BaseException:
         with suppress(OSError):

@@ -49,15 +49,7 @@ def with_masked_commands(tables: Tables) -> Tables:
     masked = {p: evolve(p, command=masked_text(p.command)) for p in tables.processes}
     if all(process == twin for process, twin in masked.items()):
         return tables
-    return evolve(
-        tables,
-        processes=tuple(masked.values()),
-        contexts=[evolve(c, process=masked.get(c.process, c.process)) for c in tables.contexts],
-        windows=tuple(evolve(w, process=masked.get(w.process, w.process)) for w in tables.windows),
-        diagnostics=tuple(
-            evolve(d, process=d.process and masked.get(d.process)) for d in tables.diagnostics
-        ),
-    )
+    return tables.map_processes(lambda process: masked.get(process, process))
 
 
 def _gzipped(chunks: Iterable[bytes]) -> Iterator[bytes]:

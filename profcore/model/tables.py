@@ -56,6 +56,18 @@ class Tables:
     def map_series(self, change: Callable[[Series], Series]) -> Tables:
         return evolve(self, series=tuple(map(change, self.series)))
 
+    def map_processes(self, change: Callable[[Process], Process]) -> Tables:
+        """Replaces each process, wherever it stands."""
+        return evolve(
+            self,
+            processes=tuple(map(change, self.processes)),
+            contexts=[evolve(c, process=change(c.process)) for c in self.contexts],
+            windows=tuple(evolve(w, process=change(w.process)) for w in self.windows),
+            diagnostics=tuple(
+                evolve(d, process=d.process and change(d.process)) for d in self.diagnostics
+            ),
+        )
+
     def located(self) -> Tables:
         """The same profile, with the files and lines of native frames."""
         return self if self.locate is None else evolve(self, frames=self.locate(), locate=None)

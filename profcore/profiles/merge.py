@@ -61,12 +61,19 @@ class _Merger:
         self.next_scope = count(1).__next__
 
     def add(self, part: Tables) -> None:
-        processes = self._renumber(part.processes)
+        ids: dict[int | None, int] = {
+            p.id: n for n, p in enumerate(part.processes, len(self.processes))
+        }
+        renamed = {
+            p.id: evolve(p, id=ids[p.id], parent_id=ids.get(p.parent_id)) for p in part.processes
+        }
+        part = part.map_processes(lambda process: renamed[process.id])
         scopes: dict[int, int] = defaultdict(self.next_scope)
 
         def convert(context: Context) -> Context:
-            tokens = tuple(scopes[token] for token in context.task_scopes)
-            return evolve(context, process=processes[context.process.id], task_scopes=tokens)
+            return evolve(
+                context, task_scopes=tuple(scopes[token] for token in context.task_scopes)
+            )
 
         for series in copy_series(part, self.builder, convert):
             self.series[series.name, series.unit].append(series)
@@ -74,20 +81,11 @@ class _Merger:
             self.library_pids[library.path, library.build_id].update(library.pids)
         for window in part.windows:
             scope = None if window.task_scope is None else scopes[window.task_scope]
-            process = processes[window.process.id]
-            self.windows.append(evolve(window, process=process, task_scope=scope))
-        self.diagnostics += (
-            d if d.process is None else evolve(d, process=processes[d.process.id])
-            for d in part.diagnostics
-        )
+            self.windows.append(evolve(window, task_scope=scope))
+        self.processes += part.processes
+        self.diagnostics += part.diagnostics
         self.rates.add(part.rate)
         self._add_sources(part)
-
-    def _renumber(self, processes: tuple[Process, ...]) -> dict[int, Process]:
-        ids: dict[int | None, int] = {p.id: n for n, p in enumerate(processes, len(self.processes))}
-        renamed = {p.id: evolve(p, id=ids[p.id], parent_id=ids.get(p.parent_id)) for p in processes}
-        self.processes += renamed.values()
-        return renamed
 
     def _add_sources(self, part: Tables) -> None:
         """The file may have changed between runs, so a line's text must be that of every part."""

@@ -8,6 +8,7 @@ from attrs import frozen
 
 from profcore.model.tables import ROOT, Tables
 from profcore.model.values import Diagnostic, FrameKind, Stage, State
+from profcore.views.text import plural
 
 _MOSTLY_WAITING = 0.5
 _FEWEST_PERIODS_FOR_HINT = 10
@@ -43,6 +44,18 @@ class Quality:
     named_frames: float | None
     problems: tuple[Problem, ...]
     hints: tuple[str, ...]
+
+    def figures(self) -> list[str]:
+        figures = [plural(self.samples, "sample") if self.samples else "no samples"]
+        if self.rate_reached is not None:
+            asked = f" ({self.rate_asked:,} asked)" if self.rate_asked else ""
+            figures.append(f"{self.rate_reached:,.0f} per CPU second{asked}")
+        shares = {"stacks whole": self.whole_stacks, "frames named": self.named_frames}
+        return figures + [
+            f"{'100%' if share == 1 else format(min(share, 0.999), '.1%')} of {what}"
+            for what, share in shares.items()
+            if share is not None
+        ]
 
 
 def quality_of(tables: Tables, totals: dict[tuple[int, int], int] | None = None) -> Quality:

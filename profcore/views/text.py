@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import textwrap
 
 MAX_NAME_LENGTH = 1000
 
@@ -24,6 +25,13 @@ def _escape(match: re.Match[str]) -> str:
     if 0xDC80 <= code <= 0xDCFF:
         return f"\\x{code - 0xDC00:02x}"
     return ascii(match[0])[1:-1]
+
+
+def wrapped(message: str, indent: int) -> list[str]:
+    """Printable lines of 100 columns. A path or a flag is never broken."""
+    text = printable(message, 2000)
+    lines = textwrap.wrap(text, 100 - indent, break_long_words=False, break_on_hyphens=False)
+    return [" " * indent + line for line in lines]
 
 
 def is_installed(path: str) -> bool:

@@ -288,21 +288,8 @@ def _seconds(ns: int) -> str:
     return f"{ns / 1e9:,.2f} s" if ns >= 10**9 else f"{ns / 1e6:.4g} ms"
 
 
-def _percent(share: float) -> str:
-    """Rounded down: 100% must mean all."""
-    return f"{int(share * 1000) / 10:g}%"
-
-
 def _summary(quality: Quality) -> str:
-    parts = [plural(quality.samples, "sample") if quality.samples else "no samples"]
-    if quality.rate_reached is not None:
-        asked = f" ({quality.rate_asked:,} asked)" if quality.rate_asked else ""
-        parts.append(f"{quality.rate_reached:,.0f} per CPU second{asked}")
-    if quality.whole_stacks is not None:
-        parts.append(f"{_percent(quality.whole_stacks)} of stacks whole")
-    if quality.named_frames is not None:
-        parts.append(f"{_percent(quality.named_frames)} of frames named")
-    return " · ".join(parts)
+    return " · ".join(quality.figures())
 
 
 def _explanation(quality: Quality) -> list[str]:

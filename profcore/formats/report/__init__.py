@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import textwrap
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from functools import cache
@@ -21,10 +20,9 @@ from profcore.model.values import State
 from profcore.views.idle import idle_threads, thread_of
 from profcore.views.plumbing import fold_stacks
 from profcore.views.quality import Quality, quality_of
-from profcore.views.text import plural, printable
+from profcore.views.text import plural, printable, wrapped
 from profcore.views.units import measure
 
-_WIDTH = 100
 _MESSAGES_FOR_EACH_CODE = 3
 
 
@@ -137,18 +135,8 @@ def _awaits(tables: Tables, color: bool, min_percent: float, *, whole: bool) -> 
 
 
 def _footer(quality: Quality, style: Style) -> Iterator[str]:
-    figures = [plural(quality.samples, "sample")]
-    if quality.rate_reached is not None:
-        asked = f" ({quality.rate_asked:,} asked)" if quality.rate_asked else ""
-        figures.append(f"{quality.rate_reached:,.0f} per CPU second{asked}")
-    for share, what in (
-        (quality.whole_stacks, "of stacks whole"),
-        (quality.named_frames, "of frames named"),
-    ):
-        if share is not None:
-            figures.append(f"{'100%' if share == 1 else f'{min(share, 0.999):.1%}'} {what}")
     yield from style.heading("Quality")
-    yield f"  {', '.join(figures)}"
+    yield f"  {', '.join(quality.figures())}"
     for problem in quality.problems:
         extent = [f"{problem.stage} stage", f"count {problem.count:,}"]
         if problem.weight_ns is not None:
@@ -160,15 +148,8 @@ def _footer(quality: Quality, style: Style) -> Iterator[str]:
             extent.append(printable(first, 60) + f" and {more:,} more" * (more > 0))
         yield f"  {style.paint(printable(problem.code, 40), 'yellow')} ({', '.join(extent)})"
         for message in problem.messages[:_MESSAGES_FOR_EACH_CODE]:
-            yield from _wrapped(message, "    ")
+            yield from wrapped(message, 4)
         if (others := len(problem.messages) - _MESSAGES_FOR_EACH_CODE) > 0:
             yield f"    [{others:,} more like these]"
     for hint in quality.hints:
-        yield from _wrapped(hint, "  ")
-
-
-def _wrapped(text: str, indent: str) -> list[str]:
-    lines = textwrap.wrap(
-        printable(text, 2000), _WIDTH - len(indent), break_long_words=False, break_on_hyphens=False
-    )
-    return [indent + line for line in lines]
+        yield from wrapped(hint, 2)

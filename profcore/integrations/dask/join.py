@@ -234,30 +234,24 @@ class _Joiner:
         for block in self.blocks:
             self._add_peers(block)
         processes = self._processes(merged)
-
-        def joined(process: Process) -> Process:
-            return processes[self.id_of_merged[process.id]]
-
+        merged = merged.map_processes(lambda process: processes[self.id_of_merged[process.id]])
         # Each piece has diagnostics of its own, which add up to one for each cause.
         findings = Findings()
         uncaptured: Counter[Process] = Counter()
         for cause, id in self.problems:
             findings.add(cause, None if id is None else processes[id])
         for d in merged.diagnostics:
-            process = d.process and joined(d.process)
-            if d.code == UNCAPTURED.code and process and d.weight_ns:
-                uncaptured[process] += d.weight_ns
+            if d.code == UNCAPTURED.code and d.process and d.weight_ns:
+                uncaptured[d.process] += d.weight_ns
             else:
                 cause = Cause(d.code, d.stage, d.message)
-                findings.add(cause, process, d.library, count=d.count, weight_ns=d.weight_ns or 0)
+                findings.add(cause, d.process, d.library, count=d.count, weight_ns=d.weight_ns or 0)
         for process, used_ns in uncaptured.items():
             findings.add(UNCAPTURED.saying(seconds=used_ns / 1e9), process, weight_ns=used_ns)
-        windows = [evolve(window, process=joined(window.process)) for window in merged.windows]
-        windows += (evolve(window, process=processes[id]) for id, window in self.windows)
+        windows = [*merged.windows, *(evolve(w, process=processes[id]) for id, w in self.windows)]
         return trimmed(
             evolve(
                 merged,
-                contexts=[evolve(c, process=joined(c.process)) for c in merged.contexts],
                 processes=tuple(processes.values()),
                 windows=tuple(sorted(windows, key=lambda window: window.start_ns)),
                 diagnostics=findings.diagnostics(),

@@ -13,11 +13,11 @@ from profcore.profiles import Profile
 from profcore.views.functions import Function
 from profcore.views.plumbing import fold_stacks
 from profcore.views.quality import quality_of
+from profcore.views.stacks import STATE_NOTES
 from profcore.views.text import plural, printable
 
 _PLACES = 3
 _SMALLEST_SHARE = 0.1
-_STATE_LABELS = {State.RUNNING: "", State.WAITING: "[waiting]", State.GIL: "[waiting for the GIL]"}
 _RUNNER_FOLDERS = ("/_pytest/", "/pluggy/")
 
 
@@ -64,7 +64,7 @@ def _places(tables: Tables) -> Counter[_Place]:
 def _place(frames: list[Frame], state: State) -> _Place:
     leaf = frames[-1]
     functions = [Function.of(frame) for frame in frames if frame.kind is FrameKind.PYTHON]
-    label = leaf.name if functions and leaf.kind is FrameKind.NOTE else _STATE_LABELS[state]
+    label = leaf.name if functions and leaf.kind is FrameKind.NOTE else STATE_NOTES.get(state, "")
     return _Place(_without_runner(functions[-2:]) or (Function.of(leaf),), state, label)
 
 

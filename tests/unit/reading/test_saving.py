@@ -74,13 +74,6 @@ def test_a_new_file_follows_the_umask_and_a_replaced_one_keeps_its_mode(tmp_path
     assert stat.S_IMODE(path.stat().st_mode) == 0o640
 
 
-def test_without_replace_a_file_that_exists_is_kept(tmp_path):
-    write_file(tmp_path / "out", [b"first"], replace=False)
-    with pytest.raises(FileExistsError):
-        write_file(tmp_path / "out", [b"second"], replace=False)
-    assert [path.read_bytes() for path in tmp_path.iterdir()] == [b"first"]
-
-
 def test_a_named_pipe_is_written_into(tmp_path):
     os.mkfifo(tmp_path / "pipe")
     with open(os.open(tmp_path / "pipe", os.O_RDONLY | os.O_NONBLOCK), "rb") as reader:

@@ -122,7 +122,7 @@ class FlameGraph {
           const width = child.size * this.scale;
           if (width >= NARROWEST_BOX) row.push({ branch: child, x, width });
           else {
-            // Were they only left out, their time would look like the caller's own.
+            // Were they only left out, their weight would look like the caller's own.
             box.narrow ??= { x, width: 0, count: 0 };
             box.narrow.width += width;
             box.narrow.count++;

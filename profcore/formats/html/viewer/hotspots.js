@@ -38,7 +38,7 @@ class Hotspots {
       (lanes[lane] ??= new Float64Array(count))[node] += selection.weight[entry];
       variance[node] += selection.variance[entry];
 
-      // As in Profile.self_seconds(), a Python function owns the native code that it calls.
+      // As in Profile.self_total(), a Python function owns the native code that it calls.
       const python = facts.innermostPython[node];
       const owners = python === ROOT ? [] : [python];
       if (functions[facts.functionIndex[node]].kind !== "python") owners.push(node);
