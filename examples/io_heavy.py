@@ -50,7 +50,7 @@ def main():
     if session.profile:
         print(session.profile.report())
         for event in session.profile.events:
-            print(session.profile.report(event=event))
+            print(session.profile.event(event).report())
 
 
 if __name__ == "__main__":

@@ -49,15 +49,15 @@ def _weights(tables: Tables) -> Counter[_Gap]:
 
 def recounted(tables: Tables) -> Tables:
     """A gap that no stack has any more is dropped, and none claims more time than is left."""
-    if not tables.diagnostics or tables.samples.is_event:
-        return tables  # An event's weights say nothing of the time that a diagnostic claims.
-    shown = set(map(_gap_of, tables.frames))
+    shown = set(map(_gap_of, tables.frames)) if tables.diagnostics else set()
     claimed: Counter[_Gap] = Counter()
     for diagnostic in tables.diagnostics:
         claimed[_gap_behind(diagnostic)] += diagnostic.weight_ns or 0
     if shown.isdisjoint(claimed):
         return tables
     weights = _weights(tables)
+    if tables.samples.is_event:  # Its weights say nothing of the time that a diagnostic claims.
+        weights = Counter({gap: claimed[gap] for gap in weights})
 
     def fit(diagnostic: Diagnostic) -> Iterator[Diagnostic]:
         gap = _gap_behind(diagnostic)

@@ -261,7 +261,7 @@ def _is_noise(change: Change) -> bool:
 def _row(change: Change, style: Style, colour: str, width: int) -> str:
     own, total = change.own, change.total
     before, after, delta = (figure.rjust(width) for figure in _figures(own, style))
-    delta += f" {_percent(own):>8}"
+    delta += f" {_percent(own) if own.before or own.after else '':>8}"
     by_total = own.within_noise and not total.within_noise
     remark = "  [noise]" if _is_noise(change) else "  [by its total]" * by_total
     return (

@@ -189,7 +189,7 @@ class Profile:
                 f"it has {known}" if known else "record one with perf=True and perf_flags='-e NAME'"
             )
             raise ConfigError(f"the profile has no event {name!r}: {remedy}")
-        return Profile._of(self._tables.only(series))
+        return Profile._of(recounted(self._tables.only(series)))
 
     def report(
         self,

@@ -8,6 +8,8 @@ import pytest
 from helpers.machine import require
 from helpers.samples import codes, names
 
+import profcore
+
 SPIN = 0.4
 
 
@@ -32,14 +34,11 @@ def run_tool(run, flags=""):
 
 def event_totals(profile, name):
     """By the innermost Python function."""
-    tables = profile._tables
-    (event,) = [event for event in tables.events if event.name == name]
     totals = {}
-    for (_, node), count in event.series.totals().items():
-        frames = [tables.frames[index] for index in tables.frame_indexes(node)]
-        assert not any("profcore/_native" in (frame.library or "") for frame in frames)
-        function = ([None] + [frame.name for frame in frames if frame.kind == "python"])[-1]
-        totals[function] = totals.get(function, 0) + count
+    for sample in profile.event(name).samples:
+        assert not any("profcore/_native" in (frame.library or "") for frame in sample.stack)
+        function = [None, *names(sample, "python")][-1]
+        totals[function] = totals.get(function, 0) + sample.weight
     return totals
 
 
@@ -229,7 +228,15 @@ def test_page_faults_are_counted_by_function_and_apart_from_seconds(run):
     used = float((run.cwd / "used").read_text())
     assert profile.total_seconds() == pytest.approx(used, rel=0.05)
     report = profile.report(event="page-faults")
-    assert " faults " in report and "touch_pages" in report
+    assert " page-faults " in report and "touch_pages" in report
+
+    faults = profile.event("page-faults").filter(window=profile.windows[0], state="running")
+    assert (faults.unit, faults.self_total("touch_pages")) == ("count", totals["touch_pages"])
+    faults.save(run.cwd / "faults.folded")
+    lines = (run.cwd / "faults.folded").read_text().splitlines()
+    assert sum(int(line.rpartition(" ")[2]) for line in lines) == sum(totals.values())
+    doubled = profcore.diff(faults, profcore.merge([faults, faults]))
+    assert "touch_pages" in {change.name for change in doubled.regressions(50)}
 
 
 @pytest.mark.parametrize(("pages", "rounds", "turns"), [(700, 150, 40_000), (3, 2000, 4_000)])
@@ -291,8 +298,7 @@ def test_threads_born_while_perf_attaches_are_covered_or_reported(run):
         stop()
     """).profile
     assert profile.events == ("task-clock",), profile.report()
-    tables = profile._tables
-    covered = {tables.contexts[index].tid for index in tables.events[0].series.context}
+    covered = {sample.tid for sample in profile.event("task-clock").samples}
     workers = {sample.tid for sample in profile.samples if "work" in names(sample)}
     reported = sum(d.count for d in profile.diagnostics if "perf missed" in d.message)
     assert workers and reported >= len(workers - covered)

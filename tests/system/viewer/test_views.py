@@ -165,7 +165,7 @@ def test_footer_gives_quality_and_remedies(show):
     lost = Diagnostic("samples-lost", Stage.CAPTURE, 7, "The ring was full. Lower the rate.")
     viewer = show(program().add("main", 100, complete=False).tables(diagnostics=(lost,)))
     assert "1 diagnostic" in viewer.text("#quality")
-    assert "50% of stacks whole" in viewer.text("#quality")
+    assert "50.0% of stacks whole" in viewer.text("#quality")
     viewer.page.click("#quality summary")
     assert "samples-lost (7): The ring was full. Lower the rate." in viewer.text("#quality")
 

@@ -82,13 +82,15 @@ def test_filters_work_before_and_after_choosing_an_event(match, total):
     assert profile.event("page-faults").filter(**match).total() == total
 
 
-def test_a_filter_does_not_weigh_a_diagnostics_time_by_counts():
+def test_an_event_has_the_diagnostics_of_its_own_stacks_with_their_time_unchanged():
     gap = Diagnostic("no-symbols", Stage.SYMBOLS, 9, "Install.", None, "/lib/libwork.so", 9 * MS)
     maker = Maker().add([native("libwork.so+0x10", named=False)], 9).add("f", ONE)
     maker.add([native("libwork.so+0x10", named=False)], ONE)
     series = maker.part([0], THREAD_TIME), maker.part([1, 2], "page-faults", "count")
     event = maker.profile(series=series, diagnostics=(gap,)).event("page-faults")
-    assert event.filter(tid=100).diagnostics == (gap,)
+    assert event.diagnostics == event.filter(tid=100).diagnostics == (gap,)
+    series = maker.part([0], THREAD_TIME), maker.part([1], "page-faults", "count")
+    assert maker.profile(series=series, diagnostics=(gap,)).event("page-faults").diagnostics == ()
 
 
 @pytest.mark.parametrize("unit", ["count", "bytes", "seconds"])
