@@ -108,6 +108,15 @@ def test_flags_beat_variables(run):
     assert not any(names(sample, "native") for sample in profile.samples)
 
 
+def test_a_tilde_that_no_shell_expanded_works_in_every_path(run):
+    (run.folder / "job.py").write_text("import os; print(os.environ['PROFCORE_RUN'])")
+    done = run.profcore(
+        "run", "--output=~/run.profcore", "~/job.py", TMPDIR="~/tmp", HOME=run.folder
+    )
+    assert done.stdout.startswith(str(run.tmp))
+    assert (run.folder / "run.profcore").exists()
+
+
 def test_closed_gate_overrides_it_with_one_line(run):
     done = run.profcore("run", "-o", "out.txt", "-c", "print('ran')", PROFCORE=" Off ")
     assert done.stdout == "ran\n"

@@ -236,10 +236,7 @@ def test_a_tilde_that_no_shell_expanded_works_in_every_path(cli, run, monkeypatc
         cli(*words)
     profcore.load(app).save("~/saved.profcore")
     assert profcore.read_info(Path("~/saved.profcore")).processes
-    (run.folder / "job.py").write_text("import os; print(os.environ['PROFCORE_RUN'])")
-    done = run.profcore("run", "--output=~/run.profcore", "~/job.py", TMPDIR="~/tmp")
-    assert done.stdout.startswith(str(run.tmp))
-    written = {"converted.txt", "merged.profcore", "diff.txt", "page.html", "run.profcore"}
+    written = {"converted.txt", "merged.profcore", "diff.txt", "page.html"}
     assert written <= set(os.listdir(run.folder))
 
 

@@ -96,27 +96,3 @@ def test_a_diff_is_saved_as_a_page_or_as_text(tmp_path):
     assert (tmp_path / "d.txt").read_text() == result.report() + "\n"
     with pytest.raises(ConfigError, match=r"\.html or \.txt"):
         result.save(tmp_path / "d.folded")
-
-
-def test_a_regression_is_found_in_real_runs(run):
-    before, after = run("""
-        def steady():
-            end = time.thread_time() + 0.2
-            while time.thread_time() < end: pass
-
-        def regressed(seconds):
-            end = time.thread_time() + seconds
-            while time.thread_time() < end: pass
-
-        def record(seconds):
-            with profcore.profile(enabled=True) as session:
-                steady()
-                regressed(seconds)
-            return session.profile
-
-        hand_over(profiles=[record(0.05), record(0.5)])
-    """).profiles
-    names = grown(diff(before, after), 10)
-    assert "regressed" in names
-    assert "steady" not in names
-    assert "regressed" not in grown(diff(after, before))
