@@ -4,6 +4,7 @@ from types import SimpleNamespace
 
 import pytest
 from helpers.compiling import compile_library
+from helpers.machine import missing, require, succeeds
 from helpers.paths import PROGRAMS
 from helpers.running import Runner
 
@@ -25,6 +26,14 @@ def helper_library(tmp_path_factory):
 def run(tmp_path, helper_library):
     with Runner(tmp_path, TEST_HELPER=helper_library) as runner:
         yield runner
+
+
+@pytest.fixture(scope="session")
+def perf():
+    path = require("perf")
+    if not succeeds(path, "stat", "-e", "cpu-clock:u", "true"):
+        missing("perf is not allowed to record here")
+    return path
 
 
 @pytest.fixture(params=["main thread", "other thread"])

@@ -1,34 +1,28 @@
 """Builds real ELF files, and asks binutils what is in them."""
 
 import re
-import subprocess
 from pathlib import Path
 
-from helpers.machine import require
+from helpers.machine import tool
 from helpers.paths import PROGRAMS
 from profcore.symbols import LibraryFile, Symbolizer
 
 WORK = PROGRAMS / "work.c"
 
 
-def run(program, *arguments, **options):
-    command = [require(program), *map(str, arguments)]
-    return subprocess.run(command, check=True, capture_output=True, text=True, **options).stdout
-
-
 def build(output, *flags, source=WORK, compiler="gcc", kind=("-shared", "-fPIC"), **options):
-    run(compiler, "-O2", "-Wl,--build-id", *kind, source, "-o", output, *flags, **options)
+    tool(compiler, "-O2", "-Wl,--build-id", *kind, source, "-o", output, *flags, **options)
     return Path(output)
 
 
 def stripped(path, output, *flags):
-    run("objcopy", "--strip-all", *flags, path, output)
+    tool("objcopy", "--strip-all", *flags, path, output)
     return Path(output)
 
 
 def functions(path):
     """The range of addresses of each function, by its symbol."""
-    rows = re.findall(r": (\w+) +(\w+) FUNC .* \d+ (\S+)$", run("readelf", "-sW", path), re.M)
+    rows = re.findall(r": (\w+) +(\w+) FUNC .* \d+ (\S+)$", tool("readelf", "-sW", path), re.M)
     return {
         name: range(int(start, 16), int(start, 16) + int(size, 0)) for start, size, name in rows
     }
@@ -37,12 +31,12 @@ def functions(path):
 def section(path, name):
     """A section's address, offset and size."""
     pattern = rf"\] {re.escape(name)} +\S+ +(\w+) (\w+) (\w+)"
-    return [int(n, 16) for n in re.search(pattern, run("readelf", "-SW", path)).groups()]
+    return [int(n, 16) for n in re.search(pattern, tool("readelf", "-SW", path)).groups()]
 
 
 def mapped(path, **fields):
     """The file as the recorder would describe it now."""
-    found = re.search(r"Build ID: (\w+)", run("readelf", "-n", path))
+    found = re.search(r"Build ID: (\w+)", tool("readelf", "-n", path))
     status = Path(path).stat()
     identity = status.st_ino, status.st_size, status.st_mtime_ns
     return LibraryFile(str(path), found and found[1], identity, **fields)

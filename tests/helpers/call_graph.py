@@ -1,10 +1,9 @@
 """What compiled functions can reach, by their machine code."""
 
 import re
-import subprocess
 from collections import defaultdict
 
-from helpers.machine import require
+from helpers.machine import tool
 
 # The walk calls the second through a pointer, which a listing does not always name.
 HANDLER = "pc_handle_signal|pc_read_in_handler"
@@ -15,7 +14,7 @@ def reached_from(library, entries):
 
     Returns the library's own functions by address, and the names of those that it imports.
     """
-    listing = subprocess.check_output([require("objdump"), "-d", library], text=True)
+    listing = tool("objdump", "-d", library)
     names, mentions = {}, defaultdict(set)
     for line in listing.splitlines():
         if start := re.fullmatch(r"([0-9a-f]+) <(.+)>:", line):

@@ -1,4 +1,4 @@
-"""What this machine has and allows. A test that needs more is skipped."""
+"""This machine's tools, and what it allows. A test that needs more is skipped."""
 
 import ctypes
 import functools
@@ -9,6 +9,9 @@ import struct
 import subprocess
 
 import pytest
+
+ARCH = platform.machine()
+OTHER_ARCH = "aarch64" if ARCH == "x86_64" else "x86_64"
 
 
 def missing(reason):
@@ -26,7 +29,7 @@ def has_perf_events():
     """Asks the kernel, so that a test does not take profcore's word for what it could have had."""
     software, task_clock, user_only = 1, 1, 0b1100000
     attributes = struct.pack("IIQ24xQ80x", software, 128, task_clock, user_only)
-    number = {"x86_64": 298, "aarch64": 241}[platform.machine()]
+    number = {"x86_64": 298, "aarch64": 241}[ARCH]
     descriptor = ctypes.CDLL(None).syscall(number, attributes, 0, -1, -1, 0)
     if descriptor >= 0:
         os.close(descriptor)
@@ -35,6 +38,12 @@ def has_perf_events():
 
 def require_perf_events():
     return has_perf_events() or missing("perf_event_open is refused here")
+
+
+def tool(program, *arguments, **options):
+    """The output of a compiler, readelf or the like. What runs profcore goes through `Runner`."""
+    command = [require(program), *map(str, arguments)]
+    return subprocess.check_output(command, text=True, **options)
 
 
 def succeeds(*command, **options):

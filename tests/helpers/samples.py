@@ -18,6 +18,10 @@ def codes(profile):
     return {diagnostic.code for diagnostic in profile.diagnostics}
 
 
+def diagnostics(profile, code):
+    return [diagnostic for diagnostic in profile.diagnostics if diagnostic.code == code]
+
+
 def share(samples, holds):
     return sum(map(bool, map(holds, samples))) / len(samples)
 

@@ -4,23 +4,19 @@ import contextlib
 import ctypes
 import functools
 import os
-import platform
 import re
-import subprocess
 from pathlib import Path
 from typing import NamedTuple
 
 from elftools.elf.elffile import ELFFile
 
 from helpers.compiling import compile_library
-from helpers.machine import require
+from helpers.machine import ARCH, OTHER_ARCH, require, tool
 from helpers.paths import NATIVE, PROGRAMS
 
 C_FILES = PROGRAMS / "unwinder"
 SOURCES = [*NATIVE.glob("elf/*.c"), *NATIVE.glob("unwind/**/*.c")]
 C_FLAGS = ["-D_GNU_SOURCE", "-Wall", "-Wextra", "-Werror", "-iquote", NATIVE]
-HOST = platform.machine()
-OTHER = "aarch64" if HOST == "x86_64" else "x86_64"
 
 FRAME_POINTERS = ("-fno-omit-frame-pointer",)
 NO_FRAME_POINTERS = ("-fomit-frame-pointer",)
@@ -49,15 +45,15 @@ class Toolchain:
 
     def __init__(self, name, directory):
         self.directory = directory
-        self.arch = OTHER if name == "other" else HOST
-        compilers = {"glibc": "gcc", "musl": "musl-gcc", "other": f"{OTHER}-linux-gnu-gcc"}
+        self.arch = OTHER_ARCH if name == "other" else ARCH
+        compilers = {"glibc": "gcc", "musl": "musl-gcc", "other": f"{OTHER_ARCH}-linux-gnu-gcc"}
         self.compiler = require(compilers[name])
         self.runner = []
         if name == "other":
-            self.runner = [require(f"qemu-{OTHER}"), "-L", f"/usr/{OTHER}-linux-gnu"]
+            self.runner = [require(f"qemu-{OTHER_ARCH}"), "-L", f"/usr/{OTHER_ARCH}-linux-gnu"]
         flags = [*C_FLAGS, "-O1", *FRAME_POINTERS, "-fPIC", "-c"]
         sources = [*SOURCES, C_FILES / "process.c", C_FILES / "driver.c"]
-        subprocess.run([self.compiler, *flags, *sources], cwd=directory, check=True)
+        tool(self.compiler, *flags, *sources, cwd=directory)
         self.objects = [directory / f"{source.stem}.o" for source in sources]
         self.programs = {}
 
@@ -69,8 +65,7 @@ class Toolchain:
             if not linked_in:
                 subject = driver.with_suffix(".so")
                 inputs = [compile_library(subject, *inputs, compiler=self.compiler)]
-            command = [self.compiler, "-pthread", "-rdynamic", "-o", driver]
-            subprocess.run([*command, *self.objects, *inputs], check=True)
+            tool(self.compiler, "-pthread", "-rdynamic", "-o", driver, *self.objects, *inputs)
             self.programs[flags, linked_in] = driver, subject
         return self.programs[flags, linked_in]
 
@@ -82,9 +77,7 @@ class Toolchain:
             settings["code_start"] = min(s["sh_addr"] for s in code)
             settings["code_end"] = max(s["sh_addr"] + s["sh_size"] for s in code)
         variables = {name.upper(): str(value) for name, value in settings.items()}
-        output = subprocess.check_output(
-            [*self.runner, driver], env={**os.environ, "SCENE": scene, **variables}, text=True
-        )
+        output = tool(*self.runner, driver, env={**os.environ, "SCENE": scene, **variables})
         return [self.parse(line) for line in output.splitlines()]
 
     def parse(self, line):

@@ -6,11 +6,19 @@ from helpers.machine import require
 from helpers.paths import ROOT
 from helpers.running import PROFCORE
 
-README = (ROOT / "README.md").read_text()
+README, GUIDE = ROOT / "README.md", ROOT / "docs" / "guide.md"
+PATH = f"{PROFCORE.parent}:{os.environ['PATH']}"
 TESTED_ELSEWHERE = ("./dev ", "pip install ")
 """test_installing.py runs these, and CI runs `./dev test`."""
 
-APP = """
+GUIDE_APP = """
+from work import burn
+data = None
+def parse(data): burn(0.1)
+download = lambda: None
+if __name__ == "__main__": parse(data)
+"""
+README_APP = """
 import profcore
 
 def work():
@@ -25,11 +33,11 @@ if __name__ == "__main__":
 """
 
 
-def blocks(language):
-    return re.findall(rf"^```{language}\n(.*?)^```", README, re.DOTALL | re.MULTILINE)
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
 
 
-@pytest.mark.parametrize("snippet", blocks("python"))
+@pytest.mark.parametrize("snippet", blocks(README, "python"))
 def test_the_readmes_snippets_run(run, snippet):
     if snippet.startswith("%"):
         pytest.importorskip("IPython")
@@ -42,13 +50,33 @@ def test_the_readmes_snippets_run(run, snippet):
 
 
 def test_the_readmes_commands_run(run):
-    (run.cwd / "app.py").write_text(APP)
-    (run.cwd / "test_app.py").write_text(APP)
-    lines = [line for block in blocks("sh") for line in block.splitlines()]
+    (run.cwd / "app.py").write_text(README_APP)
+    (run.cwd / "test_app.py").write_text(README_APP)
+    lines = [line for block in blocks(README, "sh") for line in block.splitlines()]
     commands = [line for line in lines if not line.startswith(TESTED_ELSEWHERE)]
     assert commands
     for command in commands:
-        run.command("sh", "-c", command, PATH=f"{PROFCORE.parent}:{os.environ['PATH']}")
+        run.command("sh", "-c", command, PATH=PATH)
+
+
+def test_the_guides_commands_and_snippets_run(run):
+    (run.cwd / "app.py").write_text(GUIDE_APP)
+    (run.cwd / "test_app.py").write_text("import app\ndef test_parse(): app.parse(None)\n")
+    variables = {
+        "PATH": PATH,
+        "BROWSER": "true",
+        "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",
+        "PYTEST_PLUGINS": "profcore.integrations.pytest.plugin",
+    }
+    shown = run.command("sh", "-ex", "-c", "".join(blocks(GUIDE, "sh")), **variables).stdout
+    assert re.search(r"test_app.py::test_parse: [\d.]+ s of CPU", shown)
+    assert len(list(run.cwd.glob("profiles/*.html"))) == 1
+
+    snippets = "import pytest\nfrom app import *\n" + "".join(blocks(GUIDE, "python"))
+    (run.cwd / "test_snippets.py").write_text(snippets)
+    done = run.command("pytest", "-s", "test_snippets.py", PROFCORE="1", **variables)
+    assert re.search(r"parse: [\d.]+ s of CPU", done.stdout) and "2 tests profiled" in done.stdout
+    assert (run.cwd / "import.html").exists()
 
 
 @pytest.mark.parametrize(

@@ -1,13 +1,12 @@
 """The folders of the C code: each uses only those before it, and a path tells where code runs."""
 
 import re
-import subprocess
 import sysconfig
 from pathlib import Path
 
 import pytest
 from helpers.call_graph import HANDLER, reached_from
-from helpers.machine import require
+from helpers.machine import tool
 from helpers.paths import NATIVE
 
 ORDER = [
@@ -20,25 +19,20 @@ def rank(path):
     return ORDER.index(Path(path).relative_to(NATIVE).parts[0])
 
 
-def output(program, *arguments):
-    return subprocess.check_output([require(program), *arguments], text=True)
-
-
 @pytest.fixture(scope="module")
 def objects(tmp_path_factory):
     """Source -> object, unoptimized, so that an inline function is one too."""
     folder = tmp_path_factory.mktemp("objects")
     sources = sorted(NATIVE.rglob("*.c"))
     flags = ["-c", "-O0", "-g", "-fPIC", "-fvisibility=hidden", "-D_GNU_SOURCE", "-iquote", NATIVE]
-    command = [require("gcc"), *flags, "-I", sysconfig.get_path("include"), *sources]
-    subprocess.run(command, cwd=folder, check=True)
+    tool("gcc", *flags, "-I", sysconfig.get_path("include"), *sources, cwd=folder)
     return {source: folder / f"{source.stem}.o" for source in sources}
 
 
 @pytest.fixture(scope="module")
 def library(objects, tmp_path_factory):
     path = tmp_path_factory.mktemp("library") / "core.so"
-    output("gcc", "-shared", "-o", path, *objects.values())
+    tool("gcc", "-shared", "-o", path, *objects.values())
     return path
 
 
@@ -54,7 +48,7 @@ def test_a_file_includes_no_later_folder():
 
 def test_an_object_needs_no_symbol_of_a_later_folder(objects):
     def symbols(source, which):
-        return output("nm", "-gj", which, objects[source]).split()
+        return tool("nm", "-gj", which, objects[source]).split()
 
     homes = {name: source for source in objects for name in symbols(source, "--defined-only")}
     needs = [(source, name) for source in objects for name in symbols(source, "-u")]
@@ -65,7 +59,7 @@ def test_an_object_needs_no_symbol_of_a_later_folder(objects):
 
 def test_just_what_the_handler_reaches_outside_capture_is_marked(library):
     reached, _ = reached_from(library, HANDLER)
-    functions = re.findall(r"^(\w+) [tT] (\S+)\t(.+):", output("nm", "-l", library), re.MULTILINE)
+    functions = re.findall(r"^(\w+) [tT] (\S+)\t(.+):", tool("nm", "-l", library), re.MULTILINE)
     outside = {
         name
         for address, name, file in functions

@@ -1,29 +1,25 @@
 """All of the C code, for the other processor and for musl. Nothing is run."""
 
-import platform
 import subprocess
 import sys
 import sysconfig
 from pathlib import Path
 
 import pytest
-from helpers.machine import require
+from helpers.machine import ARCH, OTHER_ARCH, require
 from helpers.paths import NATIVE
 
-HOST = platform.machine()
-OTHER = "aarch64" if HOST == "x86_64" else "x86_64"
 
-
-@pytest.mark.parametrize("compiler", [f"{OTHER}-linux-gnu-gcc", "musl-gcc"])
+@pytest.mark.parametrize("compiler", [f"{OTHER_ARCH}-linux-gnu-gcc", "musl-gcc"])
 def test_the_extension_compiles_without_a_warning_and_needs_only_libc(tmp_path, compiler):
     # Debian's Python keeps a pyconfig.h for each processor. They agree on every size.
-    for machine in (HOST, OTHER):
+    for machine in (ARCH, OTHER_ARCH):
         folder = tmp_path / f"{machine}-linux-gnu"
         folder.mkdir()
         name = f"python3.{sys.version_info.minor}"
-        (folder / name).symlink_to(f"/usr/include/{HOST}-linux-gnu/{name}")
+        (folder / name).symlink_to(f"/usr/include/{ARCH}-linux-gnu/{name}")
     if compiler == "musl-gcc":  # It comes without the kernel's headers.
-        for name in ("linux", "asm-generic", f"{HOST}-linux-gnu/asm"):
+        for name in ("linux", "asm-generic", f"{ARCH}-linux-gnu/asm"):
             (tmp_path / Path(name).name).symlink_to(f"/usr/include/{name}")
     flags = ["-std=gnu11", "-O1", "-D_GNU_SOURCE", "-Wall", "-Wextra", "-Werror", "-shared"]
     flags += ["-fPIC", "-iquote", NATIVE, "-I", sysconfig.get_path("include"), "-isystem", tmp_path]

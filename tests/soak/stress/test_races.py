@@ -1,32 +1,25 @@
 """The ring and the collector under ThreadSanitizer."""
 
 import os
-import subprocess
 from pathlib import Path
 
-from helpers.compiling import rebuild
-from helpers.machine import missing, require
+from helpers.compiling import FIXED_ADDRESSES, compile_program, rebuild, under_sanitizer
+from helpers.machine import tool
 from helpers.paths import NATIVE
 
 HERE = Path(__file__).resolve().parent
 SCALE = int(os.environ.get("TEST_RACE_SCALE", 1))
-# Older sanitizers cannot cope with the randomised addresses of newer kernels.
-FIXED_ADDRESSES = ["setarch", "-R"]
 
 
 def test_the_ring_has_no_race(tmp_path):
     flags = ["-O1", "-g", "-fsanitize=thread", "-D_GNU_SOURCE", "-iquote", NATIVE]
     sources = [HERE / "ring.c", NATIVE / "capture/ring.c"]
-    subprocess.run([require("gcc"), *flags, *sources, "-o", tmp_path / "ring"], check=True)
+    ring = compile_program(tmp_path / "ring", *sources, flags=flags, compiler="gcc")
     count = 10_000 * SCALE
-    output = subprocess.check_output([*FIXED_ADDRESSES, tmp_path / "ring", str(count)])
-    assert int(output) == 4 * count
+    assert int(tool(*FIXED_ADDRESSES, ring, count)) == 4 * count
 
 
 def test_the_collector_has_no_race(run, tmp_path):
-    runtime = subprocess.check_output([require("gcc"), "-print-file-name=libtsan.so"], text=True)
-    if not os.path.isabs(runtime):
-        missing("libtsan is not installed")
     source = f"""
         def work():
             for _ in range(3):
@@ -47,7 +40,7 @@ def test_the_collector_has_no_race(run, tmp_path):
         """
     result = run(
         source,
-        prefix=[*FIXED_ADDRESSES, "env", f"LD_PRELOAD={runtime.strip()}"],
+        prefix=under_sanitizer("tsan"),
         PYTHONPATH=rebuild(tmp_path, CC="gcc", CFLAGS="-O1 -g -fsanitize=thread -Wno-tsan"),
         # A suppression matches only while the earlier access's stack is in the history.
         TSAN_OPTIONS=f"history_size=7 suppressions={HERE / 'races.txt'}",

@@ -2,7 +2,7 @@ import signal
 import struct
 
 import pytest
-from helpers.samples import codes, samples_in
+from helpers.samples import codes, diagnostics, samples_in
 from helpers.tolerances import about
 
 import profcore
@@ -33,7 +33,7 @@ def test_a_dead_child_keeps_its_samples_and_its_status(run, ending, status, cut_
     assert result.status == status
     seconds = result.profile.filter(pid=result.child).total_seconds("burn_child")
     assert 0.3 - LAST_SLICE < seconds < 0.32 if cut_short else seconds == about(0.3)
-    marked = [d.process.pid for d in result.profile.diagnostics if d.code == "process-cut-short"]
+    marked = [d.process.pid for d in diagnostics(result.profile, "process-cut-short")]
     assert marked == [result.child] * cut_short
 
 
@@ -59,7 +59,7 @@ def test_a_frozen_child_does_not_hold_the_profile(run):
         os.wait()
         """)
     assert result.profile.total_seconds("burn_child") > 0.2 - LAST_SLICE
-    (late,) = [d for d in result.profile.diagnostics if d.code == "process-cut-short"]
+    (late,) = diagnostics(result.profile, "process-cut-short")
     assert "stopped" in late.message
 
 

@@ -1,5 +1,5 @@
 import pytest
-from helpers.samples import codes, samples_in
+from helpers.samples import codes, diagnostics, samples_in
 from helpers.tolerances import about
 
 import profcore
@@ -194,7 +194,7 @@ def test_a_child_that_outlives_the_run_saves_its_own_windows(run):
 def test_the_time_of_a_child_that_nothing_captured_is_reported(run, child):
     body = f"{child}; hand_over(used=sum(os.times()[2:4]))"
     result = run.record(body, setup=PYTHON)
-    (uncaptured,) = [d for d in result.profile.diagnostics if d.code == "uncaptured-child"]
+    (uncaptured,) = diagnostics(result.profile, "uncaptured-child")
     assert uncaptured.weight_ns / 1e9 == pytest.approx(result.used, abs=0.03)
     assert "perf=True" in uncaptured.message
 
@@ -207,7 +207,7 @@ def test_a_living_child_that_started_too_early_is_reported(run):
             pool.apply(burn, [0.2])
         """
     profile = run.record("pool.apply(burn_child, [0.3])", setup=setup).profile
-    (uncaptured,) = [d for d in profile.diagnostics if d.code == "uncaptured-child"]
+    (uncaptured,) = diagnostics(profile, "uncaptured-child")
     assert uncaptured.weight_ns / 1e9 == pytest.approx(0.3, abs=0.05)
 
 

@@ -3,7 +3,7 @@
 import pytest
 from helpers.machine import missing, require
 from helpers.running import PRELUDE
-from helpers.samples import codes, names, samples_in
+from helpers.samples import codes, diagnostics, names, samples_in
 from helpers.tolerances import about
 
 import profcore
@@ -281,7 +281,7 @@ def test_workers_that_join_die_retire_or_freeze_do_not_cost_the_profile(run):
     )
 
     def said(profile, code, *words):
-        found = [d for d in profile.diagnostics if d.code == code]
+        found = diagnostics(profile, code)
         return [d for d in found if all(word in d.message for word in words)]
 
     profile = result.profile

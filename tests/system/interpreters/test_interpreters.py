@@ -1,14 +1,13 @@
 """Interpreters that are out of the ordinary."""
 
 import shutil
-import subprocess
 import sys
 import sysconfig
 from pathlib import Path
 
 import pytest
 from helpers.compiling import rebuild
-from helpers.machine import require
+from helpers.machine import tool
 from helpers.samples import codes, names, samples_in, share
 from helpers.tolerances import about
 
@@ -127,8 +126,7 @@ def test_a_program_that_loads_libpython_itself_is_recorded(run, tmp_path, preloa
     if not library.exists():
         pytest.skip("this interpreter has no shared library")
     launcher = tmp_path / "launcher"
-    command = [require("cc"), "-xc", "-", "-o", launcher, "-ldl"]
-    subprocess.run(command, input=LAUNCHER, text=True, check=True)
+    tool("cc", "-xc", "-", "-o", launcher, "-ldl", input=LAUNCHER)
     profile = run.record(
         "library = helper(); library.start_worker(50, 0); library.run_workers(); burn_a(0.1)",
         prefix=[launcher],

@@ -1,15 +1,6 @@
 import os
 
 import pytest
-from helpers.machine import missing, require, succeeds
-
-
-@pytest.fixture(scope="session")
-def perf():
-    path = require("perf")
-    if not succeeds(path, "stat", "-e", "cpu-clock:u", "true"):
-        missing("perf is not allowed to record here")
-    return path
 
 
 @pytest.fixture

@@ -1,12 +1,12 @@
 """The reader against real files, with `perf script` as the oracle, and against damaged ones."""
 
 import random
-import subprocess
 import tracemalloc
 from collections import Counter
 from functools import partial
 
 import pytest
+from helpers.machine import tool
 
 from profcore.analyze.perf.datafile import DataFile, NotPerfData
 from profcore.analyze.perf.programs import Programs
@@ -17,8 +17,7 @@ BASE = "--sample-identifier --buildid-mmap --no-buildid -N --no-bpf-event --user
 
 
 def record(perf, path, flags):
-    command = [perf, "record", "-o", path, *f"{flags} {BASE}".split(), "sh", "-c", COMMAND]
-    subprocess.run(command, check=True, capture_output=True)
+    tool(perf, "record", "-o", path, *f"{flags} {BASE}".split(), "sh", "-c", COMMAND)
     return path
 
 
@@ -43,8 +42,7 @@ def recorded(perf, tmp_path_factory):
 )
 def test_samples_and_periods_agree_with_perf_script(perf, tmp_path, flags):
     path = record(perf, tmp_path / "data", flags)
-    script = [perf, "script", "-i", path, "-G", "-F", "comm,tid,period"]
-    lines = subprocess.run(script, check=True, capture_output=True, text=True).stdout.splitlines()
+    lines = tool(perf, "script", "-i", path, "-G", "-F", "comm,tid,period").splitlines()
     _, programs, samples = read(path)
     ours = [f"{programs.thread_name(s.tid, s.time_ns)} {s.tid} {s.period}" for s in samples]
     assert ours and Counter(ours) == Counter(" ".join(line.split()) for line in lines)

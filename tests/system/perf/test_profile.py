@@ -1,12 +1,11 @@
 """What perf adds to a profile: kernel frames, other programs and counters."""
 
-import subprocess
 from itertools import permutations
 from pathlib import Path
 
 import pytest
-from helpers.machine import require
-from helpers.samples import codes, names
+from helpers.compiling import compile_program
+from helpers.samples import codes, diagnostics, names
 
 import profcore
 
@@ -18,8 +17,7 @@ def weight(profile, wanted):
 
 
 def build_tool(run, *flags):
-    source = Path(__file__).with_name("tool.c")
-    subprocess.run([require("cc"), "-O2", *flags, source, "-o", run.cwd / "tool"], check=True)
+    compile_program(run.cwd / "tool", Path(__file__).with_name("tool.c"), flags=flags)
 
 
 def run_tool(run, flags=""):
@@ -254,7 +252,7 @@ def test_a_short_function_does_not_pass_its_faults_to_the_next_one(run, pages, r
     totals = event_totals(profile, "page-faults")
     assert totals.get("crunch", 0) < 0.01 * pages * rounds
     report = profile.report(event="page-faults", min_percent=0)
-    unproved = sum(d.count for d in profile.diagnostics if d.code == "caller-unknown")
+    unproved = sum(d.count for d in diagnostics(profile, "caller-unknown"))
     assert "[caller unknown]" in report and unproved > 0
 
 
@@ -274,7 +272,7 @@ def test_equal_calls_of_a_rare_caller_are_kept_apart_and_the_doubt_is_counted(ru
     """).profile
     seen = {name for s in profile.samples if "usual" in names(s) for name in names(s, "kernel")}
     assert "read_zero" in seen and not seen & {"urandom_read_iter", "get_random_bytes_user"}
-    (unknown,) = [d for d in profile.diagnostics if d.code == "frames-unknown"]
+    (unknown,) = diagnostics(profile, "frames-unknown")
     assert unknown.weight_ns / 1e9 == profile.total_seconds("[kernel frames unknown]") > 0
 
 

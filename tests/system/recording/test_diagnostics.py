@@ -5,7 +5,7 @@ import os
 import pytest
 from helpers.compiling import compile_library
 from helpers.machine import require, require_perf_events
-from helpers.samples import codes
+from helpers.samples import codes, diagnostics
 from helpers.tolerances import about
 
 import profcore
@@ -15,10 +15,6 @@ VARIED = """
         for number in range(count):
             exec(compile("burn(0.0005)", f"{number:04000}", "exec"))
     """
-
-
-def of_code(profile, code):
-    return [diagnostic for diagnostic in profile.diagnostics if diagnostic.code == code]
 
 
 @pytest.mark.parametrize(
@@ -107,7 +103,7 @@ def test_missing_names_never_claim_more_time_than_there_is(run):
     run(source, PROFCORE=1, PROFCORE_OUTPUT="run.profcore")
     whole = profcore.load(run.cwd / "run.profcore")
     for profile, seconds in (whole, 0.35), (whole.filter(window="short"), 0.05):
-        found = of_code(profile, "no-symbols")
+        found = diagnostics(profile, "no-symbols")
         assert set(paths) <= {diagnostic.library for diagnostic in found}
         claimed = sum(diagnostic.weight_ns or 0 for diagnostic in found) / 1e9
         assert 0.8 * seconds < claimed <= profile.total_seconds() + 1e-9
@@ -135,7 +131,7 @@ def test_only_the_builder_of_a_library_is_told_to_build_it(run, folder):
 
 def test_a_walk_by_frame_pointers_that_fails_blames_that_option(run):
     profile = run.record("helper().c_outer(50)", options='unwind="fp"').profile
-    failures = of_code(profile, "unwind-failed")
+    failures = diagnostics(profile, "unwind-failed")
     assert any('Use the default, unwind="auto"' in failure.message for failure in failures)
     assert not any("unwind tables" in failure.message for failure in failures)
 
@@ -143,7 +139,7 @@ def test_a_walk_by_frame_pointers_that_fails_blames_that_option(run):
 def test_a_thread_that_blocks_the_signal_is_told_from_one_that_was_found_late(run):
     body = "signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals()); burn(0.1)"
     profile = run.record(body, setup="import signal").profile
-    (missed,) = of_code(profile, "thread-not-sampled")
+    (missed,) = diagnostics(profile, "thread-not-sampled")
     assert "blocked" in missed.message and "processor" not in missed.message
 
 
@@ -176,7 +172,7 @@ def test_a_captured_child_is_never_blamed_as_uncaptured(run, work, ending):
 
 def test_a_filter_that_refuses_perf_events_is_not_taken_for_a_setting(run):
     profile = run.record("burn(0.05)", setup="helper().forbid(b'perf_event_open', 1)").profile
-    (reduced,) = of_code(profile, "rate-reduced")
+    (reduced,) = diagnostics(profile, "rate-reduced")
     assert "seccomp" in reduced.message and "paranoid" not in reduced.message
 
 
@@ -209,7 +205,7 @@ def test_a_fork_that_fails_under_a_filter_costs_the_full_rate_only_while_it_fail
         """,
         prefix=prefix,
     )
-    (reduced,) = of_code(result.tight, "rate-reduced")
+    (reduced,) = diagnostics(result.tight, "rate-reduced")
     assert "ulimit -u" in reduced.message and "paranoid" not in reduced.message
     assert result.tight.total_seconds("burn_a") == about(0.1)
     assert "rate-reduced" not in codes(result.roomy)

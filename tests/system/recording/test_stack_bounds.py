@@ -3,7 +3,7 @@ import resource
 import pytest
 from helpers.compiling import compile_library
 from helpers.paths import PROGRAMS
-from helpers.samples import codes, names, samples_in, share
+from helpers.samples import codes, diagnostics, names, samples_in, share
 from helpers.tolerances import about
 
 
@@ -16,7 +16,7 @@ def test_a_foreign_stack_keeps_the_leaf_and_the_python_frames(run, call, on_thre
     samples = samples_in(profile, "c_loop")
     assert {tuple(names(s)[-3:]) for s in samples} == {("caller", "[unknown stack]", "c_loop")}
     assert not any(sample.complete for sample in samples)
-    (outside,) = [d for d in profile.diagnostics if d.code == "sp-outside-stack"]
+    (outside,) = diagnostics(profile, "sp-outside-stack")
     assert outside.count >= len(samples)
     assert outside.weight_ns / 1e9 == about(0.15)
 

@@ -3,7 +3,7 @@ import os
 
 import pytest
 from helpers.machine import require_perf_events
-from helpers.samples import codes, names, samples_in, share
+from helpers.samples import codes, diagnostics, names, samples_in, share
 from helpers.tolerances import about, share_tolerance
 
 REFUSALS = [
@@ -41,7 +41,7 @@ def test_threads_that_live_10_ms_are_sampled_under_their_names(run, refusal):
     seen = {sample.thread_name for sample in samples_in(profile, "burn_a")}
     assert seen <= {f"brief {number}" for number in range(40)}
     # On a busy machine the collector can come late. It then says how much it missed.
-    missed = sum(d.weight_ns or 0 for d in profile.diagnostics if d.code == "thread-not-sampled")
+    missed = sum(d.weight_ns or 0 for d in diagnostics(profile, "thread-not-sampled"))
     assert len(seen) >= 20
     assert profile.total_seconds("burn_a") + missed / 1e9 == about(0.4, 40)
 
@@ -50,7 +50,7 @@ def test_c_threads_that_live_10_ms_are_sampled(run):
     require_perf_events()
     body = "for _ in range(40): library.start_worker(10, 0); library.run_workers()"
     profile = run.record(body, setup="library = helper()").profile
-    missed = sum(d.weight_ns or 0 for d in profile.diagnostics if d.code == "thread-not-sampled")
+    missed = sum(d.weight_ns or 0 for d in diagnostics(profile, "thread-not-sampled"))
     assert len({sample.tid for sample in samples_in(profile, "native_worker")}) >= 20
     assert profile.total_seconds("native_worker") + missed / 1e9 == about(0.4, 40)
 
@@ -122,7 +122,7 @@ def test_numpy_and_its_blas_threads_have_whole_stacks(run):
     assert any("gemm" in name for sample in profile.samples for name in names(sample))
     assert len({sample.tid for sample in profile.samples}) == min(2, len(os.sched_getaffinity(0)))
     # OpenBLAS's kernels in assembly have no unwind tables. The profile says so.
-    broken = [d for d in profile.diagnostics if d.code == "unwind-failed"]
+    broken = diagnostics(profile, "unwind-failed")
     assert share(profile.samples, lambda sample: sample.complete) >= 0.99, broken
 
 
@@ -138,7 +138,7 @@ def test_a_filter_that_refuses_or_kills_leaves_the_timer_alone_to_serve(run, err
     assert result.stdout == ""
     assert result.profile.total_seconds("burn_a") == about(0.3)
     assert all(sample.complete for sample in result.profile.samples)
-    (reduced,) = [d for d in result.profile.diagnostics if d.code == "rate-reduced"]
+    (reduced,) = diagnostics(result.profile, "rate-reduced")
     assert "perf_event_open" in reduced.message
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 from helpers import binaries
-from helpers.machine import require, require_perf_events
+from helpers.machine import require, tool
 from helpers.samples import codes, names, samples_in, share
 
 SOURCE = Path(__file__).with_name("contained.c")
@@ -23,9 +23,7 @@ sys.stdin.read()
 
 
 @pytest.fixture
-def perf():
-    require("perf")
-    require_perf_events()
+def perf(perf):
     return {"perf": True}
 
 
@@ -40,7 +38,7 @@ def build(run, *flags, kind):
 
 def split(path):
     """Leaves the function's name to a debug file beside it."""
-    binaries.run("objcopy", "--only-keep-debug", path, f"{path}.debug")
+    tool("objcopy", "--only-keep-debug", path, f"{path}.debug")
     binaries.stripped(path, path, f"--add-gnu-debuglink={path}.debug")
 
 

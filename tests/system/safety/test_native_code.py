@@ -1,12 +1,11 @@
 """Native code that holds the locks which a careless signal handler would take."""
 
 import os
-import subprocess
 import sysconfig
 
 import pytest
 from helpers.compiling import compile_library
-from helpers.machine import require
+from helpers.machine import tool
 from helpers.samples import names, samples_in, share
 from helpers.tolerances import about
 
@@ -139,8 +138,8 @@ def test_cython_functions_stand_in_call_order(run):
 def go_library(tmp_path_factory):
     folder = tmp_path_factory.mktemp("go")
     (folder / "loops.go").write_text(GO_LIBRARY)
-    command = [require("go"), "build", "-buildmode=c-shared", "-o", "libloops.so", "loops.go"]
-    subprocess.run(command, cwd=folder, env=os.environ | {"GOPROXY": "off"}, check=True)
+    words = ["build", "-buildmode=c-shared", "-o", "libloops.so", "loops.go"]
+    tool("go", *words, cwd=folder, env=os.environ | {"GOPROXY": "off"})
     return folder / "libloops.so"
 
 

@@ -2,12 +2,11 @@
 
 import errno
 import os
-import subprocess
 import sys
 
 import pytest
-from helpers.compiling import compile_library
-from helpers.machine import missing, require
+from helpers.compiling import compile_library, under_sanitizer
+from helpers.machine import require
 from helpers.paths import PROGRAMS
 from helpers.samples import assert_new_thread_burnt, names, samples_in, share
 from helpers.tolerances import about
@@ -185,16 +184,13 @@ def test_recording_under_valgrind(run):
 
 @pytest.mark.parametrize("kibibytes", [0, 50])
 def test_address_sanitizer_sees_no_fault(run, kibibytes):
-    runtime = subprocess.check_output([require("gcc"), "-print-file-name=libasan.so"], text=True)
-    if not os.path.isabs(runtime):
-        missing("libasan is not installed")
+    prefix = under_sanitizer("asan")
     checked = compile_library(
         run.cwd / "checked.so", PROGRAMS / "helper.c", flags=["-fsanitize=address"], compiler="gcc"
     )
     result = run.record(
         f"helper().c_deep({kibibytes}, 100)",
-        # Older sanitizers cannot cope with the randomised addresses of newer kernels.
-        prefix=["setarch", "-R", "env", f"LD_PRELOAD={runtime.strip()}"],
+        prefix=prefix,
         ASAN_OPTIONS="detect_leaks=0",
         TEST_HELPER=checked,
     )

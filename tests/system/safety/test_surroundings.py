@@ -1,10 +1,9 @@
 """Where much is missing, the program runs on and gets the best profile possible, with a reason."""
 
 import os
-import subprocess
 
 import pytest
-from helpers.machine import has_perf_events, require, succeeds
+from helpers.machine import has_perf_events, succeeds, tool
 from helpers.samples import assert_new_thread_burnt, names, samples_in, share
 from helpers.tolerances import about
 
@@ -50,7 +49,7 @@ def test_a_copy_on_write_disk_that_fills_raises_no_sigbus(run, after_mounting):
     image = run.folder / "disk.img"
     image.touch()
     os.truncate(image, 32 << 20)
-    subprocess.run([require("mkfs.btrfs"), "--mixed", image], check=True, capture_output=True)
+    tool("mkfs.btrfs", "--mixed", image)
     prefix = after_mounting(f'mount -o loop "{image}" "$TMPDIR"')
     if not succeeds(*prefix, "true", env=run.environment()):
         pytest.skip("this machine cannot mount btrfs")

@@ -1,8 +1,8 @@
 """The unwinder on stacks that real signals took from real compiled code."""
 
 import pytest
-from helpers.machine import require
-from helpers.unwinder import FRAME_POINTERS, HOST, NO_FRAME_POINTERS, NO_TABLES
+from helpers.machine import ARCH, require
+from helpers.unwinder import FRAME_POINTERS, NO_FRAME_POINTERS, NO_TABLES
 
 SUBJECT = ["saves_registers", "grows_its_frame", "realigns_its_frame", "has_a_big_frame", "outer"]
 CHAIN = ["sample_here", *SUBJECT, "run_subject"]
@@ -25,7 +25,7 @@ def is_musl(toolchain):
 
 
 def aarch64(toolchains):
-    return toolchains("glibc" if HOST == "aarch64" else "other")
+    return toolchains("glibc" if ARCH == "aarch64" else "other")
 
 
 @pytest.mark.parametrize(
@@ -69,7 +69,7 @@ def test_misleading_table_of_the_aarch64_signal_trampoline_hides_no_frame(toolch
     assert (ours(stack)[-3:], stack.end) == (["stopped_by_signal", "main", "..."], "root")
 
 
-@pytest.mark.skipif(HOST != "x86_64", reason="it needs the trap flag and a real vDSO")
+@pytest.mark.skipif(ARCH != "x86_64", reason="it needs the trap flag and a real vDSO")
 def test_every_instruction_of_the_vdso_has_a_whole_stack(toolchains):
     stacks = toolchains("glibc").sample("steps", read_clock=1)
     found = {(*ours(stack), stack.end) for stack in stacks if stack.names[0] == "[[vdso]]"}

@@ -4,13 +4,12 @@ conda-forge's interpreters are static, so a small library with such a variable s
 """
 
 import platform
-import subprocess
 import sys
 import sysconfig
 
 import pytest
-from helpers.compiling import compile_library
-from helpers.machine import require
+from helpers.compiling import compile_library, compile_program
+from helpers.machine import tool
 from helpers.paths import NATIVE
 
 pytestmark = [
@@ -61,6 +60,5 @@ def test_the_state_is_read_directly_or_not_at_all(tmp_path, at_start, outcome):
     flags = ["-iquote", NATIVE, "-I", sysconfig.get_path("include"), python, "-ldl"]
     user = compile_library(tmp_path / "user.so", tmp_path / "user.c", flags=flags)
     linked = ["-Wl,--no-as-needed", python] if at_start else []
-    main = tmp_path / "main"
-    subprocess.run([require("cc"), tmp_path / "main.c", *linked, "-ldl", "-o", main], check=True)
-    assert subprocess.check_output([main, user], text=True).strip() == outcome
+    main = compile_program(tmp_path / "main", tmp_path / "main.c", flags=[*linked, "-ldl"])
+    assert tool(main, user).strip() == outcome

@@ -1,12 +1,11 @@
 """What the compiled signal handler can reach, by its machine code."""
 
-import subprocess
 import sys
 
 import pytest
 from helpers.call_graph import HANDLER, reached_from
 from helpers.compiling import compile_library
-from helpers.machine import require
+from helpers.machine import tool
 
 from profcore.record import native
 
@@ -27,7 +26,7 @@ def test_the_handler_calls_only_safe_functions():
 
 @pytest.mark.core
 def test_no_call_is_bound_lazily():
-    tags = subprocess.check_output([require("readelf"), "-d", native._core.__file__], text=True)
+    tags = tool("readelf", "-d", native._core.__file__)
     assert "BIND_NOW" in tags
 
 

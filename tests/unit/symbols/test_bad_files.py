@@ -3,7 +3,8 @@ import os
 
 import attrs
 import pytest
-from helpers.binaries import build, codes, functions, load, mapped, run, section
+from helpers.binaries import build, codes, functions, load, mapped, section
+from helpers.machine import tool
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
@@ -46,7 +47,7 @@ def victim(request, tmp_path_factory):
     """Its bytes, the regions that naming reads, and addresses to ask about."""
     path = build(tmp_path_factory.mktemp("victim") / "libwork.so", *request.param.split())
     content = path.read_bytes()
-    listing = run("readelf", "-SW", path)
+    listing = tool("readelf", "-SW", path)
     read = ".symtab .strtab .shstrtab .dynsym .dynamic .rela.plt .plt .eh_frame .eh_frame_hdr"
     read += " .note.gnu.build-id .debug_line .debug_line_str .debug_info .debug_abbrev"
     regions = {name: section(path, name)[1:] for name in read.split() if f"{name} " in listing}

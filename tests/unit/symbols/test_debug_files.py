@@ -4,12 +4,13 @@ import shutil
 
 import attrs
 import pytest
-from helpers.binaries import build, codes, functions, load, mapped, names, run, stripped
+from helpers.binaries import build, codes, functions, load, mapped, names, stripped
+from helpers.machine import tool
 
 
 def split(full, output, *flags):
     output.parent.mkdir(parents=True, exist_ok=True)
-    run("objcopy", "--only-keep-debug", *flags, full, output)
+    tool("objcopy", "--only-keep-debug", *flags, full, output)
     return output
 
 

@@ -1,8 +1,6 @@
 import ctypes
 import platform
 import re
-import subprocess
-import sys
 
 import pytest
 from helpers.binaries import (
@@ -13,11 +11,10 @@ from helpers.binaries import (
     mapped,
     mapping,
     names,
-    run,
     section,
     stripped,
 )
-from helpers.machine import require
+from helpers.machine import require, tool
 
 from profcore.symbols import LibraryFile
 from profcore.symbols.demangle import display_name
@@ -113,7 +110,7 @@ def assert_stubs_match_their_callers(path, objdump="objdump"):
         "calls_taken": ["srand", "rand"],
     }.items():
         span = f"--start-address={where[caller].start}", f"--stop-address={where[caller].stop}"
-        targets = re.findall(r"\t(?:callq?|bl)\s+(\w+) <", run(objdump, "-d", *span, path))
+        targets = re.findall(r"\t(?:callq?|bl)\s+(\w+) <", tool(objdump, "-d", *span, path))
         stubs = [int(target, 16) for target in targets]
         found = [names(library, range(stub, stub + 6)) for stub in stubs]
         assert found == [{f"{callee}@plt"} for callee in callees]
@@ -198,9 +195,9 @@ def test_symbols_read_as_their_source_spells_them(symbol, name):
     assert display_name(symbol) == name
 
 
-def test_an_absurdly_nested_name_does_not_overflow_the_stack():
+def test_an_absurdly_nested_name_does_not_overflow_the_stack(run):
     code = f"from {display_name.__module__} import *; display_name('_Z1f' + 'P' * 10**6 + 'i')"
-    assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+    run.python("-c", code)  # It must not crash.
 
 
 def test_a_name_that_is_not_utf8_stays_text(full, where, tmp_path):

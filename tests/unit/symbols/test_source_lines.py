@@ -4,8 +4,8 @@ from itertools import pairwise
 
 import pytest
 from elftools.elf.elffile import ELFFile
-from helpers.binaries import WORK, build, codes, functions, load, run, section
-from helpers.machine import require
+from helpers.binaries import WORK, build, codes, functions, load, section
+from helpers.machine import require, tool
 from helpers.paths import NATIVE
 
 
@@ -97,7 +97,7 @@ def test_a_damaged_unit_costs_only_its_own_lines(tmp_path):
 @pytest.mark.parametrize("compression", ["zlib", "zlib-gnu", "zstd"])
 def test_damaged_compression_costs_the_lines_but_not_the_names(full, where, tmp_path, compression):
     path = tmp_path / "libwork.so"
-    run("objcopy", f"--compress-debug-sections={compression}", full, path)
+    tool("objcopy", f"--compress-debug-sections={compression}", full, path)
     _, offset, size = section(path, ".zdebug_line" if "gnu" in compression else ".debug_line")
     content = bytearray(path.read_bytes())
     content[offset + 24 : offset + size] = bytes(size - 24)

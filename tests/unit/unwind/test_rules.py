@@ -2,12 +2,11 @@
 
 import random
 import re
-import subprocess
 from pathlib import Path
 
 import pytest
-from helpers.machine import missing, require
-from helpers.unwinder import HOST, OTHER, loaded_image, mapped_file
+from helpers.machine import ARCH, OTHER_ARCH, missing, tool
+from helpers.unwinder import loaded_image, mapped_file
 from numpy._core import _multiarray_umath
 
 UNSTATED, UNDEFINED, SAME, AT_OFFSET, IS_OFFSET, IN_REGISTER, AT_EXPRESSION, IS_EXPRESSION = range(
@@ -25,19 +24,19 @@ FUNCTIONS_CHECKED = 3000
 
 def library(name):
     if name == "other libc":
-        path = Path(f"/usr/{OTHER}-linux-gnu/lib/libc.so.6")
-        return (path, OTHER) if path.exists() else missing(f"{path} is not installed")
+        path = Path(f"/usr/{OTHER_ARCH}-linux-gnu/lib/libc.so.6")
+        return (path, OTHER_ARCH) if path.exists() else missing(f"{path} is not installed")
     if name == "numpy":
-        return Path(_multiarray_umath.__file__), HOST
+        return Path(_multiarray_umath.__file__), ARCH
     if name == "libc":
-        return mapped_file(r"/libc\.so"), HOST
+        return mapped_file(r"/libc\.so"), ARCH
     shared = "libpython" in Path("/proc/self/maps").read_text()
-    return mapped_file("/libpython") if shared else Path("/proc/self/exe").resolve(), HOST
+    return mapped_file("/libpython") if shared else Path("/proc/self/exe").resolve(), ARCH
 
 
 def readelf_rows(path, arch):
     """Yields start, end, the CFA and each register's place, in readelf's notation."""
-    text = subprocess.check_output([require("readelf"), "-wN", "-wF", path], text=True)
+    text = tool("readelf", "-wN", "-wF", path)
     blocks = text.split("\n\n")
     returns = dict(re.findall(r"^(\w+) \w+ \w+ CIE .* ra=(\d+)", text, re.MULTILINE))
     functions = [block for block in blocks if " FDE " in block and "LOC" in block]
@@ -107,9 +106,8 @@ def test_rules_read_off_instructions_agree_with_the_compilers_tables(probe, name
 
 
 def test_instruction_lengths_agree_with_objdump(probe):
-    path, _ = library("libc" if HOST == "x86_64" else "other libc")
-    command = [require("x86_64-linux-gnu-objdump"), "-d", "--insn-width=15", path]
-    listing = subprocess.check_output(command, text=True)
+    path, _ = library("libc" if ARCH == "x86_64" else "other libc")
+    listing = tool("x86_64-linux-gnu-objdump", "-d", "--insn-width=15", path)
     instructions = dict(re.findall(r":\t([0-9a-f ]+)\t(.*)", listing))
     skipped = 0
     for digits, text in instructions.items():
