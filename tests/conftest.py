@@ -4,7 +4,7 @@ from types import SimpleNamespace
 
 import pytest
 from helpers.compiling import compile_library
-from helpers.machine import missing, require, succeeds
+from helpers.machine import require_perf
 from helpers.paths import PROGRAMS
 from helpers.running import Runner
 
@@ -28,12 +28,11 @@ def run(tmp_path, helper_library):
         yield runner
 
 
-@pytest.fixture(scope="session")
-def perf():
-    path = require("perf")
-    if not succeeds(path, "stat", "-e", "cpu-clock:u", "true"):
-        missing("perf is not allowed to record here")
-    return path
+@pytest.fixture
+def with_perf(run):
+    require_perf()
+    # The default would make a slow start on a busy machine look like a hang.
+    run.variables["PROFCORE_PERF_TIMEOUT"] = "30"
 
 
 @pytest.fixture(params=["main thread", "other thread"])

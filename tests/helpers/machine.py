@@ -50,6 +50,13 @@ def succeeds(*command, **options):
     return subprocess.run(command, capture_output=True, **options).returncode == 0
 
 
+@functools.cache
+def require_perf():
+    """The path of a perf that may record."""
+    works = succeeds(path := require("perf"), "stat", "-e", "cpu-clock:u", "true")
+    return path if works else missing("perf is not allowed to record here")
+
+
 def unshare(*options):
     """A command prefix that makes those namespaces."""
     prefix = [require("unshare"), *options]

@@ -1,7 +1,6 @@
 """Workers that are children of the client, or threads in it."""
 
 import pytest
-from helpers.machine import missing, require
 from helpers.running import PRELUDE
 from helpers.samples import codes, diagnostics, names, samples_in
 from helpers.tolerances import about
@@ -128,8 +127,7 @@ def test_workers_that_the_client_follows_as_children_count_once_in_the_runs_file
         assert profile.filter(task="grind", worker="0").total_seconds() == about(seconds, 3)
 
 
-def test_a_local_worker_that_the_clients_perf_sees_too_counts_once_with_its_child(run):
-    require("perf")
+def test_a_local_worker_that_the_clients_perf_sees_too_counts_once_with_its_child(run, with_perf):
     result = run(
         """
         import subprocess
@@ -145,8 +143,7 @@ def test_a_local_worker_that_the_clients_perf_sees_too_counts_once_with_its_chil
         prelude=CLUSTERS,
     )
     profile = result.profile
-    if "perf-unavailable" in codes(profile):
-        missing("perf cannot record here")
+    assert "perf-unavailable" not in codes(profile)
     assert workers(profile) == ["0", "0"]
     assert len({process.pid for process in profile.processes}) == len(profile.processes)
     assert profile.filter(task="grind").total_seconds() == about(0.2)

@@ -4,7 +4,6 @@ import re
 import textwrap
 
 import pytest
-from helpers.machine import require
 from helpers.paths import ROOT
 from helpers.samples import codes
 from helpers.tolerances import about
@@ -194,8 +193,7 @@ def test_inside_a_whole_program_run_both_files_are_saved(run, suite):
     assert all(name in profcore.load(run.cwd / "all.profcore") for name in ("burn_a", "burn_b"))
 
 
-def test_one_perf_serves_all_tests(run, suite):
-    require("perf")
+def test_one_perf_serves_all_tests(run, suite, with_perf):
     source = """
         seen = set()
         @pytest.mark.parametrize("n", range(3))
@@ -207,8 +205,7 @@ def test_one_perf_serves_all_tests(run, suite):
     variables = {"PROFCORE_PERF": "1", "PROFCORE_PERF_FLAGS": "-e page-faults"}
     done = suite(source, "--profcore-output=out.profcore", **variables)
     profile = profcore.load(run.cwd / "out.profcore")
-    if "perf-unavailable" in codes(profile):
-        pytest.skip("perf is refused here")
+    assert "perf-unavailable" not in codes(profile)
     assert "4 passed" in done.stdout
     last = profile.filter(window="test_suite.py::test_child[2]")
     assert "test_child" in last.report(event=profile.events[0])

@@ -1,21 +1,23 @@
 import os
 
 import pytest
+from helpers.machine import require_perf
+
+
+@pytest.fixture(scope="session")
+def perf():
+    return require_perf()
 
 
 @pytest.fixture
-def kernel(perf):
+def kernel():
     if os.geteuid() != 0:
         pytest.skip("kernel stacks need root")
 
 
-@pytest.fixture
-def run(run, perf):
+@pytest.fixture(autouse=True)
+def quiet_workloads(run, with_perf):
     """Neither perf nor profcore may write to the program's output."""
     run.silent = True
-    run.prelude += (
-        "import signal, subprocess; from perf_workloads import *; from processes import *\n"
-    )
-    # The default would make a slow start on a busy machine look like a hang.
-    run.variables["PROFCORE_PERF_TIMEOUT"] = "30"
-    return run
+    run.prelude += "import signal, subprocess\n"
+    run.prelude += "from perf_workloads import *; from processes import *\n"

@@ -2,7 +2,7 @@ import errno
 import os
 
 import pytest
-from helpers.machine import require_perf_events
+from helpers.machine import has_perf_events, require_perf_events
 from helpers.samples import codes, diagnostics, names, samples_in, share
 from helpers.tolerances import about, share_tolerance
 
@@ -43,6 +43,7 @@ def test_threads_that_live_10_ms_are_sampled_under_their_names(run, refusal):
     # On a busy machine the collector can come late. It then says how much it missed.
     missed = sum(d.weight_ns or 0 for d in diagnostics(profile, "thread-not-sampled"))
     assert len(seen) >= 20
+    assert profile.total_seconds("burn_a") > 0.1
     assert profile.total_seconds("burn_a") + missed / 1e9 == about(0.4, 40)
 
 
@@ -52,6 +53,7 @@ def test_c_threads_that_live_10_ms_are_sampled(run):
     profile = run.record(body, setup="library = helper()").profile
     missed = sum(d.weight_ns or 0 for d in diagnostics(profile, "thread-not-sampled"))
     assert len({sample.tid for sample in samples_in(profile, "native_worker")}) >= 20
+    assert profile.total_seconds("native_worker") > 0.1
     assert profile.total_seconds("native_worker") + missed / 1e9 == about(0.4, 40)
 
 
@@ -105,7 +107,8 @@ def test_time_in_the_kernel_lands_on_the_code_that_asked_for_it(run, phase_secon
     result = run.record(body, setup=setup)
     profile = result.profile
     kernel, python = profile.total_seconds("in_kernel"), profile.total_seconds("in_python")
-    tolerance = share_tolerance(0.5, len(profile.samples))
+    # A second of samples. A timer alone gives one for each tick of the kernel, of 100 Hz or more.
+    tolerance = share_tolerance(0.5, 1000 if has_perf_events() else 100)
     assert kernel / (kernel + python) == pytest.approx(result.truth, abs=tolerance)
 
 

@@ -39,6 +39,21 @@ def test_nested_and_overlapping_windows_each_get_their_own_span(run):
         assert ("options-ignored" in codes(profile)) == (window == "inner")
 
 
+@pytest.mark.parametrize("mode", ["cpu", "wall"])
+def test_a_windows_duration_is_that_of_its_block(run, mode):
+    """The tests of wall time take the duration for the truth."""
+    result = run(f"""
+        from stopwatch import elapsed, timed
+        for _ in range(2):  # The first window loads profcore, which would make `outside` long.
+            elapsed.clear()
+            with timed("outside"), profcore.profile(enabled=True, mode={mode!r}) as session:
+                with timed("inside"):
+                    time.sleep(0.2)
+        hand_over(profile=session.profile, **elapsed)
+        """)
+    assert result.inside <= result.profile.duration_seconds <= result.outside
+
+
 def test_the_next_window_gets_the_rate_that_it_asks_for(run):
     result = run("""
         for rate in 1000, 100:

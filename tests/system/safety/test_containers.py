@@ -23,7 +23,7 @@ sys.stdin.read()
 
 
 @pytest.fixture
-def perf(perf):
+def perf(with_perf):
     return {"perf": True}
 
 
@@ -58,7 +58,7 @@ def record(run, after_mounting):
         hand_over(profile=session.profile)
         child.kill()
         """
-        result = run(source, prefix=after_mounting(outside), PROFCORE_PERF_TIMEOUT=30, **variables)
+        result = run(source, prefix=after_mounting(outside), **variables)
         assert not [s for s in result.profile.samples if "outside" in " ".join(names(s))]
         return result.profile
 

@@ -188,7 +188,7 @@ def test_low_limits_on_descriptors_and_locked_memory_leave_the_program_its_files
     assert_new_thread_burnt(result.profile, "burn_a", 0.3)
     assert share(samples_in(result.profile, "burn_a"), lambda sample: sample.complete) > 0.95
     assert "burn_child" in result.profile
-    assert "RLIMIT_NOFILE" in messages(result.profile) or "paranoid" in messages(result.profile)
+    assert ("RLIMIT_NOFILE" if has_perf_events() else "paranoid") in messages(result.profile)
 
 
 def test_a_program_that_has_used_up_its_descriptors_gets_no_exception(run):

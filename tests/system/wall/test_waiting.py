@@ -3,7 +3,6 @@ import platform
 import sys
 
 import pytest
-from helpers.machine import require
 from helpers.samples import codes, names, samples_in, share
 from helpers.tolerances import about, about_wall
 
@@ -271,13 +270,13 @@ def test_children_wait_in_the_profile_too(run, method):
     assert profile.filter(state="waiting").total_seconds("child_sleeps") == about_wall(0.5)
 
 
-def test_waiting_is_counted_once_together_with_perf(run):
-    require("perf")
+def test_waiting_is_counted_once_together_with_perf(run, with_perf):
     profile = run.record(
         "sleeps(); burn_a(0.1)",
         setup="def sleeps(): time.sleep(0.4)",
         options=f"{WALL}, perf=True",
     ).profile
+    assert "perf-unavailable" not in codes(profile)
     assert profile.filter(state="waiting").total_seconds("sleeps") == about_wall(0.4)
     assert profile.filter(state="running").total_seconds("burn_a") == about(0.1)
     assert profile.total_seconds() == about_wall(profile.duration_seconds)

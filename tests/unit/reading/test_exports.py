@@ -22,7 +22,6 @@ from snakeviz.stats import json_stats, table_rows
 from profcore.model.series import THREAD_TIME
 from profcore.model.values import Library
 from profcore.profiles import merge
-from profcore.views.stacks import MAX_DEPTH
 
 FLAMEGRAPH = "/usr/share/perl5/Devel/NYTProf/flamegraph.pl"
 
@@ -157,8 +156,8 @@ def test_a_stack_50000_deep_keeps_its_root_and_leaf_and_marks_any_cut(tmp_path, 
 
 
 def test_a_stack_at_the_limit_is_whole(tmp_path):
-    Maker().add(["f"] * MAX_DEPTH).add("g").profile().save(tmp_path / "p.folded")
-    assert (tmp_path / "p.folded").read_text().count("f (") == MAX_DEPTH
+    Maker().add(["f"] * 2000).add("g").profile().save(tmp_path / "p.folded")
+    assert (tmp_path / "p.folded").read_text().count("f (") == 2000
 
 
 @pytest.mark.parametrize("suffix", READERS)
