@@ -69,7 +69,7 @@ def main():
                 found = library.lines(addresses)
             if found:
                 with timed("    the same units by pyelftools"):
-                    decode_with_pyelftools(library._line_tables.path, addresses)
+                    decode_with_pyelftools((library._debug_file or file).path, addresses)
 
 
 if __name__ == "__main__":

@@ -13,7 +13,8 @@ from profcore.analyze.causes import Cause
 from profcore.analyze.coverage import Coverage
 from profcore.analyze.findings import Findings
 from profcore.analyze.perf.files import PerfFiles
-from profcore.analyze.perf.merge import Combiner
+from profcore.analyze.perf.importer import import_files
+from profcore.analyze.perf.merge import PerfMerge
 from profcore.analyze.perf.unwinding import Unwinder
 from profcore.analyze.samples import ProcessSamples
 from profcore.analyze.source_text import Sources
@@ -138,12 +139,14 @@ class Run:
         epoch_ns = chosen[0][0].page.epoch_ns if chosen else 0
         findings = Findings((window.start_ns for _, window in chosen), epoch_ns)
         series, task_series = Series(), Series(TASK_TIME)
-        perf = Combiner(self, chosen, processes, namer, findings)
+        perf = PerfMerge(
+            self.perf_files, self.spools, chosen, processes, self.process_id, namer, findings
+        )
         for name, coverage in coverages.items():
             spool, process = self.spools[name], processes[name]
             try:
                 # perf's samples are matched with all of a process's at once.
-                cuts = [] if perf.is_used else spool.cuts(*coverage.extent(), _SAMPLES_AT_ONCE)
+                cuts = [] if perf.owners else spool.cuts(*coverage.extent(), _SAMPLES_AT_ONCE)
                 for part in coverage.parts(cuts):
                     samples, first_row = ProcessSamples(spool, process, part, namer), len(series)
                     samples.add_to(series, findings)
@@ -158,7 +161,7 @@ class Run:
         for spool in self.spools.values() if is_whole_run else ():
             if spool.name not in coverages and _may_have_lost_windows(spool):
                 holes.find_damage(spool, None, None, findings)
-        perf.read(series)
+        import_files(perf, series)
         self._explain_names(namer, findings)
 
         windows = [_window(w, processes[s.name], s.page.epoch_ns) for s, w in chosen]

@@ -150,12 +150,12 @@ class Stacks:
 
     def _file_of(self, module_id: int, module: Module) -> LibraryFile:
         if module_id not in self._files:
-            kept = module.copy_name and os.path.join(self._spool.directory.path, module.copy_name)
+            copy = module.copy_name and os.path.join(self._spool.directory.path, module.copy_name)
             self._files[module_id] = LibraryFile(
                 module.path,
                 module.build_id,
                 module.identity,
-                kept,
+                copy,
                 self._view.root,
                 bool(module.flags & layout.INTERPRETER),
             )

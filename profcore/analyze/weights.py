@@ -1,8 +1,11 @@
 """Gives each of a thread's samples its share of the thread's CPU clock.
 
-An event sample weighs its period, which measures user time. What the clock shows beyond that is
-kernel time, and is shared among the ticks that hit the kernel. "CPU since the last sample" would
-instead give a short system call's time to the user code that follows it.
+A thread has two kinds of sample. Its perf event fires after each period of user time, so an event
+sample weighs one period. Its timer fires at the kernel's coarser tick, and leaves a sample only if
+that tick hit the kernel. Ticks show well where kernel time went, but badly how much there was. The
+CPU clock, which each sample reads, tells that: it is what the clock shows beyond the periods. The
+simpler weight "CPU since the last sample" would give a short system call's time to the user code
+after it, so it serves only for a thread that has no event.
 """
 
 from __future__ import annotations
@@ -17,20 +20,21 @@ Weighed = tuple[int, int, RawSample]
 """A time, a weight, and the record that they belong to."""
 
 _BLOCK_NS = 500_000_000
-"""Weights add up to the clock within each stretch of this much CPU time, and at windows' edges."""
+"""Long enough to hold many ticks, and short enough to keep time near where it was spent."""
 _TICK_NS = 4_000_000
 _LEAST_REPORTED_NS = {layout.MISSED: 1_000_000, layout.END: 1}
 _TIME, _CPU, _AMOUNT, _KIND = 0, 1, 2, 7
 _TIMERS = (layout.TIMER, layout.TIMER_KERNEL)
 
 
-def _share(block: list[tuple[RawSample, int]], total_ns: int) -> Iterator[Weighed]:
+def _scale(block: list[tuple[RawSample, int]], total_ns: int) -> Iterator[Weighed]:
+    """Scales the samples' amounts to add up to `total_ns`, with one factor for each kind."""
     kernel_ns = sum(amount for sample, amount in block if sample[_KIND] == layout.KERNEL)
     user_ns = sum(amount for _, amount in block) - kernel_ns
     if not kernel_ns or not user_ns:
         user_scale = kernel_scale = total_ns / max(user_ns + kernel_ns, 1)
     else:
-        # Time that a hypervisor stole, or a lost signal, must not pass for kernel time.
+        # Stay near what the ticks counted, or stolen time and lost signals pass for kernel time.
         rest_ns = min(max(total_ns - user_ns, kernel_ns // 4), 3 * kernel_ns + _TICK_NS, total_ns)
         user_scale, kernel_scale = (total_ns - rest_ns) / user_ns, rest_ns / kernel_ns
     for sample, amount in block:
@@ -39,7 +43,16 @@ def _share(block: list[tuple[RawSample, int]], total_ns: int) -> Iterator[Weighe
 
 
 def weigh_running(samples: Iterable[RawSample], edges: Sequence[int]) -> Iterator[Weighed]:
-    """`samples` are one thread's, in order. CPU time that has no sample comes as MISSED or END."""
+    """Cuts one thread's records, which come in order, into blocks, and weighs each on its own.
+
+    A block ends after `_BLOCK_NS`, at any of the windows' `edges`, and at a checkpoint: a BEGIN,
+    END or MISSED record, which has a clock reading but no stack. Invariants:
+
+    - Each sample is yielded once, in order, and no weight is negative.
+    - A block's weights add up to what the clock advanced in it, but for rounding.
+    - No sample gets time that a MISSED record covers. That record is yielded with it, as is an END
+      that closes no block, unless the time is below `_LEAST_REPORTED_NS`.
+    """
     block: list[tuple[RawSample, int]] = []
     start_cpu = last_cpu = -1
     next_edge = 0
@@ -56,18 +69,18 @@ def weigh_running(samples: Iterable[RawSample], edges: Sequence[int]) -> Iterato
             index = bisect_left(edges, time_ns)
             next_edge = edges[index] if index < len(edges) else 1 << 62
         if block and (passed_edge or kind == layout.MISSED or last_cpu - start_cpu > _BLOCK_NS):
-            yield from _share(block, last_cpu - start_cpu)
+            yield from _scale(block, last_cpu - start_cpu)
             block, start_cpu = [], last_cpu
-        if kind < layout.WAITING:
+        if kind < layout.WAITING:  # not a checkpoint
             block.append((sample, cpu_ns - last_cpu if kind in _TIMERS else amount))
         else:
             if block:
-                yield from _share(block, cpu_ns - start_cpu)
+                yield from _scale(block, cpu_ns - start_cpu)
             elif kind != layout.BEGIN and cpu_ns - last_cpu >= _LEAST_REPORTED_NS[kind]:
                 yield time_ns, cpu_ns - last_cpu, sample
             block, start_cpu = [], cpu_ns
         last_cpu = cpu_ns
-    yield from _share(block, last_cpu - start_cpu)
+    yield from _scale(block, last_cpu - start_cpu)
 
 
 def cut_at_edges(end_ns: int, weight_ns: int, edges: Sequence[int]) -> Iterator[tuple[int, int]]:

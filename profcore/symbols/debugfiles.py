@@ -11,12 +11,12 @@ from profcore.symbols.dwarf import debug_section
 from profcore.symbols.elf import SHT_SYMTAB, Elf
 from profcore.symbols.files import UnusableFile, describe
 from profcore.symbols.library_file import LibraryFile, same_build
+from profcore.symbols.symtab import SymbolTable, full_table
 
 _SYSTEM_DIRECTORY = "/usr/lib/debug"
 _MINI_DEBUG_INFO_LIMIT = 1 << 28
 
-DebugLink = tuple[str, int]
-"""A file's name and its CRC."""
+DebugLink = tuple[str, int]  # a file's name and its CRC
 
 
 def read_debug_link(elf: Elf) -> DebugLink | None:
@@ -29,7 +29,7 @@ def read_debug_link(elf: Elf) -> DebugLink | None:
     return name, cursor.number(4)
 
 
-def read_mini_debug_info(elf: Elf) -> Elf | None:
+def mini_debug_table(elf: Elf) -> SymbolTable | None:
     section = elf.section(b".gnu_debugdata")
     if section is None:
         return None
@@ -39,37 +39,27 @@ def read_mini_debug_info(elf: Elf) -> Elf | None:
     content = unpacker.decompress(elf.content(section), _MINI_DEBUG_INFO_LIMIT)
     if not unpacker.eof:
         raise UnusableFile("has damaged MiniDebugInfo")
-    return Elf(elf.path, content)
+    return full_table(Elf(elf.path, content))
 
 
 def find_debug_file(
-    file: LibraryFile, build_id: str | None, link: DebugLink | None
-) -> tuple[Elf | None, dict[str, str]]:
-    """The first that provably belongs to the library, and by path why others were refused."""
-    refused: dict[str, str] = {}
-    itself = file.places(file.path)
+    file: LibraryFile, build_id: str | None, link: DebugLink | None, refused: dict[str, str]
+) -> Elf | None:
+    """The first that provably belongs to the library. `refused` gets the others' faults."""
     for path, crc in _candidates(file, build_id, link):
-        # An empty file is how debuginfod remembers a miss.
-        if path in refused or path in itself or not _has_content(path):
+        if path in refused or path in file.places(file.path) or not os.path.exists(path):
             continue
         try:
+            if not os.path.getsize(path):
+                continue  # This is how debuginfod remembers a miss.
             elf = Elf(path)
-            if elf.sections and not (
-                elf.section_of_type(SHT_SYMTAB) or debug_section(elf, b"line")
-            ):
-                continue  # A stripped library bears the name that was looked for.
-            _verify(elf, build_id, crc)
-            return elf, refused
+            has_symbols = elf.section_of_type(SHT_SYMTAB) or debug_section(elf, b"line")
+            if has_symbols or not elf.sections:  # A stripped library may bear the name too.
+                _verify(elf, build_id, crc)
+                return elf
         except Exception as error:
             refused[path] = describe(error)
-    return None, refused
-
-
-def _has_content(path: str) -> bool:
-    try:
-        return os.path.getsize(path) > 0
-    except (OSError, ValueError):
-        return False
+    return None
 
 
 def _verify(elf: Elf, build_id: str | None, crc: int | None) -> None:
@@ -95,21 +85,21 @@ def _candidates(
     """Paths, each with the CRC that it must have if it is found through the link."""
     named = os.environ.get("PROFCORE_DEBUG_DIRS", "").split(":")
     chosen = [os.path.expanduser(path) for path in named if path]
-    stores = chosen + file.places(_SYSTEM_DIRECTORY)
+    directories = chosen + file.places(_SYSTEM_DIRECTORY)
     if build_id:
-        for store in stores:
-            yield f"{store}/.build-id/{build_id[:2]}/{build_id[2:]}.debug", None
+        for directory in directories:
+            yield f"{directory}/.build-id/{build_id[:2]}/{build_id[2:]}.debug", None
     if link:
         home = os.path.dirname(file.path)
         places = file.places(home) + file.places(f"{home}/.debug")
-        for place in chosen + places + [store + home for store in stores]:
+        for place in chosen + places + [directory + home for directory in directories]:
             yield f"{place}/{link[0]}", link[1]
     if build_id:
         yield f"{_debuginfod_cache()}/{build_id}/debuginfo", None
         # The unstripped library itself, or its debug file without a link to it.
-        for store in chosen:
+        for directory in chosen:
             for suffix in (".debug", ""):
-                yield f"{store}/{os.path.basename(file.path)}{suffix}", None
+                yield f"{directory}/{os.path.basename(file.path)}{suffix}", None
 
 
 def _debuginfod_cache() -> str:

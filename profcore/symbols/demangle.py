@@ -12,17 +12,8 @@ _COPY_NUMBER = re.compile(r"(?:\.\d+)+$")
 _MOLD_STUB = re.compile(r"\$plt(?:got)?$")
 _RUST_HASH = re.compile(r"::h[0-9a-f]{16}$")
 _RUST_ESCAPE = re.compile(r"(?:(?<=::)_|^_)?\$([A-Z]{1,2}|u[0-9a-f]{2,4})\$")
-_RUST_SIGNS = {
-    "SP": "@",
-    "BP": "*",
-    "RF": "&",
-    "LT": "<",
-    "GT": ">",
-    "LP": "(",
-    "RP": ")",
-    "C": ",",
-}
-# The demangler recurses in C, on a stack that belongs to the host.
+_RUST_SIGNS = dict(zip(("SP", "BP", "RF", "LT", "GT", "LP", "RP", "C"), "@*&<>(),", strict=True))
+# The demangler recurses in C, on a stack that belongs to the program.
 _LONGEST_MANGLED = 4096
 
 

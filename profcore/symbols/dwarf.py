@@ -92,10 +92,10 @@ class Dwarf:
             return
         abbreviations = self.read(b"abbrev", unit.number(offset_size), _LONGEST_ABBREVIATIONS)
         unit.take(1)  # the size of an address
-        found: dict[int, int | bytes] = {}
+        values: dict[int, int | bytes] = {}
         for attribute, form in _attributes(Cursor(abbreviations), unit.uleb()):
-            found[attribute] = self.value(unit, form, offset_size)
-            table, directory = found.get(_AT_STMT_LIST), found.get(_AT_COMP_DIR)
+            values[attribute] = self.value(unit, form, offset_size)
+            table, directory = values.get(_AT_STMT_LIST), values.get(_AT_COMP_DIR)
             if isinstance(table, int) and isinstance(directory, bytes):
                 self._directories[table] = directory
                 return

@@ -1,4 +1,4 @@
-"""Where functions start and end, as the unwind tables prove it even in a stripped library."""
+"""Where functions start and end, as the FDEs of `.eh_frame` tell even in a stripped library."""
 
 from __future__ import annotations
 
@@ -16,9 +16,7 @@ _ULEB, _SIGNED, _PC_RELATIVE = 0x01, 0x08, 0x10
 _USUAL_INDEX = b"\x01\x1b\x03\x3b"
 
 
-class Extents:
-    """The address ranges of the FDEs in `.eh_frame`."""
-
+class FdeRanges:
     def __init__(self, frames: bytes, address: int, index: tuple[bytes, int] | None) -> None:
         self._frames = frames
         self._address = address
@@ -30,10 +28,10 @@ class Extents:
             table = array("i", index[0])
             self._base, self._starts, self._records = index[1], table[::2], table[1::2]
         else:
-            found = sorted(self._scan())
+            records = sorted(self._scan())
             self._base = 0
-            self._starts = [start for start, _ in found]
-            self._records = [address + position for _, position in found]
+            self._starts = [start for start, _ in records]
+            self._records = [address + position for _, position in records]
 
     def start_of(self, address: int) -> int | None:
         index = bisect_right(self._starts, address - self._base) - 1
@@ -45,7 +43,7 @@ class Extents:
         return None
 
     def _scan(self) -> list[tuple[int, int]]:
-        found = []
+        records = []
         cursor = Cursor(self._frames)
         with suppress(ValueError, LookupError):
             while True:
@@ -54,9 +52,9 @@ class Extents:
                 if end > cursor.position and cursor.number(4):
                     start, size = self._range(position)
                     if size:
-                        found.append((start, position))
+                        records.append((start, position))
                 cursor.position = end
-        return found
+        return records
 
     def _range(self, position: int) -> tuple[int, int]:
         cursor = Cursor(self._frames, position)
@@ -97,7 +95,7 @@ def _address_encoding(cie: Cursor) -> int:
     return 0
 
 
-def read_extents(elf: Elf) -> Extents | None:
+def read_fde_ranges(elf: Elf) -> FdeRanges | None:
     section = elf.section(b".eh_frame")
     if segment := elf.segment(PT_GNU_EH_FRAME):
         header = Cursor(elf.read(segment.offset, segment.file_size))
@@ -106,5 +104,5 @@ def read_extents(elf: Elf) -> Extents | None:
             address = segment.address + 4 + header.number(4, signed=True)
             index = header.take(8 * header.number(4))
             size = section.size if section and section.address == address else None
-            return Extents(elf.read_loaded(address, size), address, (index, segment.address))
-    return Extents(elf.content(section), section.address, None) if section else None
+            return FdeRanges(elf.read_loaded(address, size), address, (index, segment.address))
+    return FdeRanges(elf.content(section), section.address, None) if section else None

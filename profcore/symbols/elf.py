@@ -65,6 +65,7 @@ class Elf:
         self.machine = str(header.e_machine)
         table = self.read(header.e_phoff, header.e_phnum * _SEGMENT.size)
         self.segments = [Segment(*fields) for fields in _SEGMENT.iter_unpack(table)]
+        self.loads = [segment for segment in self.segments if segment.type == PT_LOAD]
         self.sections = self._read_sections(header.e_shoff, header.e_shnum, header.e_shstrndx)
         self.build_id = self._read_build_id()
 
@@ -94,9 +95,9 @@ class Elf:
 
     def read_loaded(self, address: int, size: int | None = None) -> bytes:
         """The bytes at an ELF address; without a size, all up to the end of their segment."""
-        for segment in self.segments:
+        for segment in self.loads:
             skipped = address - segment.address
-            if segment.type == PT_LOAD and 0 <= skipped < segment.file_size:
+            if 0 <= skipped < segment.file_size:
                 wanted = segment.file_size - skipped if size is None else size
                 return self.read(segment.offset + skipped, wanted)
         raise UnusableFile("is damaged")

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import BinaryIO
 
-Identity = tuple[int, int, int]
+Identity = tuple[int, int, int]  # inode, size, time of modification
 
 
 class UnusableFile(Exception):

@@ -3,30 +3,30 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from functools import cached_property
 from mmap import PAGESIZE
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar, cast
 
-from profcore.symbols import debugfiles, symtab
+from profcore.symbols import debugfiles
 from profcore.symbols.demangle import display_name
-from profcore.symbols.eh_frame import Extents, read_extents
-from profcore.symbols.elf import PF_X, PT_LOAD, Elf
+from profcore.symbols.eh_frame import read_fde_ranges
+from profcore.symbols.elf import PF_X, Elf
 from profcore.symbols.files import describe
 from profcore.symbols.library_file import VDSO, Copies, LibraryFile
 from profcore.symbols.lines import LineTables, read_line_tables
 from profcore.symbols.origins import Origin, origin_of
 from profcore.symbols.plt import Stubs, stub_sections
-from profcore.symbols.symtab import SymbolTable
+from profcore.symbols.symtab import SymbolTable, dynamic_table, full_table
 
 T = TypeVar("T")
 
-_PUBLISHERS_TO_MEND = (
+_IF_PUBLISHED = (
     "Only its publisher can change that. The named frames above show what the time was used for."
 )
 _IF_STRIPPED = {
     Origin.SYSTEM: "Install the distribution's debug package for it.",
-    Origin.PUBLISHED: _PUBLISHERS_TO_MEND,
+    Origin.PUBLISHED: _IF_PUBLISHED,
     Origin.OWN: "Build it without stripping, or name a directory with its debug file in "
     "PROFCORE_DEBUG_DIRS.",
 }
@@ -41,22 +41,20 @@ class Function(NamedTuple):
 class Problem(NamedTuple):
     code: str
     message: str
-    """The cause and the remedy."""
 
 
 class LibrarySymbols:
     """One library. No method raises, whatever its files hold."""
 
-    def __init__(self, file: LibraryFile) -> None:
-        self._file = file
-        self._path = file.path
+    def __init__(self, copies: Copies) -> None:
+        self.copies = copies
+        self._path = copies.file.path
         self._label = os.path.basename(self._path)
-        self._copies = Copies()
+        self._parts: dict[object, Any] = {}
         self._refused_debug_files: dict[str, str] = {}
         self._damaged_lines: str | None = None
         self._functions: dict[int, Function] = {}
-        self._has_gaps = False
-        self._copies.add(file)
+        self._has_unnamed = False
 
     def function(self, elf_address: int) -> Function:
         """The function that holds the address. For a return address, pass the byte before."""
@@ -65,37 +63,33 @@ class LibrarySymbols:
         return self._functions[elf_address]
 
     def unnamed(self, offset: int) -> Function:
-        self._has_gaps = True
+        self._has_unnamed = True
         return Function(f"{self._label}+{offset:#x}", False)
 
     def elf_address(self, offset: int, mapped: range) -> int | None:
         """That of a file offset, in a mapping of the offsets `mapped`. None if nothing tells."""
-        if elf := self._copies.first():
-            holders = (
-                s
-                for s in elf.segments
-                if s.type == PT_LOAD and 0 <= offset - s.offset < s.file_size
-            )
-            return next((offset - s.offset + s.address for s in holders), None)
+        if elf := next(iter(self.copies), None):
+            segment = next((s for s in elf.loads if 0 <= offset - s.offset < s.file_size), None)
+            return segment and offset - segment.offset + segment.address
         # A debug file keeps no offsets, but a mapping that fits its only code segment holds that.
-        segments = self._debug_file.segments if self._debug_file else ()
-        code = [s for s in segments if s.type == PT_LOAD and s.flags & PF_X]
+        code = [s for s in self._debug_file.loads if s.flags & PF_X] if self._debug_file else []
         if len(code) == 1:
             first_page = code[0].address // PAGESIZE * PAGESIZE
             if 0 <= first_page + len(mapped) - code[0].address - code[0].memory_size < PAGESIZE:
                 return first_page + offset - mapped.start
         return None
 
-    def lines(self, addresses: Iterable[int]) -> dict[int, tuple[str, int]]:
+    def lines(self, addresses: Collection[int]) -> dict[int, tuple[str, int]]:
         """The source file and line of those addresses that DWARF describes."""
-        wanted = list(addresses)
-        tables = self._line_tables if wanted else None
+        if not addresses:
+            return {}
+        tables = self._part(self._own_lines) or self._debug_part(read_line_tables)
         if tables is None:
             return {}
-        found = {address: place for address in wanted if (place := tables.find(address))}
+        lines = {address: line for address in addresses if (line := tables.find(address))}
         if tables.damaged:
             self._damaged_lines = tables.path
-        return found
+        return lines
 
     @property
     def problems(self) -> list[Problem]:
@@ -108,23 +102,23 @@ class LibrarySymbols:
         if self._damaged_lines:
             messages.append(
                 f"The line tables in {self._damaged_lines} are damaged, so frames in {self._label} "
-                f"lack their file and line. {self._renewal}"
+                f"lack their file and line. {self._remedy_for_damage}"
             )
         problems = [Problem("debug-file-mismatch", message) for message in messages]
-        if self._copies.is_lost() and (self._has_gaps or not self._functions):
+        if self.copies.is_lost() and (self._has_unnamed or not self._functions):
             message = (
-                f"{self._path} {self._copies.original_fault}, and its symbols were not kept in "
+                f"{self._path} {self.copies.original_fault}, and its symbols were not copied in "
                 "time. Leave libraries in place and readable, and a container running, until the "
                 "profile is read, or put this build's debug file in a directory named in "
                 "PROFCORE_DEBUG_DIRS."
             )
             problems.append(Problem("library-changed", message))
-        elif self._has_gaps:
+        elif self._has_unnamed:
             problems.append(Problem("no-symbols", self._explain_missing_names()))
         return problems
 
     @property
-    def _renewal(self) -> str:
+    def _remedy_for_damage(self) -> str:
         return "Rebuild it." if origin_of(self._path) is Origin.OWN else "Reinstall it."
 
     def _explain_missing_names(self) -> str:
@@ -133,128 +127,77 @@ class LibrarySymbols:
                 "The kernel's vDSO names only its entry points. The rest is the code behind "
                 "clock_gettime and its like: look at the callers."
             )
-        if self._copies.damage:
-            return f"{self._path} {self._copies.damage}. {self._renewal}"
+        if self.copies.damage:
+            return f"{self._path} {self.copies.damage}. {self._remedy_for_damage}"
         origin = origin_of(self._path)
-        if self._full_table or self._debug_table:
+        if self._part(full_table) or self._debug_part(full_table):
             return f"No symbol of {self._path} covers this code. " + (
                 "Link it without discarding local symbols, and give functions in assembly a "
                 ".type and a .size."
                 if origin is Origin.OWN
-                else _PUBLISHERS_TO_MEND
+                else _IF_PUBLISHED
             )
-        build = f" (build id {self._file.build_id})" if self._file.build_id else ""
+        build = f" (build id {self.copies.file.build_id})" if self.copies.file.build_id else ""
         return f"{self._path} is stripped{build}. {_IF_STRIPPED[origin]}"
 
-    def _add(self, file: LibraryFile) -> None:
-        if self._copies.knows(file):
-            return
-        was_lost = bool(self._functions) and self._copies.is_lost()
-        self._copies.add(file)
-        if was_lost and not self._copies.is_lost():
-            # The answers so far were given without the library.
-            self._functions.clear()
-            self._has_gaps = False
-            for name, member in vars(LibrarySymbols).items():
-                if isinstance(member, cached_property):
-                    vars(self).pop(name, None)
+    def _part(self, parse: Callable[[Elf], T | None]) -> T | None:
+        """What `parse` finds in the library. It runs once."""
+        if parse not in self._parts:
+            self._parts[parse] = self.copies.read(parse)
+        return cast(T | None, self._parts[parse])
 
-    def _read_debug_file(self, reader: Callable[[Elf], T | None]) -> T | None:
-        if elf := self._debug_file:
+    def _debug_part(self, parse: Callable[[Elf], T | None]) -> T | None:
+        if (elf := self._debug_file) and (parse, elf) not in self._parts:
+            self._parts[parse, elf] = None
             try:
-                return reader(elf)
+                self._parts[parse, elf] = parse(elf)
             except Exception as error:
                 if elf.is_unchanged():  # It goes out of reach with a container's process.
                     self._refused_debug_files[elf.path] = describe(error)
-        return None
+        return self._parts.get((parse, elf))
 
     def _find_function(self, address: int) -> Function:
-        in_stub = any(0 <= address - start < size for start, size in self._stub_ranges)
-        if in_stub and self._stubs and (stub := self._stubs.name(address)):
-            return Function(stub, True)
-        start = None
-        for table in self._tables():
-            symbol = table.covering(address)
-            if symbol is None:
-                if start is None:
-                    start = self._function_start(address)
-                symbol = table.unsized(start, address)
-            if symbol:
+        if any(0 <= address - s.address < s.size for s in self._part(stub_sections) or ()):
+            stubs = self._part(self._stubs)
+            if name := stubs and stubs.name(address):
+                return Function(name, True)
+        for table in filter(None, self._symbol_tables()):
+            if symbol := table.covering(address) or table.unsized(self._start_of(address), address):
                 return Function(display_name(symbol), True)
-        return self.unnamed(self._function_start(address) if start is None else start)
+        return self.unnamed(self._start_of(address))
 
-    def _function_start(self, address: int) -> int:
-        start = self._extents.start_of(address) if self._extents else None
+    def _start_of(self, address: int) -> int:
+        ranges = self._part(read_fde_ranges)
+        start = ranges.start_of(address) if ranges else None
         return address if start is None else start
 
-    def _tables(self) -> Iterator[SymbolTable]:
+    def _symbol_tables(self) -> Iterator[SymbolTable | None]:
         """Cheapest first: each is read only when those before it had no name."""
-        if self._full_table:
-            yield self._full_table
-        if self._dynamic_table:
-            yield self._dynamic_table
-        if self._debug_table:
-            yield self._debug_table
-        if self._mini_table:
-            yield self._mini_table
+        yield self._part(full_table)
+        yield self._part(dynamic_table)
+        yield self._debug_part(full_table)
+        yield self._part(debugfiles.mini_debug_table)
 
-    @cached_property
-    def _full_table(self) -> SymbolTable | None:
-        return self._copies.read(symtab.full_table)
+    def _own_lines(self, elf: Elf) -> LineTables | None:
+        try:
+            return read_line_tables(elf)
+        except Exception:
+            if elf.is_unchanged():
+                self._damaged_lines = elf.path
+            return None
 
-    @cached_property
-    def _dynamic_table(self) -> SymbolTable | None:
-        return self._copies.read(symtab.dynamic_table)
-
-    @cached_property
-    def _debug_table(self) -> SymbolTable | None:
-        return self._read_debug_file(symtab.full_table)
-
-    @cached_property
-    def _mini_table(self) -> SymbolTable | None:
-        def read(elf: Elf) -> SymbolTable | None:
-            inner = debugfiles.read_mini_debug_info(elf)
-            return symtab.full_table(inner) if inner else None
-
-        return self._copies.read(read)
-
-    @cached_property
-    def _line_tables(self) -> LineTables | None:
-        def read(elf: Elf) -> LineTables | None:
-            try:
-                return read_line_tables(elf)
-            except Exception:
-                if elf.is_unchanged():
-                    self._damaged_lines = elf.path
-                return None
-
-        return self._copies.read(read) or self._read_debug_file(read_line_tables)
-
-    @cached_property
-    def _extents(self) -> Extents | None:
-        return self._copies.read(read_extents)
-
-    @cached_property
-    def _stub_ranges(self) -> list[tuple[int, int]]:
-        sections = self._copies.read(lambda elf: stub_sections(elf) or None)
-        return [(section.address, section.size) for section in sections or ()]
-
-    @cached_property
-    def _stubs(self) -> Stubs | None:
-        symbols = self._dynamic_table or self._full_table
-        return self._copies.read(lambda elf: Stubs(elf, symbols)) if symbols else None
+    def _stubs(self, elf: Elf) -> Stubs | None:
+        symbols = self._part(dynamic_table) or self._part(full_table)
+        return Stubs(elf, symbols) if symbols else None
 
     @cached_property
     def _debug_file(self) -> Elf | None:
-        link = self._copies.read(debugfiles.read_debug_link)
-        library = self._copies.first()
-        build_id = (library and library.build_id) or self._file.build_id
+        link = self._part(debugfiles.read_debug_link)
+        build_id = self.copies.read(lambda elf: elf.build_id) or self.copies.file.build_id
         refused: dict[str, str] = {}
-        for file in self._copies.by_root.values():
-            elf, faults = debugfiles.find_debug_file(file, build_id, link)
-            if elf:
+        for file in self.copies.by_root.values():
+            if elf := debugfiles.find_debug_file(file, build_id, link, refused):
                 return elf  # A stale file elsewhere has cost nothing.
-            refused |= faults
         self._refused_debug_files |= refused
         return None
 
@@ -264,11 +207,16 @@ class Symbolizer:
 
     def __init__(self) -> None:
         self._libraries: dict[object, LibrarySymbols] = {}
+        self._files: set[LibraryFile] = set()
 
     def library(self, file: LibraryFile) -> LibrarySymbols:
-        key = file.path, file.build_id or file.identity or file.kept
-        if key in self._libraries:
-            self._libraries[key]._add(file)
-        else:
-            self._libraries[key] = LibrarySymbols(file)
+        key = file.path, file.build_id or file.identity or file.symbol_copy
+        if file not in self._files:
+            self._files.add(file)
+            earlier = self._libraries.get(key)
+            copies = earlier.copies if earlier else Copies(file)
+            was_lost = copies.is_lost()
+            copies.add(file)
+            if not earlier or (was_lost and not copies.is_lost()):
+                self._libraries[key] = LibrarySymbols(copies)
         return self._libraries[key]

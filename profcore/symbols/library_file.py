@@ -8,7 +8,7 @@ from typing import TypeVar
 from attrs import frozen
 
 from profcore.symbols.elf import SHT_DYNAMIC, SHT_SYMTAB, Elf
-from profcore.symbols.files import UnusableFile, describe
+from profcore.symbols.files import Identity, UnusableFile, describe
 
 T = TypeVar("T")
 
@@ -22,10 +22,10 @@ class LibraryFile:
     path: str
     build_id: str | None
     """In hexadecimal."""
-    identity: tuple[int, int, int] | None = None
-    """`st_ino`, `st_size` and `st_mtime_ns`. Without a build id, it proves the file at `path`."""
-    kept: str | None = None
-    """The path of the recorder's sparse copy, which may be missing."""
+    identity: Identity | None = None
+    """Without a build id, this proves a file to be the mapped one."""
+    symbol_copy: str | None = None
+    """The path of the collector's sparse copy, which may be missing."""
     root: str = ""
     """See `ProcessView.root`."""
     is_interpreter: bool = False
@@ -35,55 +35,47 @@ class LibraryFile:
         return [self.root + path, path] if self.root and path != VDSO else [path]
 
 
-def same_build(one: str | None, other: str | None) -> bool:
-    """perf pads short ids with zeros, and the recorder keeps 32 bytes of long ones."""
-    if not one or not other:
-        return False
-    return one.lower().ljust(64, "0")[:64] == other.lower().ljust(64, "0")[:64]
+def same_build(one: str, other: str | None) -> bool:
+    """perf pads short ids with zeros, and the collector keeps 32 bytes of long ones."""
+    return bool(other and one.ljust(64, "0")[:64] == other.ljust(64, "0")[:64])
 
 
 class Copies:
-    """The files that provably hold one library: the original, and the recorder's copy."""
+    """The files that provably hold one library: the original, and the collector's copies."""
 
-    def __init__(self) -> None:
+    def __init__(self, file: LibraryFile) -> None:
+        self.file = file
         self.by_root: dict[str, LibraryFile] = {}
         self.original_fault = "does not exist"
         self.damage: str | None = None
-        self._originals: dict[str, LibraryFile] = {}
-        self._kept: dict[str, None] = {}
+        self._originals: dict[str, None] = {}
+        self._symbol_copies: dict[str, None] = {}
         self._opened: dict[str, Elf | None] = {}
-
-    def knows(self, file: LibraryFile) -> bool:
-        return file.root in self.by_root and (not file.kept or file.kept in self._kept)
 
     def add(self, file: LibraryFile) -> None:
         """Each process that maps the library may know another way to it."""
         self.by_root[file.root] = file
-        self._originals.update(dict.fromkeys(file.places(file.path), file))
-        if file.kept:
-            self._kept[file.kept] = None
+        self._originals |= dict.fromkeys(file.places(file.path))
+        if file.symbol_copy:
+            self._symbol_copies[file.symbol_copy] = None
 
     def __iter__(self) -> Iterator[Elf]:
-        for places in (self._originals, self._kept):
-            for path in places:
-                if elf := self._open(path):
-                    yield elf
-                    if self._opened[path] and self._is_whole(elf):
-                        break  # The others of this kind are the same.
-
-    def first(self) -> Elf | None:
-        return next(iter(self), None)
+        for paths in (self._originals, self._symbol_copies):
+            for elf in filter(None, map(self._open, paths)):
+                yield elf
+                if self._opened[elf.path] and self._is_whole(elf):
+                    break  # The others of this kind are the same.
 
     def is_lost(self) -> bool:
-        """Whether the original is gone, and at most what was in memory has been kept."""
+        """Whether the original is gone, and at most what was in memory has been copied."""
         return not any(map(self._is_whole, self))
 
-    def read(self, reader: Callable[[Elf], T | None]) -> T | None:
-        """What `reader` finds in the first copy that has it."""
+    def read(self, parse: Callable[[Elf], T | None]) -> T | None:
+        """What `parse` finds in the first copy that has it."""
         for elf in self:
             try:
-                if (found := reader(elf)) is not None:
-                    return found
+                if (part := parse(elf)) is not None:
+                    return part
             except Exception as error:
                 if elf.is_unchanged():
                     self.damage = describe(error)
@@ -99,30 +91,26 @@ class Copies:
 
     def _open(self, path: str) -> Elf | None:
         if path not in self._opened:
-            original = self._originals.get(path)
+            self._opened[path], is_original = None, path in self._originals
             try:
-                elf = open_original(original, path) if original else Elf(path)
+                elf = self._opened[path] = (
+                    open_original(self.file, path) if is_original else Elf(path)
+                )
+                if elf.has_lost_sections:
+                    self.damage = "is truncated or damaged"
             except Exception as error:
-                elf = None
-                if original:
+                if is_original:
                     self.original_fault = describe(error)
-            if elf and elf.has_lost_sections:
-                self.damage = "is truncated or damaged"
-            self._opened[path] = elf
         return self._opened[path]
 
 
 def open_original(file: LibraryFile, path: str) -> Elf:
     """Raises unless `path` provably holds the library."""
     elf = Elf(VDSO, _own_vdso()) if file.path == VDSO else Elf(path)
-    if file.build_id:
-        if not same_build(file.build_id, elf.build_id):
-            raise UnusableFile("is now another build")
-    elif file.path != VDSO:
-        if file.identity is None:
-            raise UnusableFile("has no recorded build id to check it against")
-        if elf.identity != file.identity:
-            raise UnusableFile("has been modified or replaced")
+    if file.build_id and not same_build(file.build_id, elf.build_id):
+        raise UnusableFile("is now another build")
+    if not file.build_id and elf.identity != file.identity:
+        raise UnusableFile("has no build id, and may have been replaced")
     return elf
 
 

@@ -37,11 +37,8 @@ class _Code:
     """Where the file has code. Linkers move the rows of discarded functions to 0 or -1."""
 
     def __init__(self, elf: Elf) -> None:
-        self._ranges = [
-            (s.address, s.address + s.size) for s in elf.sections if s.flags & SHF_EXECINSTR
-        ]
-
-        self._ranges.sort()
+        code = (section for section in elf.sections if section.flags & SHF_EXECINSTR)
+        self._ranges = sorted((section.address, section.address + section.size) for section in code)
 
     def __contains__(self, address: int) -> bool:
         index = bisect_right(self._ranges, (address + 1,))
@@ -133,14 +130,14 @@ class _Table:
         self._program = cursor.data[start:end]
         # Rows are too many to keep. Each span is its first row, and the address at which it ends.
         self._spans: list[tuple[_Row, int]] = []
-        self._skimmed = self._skim(code)
+        self._unscanned = self._scan(code)
 
     def row(self, address: int) -> tuple[int, int] | None:
         """The file's index and the line."""
         index = bisect_right(self._spans, address, key=lambda span: span[0].address)
-        for first, end in chain(self._spans[max(index - 1, 0) : index], self._skimmed):
+        for first, end in chain(self._spans[max(index - 1, 0) : index], self._unscanned):
             if first.address <= address < end:
-                return self._run(first, len(self._program), address)[1]
+                return self._execute(first, len(self._program), address)[1]
         return None
 
     def file_name(self, index: int) -> str:
@@ -150,20 +147,20 @@ class _Table:
         base = self._directories[0] if directory else b""
         return os.fsdecode(os.path.normpath(os.path.join(base, self._directories[directory], name)))
 
-    def _skim(self, code: _Code) -> Iterator[tuple[_Row, int]]:
+    def _scan(self, code: _Code) -> Iterator[tuple[_Row, int]]:
         position = 0
         while position < len(self._program):
-            row, _ = self._run(_Row(0, position), 0, _HIGHEST_ADDRESS)
+            row, _ = self._execute(_Row(0, position), 0, _HIGHEST_ADDRESS)
             live = row.address in code
             while not row.ends_sequence:
                 first = row
-                row, _ = self._run(first, first.position + _BYTES_PER_SPAN, _HIGHEST_ADDRESS)
+                row, _ = self._execute(first, first.position + _BYTES_PER_SPAN, _HIGHEST_ADDRESS)
                 if live and first.address < row.address:
                     insort(self._spans, (first, row.address))
                     yield first, row.address
             position = row.position
 
-    def _run(self, start: _Row, pause: int, target: int) -> tuple[_Row, tuple[int, int]]:
+    def _execute(self, start: _Row, pause: int, target: int) -> tuple[_Row, tuple[int, int]]:
         """Runs to the first row that is past `pause`, is above `target` or ends the sequence.
 
         Returns it, with the file and line of the row before. Opcodes go by their frequency.

@@ -22,8 +22,8 @@ _BTI_C, _BR_X17 = 0xD503245F, 0xD61F0220
 _Stub = tuple[int, int, int]  # start, end, slot
 
 
-def stub_sections(elf: Elf) -> list[Section]:
-    return [s for s in elf.sections if s.name in _SECTIONS and s.type != SHT_NOBITS]
+def stub_sections(elf: Elf) -> list[Section] | None:
+    return [s for s in elf.sections if s.name in _SECTIONS and s.type != SHT_NOBITS] or None
 
 
 class Stubs:
@@ -32,7 +32,7 @@ class Stubs:
         decode = _x86_stubs if elf.machine == "EM_X86_64" else _aarch64_stubs
         self._stubs = sorted(
             stub
-            for section in stub_sections(elf)
+            for section in stub_sections(elf) or ()
             for stub in decode(elf.content(section), section.address)
         )
         kinds = _RELOCATIONS[elf.machine]
@@ -64,10 +64,7 @@ def _x86_stubs(code: bytes, address: int) -> Iterator[_Stub]:
         size = 16
         if jump := _X86_JUMP.match(code, position):
             # A bare jump with two bytes of padding, unless it goes on to push for lazy binding.
-            if jump.end() - position < 8 and code[jump.end() : jump.end() + 1] in (
-                b"\x66",
-                b"\x90",
-            ):
+            if jump.end() - position < 8 and code.startswith((b"\x66", b"\x90"), jump.end()):
                 size = 8
             slot = address + jump.end() + int.from_bytes(jump[1], "little", signed=True)
             yield address + position, address + position + size, slot

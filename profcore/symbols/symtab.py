@@ -72,11 +72,12 @@ class SymbolTable:
             end = self._strings.find(0, offset)
             name = self._strings[offset:end]
             if end > offset and not name.startswith(_NOT_FUNCTIONS):
-                ranked.append((_obscurity(name, info), name))
+                ranked.append((_alias_rank(name, info), name))
         return min(ranked)[1].decode(errors="backslashreplace") if ranked else None
 
 
-def _obscurity(name: bytes, info: int) -> tuple[int, ...]:
+def _alias_rank(name: bytes, info: int) -> tuple[int, ...]:
+    """Lowest for the name that a programmer would call."""
     plain, at, version = name.partition(b"@")
     return (
         info & 15 != _STT_FUNC,

@@ -1,10 +1,13 @@
 """Finds the Python callers of a counter's samples, which perf cannot see.
 
-The in-process samples next to one in time prove nothing: a short function may run between any two
-of them, and make all of the events. So the evidence is those samples that were taken at the same
-place, its *witnesses*. For an event in the kernel, such as a page fault, they are the ticks that
-entered the kernel from the same instruction; those fall on each caller as often as it makes the
-event. For an event in user code they are the samples in the same native function.
+profcore's own samples next to one in time prove nothing: a short function may run between any two
+of them, and make all of the events. So the evidence is those taken at the same *site*. For an event
+in the kernel, such as a page fault, they are the ticks that entered the kernel from the same
+instruction, which fall on each caller as often as it makes the event. For an event in user code
+they are the samples in the same native function.
+
+Invariant: the answer is a prefix of every stack in its evidence, but for the line of its last
+frame. So little evidence makes it shorter, and it never picks one of several callers.
 """
 
 from __future__ import annotations
@@ -12,6 +15,7 @@ from __future__ import annotations
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Sequence
+from functools import cache
 from operator import attrgetter
 from typing import NamedTuple
 
@@ -20,18 +24,18 @@ from attrs import evolve
 from profcore.model.tables import ROOT, TablesBuilder
 from profcore.model.values import Frame, FrameKind
 
-_WITNESSES = 12
-"""A caller that none of so many shows makes about 3% of a place's events, at the worst."""
-_FEW_WITNESSES = 2
-_STEADY_SAMPLES = 8
-"""A few witnesses do where so many samples in a row around the event agree with them."""
+_ENOUGH = 12
+"""A caller that none of so many shows makes about 3% of a site's events, at the worst."""
+_FEW = 2
+_STREAK = 8
+"""A few at the site do where so many samples in a row around the event agree with them."""
 _NEAR_NS = 250_000_000
 _time = attrgetter("time_ns")
 
 
-class Witness(NamedTuple):
+class OwnSample(NamedTuple):
     time_ns: int
-    place: Hashable
+    site: Hashable
     stack: int
     window: int
     """Samples with different numbers have unrecorded time between them."""
@@ -47,49 +51,46 @@ class Caller(NamedTuple):
 class Callers:
     """For one thread, whose samples come in order of time."""
 
-    def __init__(self, samples: Sequence[Witness], builder: TablesBuilder) -> None:
+    def __init__(self, samples: Sequence[OwnSample], builder: TablesBuilder) -> None:
         self._samples = samples
         self._builder = builder
-        self._by_place: dict[Hashable, list[Witness]] = defaultdict(list)
+        self._by_site: dict[Hashable, list[OwnSample]] = defaultdict(list)
         for sample in samples:
-            self._by_place[sample.place].append(sample)
-        self._paths: dict[int, list[int]] = {}
-        self._shared: dict[frozenset[int], Caller] = {}
+            self._by_site[sample.site].append(sample)
+        self._path = cache(self._nodes_from_root)
+        self._shared = cache(self._shared_python)
 
-    def of(self, time_ns: int, place: Hashable) -> Caller:
-        alike = self._by_place.get(place, [])
-        at = bisect_left(alike, time_ns, key=_time)
-        near = alike[max(at - _WITNESSES, 0) : at + _WITNESSES]
-        near = [witness for witness in near if abs(witness.time_ns - time_ns) < _NEAR_NS]
-        near = sorted(near, key=lambda witness: abs(witness.time_ns - time_ns))[:_WITNESSES]
+    def of(self, time_ns: int, site: Hashable) -> Caller:
+        """The deepest caller that the module, the site's samples or a streak around it proves."""
+        at_site = self._by_site.get(site, [])
+        at = bisect_left(at_site, time_ns, key=_time)
+        near = at_site[max(at - _ENOUGH, 0) : at + _ENOUGH]
+        near = [sample for sample in near if abs(sample.time_ns - time_ns) < _NEAR_NS]
+        near = sorted(near, key=lambda sample: abs(sample.time_ns - time_ns))[:_ENOUGH]
         after = bisect_left(self._samples, time_ns, key=_time)
-        found = [self._running_module(self._stretch(after - 1, after + 1))]
-        if len(near) == _WITNESSES and min(map(_time, near)) < time_ns <= max(map(_time, near)):
-            found.append(self._common(near))
-        for first in (
-            range(after + 1 - _STEADY_SAMPLES, after) if len(near) >= _FEW_WITNESSES else ()
-        ):
-            if stretch := self._stretch(first, first + _STEADY_SAMPLES):
-                found.append(self._common([*stretch, *near[: 2 * _FEW_WITNESSES]]))
-        return max(found, key=lambda caller: (len(self._path(caller.stack)), caller.is_innermost))
+        candidates = [self._running_module(self._streak(after - 1, after + 1))]
+        if len(near) == _ENOUGH and min(map(_time, near)) < time_ns <= max(map(_time, near)):
+            candidates.append(self._common(near))
+        for first in range(after + 1 - _STREAK, after) if len(near) >= _FEW else ():
+            if streak := self._streak(first, first + _STREAK):
+                candidates.append(self._common([*streak, *near[: 2 * _FEW]]))
+        return max(candidates, key=lambda c: (len(self._path(c.stack)), c.is_innermost))
 
-    def _stretch(self, first: int, end: int) -> Sequence[Witness]:
-        stretch = self._samples[first:end] if first >= 0 and end <= len(self._samples) else ()
-        return stretch if stretch and stretch[0].window == stretch[-1].window else ()
+    def _streak(self, first: int, end: int) -> Sequence[OwnSample]:
+        streak = self._samples[first:end] if first >= 0 and end <= len(self._samples) else ()
+        return streak if streak and streak[0].window == streak[-1].window else ()
 
     def _frame(self, node: int) -> Frame:
         return self._builder.frames[self._builder.node_frame[node]]
 
-    def _path(self, leaf: int) -> list[int]:
-        if leaf not in self._paths:
-            path, node = [], leaf
-            while node != ROOT:
-                path.append(node)
-                node = self._builder.node_parent[node]
-            self._paths[leaf] = path[::-1]
-        return self._paths[leaf]
+    def _nodes_from_root(self, node: int) -> list[int]:
+        path = []
+        while node != ROOT:
+            path.append(node)
+            node = self._builder.node_parent[node]
+        return path[::-1]
 
-    def _running_module(self, around: Sequence[Witness]) -> Caller:
+    def _running_module(self, around: Sequence[OwnSample]) -> Caller:
         """A module's code runs once, so it cannot have returned between two of its samples."""
         for node in reversed(self._path(self._common(around).stack)):
             frame = self._frame(node)
@@ -98,14 +99,12 @@ class Callers:
                 return Caller(self._builder.stack([evolve(frame, line=None)], parent))
         return Caller()
 
-    def _common(self, samples: Iterable[Witness]) -> Caller:
-        stacks = frozenset(sample.stack for sample in samples)
-        if stacks not in self._shared:
-            self._shared[stacks] = self._common_python([self._path(stack) for stack in stacks])
-        return self._shared[stacks]
+    def _common(self, samples: Iterable[OwnSample]) -> Caller:
+        return self._shared(frozenset(sample.stack for sample in samples))
 
-    def _common_python(self, paths: list[list[int]]) -> Caller:
+    def _shared_python(self, stacks: frozenset[int]) -> Caller:
         """What the stacks share, down to its last Python frame, whose line may differ."""
+        paths = list(map(self._path, stacks))
         shared, depth = ROOT, 0
         for level, nodes in enumerate(zip(*paths, strict=False), 1):
             functions = {evolve(self._frame(node), line=None) for node in set(nodes)}

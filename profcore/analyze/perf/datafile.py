@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from typing import BinaryIO, NamedTuple
 
 from profcore.analyze.perf import records
-from profcore.analyze.perf.records import HEADER, U64, Attr, Change, Sample
+from profcore.analyze.perf.records import HEADER, U64, Attr, Sample, SideBand
 
 _FILE_HEADER = struct.Struct("=8s6Q48x")
 _MAGIC = b"PERFILE2"
@@ -20,7 +20,7 @@ _LAST_RECORD_KIND = 127
 _LARGEST = 2**62
 _RECORD_MAX = 1 << 16
 _BLOCK_SIZE = 1 << 18
-_CHANGES = (records.MMAP2, records.COMM, records.FORK)
+_SIDE_BAND = (records.MMAP2, records.COMM, records.FORK)
 
 
 Read = Callable[[int, int], bytes]
@@ -32,7 +32,7 @@ class NotPerfData(Exception):
 
 
 class _Block(NamedTuple):
-    """A run of whole records, and the span of the times of its samples."""
+    """Consecutive whole records, and the span of the times of its samples."""
 
     offset: int
     size: int
@@ -89,25 +89,25 @@ class DataFile:
             raise NotPerfData("its samples do not say which event, thread and time they are of")
         return int(data_offset)
 
-    def read_on(self) -> list[Change]:
-        """Indexes what was written since the last call, and returns its changes in time order."""
-        changes: list[Change] = []
+    def read_on(self) -> list[SideBand]:
+        """Indexes what is new since the last call. Returns its side-band records, in time order."""
+        side_band: list[SideBand] = []
         data_size = int.from_bytes(self._read(_DATA_SIZE_AT, U64.size), sys.byteorder)
         self.is_finished = data_size > 0
         end = self._data_offset + data_size if self.is_finished else _LARGEST
         data = b""
         while self._position < end:
             data = self._read(self._position, min(_BLOCK_SIZE, end - self._position))
-            size = self._index(data, changes)
+            size = self._index(data, side_band)
             if not size:
                 break
             self._position += size
         # perf may be in the middle of writing the last record of an unfinished file.
         self.is_cut_short = self._position < end and (self.is_finished or len(data) > _RECORD_MAX)
         # Each processor has a buffer of its own, so the file is not in time order.
-        return sorted(changes, key=lambda change: change.time_ns)
+        return sorted(side_band, key=lambda record: record.time_ns)
 
-    def _index(self, data: bytes, changes: list[Change]) -> int:
+    def _index(self, data: bytes, side_band: list[SideBand]) -> int:
         """Returns how many bytes of `data` are whole records."""
         times = []
         used = 0
@@ -115,11 +115,12 @@ class DataFile:
             try:
                 if kind == records.SAMPLE:
                     times.append(records.SAMPLE_TIME.unpack_from(data, start)[0])
-                elif kind in _CHANGES:
+                elif kind in _SIDE_BAND:
                     record = data[start:used]
-                    change = records.decode_change(kind, misc, record, self._time_of(record))
-                    if change is not None:
-                        changes.append(change)
+                    if decoded := records.decode_side_band(
+                        kind, misc, record, self._time_of(record)
+                    ):
+                        side_band.append(decoded)
                 elif kind == records.LOST:
                     record = data[start:used]
                     self.losses.append((self._time_of(record), U64.unpack_from(record, 16)[0]))

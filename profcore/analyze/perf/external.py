@@ -1,87 +1,97 @@
-"""The processes, samples and libraries of programs that have no spool."""
+"""The processes, samples and libraries of programs that have no spool, and only perf sees."""
 
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping
-from typing import NamedTuple
+from functools import cache, reduce
 
-from profcore.analyze.perf.process_tree import Family
+from profcore.analyze.coverage import Coverage
+from profcore.analyze.perf import metadata
+from profcore.analyze.perf.kernel_chains import Chain
+from profcore.analyze.perf.merge import PerfMerge
 from profcore.analyze.perf.programs import Program
-from profcore.analyze.perf.stacks import UserStacks
+from profcore.analyze.perf.records import Fork, Sample
+from profcore.analyze.perf.stacks import UserStack, UserStacks
 from profcore.model.context import Context
 from profcore.model.series import Series
-from profcore.model.tables import TablesBuilder
-from profcore.model.values import Library, Process
+from profcore.model.tables import ROOT
+from profcore.model.values import Process
 from profcore.options.masking import masked_text
+from profcore.spool import layout
 from profcore.spool.file import Spool
 
-
-class Row(NamedTuple):
-    series: Series
-    time_ns: int
-    weight: int
-    node: int
-    tid: int
-    thread_name: str
-    complete: bool
+_Row = tuple[Series, int, int, int, UserStack, Chain]  # after the series: time, weight and tid
 
 
-class OtherPrograms:
-    def __init__(
-        self,
-        builder: TablesBuilder,
-        new_id: Callable[[str], int],
-        nearest_process: Callable[[Spool], Process | None],
-    ) -> None:
-        self._builder = builder
-        self._new_id = new_id
-        self._nearest_process = nearest_process
-        self.processes: dict[int, Process] = {}
-        self._latest: dict[tuple[int, str], Process] = {}
-        self._pids: dict[tuple[str, str | None], set[int]] = defaultdict(set)
+class ExternalPrograms:
+    """Those in the data file of `owner`'s perf."""
 
-    def add(
-        self, family: Family, stacks: UserStacks, rows: Mapping[Program, list[Row]]
-    ) -> dict[Program, Process]:
-        """Adds what one file holds."""
+    def __init__(self, merge: PerfMerge, owner: Spool, stacks: UserStacks, time: Series) -> None:
+        self._merge, self._owner, self._stacks, self._time = merge, owner, stacks, time
+        self._programs = programs = stacks.programs
+        below = [spool for spool in merge.spools.values() if owner in merge.ancestry(spool)]
+        self.spools = {programs.at(s.page.pid, s.page.started_ns): s for s in below}
+        """The programs that are not external."""
+        self._interpreter_starts = {
+            self._process_key(program): program.start_ns
+            for program, spool in self.spools.items()
+            if spool.page.startup_cpu_ns
+        }
+        perfs = (perf for s in below if s is not owner for perf in metadata.perf_processes(s))
+        self._perfs = {self._process_key(programs.at(*perf)) for perf in perfs}
+        self._coverage = cache(self._find_coverage)
+        inherited = [pair for pair in merge.windows if pair[1].flags & layout.CHILDREN]
+        self._windows_of = cache(lambda above: Coverage(w for s, w in inherited if s in above))
+        self._rows: dict[Program, list[_Row]] = defaultdict(list)
+
+    def _process_key(self, program: Program) -> tuple[int, Fork | None]:
+        return program.pid, self._programs.fork(program)
+
+    def _spools_above(self, program: Program) -> list[Spool]:
+        spools = map(self.spools.get, self._programs.ancestry(program))
+        return list(self._merge.ancestry(next(filter(None, spools), self._owner)))
+
+    def _find_coverage(self, program: Program, is_time: bool) -> Coverage:
+        """When its samples count: never for a descendant's perf, or for time that a spool has."""
+        ancestry = self._programs.ancestry(program)
+        is_perf = not self._perfs.isdisjoint(map(self._process_key, ancestry))
+        # An interpreter's start-up includes all that its process did before the exec.
+        in_spool = program.start_ns < self._interpreter_starts.get(self._process_key(program), 0)
+        above = [] if is_perf or (is_time and in_spool) else self._spools_above(program)
+        return self._windows_of(tuple(above))
+
+    def take(self, program: Program, sample: Sample, series: Series, kernel: Chain) -> None:
+        if self._coverage(program, series is self._time).holds(sample.time_ns):
+            row = series, sample.time_ns, sample.period, sample.tid
+            self._rows[program].append((*row, self._stacks.of(sample, program), kernel))
+
+    def finish(self) -> None:
+        merge, programs, builder = self._merge, self._programs, self._merge.namer.builder
         made: dict[Program, Process] = {}
-        epoch_ns = family.owner.page.epoch_ns
-        for program in sorted(rows, key=lambda p: (p.start_ns, len(family.programs.lineage(p)))):
-            process = made[program] = self._process(program, family, made)
-            for row in rows[program]:
-                context = Context(process, row.tid, row.thread_name, complete=row.complete)
-                index = self._builder.context(context)
-                row.series.append(row.time_ns + epoch_ns, row.weight, row.node, index)
-            for code in stacks.code(program, max(row.time_ns for row in rows[program])):
-                if code.file:
-                    self._pids[code.file.path, code.file.build_id].add(program.pid)
-        return made
+        for program in sorted(self._rows, key=lambda p: (p.start_ns, len(programs.ancestry(p)))):
+            process = made[program] = self._process(program, made)
+            for series, time_ns, weight, tid, user, kernel in self._rows[program]:
+                name = programs.thread_name(tid, time_ns)
+                context = builder.context(Context(process, tid, name, complete=not user.gap))
+                node = reduce(builder.node, user.frames + kernel, ROOT)
+                series.append(time_ns + self._stacks.epoch_ns, weight, node, context)
+                if series is self._time:
+                    merge.findings.add_unnamed(user.unnamed, 1, weight)
+                    if user.gap:
+                        merge.findings.add(user.gap[0], process, user.gap[1], weight_ns=weight)
+            for *_, file in self._stacks.code(program, max(row[1] for row in self._rows[program])):
+                if file:
+                    merge.libraries[file.path, file.build_id or ""].add(program.pid)
 
-    def _process(self, program: Program, family: Family, made: dict[Program, Process]) -> Process:
-        command = masked_text(family.programs.command(program))
-        if not program.start_ns and (program.pid, command) in self._latest:
-            return self._latest[program.pid, command]  # An earlier perf has met it.
-        parent = self._nearest_process(family.nearest_spool(program))
-        for ancestor in family.programs.lineage(program)[1:]:
-            if ancestor in made or ancestor in family.spools:
-                parent = made.get(ancestor, parent)
-                break
-        birth = family.programs.birth(program)
-        process = Process(
-            self._new_id(f"{program.pid} {program.start_ns} {command}"),
-            program.pid,
-            birth.parent_pid if birth else None,
-            family.owner.page.host,
-            command,
-            parent.id if parent else None,
-        )
-        self._latest[program.pid, command] = self.processes[process.id] = process
-        return process
-
-    def libraries(self, known: tuple[Library, ...]) -> Iterator[Library]:
-        """`known`, and those of these programs."""
-        for library in known:
-            self._pids[library.path, library.build_id].update(library.pids)
-        for path, build_id in sorted(self._pids, key=lambda key: (key[0], key[1] or "")):
-            yield Library(path, build_id, tuple(sorted(self._pids[path, build_id])))
+    def _process(self, program: Program, made: dict[Program, Process]) -> Process:
+        merge, pid, fork = self._merge, program.pid, self._programs.fork(program)
+        command = masked_text(self._programs.command(program))
+        for known in () if program.start_ns else reversed(merge.external.values()):
+            if (known.pid, known.command) == (pid, command):
+                return known  # An earlier perf has met it.
+        python = (merge.processes.get(spool.name) for spool in self._spools_above(program))
+        above = (p for p in self._programs.ancestry(program)[1:] if p in made or p in self.spools)
+        parent = made.get(next(above, program)) or next(filter(None, python), None)
+        id, host = merge.new_id(f"{pid} {program.start_ns} {command}"), self._owner.page.host
+        parent_pid, parent_id = fork.parent_pid if fork else None, parent.id if parent else None
+        return merge.external.setdefault(id, Process(id, pid, parent_pid, host, command, parent_id))

@@ -24,7 +24,7 @@ class KernelSymbols:
                 symbols[int(address, 16)] = rest
             except ValueError:
                 continue
-        symbols.pop(0, None)  # all that a reader without the right to see addresses gets
+        symbols.pop(0, None)  # all that a user without the right to see addresses gets
         self._addresses = array("Q", sorted(symbols))
         self._ends = array("I", [0])
         text = bytearray()

@@ -1,4 +1,4 @@
-"""Reads what `profcore.record.perf.supervisor` noted in a spool."""
+"""Reads what `profcore.record.perf.supervisor` wrote into a spool about its perf children."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from profcore.spool.file import Spool
 _OPEN_ENDED = 1 << 62
 
 
-class FileNote(NamedTuple):
+class FileInfo(NamedTuple):
     file: str
     events: list[str]
     wants_kernel: bool
@@ -30,14 +30,14 @@ class Span(NamedTuple):
 
     start_ns: int
     end_ns: int
-    file: FileNote | None
+    file: FileInfo | None
     problems: list[tuple[str, str]]
     """The code and message of each."""
 
 
 def _between(spool: Spool, kind: str, field: str, low: int, high: int) -> list[dict[str, Any]]:
-    notes, key = spool.metadata.get(kind, []), itemgetter(field)
-    return notes[bisect_left(notes, low, key=key) : bisect_right(notes, high, key=key)]
+    entries, key = spool.metadata.get(kind, []), itemgetter(field)
+    return entries[bisect_left(entries, low, key=key) : bisect_right(entries, high, key=key)]
 
 
 def spans(spool: Spool, start_ns: int, end_ns: int) -> Iterator[Span]:
@@ -53,7 +53,7 @@ def spans(spool: Spool, start_ns: int, end_ns: int) -> Iterator[Span]:
         latest = bisect_right(files, number, key=itemgetter("span")) - 1
         file = None
         if ons and latest >= 0 and files[latest]["file"] == ons[0]["file"]:
-            file = FileNote._make(files[latest][field] for field in FileNote._fields)
+            file = FileInfo._make(files[latest][field] for field in FileInfo._fields)
         yield Span(
             start["start_ns"],
             ends[0]["end_ns"] if ends else _OPEN_ENDED,
@@ -65,9 +65,9 @@ def spans(spool: Spool, start_ns: int, end_ns: int) -> Iterator[Span]:
 def perf_cpu_ns(spool: Spool, start_ns: int, end_ns: int) -> int:
     """What the spool's perf children used themselves."""
     used = _between(spool, "perf-cpu", "time_ns", start_ns + 1, end_ns)
-    return sum(note["cpu_ns"] for note in used)
+    return sum(entry["cpu_ns"] for entry in used)
 
 
 def perf_processes(spool: Spool) -> list[tuple[int, int]]:
     """The pid of each of its perf children, and a time at which that lived."""
-    return [(note["pid"], note["time_ns"]) for note in spool.metadata["perf-process"]]
+    return [(entry["pid"], entry["time_ns"]) for entry in spool.metadata["perf-process"]]

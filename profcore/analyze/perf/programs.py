@@ -9,10 +9,10 @@ from collections.abc import Iterable, Sequence
 from operator import attrgetter
 from typing import NamedTuple, TypeVar
 
-from profcore.analyze.perf.records import Birth, Change, Mapping, Naming
+from profcore.analyze.perf.records import Comm, Fork, Mapping, SideBand
 
 _time = attrgetter("time_ns")
-_Timed = TypeVar("_Timed", bound=Change)
+_Timed = TypeVar("_Timed", bound=SideBand)
 _MAX_ANCESTORS = 256
 _NAME_LIMIT = 15
 
@@ -25,43 +25,43 @@ class Program(NamedTuple):
 
 
 class Programs:
-    """Changes may be added in any order: every answer is worked out from their times."""
+    """Records may be added in any order: every answer is worked out from their times."""
 
     def __init__(self) -> None:
-        self._starts: dict[int, list[Birth | Naming]] = defaultdict(list)
+        self._starts: dict[int, list[Fork | Comm]] = defaultdict(list)
         self._mappings: dict[int, list[Mapping]] = defaultdict(list)
-        self._names: dict[int, list[Birth | Naming]] = defaultdict(list)
+        self._names: dict[int, list[Fork | Comm]] = defaultdict(list)
 
-    def add(self, changes: Iterable[Change]) -> None:
-        for change in changes:
-            if isinstance(change, Mapping):
-                insort(self._mappings[change.pid], change, key=_time)
+    def add(self, records: Iterable[SideBand]) -> None:
+        for record in records:
+            if isinstance(record, Mapping):
+                insort(self._mappings[record.pid], record, key=_time)
                 continue
-            insort(self._names[change.tid], change, key=_time)
-            if change.is_exec if isinstance(change, Naming) else change.pid != change.parent_pid:
-                insort(self._starts[change.pid], change, key=_time)
+            insort(self._names[record.tid], record, key=_time)
+            if record.is_exec if isinstance(record, Comm) else record.pid != record.parent_pid:
+                insort(self._starts[record.pid], record, key=_time)
 
     def at(self, pid: int, time_ns: int) -> Program:
         start = _latest(self._starts.get(pid, ()), time_ns)
         return Program(pid, start.time_ns if start else 0)
 
-    def birth(self, program: Program) -> Birth | None:
+    def fork(self, program: Program) -> Fork | None:
         """The fork that made its process."""
         starts = self._starts.get(program.pid, [])
         index = bisect_right(starts, program.start_ns, key=_time)
         earlier = reversed(starts[max(index - _MAX_ANCESTORS, 0) : index])
-        return next((start for start in earlier if isinstance(start, Birth)), None)
+        return next((start for start in earlier if isinstance(start, Fork)), None)
 
-    def lineage(self, program: Program) -> list[Program]:
+    def ancestry(self, program: Program) -> list[Program]:
         """`program` and all that it came from by exec or fork, nearest first."""
-        line = [program]
-        while len(line) < _MAX_ANCESTORS:
-            start = _latest(self._starts.get(line[-1].pid, ()), line[-1].start_ns)
+        ancestry = [program]
+        while len(ancestry) < _MAX_ANCESTORS:
+            start = _latest(self._starts.get(ancestry[-1].pid, ()), ancestry[-1].start_ns)
             if start is None:
                 break
-            pid = start.parent_pid if isinstance(start, Birth) else start.pid
-            line.append(self.at(pid, max(start.time_ns - 1, 0)))
-        return line
+            pid = start.parent_pid if isinstance(start, Fork) else start.pid
+            ancestry.append(self.at(pid, max(start.time_ns - 1, 0)))
+        return ancestry
 
     def mapping_count(self, pid: int, time_ns: int) -> int:
         """A number that changes whenever a program maps more code."""
@@ -69,25 +69,25 @@ class Programs:
 
     def mappings(self, pid: int, time_ns: int) -> list[Mapping]:
         """All code that the program had mapped by then, latest first."""
-        found: list[Mapping] = []
+        mappings: list[Mapping] = []
         for _ in range(_MAX_ANCESTORS):
             start = _latest(self._starts.get(pid, ()), time_ns)
             own = self._mappings.get(pid, [])
             first = bisect_left(own, start.time_ns if start else 0, key=_time)
-            found += reversed(own[first : self.mapping_count(pid, time_ns)])
-            if not isinstance(start, Birth):
+            mappings += reversed(own[first : self.mapping_count(pid, time_ns)])
+            if not isinstance(start, Fork):
                 break
             pid, time_ns = start.parent_pid, start.time_ns - 1
-        return found
+        return mappings
 
     def thread_name(self, tid: int, time_ns: int) -> str:
         for _ in range(_MAX_ANCESTORS):
-            change = _latest(self._names.get(tid, ()), time_ns)
-            if isinstance(change, Naming):
-                return change.name
-            if change is None:
+            record = _latest(self._names.get(tid, ()), time_ns)
+            if isinstance(record, Comm):
+                return record.name
+            if record is None:
                 break
-            tid, time_ns = change.parent_tid, change.time_ns - 1
+            tid, time_ns = record.parent_tid, record.time_ns - 1
         return "[unknown]"
 
     def command(self, program: Program) -> str:
@@ -102,6 +102,6 @@ class Programs:
         return name
 
 
-def _latest(changes: Sequence[_Timed], time_ns: int) -> _Timed | None:
-    index = bisect_right(changes, time_ns, key=_time)
-    return changes[index - 1] if index else None
+def _latest(records: Sequence[_Timed], time_ns: int) -> _Timed | None:
+    index = bisect_right(records, time_ns, key=_time)
+    return records[index - 1] if index else None

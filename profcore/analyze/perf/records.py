@@ -7,9 +7,10 @@ from __future__ import annotations
 
 import os
 import struct
+from functools import lru_cache
 from typing import NamedTuple
 
-MMAP, LOST, COMM, EXIT, FORK, SAMPLE, MMAP2 = 1, 2, 3, 4, 7, 9, 10
+LOST, COMM, FORK, SAMPLE, MMAP2 = 2, 3, 7, 9, 10
 HEADER = struct.Struct("=IHH")
 U64 = struct.Struct("=Q")
 
@@ -32,8 +33,7 @@ _ATTR = struct.Struct("=IIQQQQQ24xQQ")
 _SAMPLE_START = struct.Struct("=8xQIIQ")
 _MMAP2 = struct.Struct("=IIQQQ24s8x")
 _TASK = struct.Struct("=IIII")
-SAMPLE_TIME = struct.Struct("=32xQ")
-"""Reads the time of a whole sample record."""
+SAMPLE_TIME = struct.Struct("=32xQ")  # of a whole sample record
 
 
 class Attr(NamedTuple):
@@ -71,10 +71,6 @@ class Attr(NamedTuple):
     def excludes_kernel(self) -> bool:
         return bool(self.flags & _EXCLUDE_KERNEL)
 
-    @property
-    def has_call_graph(self) -> bool:
-        return bool(self.sample_type & _CALLCHAIN)
-
     def time_of(self, record: bytes) -> int:
         """The time of a record that is not a sample, which stands among its last fields."""
         later = (self.sample_type & (_ID | _STREAM_ID | _CPU | _IDENTIFIER)).bit_count()
@@ -93,8 +89,8 @@ class Sample(NamedTuple):
     """Leaf first, as is `user`. All but the first address of each are return addresses."""
     user: tuple[int, ...]
     """What following frame pointers gave, which may be garbage after the first address."""
-    registers: tuple[int, ...]
-    """The user registers that `Attr.register_mask` names."""
+    registers: dict[int, int]
+    """Those of user code, by perf's numbers."""
     stack: bytes
 
 
@@ -110,7 +106,7 @@ class Mapping(NamedTuple):
     path: str
 
 
-class Naming(NamedTuple):
+class Comm(NamedTuple):
     time_ns: int
     pid: int
     tid: int
@@ -118,7 +114,7 @@ class Naming(NamedTuple):
     is_exec: bool
 
 
-class Birth(NamedTuple):
+class Fork(NamedTuple):
     time_ns: int
     pid: int
     parent_pid: int
@@ -126,10 +122,10 @@ class Birth(NamedTuple):
     parent_tid: int
 
 
-Change = Mapping | Naming | Birth
+SideBand = Mapping | Comm | Fork
 
 
-def decode_change(kind: int, misc: int, record: bytes, time_ns: int) -> Change | None:
+def decode_side_band(kind: int, misc: int, record: bytes, time_ns: int) -> SideBand | None:
     """What an MMAP2, COMM or FORK record says. `None` for a mapping that holds no code."""
     if kind == MMAP2:
         if misc & _MMAP_DATA:
@@ -144,8 +140,13 @@ def decode_change(kind: int, misc: int, record: bytes, time_ns: int) -> Change |
         return Mapping(time_ns, pid, start, start + size, offset, build_id, inode, path)
     if kind == COMM:
         pid, tid = struct.unpack_from("=II", record, HEADER.size)
-        return Naming(time_ns, pid, tid, _string(record, HEADER.size + 8), bool(misc & _COMM_EXEC))
-    return Birth(time_ns, *_TASK.unpack_from(record, HEADER.size))
+        return Comm(time_ns, pid, tid, _string(record, HEADER.size + 8), bool(misc & _COMM_EXEC))
+    return Fork(time_ns, *_TASK.unpack_from(record, HEADER.size))
+
+
+@lru_cache
+def _set_bits(mask: int) -> list[int]:
+    return [number for number in range(mask.bit_length()) if mask >> number & 1]
 
 
 def _string(record: bytes, position: int) -> str:
@@ -180,10 +181,11 @@ def decode_sample(record: bytes, misc: int, event: int, attr: Attr) -> Sample:
         index_size = 8 if attr.branch_type & _BRANCH_HW_INDEX else 0
         position += 8 + index_size + entry_size * _words(record, min(position, len(record)), 1)[0]
     position = min(position, len(record))
-    registers: tuple[int, ...] = ()
+    registers = {}
     if fields & _REGS_USER:
         if U64.unpack_from(record, position)[0]:
-            registers = _words(record, position + 8, attr.register_mask.bit_count())
+            numbers = _set_bits(attr.register_mask)
+            registers = dict(zip(numbers, _words(record, position + 8, len(numbers)), strict=True))
         position += 8 + 8 * len(registers)
     stack = b""
     if fields & _STACK_USER and (size := U64.unpack_from(record, position)[0]):

@@ -6,30 +6,24 @@ import os
 import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from functools import cache, cached_property, partial
+from functools import cache, partial
+from itertools import takewhile
 from pathlib import Path
 from typing import NamedTuple
 
+from attrs import Factory, define
+
+from profcore.analyze.causes import Cause
+from profcore.analyze.perf import causes
 from profcore.analyze.perf.programs import Program, Programs
-from profcore.analyze.perf.records import Attr, Mapping, Sample
-from profcore.analyze.perf.unwinding import (
-    PC,
-    SP,
-    Code,
-    FramePointer,
-    SpaceUnwinder,
-    Unwinder,
-    registers_by_number,
-)
+from profcore.analyze.perf.records import Mapping, Sample
+from profcore.analyze.perf.unwinding import PC, SP, Code, FramePointer, Unwinder
 from profcore.analyze.stacks import Namer, note
-from profcore.model.values import Frame
 from profcore.symbols import JitMap, LibraryFile, Location
 from profcore.symbols.files import Identity, identity_of
 from profcore.symbols.library_file import VDSO
 from profcore.symbols.processes import ProcessView, find_by_time
 
-UNWIND_FAILED = note("unwind failed")
-TRUNCATED = note("stack truncated")
 _NO_FILE = ("//anon", "/dev/zero", "/anon_hugepage", "/memfd:", "/SYSV")
 _OUR_EXTENSION = "/profcore/_native/_core."
 _MAY_BE_OWN = (FramePointer.OWN, FramePointer.UNKNOWN)
@@ -38,9 +32,8 @@ _MAY_BE_OWN = (FramePointer.OWN, FramePointer.UNKNOWN)
 class UserStack(NamedTuple):
     frames: tuple[int, ...]
     """Indexes of frames, root first, with a note for each gap."""
-    gap: Frame | None
-    """The note of the gap that is nearest to the leaf."""
-    gap_library: str | None
+    gap: tuple[Cause, str | None] | None
+    """The cause and the library of the gap that is nearest to the leaf."""
     unnamed: tuple[LibraryFile | None, ...]
     """The libraries of frames without a name, the innermost last. None is generated code."""
     is_ours: bool
@@ -69,30 +62,24 @@ class _Space:
     """One program's code at one time."""
 
     def __init__(self, code: list[Code], jit: Callable[[], JitMap], stacks: UserStacks) -> None:
-        self._jit = cache(jit)
         self._code = code
-        self._stacks = stacks
-        self._indexes: dict[int, int | None] = {}
+        self._jit = cache(jit)
+        self._namer = stacks.namer
+        self._unwinder = stacks.unwinder(code) if stacks.unwinder else None
+        self._index = cache(self._find_index)
         self._frames = cache(self._expand)
-        self._followed: dict[tuple[int, ...], UserStack] = {}
-        self._unwound: dict[tuple[int | Frame, ...], UserStack] = {}
+        self._unwound_stack = cache(self._stack)
+        self.followed = cache(lambda chain: self._stack(self._trusted(chain), chain))
 
-    @cached_property
-    def _unwinder(self) -> SpaceUnwinder | None:
-        return self._stacks.unwinder(self._code) if self._stacks.unwinder else None
-
-    def _index(self, address: int) -> int | None:
-        if address not in self._indexes:
-            holders = (i for i, code in enumerate(self._code) if code.start <= address < code.end)
-            self._indexes[address] = next(holders, None)
-        return self._indexes[address]
+    def _find_index(self, address: int) -> int | None:
+        return next((i for i, c in enumerate(self._code) if c.start <= address < c.end), None)
 
     def _file(self, address: int) -> LibraryFile | None:
         index = self._index(address)
         return None if index is None else self._code[index].file
 
     def _expand(self, address: int) -> tuple[int, ...]:
-        native, index = self._stacks.namer.native, self._index(address)
+        native, index = self._namer.native, self._index(address)
         code = None if index is None else self._code[index]
         if not (code and code.file):
             return native.expand(Location(self._jit(), address))
@@ -103,39 +90,31 @@ class _Space:
             return native.expand(Location(code.file, offset, is_file_offset=True))
         return native.expand(Location(code.file, elf_address))
 
-    def _stack(self, entries: Sequence[int | Frame], seen: Sequence[int]) -> UserStack:
+    def _stack(self, entries: Sequence[int | Cause], seen: Sequence[int]) -> UserStack:
         """`entries` are addresses and gaps, leaf first. `seen` may hold untrusted addresses."""
-        builder = self._stacks.namer.builder
+        builder = self._namer.builder
         frames: list[int] = []
         unnamed: dict[LibraryFile | None, None] = {}
-        gap = gap_file = file = None
+        gap, file = None, None
         for entry in entries:
-            if isinstance(entry, Frame):
-                frames.append(builder.frame(entry))
-                gap, gap_file = (gap, gap_file) if gap else (entry, file)
-                continue
-            frames += reversed(self._frames(entry))
-            file = self._file(entry)
-            if not builder.frames[frames[-1]].named:
-                unnamed.setdefault(file)
+            if isinstance(entry, int):
+                frames += reversed(self._frames(entry))
+                file = self._file(entry)
+                if not builder.frames[frames[-1]].named:
+                    unnamed.setdefault(file)
+            else:
+                name = "stack truncated" if entry is causes.TRUNCATED else "unwind failed"
+                frames.append(builder.frame(note(name)))
+                gap = gap or (entry, file.path if file else None)
         is_ours = any(file and _OUR_EXTENSION in file.path for file in map(self._file, seen))
-        library = gap_file.path if gap_file else None
-        return UserStack(tuple(reversed(frames)), gap, library, tuple(reversed(unnamed)), is_ours)
+        return UserStack(tuple(reversed(frames)), gap, tuple(reversed(unnamed)), is_ours)
 
     def unwound(self, registers: dict[int, int], stack: bytes) -> UserStack:
         if self._unwinder is None:
             return self.followed((registers[PC],))
         addresses, reached_root, truncated = self._unwinder.unwind(registers, stack)
-        gap = () if reached_root else (TRUNCATED if truncated else UNWIND_FAILED,)
-        entries = (*addresses, *gap)
-        if entries not in self._unwound:
-            self._unwound[entries] = self._stack(entries, addresses)
-        return self._unwound[entries]
-
-    def followed(self, chain: tuple[int, ...]) -> UserStack:
-        if chain not in self._followed:
-            self._followed[chain] = self._stack(self._trusted(chain), chain)
-        return self._followed[chain]
+        gap = () if reached_root else (causes.TRUNCATED if truncated else causes.NO_RULE,)
+        return self._unwound_stack((*addresses, *gap), tuple(addresses))
 
     def _frame_pointer(self, address: int, after_call: bool = True) -> FramePointer:
         index = self._index(address)
@@ -143,56 +122,47 @@ class _Space:
             return FramePointer.OTHER
         return self._unwinder.frame_pointer(index, address, after_call)
 
-    def _trusted(self, chain: tuple[int, ...]) -> list[int | Frame]:
+    def _trusted(self, chain: tuple[int, ...]) -> list[int | Cause]:
         """The kernel follows the frame pointer register blindly; the unwind tables say how far."""
         addresses = [*chain[:1], *(address - 1 for address in chain[1:])]
-        entries: list[int | Frame] = []
+        entries: list[int | Cause] = []
         for depth, address in enumerate(addresses):
             entries.append(address)
             use = self._frame_pointer(address, after_call=depth > 0)
             if use is FramePointer.ROOT:
                 return entries
-            callers = [a for a in addresses[depth + 1 : depth + 3] if self._index(a) is not None]
-            if (
-                use is FramePointer.OTHER
-                or not callers
-                or callers[:1] != addresses[depth + 1 : depth + 2]
-            ):
+            callers = list(
+                takewhile(lambda at: self._index(at) is not None, addresses[depth + 1 :][:2])
+            )
+            if use is FramePointer.OTHER or not callers:
                 break
             if use is not FramePointer.OWN:
                 # Without proof, take the register for a frame pointer only if it leads on like one.
                 if len(callers) < 2 or self._frame_pointer(callers[0]) not in _MAY_BE_OWN:
                     break
                 if use is FramePointer.CALLERS:
-                    entries.append(UNWIND_FAILED)
-        return [*entries, UNWIND_FAILED]
+                    entries.append(causes.NO_FRAME_POINTERS)
+        return [*entries, causes.NO_FRAME_POINTERS if self._unwinder else causes.NO_UNWINDER]
 
 
+@define(eq=False)
 class UserStacks:
     """For the samples of one data file."""
 
-    def __init__(
-        self,
-        programs: Programs,
-        namer: Namer,
-        unwinder: Unwinder | None,
-        interpreter_paths: frozenset[str],
-        wall_offset_ns: int,
-    ) -> None:
-        self.namer = namer
-        self.unwinder = unwinder
-        self._interpreter_paths = interpreter_paths
-        self._programs = programs
-        self._wall_offset_ns = wall_offset_ns
-        self._spaces: dict[tuple[Program, int], _Space] = {}
-        self._code: dict[tuple[Mapping, str], Code] = {}
-        self._living: dict[Program, ProcessView | None] = {}
+    programs: Programs
+    namer: Namer
+    unwinder: Unwinder | None
+    interpreter_paths: set[str]
+    epoch_ns: int
+    _spaces: dict[tuple[Program, int], _Space] = Factory(dict)
+    _code: dict[tuple[Mapping, str], Code] = Factory(dict)
+    _living: dict[Program, ProcessView | None] = Factory(dict)
 
     def _view(self, program: Program, time_ns: int) -> ProcessView:
         """A process that has ended most likely had the root of its nearest living ancestor."""
-        for ancestor in self._programs.lineage(program):
+        for ancestor in self.programs.ancestry(program):
             if ancestor not in self._living:
-                self._living[ancestor] = find_by_time(ancestor.pid, time_ns + self._wall_offset_ns)
+                self._living[ancestor] = find_by_time(ancestor.pid, time_ns + self.epoch_ns)
             if view := self._living[ancestor]:
                 return view if ancestor.pid == program.pid else view._replace(pid=program.pid)
         return ProcessView(program.pid)
@@ -203,28 +173,27 @@ class UserStacks:
         if path != VDSO and (path[:1] != "/" or path.startswith(_NO_FILE)):
             return None
         # What was mapped before perf started has no time, but was mapped still.
-        mapped_ns = (mapping.time_ns or time_ns) + self._wall_offset_ns
+        mapped_ns = (mapping.time_ns or time_ns) + self.epoch_ns
         identity = _identify(mapping, root, mapped_ns) or _identify(mapping, "", mapped_ns)
-        is_interpreter = path in self._interpreter_paths
+        is_interpreter = path in self.interpreter_paths
         return LibraryFile(path, mapping.build_id, identity, None, root, is_interpreter)
 
     def code(self, program: Program, time_ns: int) -> list[Code]:
         root, code = self._view(program, time_ns).root, []
-        for mapping in self._programs.mappings(program.pid, time_ns):
+        for mapping in self.programs.mappings(program.pid, time_ns):
             if (mapping, root) not in self._code:
                 file = self._library(mapping, root, time_ns)
                 self._code[mapping, root] = Code(mapping.start, mapping.end, mapping.offset, file)
             code.append(self._code[mapping, root])
         return code
 
-    def of(self, sample: Sample, attr: Attr, program: Program) -> UserStack:
-        key = program, self._programs.mapping_count(sample.pid, sample.time_ns)
+    def of(self, sample: Sample, program: Program) -> UserStack:
+        key = program, self.programs.mapping_count(sample.pid, sample.time_ns)
         if key not in self._spaces:
-            started_ns = program.start_ns and program.start_ns + self._wall_offset_ns
+            started_ns = program.start_ns and program.start_ns + self.epoch_ns
             jit = partial(JitMap.load, self._view(program, sample.time_ns), started_ns)
             self._spaces[key] = _Space(self.code(program, sample.time_ns), jit, self)
-        space = self._spaces[key]
-        registers = registers_by_number(attr.register_mask, sample.registers)
+        space, registers = self._spaces[key], sample.registers
         if sample.stack and PC in registers and SP in registers:
             return space.unwound(registers, sample.stack)
         chain = sample.user or ((registers[PC],) if PC in registers else ())

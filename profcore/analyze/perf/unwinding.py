@@ -50,8 +50,3 @@ class SpaceUnwinder(Protocol):
 class Unwinder(Protocol):
     def __call__(self, code: Sequence[Code]) -> SpaceUnwinder:
         """An unwinder for one address space. Where mappings overlap, the first one counts."""
-
-
-def registers_by_number(mask: int, values: Sequence[int]) -> dict[int, int]:
-    numbers = (number for number in range(mask.bit_length()) if mask >> number & 1)
-    return dict(zip(numbers, values, strict=False))

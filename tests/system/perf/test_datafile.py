@@ -92,7 +92,7 @@ def test_damage_anywhere_is_survived_in_little_memory(recorded, tmp_path):
             _, programs, samples = read(tmp_path / "data")
             for sample in filter(None, samples[::10]):
                 programs.mappings(sample.pid, sample.time_ns)
-                programs.lineage(programs.at(sample.pid, sample.time_ns))
+                programs.ancestry(programs.at(sample.pid, sample.time_ns))
             outcomes["read" if samples else "empty"] += 1
         except NotPerfData:
             outcomes["refused"] += 1

@@ -6,10 +6,10 @@ from collections import Counter
 import pytest
 from helpers.tolerances import share_tolerance
 
-from profcore.analyze.perf.kernel_chains import Call, Probe, Tick, graft
+from profcore.analyze.perf.kernel_chains import KernelEntry, PerfSample, Tick, split_ticks
 
 TICK, PERIOD = 4_000_000, 1_001_001
-READ = Call(0x1000, None)
+READ = KernelEntry(0x1000, None)
 ZERO, RANDOM = (1, 2, 3), (1, 2, 4)
 
 
@@ -22,12 +22,12 @@ def simulate(calls, missed=0):
     for stack, call, chain, duration in calls:
         start, now = now, now + duration
         times = range(start // PERIOD * PERIOD + PERIOD, now + 1, PERIOD)
-        probes += [Probe(time, PERIOD, call, chain) for time in times]
+        probes += [PerfSample(time, PERIOD, call, chain) for time in times]
         if hits := sum(chance.random() >= missed for _ in range(start // TICK, now // TICK)):
             ticks.append(Tick(now, previous, hits * TICK, hits * TICK, stack, call))
             previous = now
     shares, total = Counter(), sum(tick.weight for tick in ticks)
-    for tick, split in zip(ticks, graft(ticks, probes, TICK), strict=True):
+    for tick, split in zip(ticks, split_ticks(ticks, probes, TICK), strict=True):
         assert sum(weight for _, weight in split) == tick.weight
         for branch, weight in split:
             shares[tick.stack, *branch] += weight / total
@@ -56,7 +56,9 @@ def test_phases_and_long_calls_from_one_pc_are_told_apart(duration, each):
 
 @pytest.mark.parametrize("missed", [0, 0.6])
 def test_quick_turns_are_told_apart_by_their_arguments(missed):
-    shares = simulate(by_turns(("a", Call(1, 3), ZERO), ("b", Call(1, 4), RANDOM), 50_000), missed)
+    shares = simulate(
+        by_turns(("a", KernelEntry(1, 3), ZERO), ("b", KernelEntry(1, 4), RANDOM), 50_000), missed
+    )
     assert mistaken(shares) == 0
     assert shares["a", ZERO, True] + shares["b", RANDOM, True] > 0.99
 
@@ -74,19 +76,21 @@ def test_quick_turns_with_equal_calls_get_only_the_frames_that_they_share(missed
 
 
 def test_a_long_run_of_probes_with_other_arguments_is_not_the_ticks_call():
-    probes = [Probe(n * PERIOD, PERIOD, Call(1, 4), RANDOM) for n in range(1, 20)]
-    own = Tick(20 * PERIOD, 0, 5 * TICK, 5 * TICK, "a", Call(1, 3))
-    other = Tick(21 * PERIOD, own.time_ns, TICK, TICK, "b", Call(1, 4))
-    assert graft([own, other], probes, TICK)[0] == [(((), False), 5 * TICK)]
+    probes = [PerfSample(n * PERIOD, PERIOD, KernelEntry(1, 4), RANDOM) for n in range(1, 20)]
+    own = Tick(20 * PERIOD, 0, 5 * TICK, 5 * TICK, "a", KernelEntry(1, 3))
+    other = Tick(21 * PERIOD, own.time_ns, TICK, TICK, "b", KernelEntry(1, 4))
+    assert split_ticks([own, other], probes, TICK)[0] == [(((), False), 5 * TICK)]
 
 
 def test_one_tick_of_a_rare_caller_gets_none_of_the_usual_callers_frames():
-    probes = [Probe(n * PERIOD, PERIOD, READ, ZERO if n % 40 else RANDOM) for n in range(1, 150)]
+    probes = [
+        PerfSample(n * PERIOD, PERIOD, READ, ZERO if n % 40 else RANDOM) for n in range(1, 150)
+    ]
     ticks = [
         Tick(n * TICK, (n - 1) * TICK, TICK, TICK, "b" if n == 12 else "a", READ)
         for n in range(12, 36)
     ]
-    assert graft(ticks, probes, TICK)[0] == [(((), False), TICK)]
+    assert split_ticks(ticks, probes, TICK)[0] == [(((), False), TICK)]
 
 
 def test_quick_turns_that_do_the_same_both_get_the_whole_chain():
@@ -95,10 +99,16 @@ def test_quick_turns_that_do_the_same_both_get_the_whole_chain():
 
 
 @pytest.mark.parametrize(
-    "probe", [Probe(10**9 - 1, PERIOD, Call(0x2000, None), ZERO), Probe(1, PERIOD, READ, ZERO)]
+    "probe",
+    [
+        PerfSample(10**9 - 1, PERIOD, KernelEntry(0x2000, None), ZERO),
+        PerfSample(1, PERIOD, READ, ZERO),
+    ],
 )
 def test_a_chain_from_another_pc_or_time_is_not_used(probe):
-    assert graft([Tick(10**9, 0, TICK, TICK, 0, READ)], [probe], TICK) == [[(((), False), TICK)]]
+    assert split_ticks([Tick(10**9, 0, TICK, TICK, 0, READ)], [probe], TICK) == [
+        [(((), False), TICK)]
+    ]
 
 
 @pytest.mark.parametrize("missed", [0, 0.6, 0.97])

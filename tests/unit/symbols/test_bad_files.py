@@ -67,7 +67,7 @@ def patched(content, region, changes):
 
 def trusted(path, content):
     path.write_bytes(content)
-    return LibraryFile("/missing/libwork.so", None, kept=str(path))
+    return LibraryFile("/missing/libwork.so", None, symbol_copy=str(path))
 
 
 @seeded
@@ -117,7 +117,7 @@ def test_a_foreign_file_is_refused_with_its_cause(copy, content):
 
 @pytest.mark.parametrize("path", ["", "/", "nul\0byte", "/missing/\udcff\n", "/" + "x" * 5000])
 def test_an_impossible_path_costs_only_names(path):
-    file = LibraryFile(path, "ab" * 20, kept=path, root=path)
+    file = LibraryFile(path, "ab" * 20, symbol_copy=path, root=path)
     assert not question(file, [0x10])[0x10].named
 
 
@@ -128,7 +128,7 @@ def test_a_fifo_is_never_opened(copy, tmp_path):
     libc = ctypes.CDLL(None)
     with open(libc.inotify_init1(os.O_NONBLOCK), "rb", buffering=0) as events:
         assert libc.inotify_add_watch(events.fileno(), bytes(fifo), IN_OPEN) >= 0
-        library = load(attrs.evolve(mapped(copy), path=str(fifo), kept=str(fifo)))
+        library = load(attrs.evolve(mapped(copy), path=str(fifo), symbol_copy=str(fifo)))
         assert not library.function(0x10).named
         assert "is not a regular file" in library.problems[0].message
         assert JitMap.load(ProcessView(1, str(tmp_path))).name(0x10) is None

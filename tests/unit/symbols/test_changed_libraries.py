@@ -28,7 +28,7 @@ def truncate(path, other):
 @pytest.mark.parametrize("asked_before", [False, True])
 @pytest.mark.parametrize("change", [delete, rename_over, overwrite, truncate])
 def test_the_kept_copy_names_a_library_that_changed(copy, other, where, keep, change, asked_before):
-    library = load(mapped(copy, kept=keep(copy, f"{copy}.kept")))
+    library = load(mapped(copy, symbol_copy=keep(copy, f"{copy}.kept")))
     if asked_before:
         assert library.elf_address(0, range(4096)) == 0
     change(copy, other)
@@ -40,7 +40,7 @@ def test_the_kept_copy_names_a_library_that_changed(copy, other, where, keep, ch
 @pytest.mark.parametrize("asked_before", [False, True])
 @pytest.mark.parametrize("change", [delete, rename_over, overwrite])
 def test_without_a_copy_only_offsets_are_left(copy, other, where, change, asked_before):
-    library = load(mapped(copy, kept=f"{copy}.missing"))
+    library = load(mapped(copy, symbol_copy=f"{copy}.missing"))
     if asked_before:
         assert library.elf_address(0, range(4096)) == 0
     change(copy, other)
@@ -57,7 +57,7 @@ def test_a_library_deleted_before_its_first_sample_keeps_its_exports(copy, where
     ctypes.CDLL(str(copy))
     os.unlink(copy)
     kept = keep(mapping(str(copy))[0], f"{copy}.kept")
-    library = load(attrs.evolve(file, kept=kept))
+    library = load(attrs.evolve(file, symbol_copy=kept))
     assert names(library, where["exported"]) == {"exported"}
     assert library.problems == []
     assert names(library, where["hidden"]) == {f"libwork.so+{where['hidden'].start:#x}"}
@@ -66,7 +66,7 @@ def test_a_library_deleted_before_its_first_sample_keeps_its_exports(copy, where
 
 def test_a_stripped_library_that_was_kept_is_blamed_for_being_stripped(full, where, keep, tmp_path):
     path = stripped(full, tmp_path / "libwork.so")
-    library = load(mapped(path, kept=keep(path, tmp_path / "kept")))
+    library = load(mapped(path, symbol_copy=keep(path, tmp_path / "kept")))
     path.unlink()
     assert names(library, where["hidden"]) == {f"libwork.so+{where['hidden'].start:#x}"}
     assert codes(library) == ["no-symbols"]
@@ -96,11 +96,15 @@ def test_a_short_build_id_matches_when_perf_has_padded_it(tmp_path):
 
 def test_processes_share_one_library_and_any_of_their_copies_serves(copy, other, where, keep):
     symbolizer = Symbolizer()
-    first, second = mapped(copy, kept=f"{copy}.1"), mapped(copy, kept=keep(copy, f"{copy}.2"))
+    first, second = (
+        mapped(copy, symbol_copy=f"{copy}.1"),
+        mapped(copy, symbol_copy=keep(copy, f"{copy}.2")),
+    )
     rename_over(copy, other)
     library = symbolizer.library(first)
     assert not library.function(where["hidden"].start).named
-    assert symbolizer.library(second) is library
+    assert symbolizer.library(second) is symbolizer.library(first)
+    library = symbolizer.library(first)
     assert names(library, where["hidden"]) == {"hidden"}
     assert library.problems == []
     assert names(symbolizer.library(mapped(copy)), where["hidden"]) == {"impostor"}

@@ -100,7 +100,7 @@ def test_a_debug_link_is_followed_and_its_checksum_is_checked(bare, tmp_path, pl
 
 def test_the_kept_copy_holds_the_debug_link(full, bare, where, keep, tmp_path):
     stripped(full, bare, f"--add-gnu-debuglink={split(full, tmp_path / 'work.dbg')}")
-    file = attrs.evolve(mapped(bare), kept=keep(bare, tmp_path / "kept"))
+    file = attrs.evolve(mapped(bare), symbol_copy=keep(bare, tmp_path / "kept"))
     bare.unlink()
     assert_fully_named(load(file), where)
 

@@ -212,7 +212,7 @@ def test_the_vdso_is_named_from_this_process_or_from_its_copy(keep, tmp_path):
     for file in (
         LibraryFile("[vdso]", None),
         LibraryFile("[vdso]", mapped(kept).build_id),
-        LibraryFile("[vdso]", "ab" * 20, kept=kept),
+        LibraryFile("[vdso]", "ab" * 20, symbol_copy=kept),
     ):
         assert load(file).function(start).name.endswith("clock_getres")
     foreign = load(LibraryFile("[vdso]", "ab" * 20))

@@ -162,7 +162,7 @@ def test_kept_file_gives_names_once_the_original_is_gone(probe, tmp_path, loaded
     kept = keep(probe, tmp_path, live_memory(str(path)) if loaded else data, loaded)
     path.unlink()
     library = Symbolizer().library(
-        LibraryFile(str(path), build_id(kept), kept=str(tmp_path / "kept"))
+        LibraryFile(str(path), build_id(kept), symbol_copy=str(tmp_path / "kept"))
     )
     starts = {name: address for name, address, *_ in symbols(parse(data), ".symtab")}
     assert library.function(starts["outer"] + 1).name == "outer"
