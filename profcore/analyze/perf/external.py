@@ -30,8 +30,13 @@ class ExternalPrograms:
         self._merge, self._owner, self._stacks, self._time = merge, owner, stacks, time
         self._programs = programs = stacks.programs
         below = [spool for spool in merge.spools.values() if owner in merge.ancestry(spool)]
-        self.spools = {programs.at(s.page.pid, s.page.started_ns): s for s in below}
+        self.spools = {programs.at(s.page.pid, s.page.started_ns): s for s in reversed(below)}
         """The programs that are not external."""
+        # In another pid namespace, a spool has a pid that perf does not know its program by.
+        self._recording = programs.with_collector()
+        collecting = sum(s in merge.python and bool(s.page.collector_tid) for s in below)
+        if collecting <= sum(self.spools.get(p) in merge.python for p in self._recording):
+            self._recording.clear()  # Any other collector is that of another run.
         self._interpreter_starts = {
             self._process_key(program): program.start_ns
             for program, spool in self.spools.items()
@@ -57,6 +62,7 @@ class ExternalPrograms:
         is_perf = not self._perfs.isdisjoint(map(self._process_key, ancestry))
         # An interpreter's start-up includes all that its process did before the exec.
         in_spool = program.start_ns < self._interpreter_starts.get(self._process_key(program), 0)
+        in_spool |= program in self._recording
         above = [] if is_perf or (is_time and in_spool) else self._spools_above(program)
         return self._windows_of(tuple(above))
 

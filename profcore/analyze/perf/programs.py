@@ -31,6 +31,7 @@ class Programs:
         self._starts: dict[int, list[Fork | Comm]] = defaultdict(list)
         self._mappings: dict[int, list[Mapping]] = defaultdict(list)
         self._names: dict[int, list[Fork | Comm]] = defaultdict(list)
+        self._collectors: list[Comm] = []
 
     def add(self, records: Iterable[SideBand]) -> None:
         for record in records:
@@ -38,12 +39,17 @@ class Programs:
                 insort(self._mappings[record.pid], record, key=_time)
                 continue
             insort(self._names[record.tid], record, key=_time)
+            if isinstance(record, Comm) and record.name == "profcore" and record.tid != record.pid:
+                self._collectors.append(record)
             if record.is_exec if isinstance(record, Comm) else record.pid != record.parent_pid:
                 insort(self._starts[record.pid], record, key=_time)
 
     def at(self, pid: int, time_ns: int) -> Program:
         start = _latest(self._starts.get(pid, ()), time_ns)
         return Program(pid, start.time_ns if start else 0)
+
+    def with_collector(self) -> set[Program]:
+        return {self.at(comm.pid, comm.time_ns) for comm in self._collectors}
 
     def fork(self, program: Program) -> Fork | None:
         """The fork that made its process."""

@@ -102,6 +102,12 @@ def test_a_dead_python_childs_debug_file_is_out_of_reach(run, record):
     assert_offsets_only(record(python_child(), alive=False), "no-symbols")
 
 
+def test_perf_does_not_count_a_python_child_in_a_pid_namespace_again(run, record, perf):
+    build(run, kind=LIBRARY)
+    profile = record(python_child("--pid", "--kill-child"), alive=True, options=perf)
+    assert {sample.pid for sample in samples_in(profile, "inside")} == {1}
+
+
 @pytest.mark.parametrize("build_id", ["sha1", "none"])
 def test_a_living_program_that_only_perf_sees_is_named_and_unwound(run, record, perf, build_id):
     split(build(run, f"-Wl,--build-id={build_id}", "-fomit-frame-pointer", kind=PROGRAM))
