@@ -1,7 +1,6 @@
 /* The samples of tasks on their way to the collector, which names their frames.
  * The caller holds the lock of asyncio/tasks.c. */
-#ifndef PC_TASKQUEUE_H
-#define PC_TASKQUEUE_H
+#pragma once
 
 #include "spool/spool.h"
 #include "asyncio/tasks.h"
@@ -20,5 +19,3 @@ void pc_task_queue_begin(struct pc_spooled_sample sample, int tid);
 void pc_task_queue_add(const struct pc_await *chain, size_t depth);
 
 struct pc_buffer pc_task_queue_take(void);
-
-#endif

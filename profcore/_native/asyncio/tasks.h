@@ -2,8 +2,7 @@
  *
  * gil/task_hooks.c reports each step of a task. What it reports is copied, so the collector needs
  * no GIL and a task that sleeps costs nothing. A task is known by its address until it is freed. */
-#ifndef PC_TASKS_H
-#define PC_TASKS_H
+#pragma once
 
 #include "spool/control.h"
 #include "base/table.h"
@@ -63,5 +62,3 @@ void pc_tasks_set_wall(bool wall);
 void pc_tasks_sweep(bool all);
 /* Empties the queue of asyncio/queue.h. The caller frees the result. */
 struct pc_buffer pc_tasks_take_queue(void);
-
-#endif

@@ -1,8 +1,6 @@
 /* The clocks, in nanoseconds. All of it is signal-safe, apart from errno. */
-#ifndef PC_CLOCK_H
-#define PC_CLOCK_H
+#pragma once
 
-#include <stdint.h>
 #include <sys/syscall.h>
 #include <time.h>
 #include <unistd.h>
@@ -43,5 +41,3 @@ static inline struct timespec pc_timespec(int64_t ns) {
 PC_SIGNAL_SAFE static inline int pc_tid(void) {
     return (int)syscall(SYS_gettid);
 }
-
-#endif

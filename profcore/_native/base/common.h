@@ -7,6 +7,9 @@
 
 #define PC_MIN(a, b) ((a) < (b) ? (a) : (b))
 #define PC_MAX(a, b) ((a) > (b) ? (a) : (b))
+#define PC_LENGTH(array) (sizeof(array) / sizeof *(array))
+/* 2^64 over the golden ratio: multiplying by it spreads a key over the high bits. */
+#define PC_HASH_FACTOR UINT64_C(0x9e3779b97f4a7c15)
 
 /* For plain fields that another thread, another process or the kernel also uses. */
 #define PC_LOAD(field) __atomic_load_n(&(field), __ATOMIC_ACQUIRE)

@@ -1,11 +1,10 @@
 /* Reads little-endian DWARF data that nobody vouches for.
  * A read past the end gives 0 and sets `failed` for good, so callers check once. */
-#ifndef PC_CURSOR_H
-#define PC_CURSOR_H
+#pragma once
 
-#include <stdbool.h>
-#include <stdint.h>
 #include <string.h>
+
+#include "base/common.h"
 
 struct pc_cursor {
     const uint8_t *at, *end;
@@ -65,5 +64,3 @@ static inline uint64_t pc_take_uleb(struct pc_cursor *cursor) {
 static inline uint64_t pc_take_sleb(struct pc_cursor *cursor) {
     return pc_take_leb(cursor, true);
 }
-
-#endif

@@ -1,6 +1,5 @@
 /* Waiting on a word, which may be shared between processes. */
-#ifndef PC_FUTEX_H
-#define PC_FUTEX_H
+#pragma once
 
 #include <limits.h>
 #include <linux/futex.h>
@@ -16,5 +15,3 @@ static inline void pc_futex_wait(uint32_t *word, uint32_t seen, int64_t timeout_
 static inline void pc_futex_wake(uint32_t *word) {
     syscall(SYS_futex, word, FUTEX_WAKE, INT_MAX);
 }
-
-#endif

@@ -1,9 +1,9 @@
 /* Zeroed memory that costs only the pages that are touched, and nothing in a fork. */
-#ifndef PC_SPARSE_H
-#define PC_SPARSE_H
+#pragma once
 
-#include <stddef.h>
 #include <sys/mman.h>
+
+#include "base/common.h"
 
 /* NULL when address space is short. A forked child does not have it. */
 static inline void *pc_map_sparse(size_t size) {
@@ -15,5 +15,3 @@ static inline void *pc_map_sparse(size_t size) {
     madvise(bytes, size, MADV_NOHUGEPAGE);
     return bytes;
 }
-
-#endif

@@ -1,11 +1,6 @@
 /* A hash table from a pair of words to a number, and a growing byte buffer.
  * Zeroed structs are empty ones. Not signal-safe, not thread-safe. */
-#ifndef PC_TABLE_H
-#define PC_TABLE_H
-
-#include <stdbool.h>
-#include <stddef.h>
-#include <stdint.h>
+#pragma once
 
 #include "base/common.h"
 
@@ -21,8 +16,7 @@ struct pc_table {
 };
 
 PC_SIGNAL_SAFE static inline uint64_t pc_hash(uint64_t key, uint32_t subkey) {
-    const uint64_t golden_ratio = UINT64_C(0x9e3779b97f4a7c15);
-    return ((key ^ (uint64_t)subkey << 32 ^ subkey) * golden_ratio) >> 32;
+    return ((key ^ (uint64_t)subkey << 32 ^ subkey) * PC_HASH_FACTOR) >> 32;
 }
 
 static inline struct pc_table_entry *pc_table_probe(const struct pc_table *table, uint64_t key,
@@ -52,5 +46,3 @@ struct pc_buffer {
 bool pc_buffer_reserve(struct pc_buffer *buffer, size_t size);
 bool pc_buffer_add(struct pc_buffer *buffer, const void *bytes, size_t size);
 void pc_buffer_clear(struct pc_buffer *buffer);
-
-#endif

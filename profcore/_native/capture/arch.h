@@ -1,6 +1,5 @@
 /* All that the recorder needs to know about the processor. Signal-safe. */
-#ifndef PC_ARCH_H
-#define PC_ARCH_H
+#pragma once
 
 #include <ucontext.h>
 
@@ -56,8 +55,6 @@ static inline uint64_t pc_call_digest(const struct pc_registers *registers) {
     static const uint8_t digested[] = PC_CALL_REGISTERS;
     uint64_t digest = 0, pc_mask = UINT64_MAX >> 16;
     for (size_t i = 0; i < sizeof digested; i++)
-        digest = (digest + registers->value[digested[i]]) * UINT64_C(0x9e3779b97f4a7c15);
+        digest = (digest + registers->value[digested[i]]) * PC_HASH_FACTOR;
     return (digest & ~pc_mask) | (registers->pc & pc_mask);
 }
-
-#endif

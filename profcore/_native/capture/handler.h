@@ -1,6 +1,5 @@
 /* The signal handler. It copies and returns; all that it calls is signal-safe. */
-#ifndef PC_HANDLER_H
-#define PC_HANDLER_H
+#pragma once
 
 #include <signal.h>
 
@@ -41,5 +40,3 @@ void pc_handle_signal(int number, siginfo_t *info, void *context);
 
 /* Collector only. A period of 0 makes the handler inert. */
 void pc_handler_configure(struct pc_settings settings);
-
-#endif

@@ -1,8 +1,7 @@
 /* The calling thread's PyThreadState, for the signal handler. */
-#ifndef PC_OWNSTATE_H
-#define PC_OWNSTATE_H
+#pragma once
 
-#include <stdbool.h>
+#include "base/common.h"
 
 /* cffi: begin */
 /* Call it first, from a Python thread that has released the GIL. False when there is no
@@ -12,5 +11,3 @@ bool pc_own_state_locate(void);
 
 /* Signal-safe. NULL on a thread that has none. */
 const void *pc_own_state(void);
-
-#endif

@@ -269,30 +269,13 @@ void pc_python_walk_own(struct pc_python_walk *out, uint64_t stack_low, uint64_t
                           .stack_top = stack_top});
 }
 
-/* Frames lie side by side, so one system call serves many. */
-static struct {
-    uint64_t address;
-    _Alignas(16) uint8_t bytes[4096];
-} block;
-
-static bool read_through_block(uint64_t address, void *out, size_t size) {
-    uint64_t start = address & ~(uint64_t)(sizeof block.bytes - 1);
-    if (!start || address - start + size > sizeof block.bytes)
-        return pc_safe_read(address, out, size);
-    if (block.address != start)
-        block.address = pc_safe_read(start, block.bytes, sizeof block.bytes) ? start : 0;
-    if (block.address)
-        memcpy(out, block.bytes + (address - start), size);
-    return block.address;
-}
-
 void pc_python_walk_other(struct pc_python_walk *out, uint64_t thread_state) {
     PyThreadState state;
     begin(out);
-    block.address = 0;
+    pc_read_cache_clear();
     if (pc_python_is_readable && thread_state && pc_safe_read(thread_state, &state, sizeof state))
         walk(&(struct walker){.out = out,
                               .state = &state,
                               .state_address = thread_state,
-                              .read = read_through_block});
+                              .read = pc_safe_read_cached});
 }

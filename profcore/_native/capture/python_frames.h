@@ -1,12 +1,9 @@
 /* A checked walk along a thread's Python frames. The thread may be in the middle of a
  * push or a pop, so no pointer is trusted. The walk reads no code object: cpython/code_cache.h
  * does. */
-#ifndef PC_PYFRAMES_H
-#define PC_PYFRAMES_H
+#pragma once
 
-#include <stdbool.h>
-#include <stddef.h>
-#include <stdint.h>
+#include "base/common.h"
 
 #define PC_PYTHON_FRAMES_MAX 16384
 
@@ -41,5 +38,3 @@ void pc_python_walk_other(struct pc_python_walk *walk, uint64_t thread_state);
 
 /* With the GIL. `thread_state` 0: no collection runs. */
 void pc_python_note_collection(uint64_t thread_state, uint64_t frame);
-
-#endif

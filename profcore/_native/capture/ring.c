@@ -20,7 +20,7 @@ bool pc_ring_create(struct pc_ring *ring, size_t size) {
     if (!bytes)
         return false;
     *ring = (struct pc_ring){.bytes = bytes, .size = size};
-    ring->salt = (uint64_t)pc_now() * UINT64_C(0x9e3779b97f4a7c15) | 1;
+    ring->salt = (uint64_t)pc_now() * PC_HASH_FACTOR | 1;
     return true;
 }
 

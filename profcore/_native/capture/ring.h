@@ -1,12 +1,10 @@
 /* Captures on their way from any thread's signal handler to the collector.
  * "Signal-safe" means no lock, no allocation and no Python API. */
-#ifndef PC_RING_H
-#define PC_RING_H
+#pragma once
 
 #include <stdatomic.h>
-#include <stdbool.h>
-#include <stddef.h>
-#include <stdint.h>
+
+#include "base/common.h"
 
 struct pc_ring {
     uint8_t *bytes;
@@ -29,5 +27,3 @@ bool pc_ring_is_filling(const struct pc_ring *ring);
 /* Collector only. Visits what is published before `end`, a past value of `head`, in order.
  * A slot whose writer was preempted waits for a later call. Returns the number of visits. */
 size_t pc_ring_drain(struct pc_ring *ring, uint64_t end, void (*visit)(const void *slot));
-
-#endif

@@ -1,10 +1,7 @@
 /* Which bytes of a thread's C stack may be copied. */
-#ifndef PC_STACKCOPY_H
-#define PC_STACKCOPY_H
+#pragma once
 
-#include <stdbool.h>
-#include <stddef.h>
-#include <stdint.h>
+#include "base/common.h"
 
 #define PC_STACK_COPY_MAX (1024 * 1024)
 
@@ -32,5 +29,3 @@ struct pc_stack_range pc_own_stack(uint64_t sp);
  * that abort at the gaps between a frame's variables. The second takes multiples of 64 bytes. */
 void pc_stack_copy(uint8_t *out, uint64_t address, size_t size);
 bool pc_stack_differs(uint64_t address, const uint8_t *bytes, size_t size);
-
-#endif

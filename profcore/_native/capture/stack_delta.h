@@ -3,8 +3,7 @@
  * The handler keeps a shadow of what it has sent, and the collector a trunk (stacks/unwind_cache.h)
  * of what it has received. Both start as zeros and see the same changes in the same order, so they
  * stay equal whichever thread uses them. */
-#ifndef PC_SHADOWS_H
-#define PC_SHADOWS_H
+#pragma once
 
 #include "capture/stack_copy.h"
 
@@ -32,5 +31,3 @@ void pc_shadows_create(void);
 void pc_shadow_find_changes(struct pc_changes *changes, struct pc_stack_span span, int64_t now);
 void pc_shadow_send(const struct pc_changes *changes, struct pc_stack_span span, uint8_t *out);
 void pc_shadow_release(const struct pc_changes *changes);
-
-#endif

@@ -206,7 +206,7 @@ static bool serve(void) {
     if (recording && !pc_wake.woken)
         pc_watch_sleep(sleep_ns);
     else if (!recording && !stopping)
-        pc_control_wait(doorbell, 0);
+        pc_control_wait(doorbell);
     return !stopping;
 }
 

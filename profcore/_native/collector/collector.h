@@ -1,10 +1,8 @@
 /* The one C thread of a process that arms the timers, drains the ring, unwinds and
  * writes the spool. It blocks all signals, and never takes the GIL or calls the loader. */
-#ifndef PC_COLLECTOR_H
-#define PC_COLLECTOR_H
+#pragma once
 
-#include <stdbool.h>
-#include <stdint.h>
+#include "base/common.h"
 
 /* cffi: begin */
 /* After pc_control_join. Returns 0 or an errno, once it records if a window asks for that. */
@@ -18,5 +16,3 @@ bool pc_collector_stop(void);
 
 /* Any thread. Tells of a thread that the kernel may not have reported. */
 void pc_collector_introduce(int tid);
-
-#endif

@@ -1,9 +1,6 @@
 /* A process may end by the return of its last thread, as the child of a fork from a
  * thread does. The collector must not keep it alive, nor be the one that runs its exit handlers. */
-#ifndef PC_LASTTHREAD_H
-#define PC_LASTTHREAD_H
+#pragma once
 
 /* Any thread of the host. The last of those that have called this ends the collector. */
 void pc_count_thread(void);
-
-#endif

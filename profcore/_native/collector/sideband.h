@@ -1,8 +1,7 @@
 /* The kernel's word on new threads, ended threads and new code, and the collector's
  * sleep, which that word cuts short. Each thread has a dummy event that reports what it starts
  * and maps, so the cost does not grow with the number of processors. Collector only. */
-#ifndef PC_WATCH_H
-#define PC_WATCH_H
+#pragma once
 
 #include "collector/threads.h"
 
@@ -18,5 +17,3 @@ void pc_watch_stop(struct pc_thread *thread);
 void pc_watch_poll(void);
 /* Returns early on a report, or when it is woken. */
 void pc_watch_sleep(int64_t timeout_ns);
-
-#endif

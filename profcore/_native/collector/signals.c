@@ -1,7 +1,5 @@
 #include "collector/signals.h"
 
-#include <stddef.h>
-
 #include "base/clock.h"
 #include "capture/handler.h"
 #include "os/signal_masks.h"

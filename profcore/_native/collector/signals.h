@@ -1,10 +1,10 @@
 /* The signal that samples. It is one that is ignored by default, so that neither an
  * exec nor a host that resets handlers can be killed by it, and one that the host does not use. */
-#ifndef PC_SIGNALS_H
-#define PC_SIGNALS_H
+#pragma once
 
 #include <signal.h>
-#include <stdbool.h>
+
+#include "base/common.h"
 
 /* cffi: begin */
 /* Any thread. The host is about to set a handler, which must get none of our signals. */
@@ -19,5 +19,3 @@ void pc_signal_shun(int number);
 int pc_signal_claim(void);
 /* Collector only. Drops what is pending for threads that block the signal, if all of it is ours. */
 void pc_signal_discard_pending(int number);
-
-#endif

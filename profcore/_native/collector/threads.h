@@ -1,6 +1,5 @@
 /* The threads being sampled, and how they are found. Collector only, unless noted. */
-#ifndef PC_THREADS_H
-#define PC_THREADS_H
+#pragma once
 
 #include "capture/slots.h"
 #include "spool/control.h"
@@ -82,5 +81,3 @@ void pc_thread_changed_mask(void);
 /* Any thread. Whether the kernel reports the start of every thread. */
 bool pc_threads_are_watched(void);
 void pc_thread_write_name(struct pc_thread *thread);
-
-#endif

@@ -3,8 +3,7 @@
  * A perf event on the task clock gives the rate, but for user code alone: one that fires in the
  * kernel would break blocking calls with EINTR. A timer on the thread's CPU clock fires only at
  * ticks, and is delivered on the way back to user code; it sees the kernel's share. */
-#ifndef PC_TIMERS_H
-#define PC_TIMERS_H
+#pragma once
 
 #include <linux/perf_event.h>
 
@@ -17,5 +16,3 @@ int64_t pc_timers_final_cpu(const struct pc_thread *thread);
 
 /* Opens a software event on user code, or returns -1 and sets errno. */
 int pc_open_event(struct perf_event_attr attributes, int tid);
-
-#endif

@@ -22,7 +22,6 @@
 /* Time that neither the scheduler nor a wait explains for this long was taken by the machine. */
 #define UNEXPLAINED_AFTER (50 * PC_MILLISECOND)
 #define USUAL_STACK (16 * 1024)
-#define SYSCALL_FIELDS 9 /* the number, six arguments, the SP and the PC */
 
 static uint8_t stack_bytes[PC_STACK_COPY_MAX];
 static struct pc_python_frame python_frames[PC_PYTHON_FRAMES_MAX];
@@ -32,21 +31,13 @@ static int64_t started_ns;
 enum posture { RUNNABLE, BLOCKED, UNREADABLE };
 
 static enum posture read_posture(int tid, struct pc_registers *registers, bool *on_gil) {
-    char text[256], *at = text;
-    uint64_t fields[SYSCALL_FIELDS];
-    size_t count = 0;
-    if (!pc_read_task_file(tid, "syscall", text, sizeof text))
-        return UNREADABLE;
-    for (char *end; count < SYSCALL_FIELDS; at = end, count++) {
-        fields[count] = strtoull(at, &end, 0);
-        if (end == at)
-            break;
-    }
+    uint64_t fields[PC_SYSCALL_FIELDS];
+    int count = pc_read_syscall(tid, fields);
     if (count < 3)
-        return RUNNABLE;
+        return count < 0 ? UNREADABLE : RUNNABLE;
     *registers = (struct pc_registers){.pc = fields[count - 1], .known = UINT64_C(1) << PC_HOST_SP};
     registers->value[PC_HOST_SP] = fields[count - 2];
-    *on_gil = count == SYSCALL_FIELDS && fields[0] == SYS_futex && pc_is_gil_futex(fields[1]);
+    *on_gil = count == PC_SYSCALL_FIELDS && fields[0] == SYS_futex && pc_is_gil_futex(fields[1]);
     return registers->pc ? BLOCKED : RUNNABLE;
 }
 

@@ -3,8 +3,7 @@
  * Between two looks, a thread was off the processor for the elapsed time less its CPU time. The
  * scheduler tells how much of that it was runnable; the rest goes to the wait that it is found in.
  * Collector only. */
-#ifndef PC_WALL_H
-#define PC_WALL_H
+#pragma once
 
 #include "collector/threads.h"
 
@@ -17,5 +16,3 @@ int64_t pc_wall_tick(struct pc_settings settings);
 void pc_wall_flush(struct pc_settings settings);
 /* Writes the rest of a thread's time, and stops following it. */
 void pc_wall_finish(struct pc_thread *thread, int64_t now);
-
-#endif

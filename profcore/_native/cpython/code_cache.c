@@ -106,8 +106,9 @@ struct pc_code *pc_code_at(uint64_t address, int64_t time_ns) {
     if (position && LIVING[position - 1])
         return LIVING[position - 1];
 
-    struct pc_code *code =
-        pc_code_looks_freed(address, pc_safe_read) ? NULL : pc_code_copy(address, pc_safe_read);
+    pc_read_cache_clear();
+    bool is_freed = pc_code_looks_freed(address, pc_safe_read_cached);
+    struct pc_code *code = is_freed ? NULL : pc_code_copy(address, pc_safe_read_cached);
     /* A grave is dug before the object changes. So without one now, the copy is good. */
     collect_fresh_graves();
     grave = first_grave_after(address, time_ns);

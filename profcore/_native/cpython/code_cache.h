@@ -2,8 +2,7 @@
  *
  * Code objects die, and the next one often takes the same address. So a walk marks each address
  * that it meets, and a marked object leaves a dated copy of itself, a grave, when it is freed. */
-#ifndef PC_CODECACHE_H
-#define PC_CODECACHE_H
+#pragma once
 
 #include "cpython/code_copy.h"
 #include "base/table.h"
@@ -31,5 +30,3 @@ struct pc_code *pc_code_at(uint64_t address, int64_t time_ns);
 void pc_codes_end_pass(int64_t horizon_ns);
 /* Nothing is being sampled. */
 void pc_codes_clear(void);
-
-#endif

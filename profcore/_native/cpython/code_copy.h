@@ -1,10 +1,7 @@
 /* What we need of a code object, copied so that it outlives the object. */
-#ifndef PC_CODECOPY_H
-#define PC_CODECOPY_H
+#pragma once
 
-#include <stdbool.h>
-#include <stddef.h>
-#include <stdint.h>
+#include "base/common.h"
 
 typedef bool (*pc_memory_fn)(uint64_t address, void *out, size_t size);
 
@@ -33,5 +30,3 @@ bool pc_code_index(const struct pc_code *code, uint64_t instruction, pc_memory_f
                    int64_t *index);
 /* For memory that is known to be mapped. */
 bool pc_read_directly(uint64_t address, void *out, size_t size);
-
-#endif

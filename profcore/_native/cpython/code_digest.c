@@ -7,15 +7,12 @@
 #define READS_MAX 20000
 #define DEPTH_MAX 16
 #define PIECE 512
-#define BLOCK 1024 /* divides the size of a page */
 #define FNV_PRIME UINT64_C(0x100000001b3)
 
 struct hasher {
     pc_memory_fn read;
     int reads_left; /* below 0 once anything has failed */
     bool in_names, is_rewritten;
-    uint64_t block_address;
-    uint8_t block[BLOCK];
 };
 
 /* Enough of any constant's header to find its content. */
@@ -25,21 +22,8 @@ union header {
     PyASCIIObject text;
 };
 
-/* A safe read is a system call, and one serves an object's header and content, and its neighbours.
- */
-static bool read_cached(struct hasher *hasher, uint64_t address, void *out, size_t size) {
-    uint64_t start = address & ~(uint64_t)(BLOCK - 1);
-    if (hasher->read == pc_read_directly || !start || address - start + size > BLOCK)
-        return hasher->read(address, out, size);
-    if (hasher->block_address != start && !hasher->read(start, hasher->block, BLOCK))
-        return false;
-    hasher->block_address = start;
-    memcpy(out, hasher->block + (address - start), size);
-    return true;
-}
-
 static bool fetch(struct hasher *hasher, uint64_t address, void *out, size_t size) {
-    if (--hasher->reads_left >= 0 && !read_cached(hasher, address, out, size))
+    if (--hasher->reads_left >= 0 && !hasher->read(address, out, size))
         hasher->reads_left = -1;
     return hasher->reads_left >= 0;
 }
@@ -82,7 +66,7 @@ static uint64_t hash_items(struct hasher *hasher, uint64_t hash, uint64_t addres
                            int depth) {
     uint64_t items[PIECE / sizeof(uint64_t)];
     for (size_t done = 0, step; done < count; done += step) {
-        step = PC_MIN(count - done, sizeof items / sizeof *items);
+        step = PC_MIN(count - done, PC_LENGTH(items));
         if (!fetch(hasher, address + done * sizeof *items, items, step * sizeof *items))
             break;
         for (size_t i = 0; i < step; i++)
@@ -108,7 +92,7 @@ static uint64_t hash_set(struct hasher *hasher, uint64_t address, int depth) {
 
 static uint64_t hash_object(struct hasher *hasher, uint64_t address, int depth) {
     const PyObject *singletons[] = {Py_None, Py_True, Py_False, Py_Ellipsis};
-    for (size_t i = 0; i < sizeof singletons / sizeof *singletons; i++)
+    for (size_t i = 0; i < PC_LENGTH(singletons); i++)
         if (address == (uint64_t)singletons[i])
             return mix('n', i);
     union header header;
@@ -152,7 +136,7 @@ struct pc_code_digest pc_code_digest(uint64_t address, pc_memory_fn read) {
     const PyObject *parts[] = {code.co_qualname, code.co_linetable, code.co_consts,
                                code.co_localsplusnames, code.co_names};
     uint64_t hash = (uint64_t)code.co_firstlineno;
-    for (size_t i = 0; i < sizeof parts / sizeof *parts; i++) {
+    for (size_t i = 0; i < PC_LENGTH(parts); i++) {
         hasher.in_names = parts[i] == code.co_names;
         hash = mix(hash, hash_object(&hasher, (uint64_t)parts[i], 0));
     }

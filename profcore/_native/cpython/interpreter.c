@@ -32,14 +32,9 @@ void pc_python_states_start(void) {
                              .generation = 1};
 }
 
-static uint64_t read_word(uint64_t address) {
-    uint64_t word;
-    return pc_safe_read(address, &word, sizeof word) ? word : 0;
-}
-
 void pc_python_states_refresh(void) {
-    uint64_t next_id =
-        read_word(states.interpreter + offsetof(PyInterpreterState, threads.next_unique_id));
+    uint64_t next_id = pc_safe_read_word(states.interpreter +
+                                         offsetof(PyInterpreterState, threads.next_unique_id));
     if (next_id != states.next_id || states.unsettled)
         states.generation++;
     states.next_id = next_id;
@@ -55,7 +50,8 @@ static int tid_of(uint64_t address, uint64_t native_id) {
 static bool list_states(void (*visit)(int tid)) {
     pc_table_clear(&states.positions);
     states.addresses.size = 0;
-    uint64_t address = read_word(states.interpreter + offsetof(PyInterpreterState, threads.head));
+    uint64_t address =
+        pc_safe_read_word(states.interpreter + offsetof(PyInterpreterState, threads.head));
     for (uint32_t count = 1; address; count++) {
         PyThreadState state;
         if (count > STATES_MAX || !pc_safe_read(address, &state, sizeof state) ||
@@ -91,7 +87,7 @@ uint64_t pc_python_state_of(int tid) {
     if (!position)
         return 0;
     uint64_t address = ((const uint64_t *)states.addresses.bytes)[position - 1];
-    uint64_t native_id = read_word(address + offsetof(PyThreadState, native_thread_id));
+    uint64_t native_id = pc_safe_read_word(address + offsetof(PyThreadState, native_thread_id));
     return tid_of(address, native_id) == tid ? address : 0;
 }
 
@@ -105,6 +101,7 @@ int pc_gil_holder(void) {
                       sizeof locked) ||
         locked != 1)
         return 0;
-    uint64_t holder = read_word(states.gil + offsetof(struct _gil_runtime_state, last_holder));
-    return tid_of(holder, read_word(holder + offsetof(PyThreadState, native_thread_id)));
+    uint64_t holder =
+        pc_safe_read_word(states.gil + offsetof(struct _gil_runtime_state, last_holder));
+    return tid_of(holder, pc_safe_read_word(holder + offsetof(PyThreadState, native_thread_id)));
 }

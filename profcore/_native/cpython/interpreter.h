@@ -1,6 +1,5 @@
 /* Other threads' Python states and the GIL, read without it. Collector only. */
-#ifndef PC_PYSTATES_H
-#define PC_PYSTATES_H
+#pragma once
 
 #include "base/common.h"
 
@@ -25,5 +24,3 @@ int pc_gil_holder(void);
 
 /* On the thread that starts the collector. Old interpreters keep its parent's id after a fork. */
 void pc_python_states_start(void);
-
-#endif

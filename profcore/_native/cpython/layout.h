@@ -1,6 +1,5 @@
 /* All that differs between CPython versions. Include it before any other header. */
-#ifndef PC_PYLAYOUT_H
-#define PC_PYLAYOUT_H
+#pragma once
 
 #define Py_BUILD_CORE_MODULE 1
 
@@ -93,5 +92,3 @@ static inline struct _gil_runtime_state *pc_main_gil(void) {
     return &_PyRuntime.ceval.gil;
 #endif
 }
-
-#endif

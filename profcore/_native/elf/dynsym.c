@@ -17,7 +17,7 @@ static bool read_tags(const struct pc_elf *elf, struct tags *tags) {
     Elf64_Dyn entries[TAGS_MAX];
     if (!segment)
         return false;
-    size_t size = segment->p_filesz < sizeof entries ? segment->p_filesz : sizeof entries;
+    size_t size = PC_MIN(segment->p_filesz, sizeof entries);
     if (!pc_elf_read_address(elf, segment->p_vaddr, entries, size))
         return false;
     *tags = (struct tags){0};
@@ -55,11 +55,11 @@ static uint64_t count_by_gnu_hash(const struct pc_elf *elf, uint64_t address) {
     uint64_t buckets = address + sizeof hash + UINT64_C(8) * hash.filter_words, last = 0;
     uint32_t words[1024];
     for (uint64_t done = 0; done < hash.bucket_count; done += 1024) {
-        size_t count = hash.bucket_count - done < 1024 ? hash.bucket_count - done : 1024;
+        size_t count = PC_MIN(hash.bucket_count - done, 1024);
         if (!pc_elf_read_address(elf, buckets + 4 * done, words, 4 * count))
             return 0;
         for (size_t i = 0; i < count; i++)
-            last = words[i] > last ? words[i] : last;
+            last = PC_MAX(words[i], last);
     }
     if (last < hash.first_symbol)
         return hash.first_symbol;

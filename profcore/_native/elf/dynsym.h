@@ -1,6 +1,5 @@
 /* Finds the dynamic symbols of a library without its section headers. */
-#ifndef PC_DYNSYM_H
-#define PC_DYNSYM_H
+#pragma once
 
 #include "elf/file.h"
 
@@ -11,5 +10,3 @@ struct pc_dynamic_symbols {
 
 /* It works whether or not the loader has relocated the dynamic section. */
 bool pc_find_dynamic_symbols(const struct pc_elf *elf, struct pc_dynamic_symbols *found);
-
-#endif

@@ -205,7 +205,7 @@ static bool load_through_header(struct pc_eh_frame *table, const struct pc_elf *
     uint8_t header[24];
     if (!segment || segment->p_filesz < 8)
         return false;
-    size_t size = segment->p_filesz < sizeof header ? segment->p_filesz : sizeof header;
+    size_t size = PC_MIN(segment->p_filesz, sizeof header);
     if (!pc_elf_read_address(elf, segment->p_vaddr, header, size) || header[0] != 1)
         return false;
     struct pc_cursor cursor = {header + 4, header + size, false};

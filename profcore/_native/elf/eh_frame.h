@@ -1,6 +1,5 @@
 /* A copy of .eh_frame, and the search for the entry that covers an address. */
-#ifndef PC_EHFRAME_H
-#define PC_EHFRAME_H
+#pragma once
 
 #include "base/cursor.h"
 #include "elf/file.h"
@@ -45,5 +44,3 @@ bool pc_eh_frame_find(const struct pc_eh_frame *table, uint64_t address, struct 
 /* Reads a DW_EH_PE pointer from `cursor`, which is somewhere in the table. */
 uint64_t pc_eh_frame_pointer(const struct pc_eh_frame *table, struct pc_cursor *cursor,
                              uint8_t encoding);
-
-#endif

@@ -3,8 +3,11 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/cursor.h"
+
 /* No real offset, size or address is this large, and sums of smaller ones cannot wrap. */
 #define NUMBER_MAX (UINT64_C(1) << 56)
+#define NOTES_MAX 4096
 
 bool pc_elf_read(const struct pc_elf *elf, uint64_t position, void *out, size_t size) {
     return position < NUMBER_MAX && elf->read(elf->source, position, out, size);
@@ -17,7 +20,7 @@ bool pc_elf_open(struct pc_elf *elf, pc_read_fn read, void *source, enum pc_imag
         header->e_ident[EI_CLASS] != ELFCLASS64 || header->e_ident[EI_DATA] != ELFDATA2LSB ||
         header->e_phentsize != sizeof(Elf64_Phdr))
         return false;
-    elf->segment_count = header->e_phnum < PC_SEGMENTS_MAX ? header->e_phnum : PC_SEGMENTS_MAX;
+    elf->segment_count = PC_MIN(header->e_phnum, PC_SEGMENTS_MAX);
     if (!pc_elf_read(elf, header->e_phoff, elf->segments, elf->segment_count * sizeof(Elf64_Phdr)))
         return false;
     for (size_t i = 0; i < elf->segment_count; i++) {
@@ -78,6 +81,40 @@ static void *copy_position(const struct pc_elf *elf, uint64_t position, uint64_t
 void *pc_elf_copy_address(const struct pc_elf *elf, uint64_t address, uint64_t size) {
     uint64_t position;
     return find_position(elf, address, size, &position) ? copy_position(elf, position, size) : NULL;
+}
+
+static bool find_build_id(const struct pc_elf *elf, const Elf64_Phdr *segment,
+                          struct pc_fingerprint *out) {
+    uint8_t notes[NOTES_MAX];
+    size_t size = PC_MIN(segment->p_filesz, sizeof notes);
+    if (!pc_elf_read_address(elf, segment->p_vaddr, notes, size))
+        return false;
+    size_t padding_mask = segment->p_align == 8 ? 7 : 3;
+    struct pc_cursor cursor = {notes, notes + size, false};
+    while (!cursor.failed) {
+        uint64_t name_size = pc_take_unsigned(&cursor, 4), id_size = pc_take_unsigned(&cursor, 4);
+        uint64_t type = pc_take_unsigned(&cursor, 4);
+        struct pc_cursor name = pc_take_block(&cursor, name_size);
+        pc_take_block(&cursor, (size_t)(notes - cursor.at) & padding_mask);
+        struct pc_cursor id = pc_take_block(&cursor, id_size);
+        if (!id.failed && type == NT_GNU_BUILD_ID && name_size == 4 && !memcmp(name.at, "GNU", 4) &&
+            id_size > 0 && id_size <= PC_BUILD_ID_MAX) {
+            *out = (struct pc_fingerprint){.address = segment->p_vaddr + (uint64_t)(id.at - notes),
+                                           .size = id_size,
+                                           .is_build_id = true};
+            memcpy(out->bytes, id.at, id_size);
+            return true;
+        }
+        pc_take_block(&cursor, (size_t)(notes - cursor.at) & padding_mask);
+    }
+    return false;
+}
+
+bool pc_elf_build_id(const struct pc_elf *elf, struct pc_fingerprint *id) {
+    for (size_t i = 0; i < elf->segment_count; i++)
+        if (elf->segments[i].p_type == PT_NOTE && find_build_id(elf, &elf->segments[i], id))
+            return true;
+    return false;
 }
 
 bool pc_elf_read_sections(const struct pc_elf *elf, struct pc_elf_sections *sections) {

@@ -1,6 +1,5 @@
 /* The headers of an ELF file that nobody vouches for, on disk or loaded. */
-#ifndef PC_ELFFILE_H
-#define PC_ELFFILE_H
+#pragma once
 
 #include <elf.h>
 
@@ -28,6 +27,17 @@ struct pc_elf {
     uint64_t header_address; /* the ELF address of the first byte */
 };
 
+#define PC_BUILD_ID_MAX 32
+#define PC_FINGERPRINT_MAX 256
+
+/* Bytes that tell this file from another that is later loaded in its place. */
+struct pc_fingerprint {
+    uint64_t address; /* an ELF address */
+    size_t size;
+    bool is_build_id; /* or else the start of the file */
+    uint8_t bytes[PC_FINGERPRINT_MAX];
+};
+
 struct pc_elf_sections {
     Elf64_Shdr *headers;
     size_t count;
@@ -47,6 +57,9 @@ bool pc_elf_read_address(const struct pc_elf *elf, uint64_t address, void *out, 
 /* A copy for the caller to free, or NULL. */
 void *pc_elf_copy_address(const struct pc_elf *elf, uint64_t address, uint64_t size);
 
+/* The build id. False, with `id` unchanged, when there is none. */
+bool pc_elf_build_id(const struct pc_elf *elf, struct pc_fingerprint *id);
+
 /* False, with nothing to free, when the table is missing or damaged. */
 bool pc_elf_read_sections(const struct pc_elf *elf, struct pc_elf_sections *sections);
 void pc_elf_free_sections(struct pc_elf_sections *sections);
@@ -55,5 +68,3 @@ const char *pc_elf_section_name(const struct pc_elf_sections *sections, size_t i
 static inline bool pc_is_code_segment(const Elf64_Phdr *segment) {
     return segment->p_type == PT_LOAD && (segment->p_flags & PF_X);
 }
-
-#endif

@@ -74,7 +74,7 @@ static bool is_needed(const Elf64_Shdr *section, const char *name) {
     case SHT_RELA:
         return section->sh_flags & SHF_ALLOC;
     }
-    for (size_t i = 0; i < sizeof prefixes / sizeof *prefixes; i++)
+    for (size_t i = 0; i < PC_LENGTH(prefixes); i++)
         if (strncmp(name, prefixes[i], strlen(prefixes[i])) == 0)
             return true;
     return false;

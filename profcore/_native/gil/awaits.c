@@ -58,6 +58,7 @@ void pc_awaits_report_name(PyObject *task) {
         Py_XDECREF(start);
     }
     Py_XDECREF(name);
+    PyErr_Clear();
 }
 
 /* The descriptor for what a coroutine or generator awaits. NULL for anything else. */

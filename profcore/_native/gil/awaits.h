@@ -1,7 +1,6 @@
 /* Reads an asyncio task, with the GIL. It runs none of the program's code, and keeps no
  * reference. A failure may leave an exception set. Include cpython/layout.h first. */
-#ifndef PC_AWAITS_H
-#define PC_AWAITS_H
+#pragma once
 
 #include "asyncio/tasks.h"
 
@@ -12,5 +11,3 @@ bool pc_awaits_is_done(PyObject *task);
 /* These two report to asyncio/tasks.h. */
 void pc_awaits_report_name(PyObject *task);
 void pc_awaits_report_rest(PyObject *task, int tid);
-
-#endif

@@ -40,7 +40,6 @@ APART static void end_step(PyObject *task, uint64_t previous) {
     PyObject *type, *value, *traceback;
     PyErr_Fetch(&type, &value, &traceback);
     pc_awaits_report_name(task);
-    PyErr_Clear();
     pc_task_leave(previous);
     report_rest(task, 0);
     PyErr_Restore(type, value, traceback);
@@ -57,7 +56,6 @@ APART static uint64_t begin_step(PyObject *task) {
         return 0;
     end_adopted_step();
     pc_awaits_report_name(task);
-    PyErr_Clear();
     return pc_task_enter((uint64_t)task, false);
 }
 
@@ -93,7 +91,6 @@ PC_HIDDEN_HOOK static int on_create(PyObject *task, PyObject *arguments, PyObjec
         pc_task_freed((uint64_t)task);
     } else if (!eager && detail == AWAITS) {
         pc_awaits_report_name(task);
-        PyErr_Clear();
         report_rest(task, 0);
     }
     return result;
@@ -151,7 +148,6 @@ static PyObject *meet_task(PyObject *Py_UNUSED(module), PyObject *arguments) {
         return NULL;
     if (is_followed(task)) {
         pc_awaits_report_name(task);
-        PyErr_Clear();
         report_rest(task, tid);
     }
     Py_RETURN_NONE;
@@ -161,7 +157,6 @@ static PyObject *adopt_task(PyObject *Py_UNUSED(module), PyObject *task) {
     if (!is_followed(task))
         Py_RETURN_NONE;
     pc_awaits_report_name(task);
-    PyErr_Clear();
     return PyBool_FromLong(pc_task_enter((uint64_t)task, true) != (uint64_t)task);
 }
 

@@ -1,12 +1,8 @@
 /* Wraps the C functions through which every step of an asyncio task passes, on any
  * event loop. Once wrapped they stay so, and only pass calls on while no recorder runs. */
-#ifndef PC_TASKHOOKS_H
-#define PC_TASKHOOKS_H
+#pragma once
 
-#include <stdbool.h>
-#include <stdint.h>
+#include "base/common.h"
 
 /* The built-in functions for profcore/record/host/tasks.py. */
 struct PyMethodDef *pc_task_functions(void);
-
-#endif

@@ -3,13 +3,11 @@
  * The collector takes a descriptor table of its own. The host can then neither close nor reuse
  * our descriptors, its children inherit none, and its limit is not used up. Where that is refused
  * the table is shared, few descriptors are kept, and each is checked before it is used. */
-#ifndef PC_DESCRIPTORS_H
-#define PC_DESCRIPTORS_H
+#pragma once
 
-#include <stdbool.h>
-#include <stddef.h>
-#include <stdint.h>
 #include <sys/types.h>
+
+#include "base/common.h"
 
 #define PC_SYS_CLOSE_RANGE 436
 #define PC_CLOSE_RANGE_UNSHARE 2U
@@ -33,5 +31,3 @@ void pc_fd_keep(struct pc_kept_fd *kept, int fd);
 /* Whether it is open, and still the file that was kept. */
 bool pc_fd_is_ours(struct pc_kept_fd *kept);
 void pc_fd_close(struct pc_kept_fd *kept);
-
-#endif

@@ -23,3 +23,16 @@ uint64_t pc_status_field(const char *status, const char *label, int base) {
     const char *found = strstr(status, label);
     return found ? strtoull(found + strlen(label), NULL, base) : 0;
 }
+
+int pc_read_syscall(int tid, uint64_t fields[PC_SYSCALL_FIELDS]) {
+    char text[256], *at = text;
+    int count = 0;
+    if (!pc_read_task_file(tid, "syscall", text, sizeof text))
+        return -1;
+    for (char *end; count < PC_SYSCALL_FIELDS; at = end, count++) {
+        fields[count] = strtoull(at, &end, 0);
+        if (end == at)
+            break;
+    }
+    return count;
+}

@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <stdatomic.h>
+#include <string.h>
 #include <sys/uio.h>
 
 #include "base/clock.h"
@@ -13,6 +14,8 @@
 
 static _Atomic int readable_pid; /* 0 where process_vm_readv is refused */
 static struct pc_kept_fd pipe_out, pipe_in;
+static uint64_t cached_address;
+static uint8_t cached_page[SMALLEST_PAGE];
 
 PC_SIGNAL_SAFE static ssize_t read_by_call(int pid, uint64_t address, void *out, size_t size) {
     struct iovec local = {out, size}, remote = {(void *)address, size};
@@ -76,4 +79,24 @@ size_t pc_safe_read_some(uint64_t address, void *out, size_t size) {
 
 bool pc_safe_read(uint64_t address, void *out, size_t size) {
     return pc_safe_read_some(address, out, size) == size;
+}
+
+uint64_t pc_safe_read_word(uint64_t address) {
+    uint64_t word;
+    return address && pc_safe_read(address, &word, sizeof word) ? word : 0;
+}
+
+bool pc_safe_read_cached(uint64_t address, void *out, size_t size) {
+    uint64_t offset = address % SMALLEST_PAGE, start = address - offset;
+    if (!start || offset + size > SMALLEST_PAGE)
+        return pc_safe_read(address, out, size);
+    if (cached_address != start)
+        cached_address = pc_safe_read(start, cached_page, SMALLEST_PAGE) ? start : 0;
+    if (cached_address)
+        memcpy(out, cached_page + offset, size);
+    return cached_address;
+}
+
+void pc_read_cache_clear(void) {
+    cached_address = 0;
 }

@@ -1,10 +1,7 @@
 /* The one door for memory that may not be mapped. A read fails instead of faulting. */
-#ifndef PC_SAFEREAD_H
-#define PC_SAFEREAD_H
+#pragma once
 
-#include <stdbool.h>
-#include <stddef.h>
-#include <stdint.h>
+#include "base/common.h"
 
 /* Collector only: chooses the means, and gives them up. */
 void pc_saferead_open(void);
@@ -13,9 +10,13 @@ void pc_saferead_close(void);
 /* Signal-safe, apart from errno. Always fails where process_vm_readv is refused. */
 bool pc_read_in_handler(uint64_t address, void *out, size_t size);
 
-/* Collector only. */
+/* The rest is for the collector. */
 bool pc_safe_read(uint64_t address, void *out, size_t size);
-/* Collector only. Reads up to the first unreadable page, and returns how much that was. */
+/* 0 when it cannot be read. */
+uint64_t pc_safe_read_word(uint64_t address);
+/* Reads up to the first unreadable page, and returns how much that was. */
 size_t pc_safe_read_some(uint64_t address, void *out, size_t size);
-
-#endif
+/* Each read is a system call, so this one remembers the last page, which serves its neighbours.
+ * Clear the cache before each series of reads. */
+bool pc_safe_read_cached(uint64_t address, void *out, size_t size);
+void pc_read_cache_clear(void);

@@ -1,9 +1,8 @@
 /* Which optional system calls are safe to make. A filter may kill instead of refusing,
  * so under one, each is first tried in a throwaway child. Collector only. */
-#ifndef PC_SECCOMP_H
-#define PC_SECCOMP_H
+#pragma once
 
-#include <stdbool.h>
+#include "base/common.h"
 
 enum pc_optional_call {
     PC_CALL_CLOSE_RANGE,
@@ -24,5 +23,3 @@ int pc_seccomp_probe_error(void);
 bool pc_seccomp_survives(enum pc_optional_call call);
 /* Whether a thread with this text in its /proc status file has just the filters that were tried. */
 bool pc_seccomp_same_filters(const char *status);
-
-#endif

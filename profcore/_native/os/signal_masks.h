@@ -1,6 +1,7 @@
 /* Whether another thread blocks a signal. Collector only. */
-#ifndef PC_MASKS_H
-#define PC_MASKS_H
+#pragma once
+
+#include "base/common.h"
 
 /* libc lets no program block this one, and blocks it itself only while a thread starts. Our handler
  * blocks it too, so that a thread preempted in there is not taken for one that blocks our signal.
@@ -18,5 +19,3 @@ enum pc_mask {
 
 /* `status` is the text of the thread's /proc status file, just read. */
 enum pc_mask pc_mask_of(int tid, const char *status, int signal);
-
-#endif

@@ -159,8 +159,8 @@ uint32_t pc_control_doorbell(void) {
     return PC_LOAD(page_at(0)->doorbell);
 }
 
-void pc_control_wait(uint32_t seen, int64_t timeout_ns) {
-    pc_futex_wait(&page_at(0)->doorbell, seen, timeout_ns);
+void pc_control_wait(uint32_t seen) {
+    pc_futex_wait(&page_at(0)->doorbell, seen, 0);
 }
 
 void pc_control_ring(void) {

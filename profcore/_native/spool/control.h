@@ -1,11 +1,7 @@
 /* The page through which a process tells its descendants, and its own collector, when
  * to record. It is the start of the process's spool file, mapped by it and all its descendants.
  * profcore/spool/page.py reads the same layout. */
-#ifndef PC_CONTROL_H
-#define PC_CONTROL_H
-
-#include <stdbool.h>
-#include <stdint.h>
+#pragma once
 
 #include "base/common.h"
 
@@ -77,7 +73,5 @@ bool pc_control_take_sample(int64_t now);
 /* Collector only. */
 struct pc_wish pc_control_wish(int64_t now);
 uint32_t pc_control_doorbell(void);
-/* Sleeps until the doorbell is no longer `seen`, or for `timeout_ns` if that is not 0. */
-void pc_control_wait(uint32_t seen, int64_t timeout_ns);
-
-#endif
+/* Sleeps until the doorbell is no longer `seen`. */
+void pc_control_wait(uint32_t seen);

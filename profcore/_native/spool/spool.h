@@ -1,11 +1,8 @@
 /* Checksummed records, appended to this process's file after its control page.
  * profcore/spool/file.py reads them. Collector only, unless a function says otherwise. */
-#ifndef PC_SPOOL_H
-#define PC_SPOOL_H
+#pragma once
 
-#include <stdbool.h>
-#include <stddef.h>
-#include <stdint.h>
+#include "base/common.h"
 
 enum pc_record_kind {
     PC_RECORD_SAMPLES = 1, /* pc_spooled_sample, many */
@@ -154,5 +151,3 @@ size_t pc_spool_unwritten(char *out, size_t capacity, int64_t *position);
 void pc_spool_want_copy(bool wanted);
 size_t pc_spool_copy(char *out, size_t capacity);
 /* cffi: end */
-
-#endif

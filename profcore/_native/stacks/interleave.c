@@ -75,20 +75,12 @@ static size_t next_mark(const struct loom *loom) {
     return i;
 }
 
-static const struct pc_module *module_of(const struct pc_native_frame *frame) {
-    return frame->code ? ((const struct pc_mapping *)frame->code)->module : NULL;
-}
-
-static uint32_t module_id(const struct pc_native_frame *frame) {
-    return module_of(frame) ? module_of(frame)->id : 0;
-}
-
 static uint32_t number_native(const struct pc_native_frame *frame) {
-    uint64_t bias = module_of(frame) ? frame->code->bias : 0;
+    uint64_t bias = pc_module_of(frame->code) ? frame->code->bias : 0;
     const char *code = (const char *)frame->address;
     return code >= __start_pc_hidden && code < __stop_pc_hidden
                ? PC_FRAME_HIDDEN
-               : pc_native_frame(module_id(frame), frame->address - bias);
+               : pc_native_frame(pc_module_id(frame->code), frame->address - bias);
 }
 
 static inline void put_native(struct loom *loom, const struct pc_native_stack *native, size_t i) {
@@ -114,10 +106,10 @@ static void interleave(struct loom *loom, const struct pc_native_stack *native) 
             put_native(loom, native, i);
             continue;
         }
-        if (!module_of(frame) || !module_of(frame)->is_interpreter) {
+        if (!pc_module_of(frame->code) || !pc_module_of(frame->code)->is_interpreter) {
             /* A frame pointer led past the evaluator, so frames between the two are missing. */
             put_native(loom, native, i);
-            put(loom, pc_note_frame(loom->no_rule, module_id(frame)));
+            put(loom, pc_note_frame(loom->no_rule, pc_module_id(frame->code)));
         }
         for (; owns_mark(loom, frame, mark); mark = next_mark(loom))
             put_python_until(loom, mark + 1);
@@ -134,11 +126,11 @@ static uint32_t gap_note(const struct loom *loom, const struct pc_raw_stack *raw
     case PC_UNWIND_TRUNCATED:
         return pc_note_frame(PC_NOTE_TRUNCATED, 0);
     case PC_UNWIND_NO_RULE:
-        return pc_note_frame(loom->no_rule, module_id(last));
+        return pc_note_frame(loom->no_rule, pc_module_id(last->code));
     case PC_UNWIND_REGISTER:
-        return pc_note_frame(PC_NOTE_REGISTER, module_id(last));
+        return pc_note_frame(PC_NOTE_REGISTER, pc_module_id(last->code));
     default:
-        return pc_note_frame(PC_NOTE_BAD_STEP, module_id(last));
+        return pc_note_frame(PC_NOTE_BAD_STEP, pc_module_id(last->code));
     }
 }
 

@@ -1,6 +1,5 @@
 /* One stack from a thread's native and Python frames. Collector only. */
-#ifndef PC_WEAVE_H
-#define PC_WEAVE_H
+#pragma once
 
 #include "capture/raw_stack.h"
 #include "spool/control.h"
@@ -12,5 +11,3 @@ struct pc_woven {
 
 struct pc_woven pc_weave(const struct pc_raw_stack *raw, struct pc_settings settings,
                          bool accept_torn);
-
-#endif

@@ -94,7 +94,7 @@ static void clear_tables_above(size_t entries) {
     struct pc_table *tables[] = {&stacks.frames[PC_FRAME_PYTHON], &stacks.frames[PC_FRAME_NATIVE],
                                  &stacks.frames[PC_FRAME_NOTE], &stacks.instructions,
                                  &stacks.nodes};
-    for (size_t i = 0; i < sizeof tables / sizeof *tables; i++)
+    for (size_t i = 0; i < PC_LENGTH(tables); i++)
         if (tables[i]->count > entries)
             pc_table_clear(tables[i]);
 }

@@ -1,7 +1,6 @@
 /* Frames and stacks get numbers, and are written to the spool at first sight.
  * Collector only. No number is used twice, so forgetting the tables loses nothing. */
-#ifndef PC_STACKS_H
-#define PC_STACKS_H
+#pragma once
 
 #include "cpython/code_copy.h"
 #include "spool/spool.h"
@@ -21,5 +20,3 @@ uint32_t pc_stack_of(const uint32_t *frames, size_t count);
 /* Keeps the tables' memory bounded. Call it between samples. */
 void pc_stacks_trim(void);
 void pc_stacks_clear(void);
-
-#endif

@@ -12,7 +12,6 @@
 #include "os/safe_read.h"
 
 #define LIBRARIES_MAX 8192
-#define SEGMENTS_MAX 64
 /* Any file will do as long as it is one: its code is then read from memory. */
 #define UNKNOWN_INODE 1
 
@@ -48,17 +47,19 @@ static void describe(struct pc_mapped_file *file, const char *name_address, char
     file->inode = stat(path, &status) == 0 ? status.st_ino : UNKNOWN_INODE;
 }
 
+static bool read_memory(void *header, uint64_t position, void *out, size_t size) {
+    return pc_safe_read((uint64_t)header + position, out, size);
+}
+
 static void visit_segments(struct pc_mapped_file file, const struct link_map *library,
                            void (*visit)(const struct pc_mapped_file *, int64_t), int64_t now) {
-    Elf64_Ehdr header;
-    Elf64_Phdr segments[SEGMENTS_MAX];
-    if (!pc_safe_read(file.header, &header, sizeof header) ||
-        memcmp(header.e_ident, ELFMAG, SELFMAG) || header.e_phnum > SEGMENTS_MAX ||
-        !pc_safe_read(file.header + header.e_phoff, segments, header.e_phnum * sizeof *segments))
+    struct pc_elf elf;
+    if (!pc_elf_open(&elf, read_memory, (void *)file.header, PC_LAYOUT_LOADED))
         return;
     uint64_t in_page = getauxval(AT_PAGESZ) - 1;
-    for (const Elf64_Phdr *segment = segments; segment < segments + header.e_phnum; segment++) {
-        if (segment->p_type != PT_LOAD || !(segment->p_flags & PF_X))
+    for (size_t i = 0; i < elf.segment_count; i++) {
+        const Elf64_Phdr *segment = &elf.segments[i];
+        if (!pc_is_code_segment(segment))
             continue;
         file.start = (library->l_addr + segment->p_vaddr) & ~in_page;
         file.end = (library->l_addr + segment->p_vaddr + segment->p_filesz + in_page) & ~in_page;

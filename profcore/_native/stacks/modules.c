@@ -1,6 +1,5 @@
 #include "stacks/modules.h"
 
-#include <elf.h>
 #include <fcntl.h>
 #include <limits.h>
 #include <stdio.h>
@@ -75,7 +74,6 @@ static bool is_unchanged_since(const struct stat *status, int64_t time_ns) {
 static bool is_the_mapped_file(const struct pc_image *image, const struct origin *origin,
                                const struct pc_mapped_file *mapped) {
     uint64_t bias;
-    uint8_t build_id[PC_BUILD_ID_MAX];
     if (!pc_image_bias(image, mapped->start, mapped->end, mapped->offset, &bias))
         return false;
     enum pc_presence presence = pc_image_presence(image, bias);
@@ -84,15 +82,14 @@ static bool is_the_mapped_file(const struct pc_image *image, const struct origin
     /* Once it is unloaded, which may be this very moment, a new file can take its inode. */
     if (origin->status.st_ino == mapped->inode)
         return presence == PC_PRESENT || is_unchanged_since(&origin->status, mapped->seen_ns);
-    return presence == PC_PRESENT && pc_image_build_id(image, build_id);
+    return presence == PC_PRESENT && pc_image_fingerprint(image)->is_build_id;
 }
 
 static struct pc_image *load_checked(struct origin *origin, const struct pc_mapped_file *mapped) {
     struct pc_image *image = pc_image_load(read_origin, origin, layout_of(origin));
     if (image && is_the_mapped_file(image, origin, mapped))
         return image;
-    if (image)
-        pc_image_free(image);
+    pc_image_free(image);
     if (origin->fd >= 0)
         close(origin->fd);
     *origin = (struct origin){.fd = -1};
@@ -104,7 +101,7 @@ static struct pc_image *load(const struct pc_mapped_file *mapped, struct origin 
     snprintf(by_address, sizeof by_address, "/proc/self/map_files/%lx-%lx",
              (unsigned long)mapped->start, (unsigned long)mapped->end);
     const char *paths[] = {mapped->path, by_address, "/proc/self/exe"};
-    for (size_t i = 0; mapped->inode && i < sizeof paths / sizeof *paths; i++) {
+    for (size_t i = 0; mapped->inode && i < PC_LENGTH(paths); i++) {
         struct pc_image *image = open_regular(paths[i], origin) ? load_checked(origin, mapped) : 0;
         if (image)
             return image;
@@ -193,38 +190,12 @@ struct pc_module *pc_module_open(const struct pc_mapped_file *mapped) {
     return module;
 }
 
-static bool find_build_id(const uint8_t *notes, size_t size, struct pc_spooled_module *record) {
-    Elf64_Nhdr note;
-    for (size_t at = 0; at + sizeof note <= size;) {
-        memcpy(&note, notes + at, sizeof note);
-        size_t name = at + sizeof note, value = name + (((size_t)note.n_namesz + 3) & ~(size_t)3);
-        at = value + (((size_t)note.n_descsz + 3) & ~(size_t)3);
-        if (at <= size && note.n_type == NT_GNU_BUILD_ID && note.n_namesz == sizeof "GNU" &&
-            !memcmp(notes + name, "GNU", sizeof "GNU") && note.n_descsz <= PC_BUILD_ID_MAX) {
-            memcpy(record->build_id, notes + value, record->build_id_size = note.n_descsz);
-            return true;
-        }
-    }
-    return false;
-}
-
 /* Loading a whole image would cost a thousand times as much. */
 static void read_build_id(struct origin *origin, struct pc_spooled_module *record) {
-    Elf64_Ehdr header;
-    Elf64_Phdr segments[32];
-    uint8_t notes[512];
-    if (!read_origin(origin, 0, &header, sizeof header) || memcmp(header.e_ident, ELFMAG, SELFMAG))
-        return;
-    size_t count = PC_MIN(header.e_phnum, sizeof segments / sizeof *segments);
-    if (!read_origin(origin, header.e_phoff, segments, count * sizeof *segments))
-        return;
-    for (size_t i = 0; i < count; i++) {
-        size_t size = PC_MIN(segments[i].p_filesz, sizeof notes);
-        if (segments[i].p_type == PT_NOTE &&
-            read_origin(origin, segments[i].p_offset, notes, size) &&
-            find_build_id(notes, size, record))
-            return;
-    }
+    struct pc_elf elf;
+    struct pc_fingerprint id;
+    if (pc_elf_open(&elf, read_origin, origin, PC_LAYOUT_FILE) && pc_elf_build_id(&elf, &id))
+        memcpy(record->build_id, id.bytes, record->build_id_size = (uint16_t)id.size);
 }
 
 void pc_module_list(const struct pc_mapped_file *mapped) {
@@ -254,8 +225,7 @@ void pc_modules_sweep(bool (*in_use)(const struct pc_module *module)) {
             continue;
         }
         *link = module->next;
-        if (module->image)
-            pc_image_free(module->image);
+        pc_image_free(module->image);
         free(module);
     }
     if (!modules.first)

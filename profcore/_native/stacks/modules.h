@@ -1,6 +1,5 @@
 /* The files that sampled code came from. Collector only; it never calls the loader. */
-#ifndef PC_MODULES_H
-#define PC_MODULES_H
+#pragma once
 
 #include "unwind/image.h"
 
@@ -33,5 +32,3 @@ enum pc_presence pc_image_presence(const struct pc_image *image, uint64_t bias);
 
 /* Frees the modules that `in_use` does not claim. */
 void pc_modules_sweep(bool (*in_use)(const struct pc_module *module));
-
-#endif

@@ -1,8 +1,7 @@
 /* The frame pointer of a waiting thread, which the kernel does not show.
  * A function whose frame has a fixed size keeps it at a fixed distance from its SP, and its first
  * instructions tell that distance. x86_64 only: aarch64 finds frames by the SP. Collector only. */
-#ifndef PC_PROLOGUE_H
-#define PC_PROLOGUE_H
+#pragma once
 
 #include "unwind/unwind.h"
 
@@ -10,5 +9,3 @@
  * it leads on as far as the copy of the stack goes. */
 size_t pc_unwind_waiting(const struct pc_unwind_input *input, struct pc_native_frame *frames,
                          size_t capacity, enum pc_unwind_end *end);
-
-#endif

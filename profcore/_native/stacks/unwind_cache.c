@@ -69,17 +69,12 @@ void pc_trunk_receive(struct pc_raw_stack *raw, const struct pc_changes *changes
     raw->bytes = end - raw->span.size;
 }
 
-static uint32_t module_id(const struct pc_code_range *code) {
-    const struct pc_module *module = ((const struct pc_mapping *)code)->module;
-    return module ? module->id : 0;
-}
-
 static bool has_same_code(const struct pc_trunk *trunk, const struct pc_unwind_input *input) {
     for (size_t i = 0; i < trunk->library_count; i++) {
         const struct library *library = &trunk->libraries[i];
         const struct pc_code_range *code = input->find_code(input->modules, library->address);
         if (code != library->code || code->bias != library->bias ||
-            module_id(code) != library->module_id)
+            pc_module_id(code) != library->module_id)
             return false;
     }
     return trunk->frame_pointers_only == input->frame_pointers_only;
@@ -101,7 +96,7 @@ static bool note_libraries(struct pc_trunk *trunk, size_t count) {
             return false;
         if (i == trunk->library_count)
             trunk->libraries[trunk->library_count++] = (struct library){
-                frame->code, frame->address, frame->code->bias, module_id(frame->code)};
+                frame->code, frame->address, frame->code->bias, pc_module_id(frame->code)};
     }
     return true;
 }

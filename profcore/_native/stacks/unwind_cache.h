@@ -3,8 +3,7 @@
  *
  * From a given frame on, the unwinder's result depends on that frame's registers, the bytes above
  * it and the code that they lead to. So where all three are unchanged, the rest is known. */
-#ifndef PC_TRUNKS_H
-#define PC_TRUNKS_H
+#pragma once
 
 #include "capture/raw_stack.h"
 #include "capture/stack_delta.h"
@@ -27,5 +26,3 @@ void pc_trunk_receive(struct pc_raw_stack *raw, const struct pc_changes *changes
 struct pc_native_stack pc_trunk_unwind(struct pc_trunk *trunk, const struct pc_unwind_input *input);
 /* Drops the frames, whose numbers belong to one spool. */
 void pc_trunks_clear(void);
-
-#endif

@@ -1,6 +1,5 @@
 /* The calling conventions, and checked access to a stopped thread's state. */
-#ifndef PC_ABI_H
-#define PC_ABI_H
+#pragma once
 
 #include <string.h>
 
@@ -48,5 +47,3 @@ static inline enum pc_unwind_end pc_stack_miss(const struct pc_stack_copy *stack
                                                uint64_t address) {
     return stack->truncated && address >= stack->address ? PC_UNWIND_TRUNCATED : PC_UNWIND_BAD_STEP;
 }
-
-#endif

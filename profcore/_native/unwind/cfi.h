@@ -1,6 +1,5 @@
 /* Runs a function's call frame instructions up to one address. */
-#ifndef PC_CFI_H
-#define PC_CFI_H
+#pragma once
 
 #include "elf/eh_frame.h"
 #include "unwind/unwind.h"
@@ -36,5 +35,3 @@ bool pc_cfi_row(const struct pc_eh_frame *table, const struct pc_fde *fde, uint6
                 struct pc_cfi_row *row);
 
 struct pc_cursor pc_cfi_expression(const struct pc_eh_frame *table, struct pc_place place);
-
-#endif

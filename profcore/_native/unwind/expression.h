@@ -1,6 +1,5 @@
 /* Evaluates the DWARF expressions of unwind tables. */
-#ifndef PC_EXPRESSION_H
-#define PC_EXPRESSION_H
+#pragma once
 
 #include "unwind/abi.h"
 #include "base/cursor.h"
@@ -10,5 +9,3 @@
 bool pc_evaluate(struct pc_cursor program, const struct pc_registers *registers,
                  const struct pc_stack_copy *stack, const uint64_t *cfa, uint64_t *result,
                  enum pc_unwind_end *end);
-
-#endif

@@ -1,22 +1,11 @@
 /* What unwinding needs from one ELF file, copied into memory of our own.
  * A copy, because a mapping would raise SIGBUS once somebody truncates the file.
  * Nothing here is signal-safe, calls the loader or trusts the file. */
-#ifndef PC_IMAGE_H
-#define PC_IMAGE_H
+#pragma once
 
 #include "elf/file.h"
 
 struct pc_image;
-
-#define PC_BUILD_ID_MAX 32
-#define PC_FINGERPRINT_MAX 256
-
-/* Bytes that tell this file from another that is later loaded in its place. */
-struct pc_fingerprint {
-    uint64_t address; /* an ELF address */
-    size_t size;
-    uint8_t bytes[PC_FINGERPRINT_MAX];
-};
 
 /* NULL when it is no 64-bit ELF file or memory is short. It may lack unwind tables. */
 struct pc_image *pc_image_load(pc_read_fn read, void *source, enum pc_image_layout layout);
@@ -29,5 +18,3 @@ bool pc_image_bias(const struct pc_image *image, uint64_t map_start, uint64_t ma
 size_t pc_image_build_id(const struct pc_image *image, uint8_t out[PC_BUILD_ID_MAX]);
 /* The build id where there is one, else the start of the file. */
 const struct pc_fingerprint *pc_image_fingerprint(const struct pc_image *image);
-
-#endif

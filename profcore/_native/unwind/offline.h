@@ -1,7 +1,6 @@
 /* Unwinds the stacks that perf recorded, when a profile is read.
  * An image belongs to one thread at a time. */
-#ifndef PC_OFFLINE_H
-#define PC_OFFLINE_H
+#pragma once
 
 #include "unwind/unwind.h"
 
@@ -49,5 +48,3 @@ void pc_offline_unwind(struct pc_offline_stack *stack);
 enum pc_frame_pointer pc_offline_frame_pointer(const struct pc_offline_code *code, uint64_t address,
                                                bool after_call);
 /* cffi: end */
-
-#endif

@@ -1,6 +1,5 @@
 /* The inside of an image, and its cache of how to leave each address. */
-#ifndef PC_RULES_H
-#define PC_RULES_H
+#pragma once
 
 #include "unwind/abi.h"
 #include "unwind/no_cfi/machine_code.h"
@@ -48,7 +47,7 @@ struct pc_image {
     struct pc_eh_frame table;
     struct pc_bare_code bare_code;
     Elf64_Phdr *segments; /* the executable ones */
-    size_t segment_count, build_id_size;
+    size_t segment_count;
     struct pc_fingerprint fingerprint;
 };
 
@@ -65,7 +64,7 @@ const struct pc_cfi_row *pc_row_at(struct pc_image *image, uint64_t address);
 const struct pc_rule *pc_rule_compute(struct pc_image *image, uint64_t address, bool after_call);
 
 static inline size_t pc_hash_address(uint64_t address) {
-    return (size_t)((address * UINT64_C(0x9e3779b97f4a7c15)) >> 40);
+    return (size_t)((address * PC_HASH_FACTOR) >> 40);
 }
 
 static inline struct pc_rule *pc_rule_pair(const struct pc_image *image, uint64_t address) {
@@ -81,5 +80,3 @@ static inline const struct pc_rule *pc_rule_at(struct pc_image *image, uint64_t 
             return rule;
     return pc_rule_compute(image, address, after_call);
 }
-
-#endif

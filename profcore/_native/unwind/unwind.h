@@ -1,7 +1,6 @@
 /* From registers and a stack copy to native frames.
  * A pure function of its input, for either architecture on any machine. Not signal-safe. */
-#ifndef PC_UNWIND_H
-#define PC_UNWIND_H
+#pragma once
 
 #include "unwind/image.h"
 
@@ -62,5 +61,3 @@ struct pc_unwind_input {
  * Rules are cached in the images, so an image belongs to one thread at a time. */
 size_t pc_unwind(const struct pc_unwind_input *input, struct pc_native_frame *frames,
                  size_t capacity, enum pc_unwind_end *end);
-
-#endif

@@ -1,6 +1,5 @@
 /* One unwinding in progress, shared by the steps with and without tables. */
-#ifndef PC_WALK_H
-#define PC_WALK_H
+#pragma once
 
 #include "unwind/rules.h"
 
@@ -50,5 +49,3 @@ bool pc_keeps_frame_record(const struct pc_walk *walk, const struct pc_rule *rul
 bool pc_record_may_be_inherited(const struct pc_walk *walk, uint64_t fp);
 /* For a table that says "no caller": coroutines and careless assembly say so in mid-stack. */
 enum pc_unwind_end pc_judge_root(const struct pc_walk *walk);
-
-#endif

@@ -1,6 +1,5 @@
 /* What one instruction does to control flow, the stack and the integer registers. */
-#ifndef PC_DECODE_H
-#define PC_DECODE_H
+#pragma once
 
 #include "unwind/no_cfi/machine_code.h"
 
@@ -47,5 +46,3 @@ static inline void pc_add_effect(struct pc_instruction *instruction, enum pc_eff
 static inline void pc_add_clobber(struct pc_instruction *instruction, unsigned column) {
     pc_add_effect(instruction, PC_EFFECT_CLOBBER, column, PC_NO_COLUMN, 0);
 }
-
-#endif

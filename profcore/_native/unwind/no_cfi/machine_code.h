@@ -1,7 +1,6 @@
 /* A copy of the machine code that no unwind table covers.
  * For PLT stubs, hand-written assembly and musl, the instructions are all there is to go by. */
-#ifndef PC_BARECODE_H
-#define PC_BARECODE_H
+#pragma once
 
 #include "elf/eh_frame.h"
 
@@ -25,5 +24,3 @@ void pc_bare_code_free(struct pc_bare_code *code);
 struct pc_cursor pc_bare_code_at(const struct pc_bare_code *code, uint64_t address);
 bool pc_bare_code_matches(const struct pc_bare_code *code, uint64_t address, const void *bytes,
                           size_t size);
-
-#endif
