@@ -1,21 +1,44 @@
-"""The records of a spool file. `_native/spool/spool.h` explains those that the collector writes."""
+"""The layout of a spool file. `_native/spool/layout.h` explains what the collector writes."""
 
 from struct import Struct
 
+C_FIELDS: dict[str, dict[str, str]] = {}
+"""For each struct of that header, the formats of its fields. A test compares the two."""
+
+
+def _from_c(struct: str, *lines: str) -> Struct:
+    """Each line is a format, and the names of the fields that have it."""
+    fields = C_FIELDS[struct] = {n: kind for kind, *names in map(str.split, lines) for n in names}
+    return Struct("<" + "".join(fields.values()))
+
+
+PAGE = _from_c(
+    "pc_page",
+    "8s magic",
+    "q ending role rate native frame_pointers_only spool_limit flush_request_ns",
+    "64s channels",
+    "q collector_tid recording flushed_ns written_ns write_errno write_failed_ns",
+    "q saving_cpu_ns saved_cpu_ns exit_cpu_ns last_sample_ns",
+    "I4x doorbell",
+)
+
 MAGIC = 0x52C0F0A5
-HEADER = Struct("<4I")
+HEADER = _from_c("pc_record_header", "I magic kind size checksum")
 
 SAMPLES, NODES, FRAMES, CODE, MODULE, THREAD, NOTICE, TASK, BYTECODE = range(1, 10)
 WINDOW, THREAD_NAME, METADATA, TASK_SCOPE = range(16, 20)
 
-SAMPLE = Struct("<3q2Q2I3H2x")
-"""time_ns, cpu_ns, amount, detail, task, node, thread, kind, lost, throttled"""
+SAMPLE = _from_c(
+    "pc_spooled_sample",
+    *("q time_ns cpu_ns amount", "Q detail task", "I node thread", "H kind lost throttled"),
+    "2x padding",
+)
 EVENT, KERNEL, TIMER, TIMER_KERNEL, WAITING, GIL, BEGIN, END, MISSED, AWAIT, STEP = range(11)
 SCOPE_BITS = 24
 SCOPE_MASK = (1 << SCOPE_BITS) - 1
 
-NODE = Struct("<3I")
-FRAME = Struct("<2I2Q")
+NODE = _from_c("pc_spooled_node", "I id parent frame")
+FRAME = _from_c("pc_spooled_frame", "I id kind", "Q owner value")
 PYTHON_FRAME, NATIVE_FRAME, NOTE_FRAME = range(3)
 (
     SP_OUTSIDE,
@@ -31,12 +54,14 @@ PYTHON_FRAME, NATIVE_FRAME, NOTE_FRAME = range(3)
     NO_FRAME_POINTER,
 ) = range(11)
 
-CODE_HEAD = Struct("<4I")
-BYTECODE_HEAD = Struct("<Q2I")
-MODULE_HEAD = Struct("<I2H32s3q")
+CODE_HEAD = _from_c("pc_spooled_code", "I id first_line name_size is_coroutine")
+BYTECODE_HEAD = _from_c("pc_spooled_bytecode", "Q digest", "I code is_rewritten")
+MODULE_HEAD = _from_c(
+    "pc_spooled_module", "I id", "H flags build_id_size", "32s build_id", "q inode size mtime_ns"
+)
 INTERPRETER, OURS, HAS_COPY, LOST = 1, 2, 4, 8
-THREAD_HEAD = Struct("<2Iq")
-NOTICE_BODY = Struct("<4q")
+THREAD_HEAD = _from_c("pc_spooled_thread", "I serial tid", "q since_ns")
+NOTICE_BODY = _from_c("pc_spooled_notice", "q since_ns time_ns notice value")
 NO_EVENT, NO_TIMER, NO_SIGNAL, UNSEEN_CPU, NO_PROC, DROPPED, OWN_CPU = range(7)
 ERRNO_BITS = 16
 """Of a notice's value. Above them stands a count, or one of the next."""

@@ -1,8 +1,10 @@
-"""The first page of a spool file: the control page (`_native/spool/control.h`) and its writer."""
+"""The first page of a spool file: the control page, then the identity of the process."""
 
 from __future__ import annotations
 
 import struct
+
+from profcore.spool import layout
 
 MAGIC = b"PCSPOOL2"
 """A spool is private to one version: change this with any layout."""
@@ -16,7 +18,6 @@ SAVES, HAS_SAVED, WHOLE_PROGRAM, HAS_WINDOWS, LEFT_TO_PARENT, UNSAVED = 1, 2, 4,
 NO_COLLECTOR = -1
 """A value of `write_errno` that is no errno."""
 
-_CONTROL = struct.Struct("<8s3q96x9q")
 _IDENTITY = struct.Struct("<6q")
 _IDENTITY_OFFSET = 256
 LONGEST_COMMAND = 3000
@@ -28,18 +29,19 @@ class Page:
     def __init__(self, data: bytes) -> None:
         if len(data) < SIZE or not data.startswith(MAGIC):
             raise ValueError("it is not a spool of this version of profcore")
-        control = _CONTROL.unpack_from(data)
-        self.ending: int = control[1]
-        self.role: int = control[2]
-        self.rate: int = control[3] % 2**32
-        self.collector_tid: int = control[4]
-        self.recording = bool(control[5])
-        self.flushed_ns: int = control[6]
-        self.written_ns: int = control[7]
-        self.write_errno: int = control[8]
-        self.write_failed_ns: int = control[9]
-        self.saving_cpu_ns: int = control[10]
-        self.teardown_cpu_ns: int = max(control[12] - control[11], 0) if control[11] else 0
+        control = dict(zip(layout.C_FIELDS["pc_page"], layout.PAGE.unpack_from(data), strict=True))
+        self.ending: int = control["ending"]
+        self.role: int = control["role"]
+        self.collector_tid: int = control["collector_tid"]
+        self.flushed_ns: int = control["flushed_ns"]
+        self.written_ns: int = control["written_ns"]
+        self.write_errno: int = control["write_errno"]
+        self.write_failed_ns: int = control["write_failed_ns"]
+        self.saving_cpu_ns: int = control["saving_cpu_ns"]
+        self.rate: int = control["rate"] % 2**32
+        self.recording = bool(control["recording"])
+        saved_ns = control["saved_cpu_ns"]
+        self.teardown_cpu_ns: int = max(control["exit_cpu_ns"] - saved_ns, 0) if saved_ns else 0
         identity = _IDENTITY.unpack_from(data, _IDENTITY_OFFSET)
         self.pid: int = identity[0]
         self.parent_pid: int = identity[1]

@@ -7,9 +7,8 @@
 #include "spool/control.h"
 #include "base/table.h"
 
-/* A sample's `task` is 0, or the task's number above the token of its innermost scope. */
-#define PC_SCOPE_BITS 24
-/* Set during a step that began before the hooks did, and whose end they see late. */
+/* A bit of a sample's `task`, set during a step that began before the hooks did, and whose end they
+ * see late. */
 #define PC_TASK_ADOPTED (UINT64_C(1) << 63)
 
 struct pc_await {

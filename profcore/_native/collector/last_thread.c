@@ -8,8 +8,6 @@
 #include "collector/collector.h"
 #include "spool/control.h"
 
-#define EXITED 1 /* as in page.py */
-
 static pthread_key_t key;
 static bool has_key;
 static _Atomic bool first_thread_counted;
@@ -21,7 +19,7 @@ static void on_thread_end(void *unused) {
         return;
     /* Windows of its own were not saved, so then the spool must count as a crashed run's. */
     if (!PC_LOAD(pc_own_page()->role))
-        PC_STORE(pc_own_page()->ending, EXITED);
+        PC_STORE(pc_own_page()->ending, PC_ENDING_EXITED);
 }
 
 __attribute__((constructor)) static void create_key(void) {

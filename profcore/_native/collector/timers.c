@@ -41,12 +41,13 @@ int pc_open_event(struct perf_event_attr attributes, int tid) {
 
 static int explain_refusal(int error) {
     if (pc_seccomp_probe_error())
-        return PC_REFUSAL_UNTRIED | pc_seccomp_probe_error();
+        return PC_REFUSAL_UNTRIED << PC_ERRNO_BITS | pc_seccomp_probe_error();
     if (!pc_descriptors_are_private() && !pc_seccomp_is_filtered())
-        return PC_REFUSAL_SHARED_TABLE | error;
+        return PC_REFUSAL_SHARED_TABLE << PC_ERRNO_BITS | error;
     /* The kernel's own word for perf_event_paranoid is EACCES. */
     bool may_be_filter = error == EPERM || error == ENOSYS;
-    return may_be_filter && pc_seccomp_is_filtered() ? PC_REFUSAL_FILTER | error : error;
+    return may_be_filter && pc_seccomp_is_filtered() ? PC_REFUSAL_FILTER << PC_ERRNO_BITS | error
+                                                     : error;
 }
 
 static int start_event(struct pc_thread *thread, int signal, int64_t period_ns) {

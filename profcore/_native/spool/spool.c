@@ -11,15 +11,9 @@
 #include "os/descriptors.h"
 #include "spool/control.h"
 
-#define PAGE_BYTES 4096
-#define RECORD_MAGIC UINT32_C(0x52c0f0a5)
 #define DROPPED_NOTICE_INTERVAL PC_SECOND
 /* While the disk is full, this much waits in memory, so that a short window loses nothing. */
 #define UNWRITTEN_MAX (4 * 1024 * 1024)
-
-struct record_header {
-    uint32_t magic, kind, size, checksum; /* CRC-32 of the payload, started from `kind` */
-};
 
 static struct spool {
     struct pc_kept_fd file;
@@ -67,7 +61,7 @@ bool pc_spool_open(void) {
     if (!pc_spool_reopen() && !pc_is_in_memory(pc_own_spool_path()))
         return false;
     pthread_mutex_lock(&spool.lock);
-    spool.position = spool.file.open ? lseek(spool.file.fd, 0, SEEK_END) : PAGE_BYTES;
+    spool.position = spool.file.open ? lseek(spool.file.fd, 0, SEEK_END) : PC_PAGE_SIZE;
     pc_buffer_clear(&spool.writing);
     pthread_mutex_unlock(&spool.lock);
     spool.full = false;
@@ -86,8 +80,8 @@ PC_RESET_AFTER_FORK(spool) {
 
 void pc_spool_add(uint32_t kind, const void *head, size_t head_size, const void *tail,
                   size_t tail_size) {
-    struct record_header header = {RECORD_MAGIC, kind, (uint32_t)(head_size + tail_size),
-                                   crc32(crc32(kind, head, head_size), tail, tail_size)};
+    struct pc_record_header header = {PC_RECORD_MAGIC, kind, (uint32_t)(head_size + tail_size),
+                                      crc32(crc32(kind, head, head_size), tail, tail_size)};
     pthread_mutex_lock(&spool.lock);
     /* Twice the samples' share, so that what names the kept samples is kept too. */
     if (spool.writing.size < 2 * UNWRITTEN_MAX &&
@@ -123,7 +117,8 @@ static void note_dropped(bool at_once) {
     if (!spool.dropped.count || !is_due)
         return;
     struct pc_spooled_notice record = {spool.dropped.first_ns, spool.dropped.last_ns,
-                                       PC_NOTICE_DROPPED, spool.dropped.count << 16 | spool.error};
+                                       PC_NOTICE_DROPPED,
+                                       spool.dropped.count << PC_ERRNO_BITS | spool.error};
     pc_spool_add(PC_RECORD_NOTICE, &record, sizeof record, NULL, 0);
     spool.dropped.count = 0;
     spool.dropped.noted_ns = pc_now();

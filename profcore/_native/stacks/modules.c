@@ -183,7 +183,7 @@ struct pc_module *pc_module_open(const struct pc_mapped_file *mapped) {
     bool ours = holds(mapped, (uint64_t)pc_module_open);
     record.flags = (module->is_interpreter ? PC_MODULE_INTERPRETER : 0) |
                    (ours ? PC_MODULE_OURS : 0) | (image ? 0 : PC_MODULE_LOST) |
-                   (image && !ours && keep(&record, &origin) ? PC_MODULE_KEPT : 0);
+                   (image && !ours && keep(&record, &origin) ? PC_MODULE_HAS_COPY : 0);
     if (origin.fd >= 0)
         close(origin.fd);
     pc_spool_add(PC_RECORD_MODULE, &record, sizeof record, mapped->path, path_size - 1);

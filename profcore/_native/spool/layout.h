@@ -1,0 +1,167 @@
+/* The layout of a spool file: the control page, then checksummed records.
+ *
+ * profcore/spool/layout.py states it for readers that lack the extension, and a test holds the two
+ * together, field by field. A spool is private to one version: with any change, change MAGIC in
+ * profcore/spool/page.py. */
+#pragma once
+
+#include "base/common.h"
+
+#define PC_PAGE_SIZE 4096
+#define PC_RECORD_MAGIC 0x52c0f0a5
+#define PC_SCOPE_BITS 24
+#define PC_ERRNO_BITS 16 /* of a notice's value */
+
+enum pc_ending { PC_ENDING_RUNNING, PC_ENDING_EXITED, PC_ENDING_EXECUTED };
+
+/* cffi: begin */
+/* A channel counts one kind of window, and its index is a set of these bits. With neither, it
+ * counts all windows; with the second, those that cover descendants. */
+#define PC_CHANNEL_WALL 1
+#define PC_CHANNEL_CHILDREN 2
+
+struct pc_channel {
+    int64_t open;      /* windows open now */
+    int64_t closed_ns; /* when one last closed */
+};
+
+struct pc_page {
+    char magic[8];
+    /* Written by the process's Python side. */
+    int64_t ending; /* a pc_ending */
+    int64_t role;   /* what it does for the run's file, see profcore/spool/page.py */
+    int64_t rate, native, frame_pointers_only, spool_limit;
+    int64_t flush_request_ns;
+    struct pc_channel channels[4];
+    /* Written by its collector. */
+    int64_t collector_tid, recording, flushed_ns, written_ns;
+    int64_t write_errno, write_failed_ns; /* of a failure that still lasts */
+    /* Written as the process ends: what saving took, and its CPU clock then and at the very end. */
+    int64_t saving_cpu_ns, saved_cpu_ns, exit_cpu_ns;
+    /* Used in the first page of the tree alone, by all of its processes. */
+    int64_t last_sample_ns;
+    uint32_t doorbell;
+};
+/* cffi: end */
+
+struct pc_record_header {
+    uint32_t magic, kind, size, checksum; /* CRC-32 of the payload, started from `kind` */
+};
+
+enum pc_record_kind {
+    PC_RECORD_SAMPLES = 1, /* pc_spooled_sample, many */
+    PC_RECORD_NODES,       /* pc_spooled_node, many */
+    PC_RECORD_FRAMES,      /* pc_spooled_frame, many */
+    PC_RECORD_CODE,        /* pc_spooled_code, a name, a file name */
+    PC_RECORD_MODULE,      /* pc_spooled_module, a path */
+    PC_RECORD_THREAD,      /* pc_spooled_thread, a name */
+    PC_RECORD_NOTICE,      /* pc_spooled_notice */
+    PC_RECORD_TASK,        /* a task's number in 64 bits, a name */
+    PC_RECORD_BYTECODE,    /* pc_spooled_bytecode, the bytecode as the interpreter has adapted it */
+    /* The Python side numbers its own kinds from 16. */
+};
+
+enum pc_sample_kind {
+    PC_SAMPLE_EVENT,        /* user code; amount: the periods that it stands for */
+    PC_SAMPLE_KERNEL,       /* a tick in the kernel; amount: system time; detail: pc_call_digest */
+    PC_SAMPLE_TIMER,        /* any tick of a thread that has no event */
+    PC_SAMPLE_TIMER_KERNEL, /* the same, in the kernel; detail: pc_call_digest */
+    PC_SAMPLE_WAITING,      /* amount: the time waited */
+    PC_SAMPLE_GIL,          /* the same; detail: the holder's thread id */
+    PC_SAMPLE_BEGIN,        /* the thread's CPU clock when its sampling began */
+    PC_SAMPLE_END,          /* and when it ended */
+    PC_SAMPLE_MISSED, /* the CPU time up to here could not be sampled; detail: 1 if it blocked the
+                         signal */
+    PC_SAMPLE_AWAIT,  /* a task waited; amount: for how long */
+    PC_SAMPLE_STEP,   /* a task ran; node: the tasks that waited for it */
+};
+
+/* Of a wait, `cpu_ns` is the time from which it surely lasted until `time_ns`. The rest of its
+ * amount is an estimate, and belongs to that first moment. */
+struct pc_spooled_sample {
+    int64_t time_ns, cpu_ns, amount;
+    uint64_t detail;
+    uint64_t task;   /* 0, or a task's number above PC_SCOPE_BITS of its innermost scope's token */
+    uint32_t node;   /* 0 between windows */
+    uint32_t thread; /* a pc_spooled_thread's serial */
+    uint16_t kind;
+    uint16_t lost, throttled; /* earlier signals whose weight this sample carries */
+    uint16_t padding;
+};
+
+struct pc_spooled_node {
+    uint32_t id, parent, frame;
+};
+
+enum pc_frame_kind {
+    PC_FRAME_PYTHON, /* owner: a code object; value: a line, or 0 */
+    PC_FRAME_NATIVE, /* owner: a module; value: an ELF address. Without an owner, an address. */
+    PC_FRAME_NOTE,   /* owner: the module at fault, or 0; value: a pc_note */
+};
+
+enum pc_note {
+    PC_NOTE_SP_OUTSIDE,
+    PC_NOTE_TRUNCATED,
+    PC_NOTE_NO_RULE,
+    PC_NOTE_REGISTER,
+    PC_NOTE_BAD_STEP,
+    PC_NOTE_PYTHON_UNREADABLE,
+    PC_NOTE_GARBAGE_COLLECTION,
+    PC_NOTE_RUNNABLE,
+    PC_NOTE_NO_PYTHON,
+    PC_NOTE_STATE_UNREADABLE,
+    PC_NOTE_NO_FRAME_POINTER,
+};
+
+struct pc_spooled_frame {
+    uint32_t id, kind;
+    uint64_t owner, value;
+};
+
+struct pc_spooled_code {
+    uint32_t id, first_line, name_size, is_coroutine;
+};
+
+struct pc_spooled_bytecode {
+    uint64_t digest;
+    uint32_t code, is_rewritten;
+};
+
+enum pc_module_flag {
+    PC_MODULE_INTERPRETER = 1,
+    PC_MODULE_OURS = 2,
+    PC_MODULE_HAS_COPY = 4, /* its symbols are in the directory of the spool */
+    PC_MODULE_LOST = 8,     /* it could not be read: its frames hold file offsets */
+};
+
+struct pc_spooled_module {
+    uint32_t id; /* 0 for a library that is only listed */
+    uint16_t flags, build_id_size;
+    uint8_t build_id[32];
+    int64_t inode, size, mtime_ns;
+};
+
+struct pc_spooled_thread {
+    uint32_t serial, tid;
+    int64_t since_ns;
+};
+
+enum pc_notice {
+    PC_NOTICE_NO_EVENT,   /* value: an errno, and perhaps a pc_refusal above it */
+    PC_NOTICE_NO_TIMER,   /* value: errno */
+    PC_NOTICE_NO_SIGNAL,  /* the host has taken every signal that we can use */
+    PC_NOTICE_UNSEEN_CPU, /* value: nanoseconds used by threads that ended before they were found */
+    PC_NOTICE_NO_PROC,
+    PC_NOTICE_DROPPED, /* value: an errno (0 at the size limit), and a count of samples above it */
+    PC_NOTICE_OWN_CPU, /* value: nanoseconds that profcore used in a child, and did not sample */
+};
+
+enum pc_refusal {
+    PC_REFUSAL_UNTRIED = 1, /* the errno is that of the fork in which a filter is tried */
+    PC_REFUSAL_FILTER,
+    PC_REFUSAL_SHARED_TABLE,
+};
+
+struct pc_spooled_notice {
+    int64_t since_ns, time_ns, notice, value;
+};
