@@ -1,8 +1,9 @@
 /* Lets Python look at the unwinder's parts through ctypes. */
 #include <stdlib.h>
 
-#include "unwind/no_cfi/decode.h"
+#include "elf/symbol_copy.h"
 #include "unwind/expression.h"
+#include "unwind/no_cfi/decode.h"
 #include "unwind/rules.h"
 
 struct buffer {

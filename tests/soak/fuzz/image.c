@@ -1,6 +1,7 @@
 /* Any bytes as an ELF file: load it, look up rules in it, and keep it. */
 #include <fcntl.h>
 
+#include "elf/symbol_copy.h"
 #include "harness.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
