@@ -5,11 +5,13 @@
 
 #include "elf/file.h"
 
+/* cffi: begin */
 struct pc_image;
+void pc_image_free(struct pc_image *image);
+/* cffi: end */
 
 /* NULL when it is no 64-bit ELF file or memory is short. It may lack unwind tables. */
 struct pc_image *pc_image_load(pc_read_fn read, void *source, enum pc_image_layout layout);
-void pc_image_free(struct pc_image *image);
 
 /* What to add to an ELF address, given one executable mapping. False if no segment fits it. */
 bool pc_image_bias(const struct pc_image *image, uint64_t map_start, uint64_t map_end,

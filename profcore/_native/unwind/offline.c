@@ -27,14 +27,6 @@ struct pc_image *pc_offline_load(int fd, const char *bytes, size_t size) {
     return pc_image_load(read_source, &(struct source){fd, bytes, size}, PC_LAYOUT_FILE);
 }
 
-void pc_offline_free(struct pc_image *image) {
-    pc_image_free(image);
-}
-
-size_t pc_offline_build_id(const struct pc_image *image, uint8_t out[32]) {
-    return pc_image_build_id(image, out);
-}
-
 static struct pc_code_range range_of(const struct pc_offline_code *code) {
     struct pc_code_range range = {code->start, code->end, code->image, 0};
     if (range.image &&

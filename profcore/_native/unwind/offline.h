@@ -5,8 +5,6 @@
 #include "unwind/unwind.h"
 
 /* cffi: begin */
-struct pc_image;
-
 /* One executable mapping. Python loads its image when a stack first leads into it. */
 struct pc_offline_code {
     uint64_t start, end, offset;
@@ -40,8 +38,6 @@ enum pc_frame_pointer {
 
 /* From `bytes`, or if that is NULL from `fd`. NULL when it is no ELF file. */
 struct pc_image *pc_offline_load(int fd, const char *bytes, size_t size);
-void pc_offline_free(struct pc_image *image);
-size_t pc_offline_build_id(const struct pc_image *image, uint8_t out[32]);
 
 void pc_offline_unwind(struct pc_offline_stack *stack);
 /* What the frame pointer register holds at `address`. */

@@ -45,7 +45,7 @@ def _load_image(file: LibraryFile) -> Any:
             else:
                 with elf.open() as stream:
                     image = lib.pc_offline_load(stream.fileno(), ffi.NULL, 0)
-            return image and ffi.gc(image, lib.pc_offline_free)
+            return image and ffi.gc(image, lib.pc_image_free)
     return ffi.NULL
 
 
