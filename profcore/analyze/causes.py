@@ -1,4 +1,4 @@
-"""Every reason for a hole in a profile, with its remedy. docs/troubleshooting.md says more."""
+"""Every reason for a loss in a profile, with its remedy. docs/troubleshooting.md says more."""
 
 from __future__ import annotations
 

@@ -8,10 +8,10 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 
 from attrs import evolve
 
-from profcore.analyze import causes, holes
+from profcore.analyze import causes, losses
 from profcore.analyze.causes import Cause
 from profcore.analyze.coverage import Coverage
-from profcore.analyze.findings import Findings
+from profcore.analyze.diagnostics import Diagnostics
 from profcore.analyze.perf.files import PerfFiles
 from profcore.analyze.perf.importer import import_files
 from profcore.analyze.perf.merge import PerfMerge
@@ -137,10 +137,10 @@ class Run:
         processes = {name: self._process(name, coverages) for name in coverages}
         namer = Namer(TablesBuilder(), self.symbolizer)
         epoch_ns = chosen[0][0].page.epoch_ns if chosen else 0
-        findings = Findings((window.start_ns for _, window in chosen), epoch_ns)
+        diagnostics = Diagnostics((window.start_ns for _, window in chosen), epoch_ns)
         series, task_series = Series(), Series(TASK_TIME)
         perf = PerfMerge(
-            self.perf_files, self.spools, chosen, processes, self.process_id, namer, findings
+            self.perf_files, self.spools, chosen, processes, self.process_id, namer, diagnostics
         )
         for name, coverage in coverages.items():
             spool, process = self.spools[name], processes[name]
@@ -149,20 +149,20 @@ class Run:
                 cuts = [] if perf.owners else spool.cuts(*coverage.extent(), _SAMPLES_AT_ONCE)
                 for part in coverage.parts(cuts):
                     samples, first_row = ProcessSamples(spool, process, part, namer), len(series)
-                    samples.add_to(series, findings)
+                    samples.add_to(series, diagnostics)
                     perf.add_process(samples, range(first_row, len(series)))
-                    samples.add_tasks_to(task_series, findings)
-                holes.find_in_process(spool, process, coverage, findings, name in late)
-                holes.find_damage(spool, process, None if is_whole_run else coverage, findings)
+                    samples.add_tasks_to(task_series, diagnostics)
+                losses.find_in_process(spool, process, coverage, diagnostics, name in late)
+                losses.find_damage(spool, process, None if is_whole_run else coverage, diagnostics)
             except Exception as error:
                 for each in (series, task_series):
                     del each.time_ns[len(each.context) :], each.weight[len(each.context) :]
-                findings.add(causes.failed_analysis(self.directory.path, error), process)
+                diagnostics.add(causes.failed_analysis(self.directory.path, error), process)
         for spool in self.spools.values() if is_whole_run else ():
             if spool.name not in coverages and _may_have_lost_windows(spool):
-                holes.find_damage(spool, None, None, findings)
+                losses.find_damage(spool, None, None, diagnostics)
         import_files(perf, series)
-        self._explain_names(namer, findings)
+        self._explain_names(namer, diagnostics)
 
         windows = [_window(w, processes[s.name], s.page.epoch_ns) for s, w in chosen]
         tables = evolve(
@@ -182,29 +182,29 @@ class Run:
             for window, (s, w) in zip(windows, chosen, strict=True)
         ]
         spools = {process.id: self.spools[name] for name, process in processes.items()}
-        holes.find_uncaptured(tables, child_cpu, spools, findings)
+        losses.find_uncaptured(tables, child_cpu, spools, diagnostics)
         for spool, w in chosen:
             if w.flags & layout.OPTIONS_IGNORED:
                 cause = causes.OPTIONS_IGNORED.saying(rate=w.rate)
-                findings.add(cause, processes[spool.name], span=(w.start_ns + 1, w.end_ns))
+                diagnostics.add(cause, processes[spool.name], span=(w.start_ns + 1, w.end_ns))
         if self._sources and windows and all(w.flags & layout.SOURCE for _, w in chosen):
             tables = self._sources.add_to(tables, namer.codes)
-        tables = evolve(tables, diagnostics=findings.diagnostics())
+        tables = evolve(tables, diagnostics=diagnostics.finish())
         return recounted(tables) if is_narrowed else tables
 
-    def _explain_names(self, namer: Namer, findings: Findings) -> None:
-        if extent := findings.unnamed.get(None):
-            findings.add(causes.GENERATED_CODE, count=extent.count, weight_ns=extent.weight_ns)
+    def _explain_names(self, namer: Namer, diagnostics: Diagnostics) -> None:
+        if extent := diagnostics.unnamed.get(None):
+            diagnostics.add(causes.GENERATED_CODE, count=extent.count, weight_ns=extent.weight_ns)
         for file in namer.native.by_library:
-            extent = findings.unnamed.get(file)
+            extent = diagnostics.unnamed.get(file)
             for problem in self.symbolizer.library(file).problems:
                 cause = Cause(problem.code, Stage.SYMBOLS, problem.message)
                 if extent:
-                    findings.add(
+                    diagnostics.add(
                         cause, None, file.path, count=extent.count, weight_ns=extent.weight_ns
                     )
                 elif problem.code == "debug-file-mismatch":
-                    findings.add(cause, None, file.path)
+                    diagnostics.add(cause, None, file.path)
 
 
 def _may_have_lost_windows(spool: Spool) -> bool:

@@ -9,7 +9,7 @@ from operator import itemgetter
 
 from profcore.analyze import causes
 from profcore.analyze.coverage import Coverage
-from profcore.analyze.findings import Findings
+from profcore.analyze.diagnostics import Diagnostics
 from profcore.analyze.stacks import Namer, Stack, Stacks, note
 from profcore.analyze.tasks import Tasks
 from profcore.analyze.weights import Weighed, cut_at_edges, weigh_running
@@ -147,7 +147,7 @@ class ProcessSamples:
         name = self._innermost_function(self.stacks[nearest[2][_NODE]].node) if is_near else None
         return f"{name or '[not sampled]'} ({thread})"
 
-    def add_to(self, series: Series, findings: Findings) -> None:
+    def add_to(self, series: Series, diagnostics: Diagnostics) -> None:
         totals: dict[Stack, list[int]] = defaultdict(lambda: [0, 0])
         places: dict[tuple[int, int, int, str | None, int], tuple[int, int, list[int]]] = {}
         epoch_ns = self.spool.page.epoch_ns
@@ -176,11 +176,11 @@ class ProcessSamples:
             place[2][0] += 1
             place[2][1] += weight_ns
             if lost or throttled or kind in _UNSAMPLED:
-                self._report_loss(time_ns, weight_ns, sample, findings)
-        self._report(totals, findings)
+                self._report_loss(time_ns, weight_ns, sample, diagnostics)
+        self._report(totals, diagnostics)
 
     def _report_loss(
-        self, end_ns: int, weight_ns: int, sample: RawSample, findings: Findings
+        self, end_ns: int, weight_ns: int, sample: RawSample, diagnostics: Diagnostics
     ) -> None:
         missed = causes.BLOCKED if sample[_DETAIL] else causes.FOUND_LATE
         for cause, count in (
@@ -191,12 +191,12 @@ class ProcessSamples:
         ):
             if count:
                 span = end_ns, end_ns
-                findings.add(cause, self.process, count=count, weight_ns=weight_ns, span=span)
+                diagnostics.add(cause, self.process, count=count, weight_ns=weight_ns, span=span)
 
-    def add_tasks_to(self, series: Series, findings: Findings) -> None:
+    def add_tasks_to(self, series: Series, diagnostics: Diagnostics) -> None:
         """A task's time is that of its awaits, and that of its thread during its steps."""
         if "tasks-not-followed" in self.spool.metadata:
-            findings.add(causes.TASKS_NOT_FOLLOWED, self.process)
+            diagnostics.add(causes.TASKS_NOT_FOLLOWED, self.process)
         if not (self.coverage.wall_spans and self.spool.task_names):
             return
         for time_ns, weight_ns, sample in chain(self._awaits, *self.running.values(), self.waiting):
@@ -218,14 +218,14 @@ class ProcessSamples:
             return Stack(self._builder.stack([_UNSAMPLED[kind]]))
         return self.stacks[node]
 
-    def _report(self, totals: dict[Stack, list[int]], findings: Findings) -> None:
+    def _report(self, totals: dict[Stack, list[int]], diagnostics: Diagnostics) -> None:
         if self._unowned:
-            findings.add(causes.DAMAGED, self.process, count=self._unowned)
+            diagnostics.add(causes.DAMAGED, self.process, count=self._unowned)
         for stack, (count, weight_ns) in totals.items():
             for cause, library in stack.gaps if count else ():
-                findings.add(cause, self.process, library, count=count, weight_ns=weight_ns)
-            findings.add_unnamed(stack.unnamed if count else (), count, weight_ns)
+                diagnostics.add(cause, self.process, library, count=count, weight_ns=weight_ns)
+            diagnostics.add_unnamed(stack.unnamed if count else (), count, weight_ns)
         # Any thread's last moments fall after its last sample. That matters only in bulk.
         total_ns = sum(weight_ns for _, weight_ns in totals.values())
         if self._unsampled_ns > max(_NEAR_NS, _WORTH_REPORTING * total_ns):
-            findings.add(causes.TOO_SHORT, self.process, weight_ns=self._unsampled_ns)
+            diagnostics.add(causes.TOO_SHORT, self.process, weight_ns=self._unsampled_ns)

@@ -20,7 +20,7 @@ class Tasks:
         self._spool = spool
         self._stacks = stacks
         self._steps: dict[int, list[tuple[int, int]]] = defaultdict(list)
-        self._grafted: dict[tuple[int, int], Stack] = {}
+        self._under_awaiters: dict[tuple[int, int], Stack] = {}
 
     def name(self, tag: int) -> str | None:
         if not tag:
@@ -44,9 +44,9 @@ class Tasks:
         steps = self._steps.get(tag >> layout.SCOPE_BITS) or [(0, 0)]
         index = min(bisect_left(steps, time_ns, key=itemgetter(0)), len(steps) - 1)
         key = steps[index][1], node
-        if key not in self._grafted:
-            self._grafted[key] = self._stacks.extended(key[0], self._from_coroutine(node))
-        return self._grafted[key]
+        if key not in self._under_awaiters:
+            self._under_awaiters[key] = self._stacks.extended(key[0], self._from_coroutine(node))
+        return self._under_awaiters[key]
 
     def _from_coroutine(self, node: int) -> list[int]:
         """The frames from the outermost coroutine on, or all where there is none."""

@@ -1,6 +1,6 @@
 """Folds away the frames that only get a call from one place to another.
 
-Always folded: start-up code, thread bootstrap, runpy and the import machinery. A run of the
+Always folded: start-up code, thread bootstrap, runpy and the import machinery. A sequence of the
 interpreter's own frames, or of a foreign-function layer, is folded when it leads to Python code or
 into another library. When it ends the stack, or ends in the C library or the kernel, it is the work
 itself, such as a sort, and its first and last telling frames stay.

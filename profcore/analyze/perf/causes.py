@@ -1,4 +1,4 @@
-"""The holes that only perf's part of a profile can have, with their remedies."""
+"""The losses that only perf's part of a profile can have, with their remedies."""
 
 from profcore.analyze.causes import Cause
 from profcore.model.values import Stage

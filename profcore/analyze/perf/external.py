@@ -82,9 +82,9 @@ class ExternalPrograms:
                 node = reduce(builder.node, user.frames + kernel, ROOT)
                 series.append(time_ns + self._stacks.epoch_ns, weight, node, context)
                 if series is self._time:
-                    merge.findings.add_unnamed(user.unnamed, 1, weight)
+                    merge.diagnostics.add_unnamed(user.unnamed, 1, weight)
                     if user.gap:
-                        merge.findings.add(user.gap[0], process, user.gap[1], weight_ns=weight)
+                        merge.diagnostics.add(user.gap[0], process, user.gap[1], weight_ns=weight)
             for *_, file in self._stacks.code(program, max(row[1] for row in self._rows[program])):
                 if file:
                     merge.libraries[file.path, file.build_id or ""].add(program.pid)

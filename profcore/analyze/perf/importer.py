@@ -31,7 +31,7 @@ def import_files(merge: PerfMerge, time: Series) -> None:
             raise  # The file is not at fault, and must be kept.
         except Exception as error:
             fault = f"could not be read to its end ({error!r})"
-            merge.findings.add(causes.DAMAGED.saying(fault=fault), threads.samples.process)
+            merge.diagnostics.add(causes.DAMAGED.saying(fault=fault), threads.samples.process)
     for threads, rows in merge.python.values():
         threads.split_rows(time, rows)
 
@@ -41,14 +41,14 @@ def _import_files_of(owner: ProcessSamples, merge: PerfMerge, time: Series) -> N
     spans = [span for span in nearby if owner.coverage.overlaps(span.start_ns, span.end_ns)]
     for span in spans:
         for code, message in span.problems:
-            merge.findings.add(Cause(code, Stage.CAPTURE, message), owner.process, span=span[:2])
+            merge.diagnostics.add(Cause(code, Stage.CAPTURE, message), owner.process, span=span[:2])
     for info, group in groupby(spans, lambda span: span.file):
         try:
             if info:
                 _FileImport(merge, owner, info, list(group), time).read()
         except NotPerfData as error:
             cause = causes.DAMAGED.saying(fault=f"is unreadable ({error})")
-            merge.findings.add(cause, owner.process)
+            merge.diagnostics.add(cause, owner.process)
 
 
 class _FileImport:
@@ -134,21 +134,23 @@ class _FileImport:
                     threads.take_counter(sample, attr, kernel, user, series, name)
 
     def _finish(self, tids: set[int], damaged: int) -> None:
-        findings, process, info = self._merge.findings, self._owner.process, self._info
+        diagnostics, process, info = self._merge.diagnostics, self._owner.process, self._info
         clocks = (self._data.attrs[e] for e, series in self._series.items() if series is self._time)
         sees_kernel = not all(attr.excludes_kernel for attr in clocks)
         for threads in self._sampled:
             threads.finish_file(self._active, info.tick_ns, sees_kernel)
         self._external.finish()
         if info.wants_kernel and not sees_kernel:
-            findings.add(causes.KERNEL_HIDDEN.saying(paranoia=info.paranoia), process)
+            diagnostics.add(causes.KERNEL_HIDDEN.saying(paranoia=info.paranoia), process)
         if self._lacks_kernel_names:
-            findings.add(causes.KERNEL_NAMES_HIDDEN, process)
+            diagnostics.add(causes.KERNEL_NAMES_HIDDEN, process)
         lost = [(t, n) for t, n in self._data.losses if n and self._owner.coverage.holds(t)]
         for time_ns, count in lost:
-            findings.add(causes.LOST, process, count=min(count, 1 << 32), span=(time_ns, time_ns))
+            diagnostics.add(
+                causes.LOST, process, count=min(count, 1 << 32), span=(time_ns, time_ns)
+            )
         if damaged:
-            findings.add(causes.DAMAGED.saying(fault="is damaged"), process, count=damaged)
+            diagnostics.add(causes.DAMAGED.saying(fault="is damaged"), process, count=damaged)
         # The perf of a living child may hold all of its samples in its buffers still.
         if (tids or self._data.is_finished) and not (self._has_problems or lost or damaged):
             threads, _ = self._merge.python[self._owner.spool]

@@ -9,7 +9,7 @@ from functools import cached_property
 from attrs import Factory, define, evolve
 
 from profcore.analyze.coverage import Coverage
-from profcore.analyze.findings import Findings
+from profcore.analyze.diagnostics import Diagnostics
 from profcore.analyze.perf import metadata
 from profcore.analyze.perf.files import PerfFiles
 from profcore.analyze.perf.python_threads import PythonThreads
@@ -32,7 +32,7 @@ class PerfMerge:
     """The Python processes of the profile, by the names of their spools."""
     new_id: Callable[[str], int]
     namer: Namer
-    findings: Findings
+    diagnostics: Diagnostics
     python: dict[Spool, tuple[PythonThreads, range]] = Factory(dict)
     counters: dict[str, Series] = Factory(dict)
     external: dict[int, Process] = Factory(dict)
@@ -48,7 +48,7 @@ class PerfMerge:
 
     def add_process(self, samples: ProcessSamples, rows: range) -> None:
         if self.owners:
-            threads = PythonThreads(samples, self.namer.builder, self.findings)
+            threads = PythonThreads(samples, self.namer.builder, self.diagnostics)
             self.python[samples.spool] = threads, rows
 
     def ancestry(self, spool: Spool) -> Iterator[Spool]:

@@ -11,7 +11,7 @@ from operator import attrgetter, itemgetter
 from typing import NamedTuple
 
 from profcore.analyze.coverage import Coverage
-from profcore.analyze.findings import Findings
+from profcore.analyze.diagnostics import Diagnostics
 from profcore.analyze.perf import causes
 from profcore.analyze.perf.callers import Callers, OwnSample
 from profcore.analyze.perf.kernel_chains import (
@@ -70,9 +70,11 @@ class _CounterSample(NamedTuple):
 class PythonThreads:
     """Takes the samples of one data file, and then `finish_file`. `split_rows` comes last."""
 
-    def __init__(self, samples: ProcessSamples, builder: TablesBuilder, findings: Findings) -> None:
+    def __init__(
+        self, samples: ProcessSamples, builder: TablesBuilder, diagnostics: Diagnostics
+    ) -> None:
         self.samples = samples
-        self._findings = findings
+        self._diagnostics = diagnostics
         self._builder = builder
         self._rows: dict[int, list[Weighed]] = defaultdict(list)
         for serial, rows in samples.running.items():
@@ -139,7 +141,9 @@ class PythonThreads:
                 node = reduce(self._builder.node, prefix.chain, caller)
                 if not prefix.reaches_leaf:
                     node = self._builder.stack([_KERNEL_UNKNOWN], node)
-                    self._findings.add(causes.KERNEL_UNKNOWN, context.process, weight_ns=weight_ns)
+                    self._diagnostics.add(
+                        causes.KERNEL_UNKNOWN, context.process, weight_ns=weight_ns
+                    )
                 if part:
                     series.append(time_ns, weight_ns, node, series.context[row])
                 else:
@@ -155,7 +159,9 @@ class PythonThreads:
             total_ns = sum(weight_ns for _, weight_ns, _ in rows)
             is_suspect = tid in doubtful and total_ns > 2 * period_ns
             if is_suspect or user_ns > _SURELY_SAMPLED * period_ns:
-                self._findings.add(causes.THREAD_MISSED, self.samples.process, weight_ns=total_ns)
+                self._diagnostics.add(
+                    causes.THREAD_MISSED, self.samples.process, weight_ns=total_ns
+                )
 
     def _add_counts(self, tid: int, counted: list[_CounterSample]) -> None:
         builder, process, rows = self._builder, self.samples.process, self._rows.get(tid, [])
@@ -163,7 +169,7 @@ class PythonThreads:
         for time_ns, amount, series, thread_name, frames, site in counted:
             caller = callers.of(time_ns, site)
             if not caller.is_innermost:
-                self._findings.add(causes.CALLER_UNKNOWN, process, span=(time_ns, time_ns))
+                self._diagnostics.add(causes.CALLER_UNKNOWN, process, span=(time_ns, time_ns))
             gap = _FRAMES_UNKNOWN if caller.is_innermost else _CALLER_UNKNOWN
             node = reduce(builder.node, frames, builder.stack([gap], caller.stack))
             if rows:

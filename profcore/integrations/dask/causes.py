@@ -1,4 +1,4 @@
-"""The holes that only a cluster's profile can have, with their remedies."""
+"""The losses that only a cluster's profile can have, with their remedies."""
 
 from profcore.analyze.causes import capture
 

@@ -22,7 +22,7 @@ from itertools import count
 from attrs import evolve, frozen
 
 from profcore.analyze.causes import UNCAPTURED, Cause
-from profcore.analyze.findings import Findings
+from profcore.analyze.diagnostics import Diagnostics
 from profcore.errors import FormatError
 from profcore.formats.profcore.file import from_bytes
 from profcore.integrations.dask import causes
@@ -236,24 +236,26 @@ class _Joiner:
         processes = self._processes(merged)
         merged = merged.map_processes(lambda process: processes[self.id_of_merged[process.id]])
         # Each piece has diagnostics of its own, which add up to one for each cause.
-        findings = Findings()
+        diagnostics = Diagnostics()
         uncaptured: Counter[Process] = Counter()
         for cause, id in self.problems:
-            findings.add(cause, None if id is None else processes[id])
+            diagnostics.add(cause, None if id is None else processes[id])
         for d in merged.diagnostics:
             if d.code == UNCAPTURED.code and d.process and d.weight_ns:
                 uncaptured[d.process] += d.weight_ns
             else:
                 cause = Cause(d.code, d.stage, d.message)
-                findings.add(cause, d.process, d.library, count=d.count, weight_ns=d.weight_ns or 0)
+                diagnostics.add(
+                    cause, d.process, d.library, count=d.count, weight_ns=d.weight_ns or 0
+                )
         for process, used_ns in uncaptured.items():
-            findings.add(UNCAPTURED.saying(seconds=used_ns / 1e9), process, weight_ns=used_ns)
+            diagnostics.add(UNCAPTURED.saying(seconds=used_ns / 1e9), process, weight_ns=used_ns)
         windows = [*merged.windows, *(evolve(w, process=processes[id]) for id, w in self.windows)]
         return trimmed(
             evolve(
                 merged,
                 processes=tuple(processes.values()),
                 windows=tuple(sorted(windows, key=lambda window: window.start_ns)),
-                diagnostics=findings.diagnostics(),
+                diagnostics=diagnostics.finish(),
             )
         )

@@ -1,4 +1,4 @@
-"""The holes that no sample shows: refused timers, failed writes, dead and uncaptured children."""
+"""The losses that no sample shows: refused timers, failed writes, dead and uncaptured children."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from operator import attrgetter
 from profcore.analyze import causes
 from profcore.analyze.causes import Cause
 from profcore.analyze.coverage import Coverage
-from profcore.analyze.findings import Findings
+from profcore.analyze.diagnostics import Diagnostics
 from profcore.model.select import ancestors
 from profcore.model.tables import Tables
 from profcore.model.values import Process, State, Window
@@ -74,7 +74,7 @@ def _cause_of(notice: Notice) -> Cause | None:
 
 
 def find_in_process(
-    spool: Spool, process: Process, coverage: Coverage, findings: Findings, is_late: bool
+    spool: Spool, process: Process, coverage: Coverage, diagnostics: Diagnostics, is_late: bool
 ) -> None:
     start_ns, end_ns = coverage.extent()
     lasting: dict[Cause, tuple[int, int]] = {}
@@ -85,44 +85,44 @@ def find_in_process(
             continue
         span = notice.since_ns, notice.time_ns
         if notice.kind == layout.UNSEEN_CPU:
-            findings.add(causes.TOO_SHORT, process, weight_ns=notice.value, span=span)
+            diagnostics.add(causes.TOO_SHORT, process, weight_ns=notice.value, span=span)
         elif cause := _cause_of(notice):
             lasting[cause] = lasting.get(cause, span)[0], span[1]
     for cause, span in lasting.items():
-        findings.add(cause, process, span=span)
+        diagnostics.add(cause, process, span=span)
     for drop in spool.drops:
         if coverage.overlaps(drop.since_ns, drop.time_ns):
             count, code = divmod(drop.value % (1 << 48), 1 << layout.ERRNO_BITS)
-            findings.add(_cause_of_drop(code), process, count=count, span=drop[:2])
+            diagnostics.add(_cause_of_drop(code), process, count=count, span=drop[:2])
 
     page = spool.page
     if spool.directory.is_out_of_reach(spool.name):
-        findings.add(causes.OUT_OF_REACH, process)
+        diagnostics.add(causes.OUT_OF_REACH, process)
     if page.write_errno not in (0, errno.ENOTDIR) and page.write_failed_ns <= end_ns:
         cause = causes.WRITE_FAILED.saying(reason=_reason(page.write_errno))
         cause = causes.NO_COLLECTOR if page.write_errno == NO_COLLECTOR else cause
-        findings.add(cause, process, span=(page.written_ns, end_ns))
+        diagnostics.add(cause, process, span=(page.written_ns, end_ns))
     last_slice = page.written_ns, page.written_ns + _DRAIN_INTERVAL_NS
     if not spool.alive and not page.ending and page.recording and coverage.overlaps(*last_slice):
-        findings.add(causes.CUT_SHORT, process, span=last_slice)
+        diagnostics.add(causes.CUT_SHORT, process, span=last_slice)
     elif is_late:
-        findings.add(causes.FROZEN, process, span=(page.written_ns, end_ns))
+        diagnostics.add(causes.FROZEN, process, span=(page.written_ns, end_ns))
 
 
 def find_damage(
-    spool: Spool, process: Process | None, coverage: Coverage | None, findings: Findings
+    spool: Spool, process: Process | None, coverage: Coverage | None, diagnostics: Diagnostics
 ) -> None:
     """Without a coverage all of it counts: it may have taken the record of a whole window."""
     for span in spool.damaged_spans():
         if coverage is None or coverage.overlaps(*span):
-            findings.add(causes.DAMAGED, process, span=span)
+            diagnostics.add(causes.DAMAGED, process, span=span)
 
 
 def find_uncaptured(
     tables: Tables,
     child_cpu: Sequence[tuple[Window, int]],
     spools: Mapping[int, Spool],
-    findings: Findings,
+    diagnostics: Diagnostics,
 ) -> None:
     """Compares what descendants used in each window, by the kernel's count, with their samples.
 
@@ -162,9 +162,11 @@ def find_uncaptured(
         allowed_ns = _UNEXPLAINED_NS + _EXIT_COST_NS * len(seen) + int(_UNCERTAINTY * captured_ns)
         if missing_ns > allowed_ns:
             cause = causes.UNCAPTURED.saying(seconds=missing_ns / 1e9)
-            findings.add(cause, owner, weight_ns=missing_ns, span=span)
+            diagnostics.add(cause, owner, weight_ns=missing_ns, span=span)
         if allowed_ns < teardown_ns <= used_ns:
-            findings.add(causes.TEARDOWN, owner, count=len(ended), weight_ns=teardown_ns, span=span)
+            diagnostics.add(
+                causes.TEARDOWN, owner, count=len(ended), weight_ns=teardown_ns, span=span
+            )
 
 
 def _was_ending(page: Page, start_ns: int, end_ns: int) -> bool:

@@ -1,4 +1,4 @@
-"""Adds up the holes of one profile into its diagnostics."""
+"""Adds up the losses of one profile into its diagnostics."""
 
 from __future__ import annotations
 
@@ -22,12 +22,12 @@ class Extent:
     span: tuple[int, int] | None = None
 
 
-class Findings:
+class Diagnostics:
     def __init__(self, window_starts_ns: Iterable[int] = (), epoch_ns: int = 0) -> None:
         """Times are those of the monotonic clock, to which `epoch_ns` adds the time of day."""
         self._starts_ns = sorted(window_starts_ns)
         self._epoch_ns = epoch_ns
-        self._found: dict[tuple[Cause, Process | None, str | None, int], Extent] = {}
+        self._extents: dict[tuple[Cause, Process | None, str | None, int], Extent] = {}
         self.unnamed: dict[LibraryFile | None, Extent] = defaultdict(Extent)
         """The libraries of frames without a name. None stands for generated code."""
 
@@ -43,7 +43,7 @@ class Findings:
     ) -> None:
         """Losses with a `span` are kept apart by window, so a filter can tell whose they are."""
         window = max(bisect_left(self._starts_ns, span[0]), 1) if span else 0
-        extent = self._found.setdefault((cause, process, library, window), Extent(span=span))
+        extent = self._extents.setdefault((cause, process, library, window), Extent(span=span))
         extent.count += count
         extent.weight_ns += weight_ns
         if span and extent.span:
@@ -60,7 +60,7 @@ class Findings:
     def _time_of_day(self, time_ns: int) -> int:
         return min(max(time_ns + self._epoch_ns, 0), _LATEST_NS)
 
-    def diagnostics(self) -> tuple[Diagnostic, ...]:
+    def finish(self) -> tuple[Diagnostic, ...]:
         return tuple(
             Diagnostic(
                 cause.code,
@@ -72,5 +72,5 @@ class Findings:
                 extent.weight_ns or None,
                 *map(self._time_of_day, extent.span or ()),
             )
-            for (cause, process, library, _), extent in self._found.items()
+            for (cause, process, library, _), extent in self._extents.items()
         )
