@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from bisect import bisect_left
 from collections import defaultdict
+from functools import cache
 from itertools import chain
 from operator import itemgetter
 
@@ -26,6 +27,7 @@ _WORTH_REPORTING = 0.01
 _TIME, _CPU, _AMOUNT, _DETAIL, _TASK, _NODE, _THREAD, _KIND, _LOST, _THROTTLED = range(10)
 _UNSAMPLED = {layout.BEGIN: note("interpreter start-up"), layout.MISSED: note("not sampled")}
 _STATES = {layout.WAITING: State.WAITING, layout.GIL: State.GIL, layout.AWAIT: State.WAITING}
+_Place = tuple[int, int, list[int]]
 
 
 class ProcessSamples:
@@ -44,7 +46,7 @@ class ProcessSamples:
         self.waiting: list[Weighed] = []
         self._tasks = Tasks(spool, self.stacks)
         self._awaits: list[Weighed] = []
-        self._startup: Weighed | None = None
+        self._startup: list[Weighed] = []
         self._unsampled_ns = 0
         self._unowned = 0
         """Samples of threads whose record is damaged."""
@@ -105,21 +107,16 @@ class ProcessSamples:
         page = self.spool.page
         is_first = first[_KIND] == layout.BEGIN and self.spool.threads[serial].tid == page.pid
         if is_first and page.startup_cpu_ns and self.coverage.holds(page.started_ns):
-            self._startup = self._startup or (page.started_ns, page.startup_cpu_ns, first)
+            self._startup = self._startup or [(page.started_ns, page.startup_cpu_ns, first)]
 
     def context(
-        self,
-        serial: int,
-        state: State,
-        complete: bool,
-        gil_holder: str | None = None,
-        task: int = 0,
+        self, serial: int, state: State, complete: bool, holder: str | None = None, task: int = 0
     ) -> int:
-        key = serial, state, complete, gil_holder, task
+        key = serial, state, complete, holder, task
         if key not in self._contexts:
             thread = self.spool.threads[serial]
             name = self.spool.thread_name(thread)
-            pairs = as_pairs({TASK: self._tasks.name(task), GIL_HOLDER: gil_holder})
+            pairs = as_pairs({TASK: self._tasks.name(task), GIL_HOLDER: holder})
             scopes = self._tasks.scopes(task)
             context = Context(self.process, thread.tid, name, state, complete, pairs, scopes)
             self._contexts[key] = self._builder.context(context)
@@ -149,32 +146,30 @@ class ProcessSamples:
 
     def add_to(self, series: Series, diagnostics: Diagnostics) -> None:
         totals: dict[Stack, list[int]] = defaultdict(lambda: [0, 0])
-        places: dict[tuple[int, int, int, str | None, int], tuple[int, int, list[int]]] = {}
+        """The count and the weight of its samples."""
+
+        @cache
+        def place(node: int, serial: int, kind: int, holder: str | None, task: int) -> _Place:
+            if kind in _UNSAMPLED:
+                stack = Stack(self._builder.stack([_UNSAMPLED[kind]]))
+            else:
+                stack = self.stacks[node]
+            is_whole = not stack.gaps and kind not in _UNSAMPLED
+            context = self.context(serial, _STATES.get(kind, State.RUNNING), is_whole, holder, task)
+            return stack.node, context, totals[stack]
+
         epoch_ns = self.spool.page.epoch_ns
-        rows = list(chain(*self.running.values(), self.waiting))
-        if self._startup:
-            rows.append(self._startup)
-        for time_ns, weight_ns, sample in rows:
+        for time_ns, weight_ns, sample in chain(
+            *self.running.values(), self.waiting, self._startup
+        ):
             task, node, serial, kind, lost, throttled = sample[_TASK:]
             holder = self._gil_holder(sample[_DETAIL], time_ns) if kind == layout.GIL else None
-            place = places.get((node, serial, kind, holder, task))
-            if place is None:
-                stack = self._stack_of(node, kind)
-                state, is_whole = (
-                    _STATES.get(kind, State.RUNNING),
-                    not stack.gaps and kind not in _UNSAMPLED,
-                )
-                context = self.context(serial, state, is_whole, holder, task)
-                place = places[node, serial, kind, holder, task] = (
-                    stack.node,
-                    context,
-                    totals[stack],
-                )
-            if place[0] == ROOT:
+            leaf, context, total = place(node, serial, kind, holder, task)
+            if leaf == ROOT:
                 continue
-            series.append(time_ns + epoch_ns, weight_ns, place[0], place[1])
-            place[2][0] += 1
-            place[2][1] += weight_ns
+            series.append(time_ns + epoch_ns, weight_ns, leaf, context)
+            total[0] += 1
+            total[1] += weight_ns
             if lost or throttled or kind in _UNSAMPLED:
                 self._report_loss(time_ns, weight_ns, sample, diagnostics)
         self._report(totals, diagnostics)
@@ -212,11 +207,6 @@ class ProcessSamples:
             if stack.node != ROOT:
                 context = self.context(serial, state, not stack.gaps, holder, task)
                 series.append(time_ns + self.spool.page.epoch_ns, weight_ns, stack.node, context)
-
-    def _stack_of(self, node: int, kind: int) -> Stack:
-        if kind in _UNSAMPLED:
-            return Stack(self._builder.stack([_UNSAMPLED[kind]]))
-        return self.stacks[node]
 
     def _report(self, totals: dict[Stack, list[int]], diagnostics: Diagnostics) -> None:
         if self._unowned:

@@ -51,6 +51,7 @@ class Stack(NamedTuple):
     """The libraries of frames without a name, the innermost last. None is generated code."""
     has_python: bool = False
     ended: bool = False
+    """It has reached profcore's own code, so deeper frames are left out."""
 
 
 def _with_last(
@@ -165,11 +166,10 @@ class Stacks:
         if module.flags & layout.OURS:
             return stack._replace(ended=True)
         file = self._file_of(module_id, module)
-        indexes = self._namer.native.expand(
-            Location(file, address, bool(module.flags & layout.LOST))
-        )
+        is_gone = bool(module.flags & layout.LOST)
+        indexes = self._namer.native.expand(Location(file, address, is_gone))
         frame = self._builder.frames[indexes[0]]
-        if module.flags & layout.LOST:
+        if is_gone:
             return self.gap(stack, frame, causes.LIBRARY_GONE, module.path)
         if os.path.basename(module.path).startswith("_greenlet."):
             if _GREENLET_SWITCH.search(frame.name) if frame.named else stack.has_python:

@@ -18,12 +18,12 @@ _BEFORE_LAST_NUMBER = re.compile(r"\s(?=[\d.]*$)")
 
 
 def render(stacks: Stacks) -> Iterator[bytes]:
-    label = cache(lambda index: _label(stacks.frames[index]))
+    caption = cache(lambda index: _caption(stacks.frames[index]))
     # Stacks that differ only in their lines share the first node of their kind.
     firsts: dict[tuple[int, str], int] = {}
     first_of = {ROOT: ROOT}
     for node, (parent, index) in enumerate(zip(stacks.node_parent, stacks.node_frame, strict=True)):
-        first_of[node] = firsts.setdefault((first_of[parent], label(index)), node)
+        first_of[node] = firsts.setdefault((first_of[parent], caption(index)), node)
     weights: Counter[int] = Counter()
     for pair, weight in stacks.totals.items():
         weights[first_of[stacks.leaf(*pair)]] += weight
@@ -36,10 +36,10 @@ def render(stacks: Stacks) -> Iterator[bytes]:
         exact += weight
         count = (exact + step // 2) // step - written
         written += count
-        yield f"{';'.join(map(label, stacks.path(node)))} {count}\n".encode()
+        yield f"{';'.join(map(caption, stacks.path(node)))} {count}\n".encode()
 
 
-def _label(frame: Frame) -> str:
+def _caption(frame: Frame) -> str:
     text = printable(frame.name) or "[no name]"
     if frame.kind is FrameKind.PYTHON and (place := Function.of(frame).place):
         text = f"{text} ({place})"

@@ -44,7 +44,7 @@ def render(stacks: Stacks) -> Iterator[bytes]:
 def _profile(
     stacks: Stacks, name: str, rows: Sequence[int], stack_text: Callable[[int], bytes]
 ) -> Iterator[bytes]:
-    """Consecutive samples with the same stack are written as one: speedscope shows no difference."""
+    """Consecutive samples of one stack are written as one: speedscope shows no difference."""
     nodes: list[int] = []
     weights: list[int] = []
     for node, row in zip(stacks.leaves(rows), rows, strict=True):

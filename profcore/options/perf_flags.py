@@ -32,27 +32,11 @@ _REFUSED = {
     }.items()
     for name in names.split()
 }
-_WITH_VALUE = frozenset(
-    [
-        "affinity",
-        "branch-filter",
-        "call-graph",
-        "clang-opt",
-        "clang-path",
-        "count",
-        "event",
-        "filter",
-        "freq",
-        "max-size",
-        "mmap-flush",
-        "mmap-pages",
-        "num-thread-synthesize",
-        "proc-map-timeout",
-        "realtime",
-        "setup-filter",
-        "vmlinux",
-    ]
-)
+_WITH_VALUE = {
+    *("affinity", "branch-filter", "call-graph", "clang-opt", "clang-path", "count", "event"),
+    *("filter", "freq", "max-size", "mmap-flush", "mmap-pages", "num-thread-synthesize"),
+    *("proc-map-timeout", "realtime", "setup-filter", "vmlinux"),
+}
 # These are spelled like the start of a longer option, which is how perf reads abbreviations.
 _WHOLE = frozenset({"timestamp", "data", "no-buildid", "no-call-graph"})
 _SHORT = {

@@ -12,7 +12,7 @@ from attrs import evolve, field, frozen
 
 from profcore.errors import ConfigError
 from profcore.formats.atomic import write_file
-from profcore.formats.report.style import Style
+from profcore.formats.report.style import Style, check_limit
 from profcore.formats.save import with_masked_commands
 from profcore.model.select import select_contexts
 from profcore.model.series import Unit
@@ -27,6 +27,14 @@ from profcore.views.noise import DEVIATIONS, LONGEST_WAIT_STEP_NS
 from profcore.views.stacks import Stacks
 from profcore.views.text import plural
 from profcore.views.units import check_seconds, heading, measure
+
+
+def _in_seconds(name: str) -> property:
+    def get(amounts: Difference) -> float:
+        check_seconds(amounts.unit, f"{name}_seconds", name)
+        return float(getattr(amounts, name))
+
+    return property(get)
 
 
 @frozen
@@ -46,25 +54,8 @@ class Difference:
     def within_noise(self) -> bool:
         return abs(self.delta) <= self.noise
 
-    @property
-    def before_seconds(self) -> float:
-        return self._in_seconds("before")
-
-    @property
-    def after_seconds(self) -> float:
-        return self._in_seconds("after")
-
-    @property
-    def noise_seconds(self) -> float:
-        return self._in_seconds("noise")
-
-    @property
-    def delta_seconds(self) -> float:
-        return self._in_seconds("delta")
-
-    def _in_seconds(self, name: str) -> float:
-        check_seconds(self.unit, f"{name}_seconds", name)
-        return float(getattr(self, name))
+    before_seconds, after_seconds = _in_seconds("before"), _in_seconds("after")
+    delta_seconds, noise_seconds = _in_seconds("delta"), _in_seconds("noise")
 
 
 @frozen
@@ -116,8 +107,7 @@ class Diff:
 
     def report(self, *, limit: int = 15, color: bool = False) -> str:
         """The functions that grew and shrank most, `limit` of each."""
-        if not isinstance(limit, int) or limit < 1:
-            raise ConfigError(f"limit must be a whole number of at least 1, not {limit!r}")
+        check_limit(limit)
         total, unit = self.total, self._after.samples.unit
         style = Style(color, round(max(total.before, total.after) / unit.amount(1)), unit)
         before, after, delta = (

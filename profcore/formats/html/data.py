@@ -59,8 +59,9 @@ def profile_data(tables: Tables) -> Data:
 
 
 def comparison_data(before: Tables, after: Tables) -> Data:
+    """Each has one series."""
     builder = TablesBuilder()
-    (newer,), (older,) = (copy_series(t.only(t.samples), builder) for t in (after, before))
+    (newer,), (older,) = copy_series(after, builder), copy_series(before, builder)
     both = evolve(builder.tables(), series=(newer, older))
     origin, _ = _span(both)
     # A hint about one profile's mode would mislead where only running time is compared.
@@ -207,20 +208,14 @@ def _who_and_when(tables: Tables, threads: dict[_Thread, int], origin: int) -> D
         where = f"{_text(process.host)}, " if several_hosts else ""
         parent = None if process.parent_id is None else position.get(process.parent_id)
         label = f"{name} ({where}pid {process.pid})"
-        return (
-            name,
-            label,
-            process.pid,
-            _text(process.host),
-            _optional_text(process.worker),
-            parent,
-        )
+        return name, label, process.pid, _text(process.host), _optional_text(process.worker), parent
 
     def thread_row(process: Process, tid: int, name: str) -> Sequence[object]:
         where = f"{_text(process.host)}, " if several_hosts else ""
         where += f"pid {process.pid}, " if len(processes) > 1 else ""
         return _text(name), f"{_text(name)} ({where}tid {tid})", tid, position[process.id]
 
+    rows = map(process_row, processes.values())
     labels = telling_labels(tables.contexts)
     contexts = (
         (
@@ -246,9 +241,7 @@ def _who_and_when(tables: Tables, threads: dict[_Thread, int], origin: int) -> D
         for w in tables.windows
     )
     return {
-        "processes": _records(
-            "name label pid host worker parent", map(process_row, processes.values())
-        ),
+        "processes": _records("name label pid host worker parent", rows),
         "threads": _records("name label tid process", (thread_row(*thread) for thread in threads)),
         "labels": ["GIL holder" if name == GIL_HOLDER else _text(name) for name in labels],
         "contexts": _records("thread state labels taskScopes", contexts),

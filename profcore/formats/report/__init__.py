@@ -10,7 +10,7 @@ from attrs import evolve
 
 from profcore.errors import ConfigError
 from profcore.formats.report.groups import Groups, group_namer, idle_line
-from profcore.formats.report.style import STATES, Style
+from profcore.formats.report.style import STATES, Style, check_limit
 from profcore.formats.report.tree import Calls, Weights
 from profcore.model.context import Context
 from profcore.model.recount import recounted
@@ -36,7 +36,9 @@ def report(
     color: bool = False,
 ) -> str:
     """`Profile.report` describes the arguments."""
-    _check(min_percent, limit)
+    check_limit(limit)
+    if not isinstance(min_percent, int | float) or not 0 <= min_percent <= 100:
+        raise ConfigError(f"min_percent must be a number from 0 to 100, not {min_percent!r}")
     namer = None if group_by is None else group_namer(group_by, tables)
     if tables.mode == "mixed":
         tables = recounted(tables.counted())
@@ -54,13 +56,6 @@ def report(
     if events := [series.name for series in tables.series[1:] if series.is_event]:
         lines.append(f"  Other events: {printable(', '.join(events))}")
     return "\n".join(lines)
-
-
-def _check(min_percent: float, limit: int) -> None:
-    if not isinstance(min_percent, int | float) or not 0 <= min_percent <= 100:
-        raise ConfigError(f"min_percent must be a number from 0 to 100, not {min_percent!r}")
-    if not isinstance(limit, int) or limit < 1:
-        raise ConfigError(f"limit must be a whole number of at least 1, not {limit!r}")
 
 
 def _folded(tables: Tables, totals: Weights) -> tuple[Tables, dict[tuple[int, int], int]]:

@@ -95,7 +95,7 @@ class Groups:
         self,
         title: str,
         groups: list[list[tuple[Context, int]]],
-        label: Callable[[list[tuple[Context, int]]], str],
+        caption: Callable[[list[tuple[Context, int]]], str],
     ) -> Iterator[str]:
         def figures(group: list[tuple[Context, int]]) -> str:
             return self.style.by_state([sum(w for c, w in group if c.state is s) for s in STATES])
@@ -103,14 +103,14 @@ class Groups:
         groups.sort(key=lambda group: -sum(weight for _, weight in group))
         yield from self.style.heading(title, states=True)
         for group in groups[: self.limit]:
-            yield f"{figures(group)}  {label(group)}"
+            yield f"{figures(group)}  {caption(group)}"
         if rest := groups[self.limit :]:
             yield f"{figures([item for group in rest for item in group])}  [{len(rest):,} more]"
 
     def _processes(self) -> Iterator[str]:
         hosts = len({context.process.host for context, _ in self.weights}) > 1
 
-        def label(group: list[tuple[Context, int]]) -> str:
+        def caption(group: list[tuple[Context, int]]) -> str:
             each: Counter[Process] = Counter()
             for context, weight in group:
                 each[context.process] += weight
@@ -122,10 +122,10 @@ class Groups:
             command = _common([process.command for process in each])
             return f"{len(each):,} processes{where}, {low} to {high} each  {command}"
 
-        return self._table("By process", self._split(lambda c: _kind(c.process)), label)
+        return self._table("By process", self._split(lambda c: _kind(c.process)), caption)
 
     def _threads(self) -> Iterator[str]:
-        def label(group: list[tuple[Context, int]]) -> str:
+        def caption(group: list[tuple[Context, int]]) -> str:
             threads = {thread_of(context) for context, _ in group}
             last = group[-1][0]
             if len(threads) > 1:
@@ -142,10 +142,10 @@ class Groups:
         groups = self._split(key)
         if len(groups) > self.limit:
             groups = self._split(lambda context: _NUMBER.sub("", context.thread_name))
-        return self._table("By thread", groups, label)
+        return self._table("By thread", groups, caption)
 
     def _by_label(self, name: str) -> Iterator[str]:
-        def label(group: list[tuple[Context, int]]) -> str:
+        def caption(group: list[tuple[Context, int]]) -> str:
             values = list({context.label(name) or "" for context, _ in group})
             return _common(values) + f"  ({printable(plural(len(values), name))})" * (
                 len(values) > 1
@@ -155,7 +155,7 @@ class Groups:
         if len(groups) > self.limit + 1:
             groups = self._split(lambda c: (value := c.label(name)) and _NUMBER.sub("#", value))
         groups = [group for group in groups if group[0][0].label(name) is not None]
-        return self._table(f"By {printable(name)}", groups, label)
+        return self._table(f"By {printable(name)}", groups, caption)
 
     def _gil_holders(self) -> Iterator[str]:
         waits: Counter[tuple[str, str | None]] = Counter()

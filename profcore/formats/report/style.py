@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from attrs import frozen
 
+from profcore.errors import ConfigError
 from profcore.model.series import Unit
 from profcore.model.values import FrameKind, State
 from profcore.views.functions import Function
@@ -17,6 +18,11 @@ NAME_WIDTH = 100
 
 _CODES = {"bold": 1, "dim": 2, "red": 31, "green": 32, "yellow": 33, "magenta": 35, "cyan": 36}
 _KIND_COLOURS = {FrameKind.NATIVE: "cyan", FrameKind.KERNEL: "magenta", FrameKind.NOTE: "yellow"}
+
+
+def check_limit(limit: int) -> None:
+    if not isinstance(limit, int) or limit < 1:
+        raise ConfigError(f"limit must be a whole number of at least 1, not {limit!r}")
 
 
 @frozen

@@ -67,9 +67,9 @@ class Calls:
         pending = [(node, "", "", 0) for node in reversed(children[ROOT])]
         while pending:
             node, branch, indent, depth = pending.pop()
-            yield self._row(node, branch, self._label(node))
+            yield self._row(node, branch, self._caption(node))
             if not whole and len(chain := self._dull_chain(node, children, smallest_detail)) > 1:
-                yield self._row(chain[0], f"{indent}└─ ", self._chain_label(chain))
+                yield self._row(chain[0], f"{indent}└─ ", self._chain_caption(chain))
                 node, indent, depth = chain[-1], f"{indent}   ", depth + 1
             if len(indent) >= 3 * _MAX_INDENT:
                 indent = f"{depth}» ".rjust(6)
@@ -118,20 +118,20 @@ class Calls:
             return is_installed(function.path or "")
         return function.kind is FrameKind.KERNEL or not function.named
 
-    def _label(self, node: int) -> str:
-        label = self.style.function(self._function(node))
-        return label + self.style.paint("  [recursive]", "dim") * (node in self.tree.recursive)
+    def _caption(self, node: int) -> str:
+        caption = self.style.function(self._function(node))
+        return caption + self.style.paint("  [recursive]", "dim") * (node in self.tree.recursive)
 
-    def _chain_label(self, chain: list[int]) -> str:
+    def _chain_caption(self, chain: list[int]) -> str:
         functions = map(self._function, chain)
         paths = (short_path(f.path or "kernel").partition("/")[0] for f in functions)
         places = [printable(path.removesuffix(".py"), 40) for path in dict.fromkeys(paths)]
         listed = ", ".join(places[:3]) + ", …" * (len(places) > 3)
         return self.style.paint(f"[{len(chain):,} frames in {listed}]", "dim")
 
-    def _row(self, node: int, branch: str, label: str) -> str:
+    def _row(self, node: int, branch: str, caption: str) -> str:
         figures = self.style.by_state([column[node] for column in self.by_state])
-        return f"{figures}  {self.style.paint(branch, 'dim')}{label}"
+        return f"{figures}  {self.style.paint(branch, 'dim')}{caption}"
 
     def hottest(self, limit: int) -> Iterator[str]:
         tables, style = self.tables, self.style

@@ -25,7 +25,7 @@ class _Place(NamedTuple):
     functions: tuple[Function, ...]
     """The innermost Python function after its caller, or else the leaf."""
     state: State
-    label: str
+    remark: str
 
 
 def summary(profile: Profile, tests: Container[str], top: int, *, color: bool) -> list[str]:
@@ -64,8 +64,8 @@ def _places(tables: Tables) -> Counter[_Place]:
 def _place(frames: list[Frame], state: State) -> _Place:
     leaf = frames[-1]
     functions = [Function.of(frame) for frame in frames if frame.kind is FrameKind.PYTHON]
-    label = leaf.name if functions and leaf.kind is FrameKind.NOTE else STATE_NOTES.get(state, "")
-    return _Place(_without_runner(functions[-2:]) or (Function.of(leaf),), state, label)
+    remark = leaf.name if functions and leaf.kind is FrameKind.NOTE else STATE_NOTES.get(state, "")
+    return _Place(_without_runner(functions[-2:]) or (Function.of(leaf),), state, remark)
 
 
 def _without_runner(functions: list[Function]) -> tuple[Function, ...]:
@@ -79,11 +79,11 @@ def _without_runner(functions: list[Function]) -> tuple[Function, ...]:
 
 
 def _place_lines(places: Counter[_Place], style: Style) -> Iterator[str]:
-    for rank, ((functions, _, label), weight) in enumerate(places.most_common(_PLACES)):
+    for rank, ((functions, _, remark), weight) in enumerate(places.most_common(_PLACES)):
         share = weight / (places.total() or 1)
         if not rank or share >= _SMALLEST_SHARE:
             callers = "".join(f"{printable(caller.name, 60)} > " for caller in functions[:-1])
-            yield f"{share:25.0%}  {callers}{style.function(functions[-1])}  {label}".rstrip()
+            yield f"{share:25.0%}  {callers}{style.function(functions[-1])}  {remark}".rstrip()
 
 
 def _footer(profile: Profile, tests: int) -> Iterator[str]:
