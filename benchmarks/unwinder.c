@@ -4,6 +4,7 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "elf/symbol_copy.h"
 #include "process.h"
 
 #define DEPTH 1600
@@ -65,7 +66,7 @@ static void time_file(const char *path) {
         double start = now();
         pc_image_free(pc_image_load(read_file, &fd, PC_LAYOUT_FILE));
         loading[i] = now() - start;
-        if (!pc_image_keep(read_file, &fd, PC_LAYOUT_FILE, fileno(kept)))
+        if (!pc_copy_symbols(read_file, &fd, PC_LAYOUT_FILE, fileno(kept)))
             abort();
         keeping[i] = now() - start - loading[i];
         fclose(kept);

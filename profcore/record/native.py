@@ -43,7 +43,7 @@ def _layout_matches(stack_top: int) -> bool:
     return all(enter_from_c())
 
 
-if lib.pc_hooks_install(id(gil)):
+if lib.pc_add_gil_functions(id(gil)):
     raise ImportError("the extension could not add its functions")
 if lib.pc_own_state_locate() and gil.call_with_stack_top(_layout_matches):
     gil.trust_layout()

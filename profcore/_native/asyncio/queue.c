@@ -34,7 +34,8 @@ static uint64_t xorshift(void) {
     return thinning.random ^= thinning.random << 17;
 }
 
-/* A wait of a tenth of the threshold is kept one time in ten, and then weighs the threshold. */
+/* Unbiased: a wait of a tenth of the threshold is kept one time in ten, and weighs the
+ * threshold. */
 int64_t pc_task_wait_weight(int64_t wait_ns, int64_t now) {
     if (wait_ns >= ALWAYS_KEPT)
         return wait_ns;
@@ -56,7 +57,7 @@ void pc_task_queue_begin(struct pc_spooled_sample sample, int tid) {
 void pc_task_queue_add(const struct pc_await *chain, size_t depth) {
     while (depth-- && open_sample != SIZE_MAX) {
         struct pc_python_frame frame = {chain[depth].code, chain[depth].instruction, 1, true};
-        pc_code_watch(frame.code);
+        pc_code_mark(frame.code);
         if (pc_buffer_add(&queue, &frame, sizeof frame))
             ((struct pc_queued_sample *)(queue.bytes + open_sample))->depth++;
     }

@@ -1,5 +1,5 @@
-/* The samples of tasks on their way to the collector, which names their frames.
- * The caller holds the lock of asyncio/tasks.c. */
+/* The samples of tasks on their way to the collector, which names their frames. The caller holds
+ * the mutex of asyncio/tasks.c. */
 #pragma once
 
 #include "spool/spool.h"

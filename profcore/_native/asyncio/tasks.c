@@ -26,23 +26,24 @@ struct task {
     bool running, name_written;
     int64_t name_hash, waits_since_ns; /* 0: no wait is known */
     struct pc_buffer name, chain;
-    /* While a task waits for others, their time stands for its own, under its chain. */
+    /* A task that awaits others records no wait of its own. They record theirs, with its chain
+     * above their own, so that no time counts twice. */
     struct task *awaiter, *first_awaited, *next_awaited, **link_to_this;
 };
 
 /* A thread that has run a task. */
-struct runner {
+struct task_thread {
     struct pc_task_tag tag; /* first, so that the thread's key leads to both */
-    struct runner *next;
+    struct task_thread *next;
     int tid;
     struct task *current, *adopted;
-    int64_t noted_ns;
+    int64_t step_written_ns;
 };
 
 static struct task *buckets[BUCKETS];
 static struct registry {
     pthread_mutex_t lock;
-    struct runner *runners;
+    struct task_thread *threads;
     uint64_t last_number;
     int64_t count, swept_ns, wall_since_ns; /* 0 outside wall mode */
 } registry = {.lock = PTHREAD_MUTEX_INITIALIZER};
@@ -97,7 +98,7 @@ static void queue(struct task *task, struct pc_spooled_sample sample) {
 }
 
 /* Records the wait so far, and lets it go on from `now`. */
-static void cut_wait(struct task *task, int64_t now, bool exact) {
+static void record_wait(struct task *task, int64_t now, bool exact) {
     if (!task->waits_since_ns)
         return;
     int64_t wait_ns = now - PC_MAX(task->waits_since_ns, registry.wall_since_ns);
@@ -112,31 +113,32 @@ static void cut_wait(struct task *task, int64_t now, bool exact) {
                                                .kind = PC_SAMPLE_AWAIT});
 }
 
-static void cut_waits_under(struct task *task, int64_t now, int levels) {
-    cut_wait(task, now, false);
+static void record_waits_under(struct task *task, int64_t now, int levels) {
+    record_wait(task, now, false);
     for (task = levels ? task->first_awaited : NULL; task; task = task->next_awaited)
-        cut_waits_under(task, now, levels - 1);
+        record_waits_under(task, now, levels - 1);
 }
 
 static void unlink_from_awaiter(struct task *task, int64_t now) {
     if (!task->awaiter)
         return;
-    cut_waits_under(task, now, AWAITERS_MAX);
-    cut_wait(task->awaiter, now, false);
+    record_waits_under(task, now, AWAITERS_MAX);
+    record_wait(task->awaiter, now, false);
     if ((*task->link_to_this = task->next_awaited))
         task->next_awaited->link_to_this = task->link_to_this;
     task->awaiter = NULL;
 }
 
 static void link_to_awaiter(struct task *task, struct task *awaiter, int64_t now) {
-    /* A scope that holds the awaiter alone would lose its time. */
+    /* If the awaiter is in a scope and this task is not, linking them would take the time out of
+     * it. */
     if (task->awaiter || (awaiter->scope && task->inherited_scope != awaiter->scope))
         return;
     const struct task *above = awaiter;
     for (int i = 0; above && i < AWAITERS_MAX; i++, above = above->awaiter)
         if (above == task)
             return;
-    cut_waits_under(task, now, AWAITERS_MAX);
+    record_waits_under(task, now, AWAITERS_MAX);
     task->awaiter = awaiter;
     if ((task->next_awaited = awaiter->first_awaited))
         task->next_awaited->link_to_this = &task->next_awaited;
@@ -147,66 +149,67 @@ static void end_wait(struct task *task) {
     if (!task->waits_since_ns)
         return;
     int64_t now = pc_now();
-    cut_wait(task, now, false);
+    record_wait(task, now, false);
     while (task->first_awaited)
         unlink_from_awaiter(task->first_awaited, now);
     task->waits_since_ns = 0;
 }
 
-/* Tells what the samples of the present step belong to. */
-static void note_step(struct runner *runner) {
-    struct task *task = runner->current;
-    runner->tag.sampled = false;
-    runner->noted_ns = pc_now();
+/* Writes what the present step's samples need: the task's name and, in wall mode, its awaiters. */
+static void write_step(struct task_thread *thread) {
+    struct task *task = thread->current;
+    thread->tag.sampled = false;
+    thread->step_written_ns = pc_now();
     write_name(task);
     if (registry.wall_since_ns)
-        queue(task,
-              (struct pc_spooled_sample){.time_ns = runner->noted_ns, .kind = PC_SAMPLE_STEP});
+        queue(task, (struct pc_spooled_sample){.time_ns = thread->step_written_ns,
+                                               .kind = PC_SAMPLE_STEP});
 }
 
-static void run(struct runner *runner, struct task *task) {
-    uint64_t tag = task ? tag_of(task) | (task == runner->adopted ? PC_TASK_ADOPTED : 0) : 0;
-    atomic_store_explicit(&runner->tag.value, 0, memory_order_relaxed);
+static void set_current(struct task_thread *thread, struct task *task) {
+    /* The tag is 0 meanwhile, so that no sample takes the old task after `sampled` was read. */
+    uint64_t tag = task ? tag_of(task) | (task == thread->adopted ? PC_TASK_ADOPTED : 0) : 0;
+    atomic_store_explicit(&thread->tag.value, 0, memory_order_relaxed);
     atomic_signal_fence(memory_order_seq_cst);
-    if (runner->current && runner->tag.sampled)
-        note_step(runner);
-    runner->current = task;
-    atomic_store_explicit(&runner->tag.value, tag, memory_order_release);
+    if (thread->current && thread->tag.sampled)
+        write_step(thread);
+    thread->current = task;
+    atomic_store_explicit(&thread->tag.value, tag, memory_order_release);
 }
 
-static void drop_runner(void *runner) {
+static void drop_thread(void *thread) {
     LOCKED;
-    struct runner **place = &registry.runners;
-    while (*place && *place != runner)
+    struct task_thread **place = &registry.threads;
+    while (*place && *place != thread)
         place = &(*place)->next;
     if (*place)
         *place = (*place)->next;
-    free(runner);
+    free(thread);
 }
 
-static struct runner *own_runner(void) {
-    struct runner *runner = (struct runner *)pc_own_task_tag();
-    if (!runner && pc_has_task_key && (runner = malloc(sizeof *runner))) {
-        *runner = (struct runner){.next = registry.runners, .tid = pc_tid()};
-        registry.runners = runner;
-        pthread_setspecific(pc_task_key, runner);
+static struct task_thread *own_thread(void) {
+    struct task_thread *thread = (struct task_thread *)pc_own_task_tag();
+    if (!thread && pc_has_task_key && (thread = malloc(sizeof *thread))) {
+        *thread = (struct task_thread){.next = registry.threads, .tid = pc_tid()};
+        registry.threads = thread;
+        pthread_setspecific(pc_task_key, thread);
     }
-    return runner;
+    return thread;
 }
 
 void pc_tasks_start(void) {
     LOCKED;
     if (!pc_has_task_key)
-        pc_has_task_key = pthread_key_create(&pc_task_key, drop_runner) == 0;
+        pc_has_task_key = pthread_key_create(&pc_task_key, drop_thread) == 0;
 }
 
 static void remove_task(struct task **place) {
     struct task *task = *place;
-    for (struct runner *runner = registry.runners; runner; runner = runner->next) {
-        if (runner->current == task)
-            run(runner, NULL);
-        if (runner->adopted == task)
-            runner->adopted = NULL;
+    for (struct task_thread *thread = registry.threads; thread; thread = thread->next) {
+        if (thread->current == task)
+            set_current(thread, NULL);
+        if (thread->adopted == task)
+            thread->adopted = NULL;
     }
     end_wait(task);
     if (task->awaiter)
@@ -220,8 +223,8 @@ static void remove_task(struct task **place) {
 
 void pc_tasks_stop(void) {
     LOCKED;
-    for (struct runner *runner = registry.runners; runner; runner = runner->next)
-        runner->tag.sampled = false;
+    for (struct task_thread *thread = registry.threads; thread; thread = thread->next)
+        thread->tag.sampled = false;
     for (size_t i = 0; registry.count && i < BUCKETS; i++)
         while (buckets[i])
             remove_task(&buckets[i]);
@@ -236,10 +239,10 @@ void pc_task_freed(uint64_t address) {
 
 void pc_task_created(uint64_t address) {
     LOCKED;
-    struct runner *runner = own_runner();
+    struct task_thread *thread = own_thread();
     struct task *task = find_or_add(address);
-    if (task && runner && runner->current)
-        task->scope = task->inherited_scope = runner->current->scope;
+    if (task && thread && thread->current)
+        task->scope = task->inherited_scope = thread->current->scope;
 }
 
 bool pc_task_is_named(uint64_t address, int64_t hash) {
@@ -263,51 +266,51 @@ void pc_task_name(uint64_t address, int64_t hash, const char *name, size_t size)
 
 uint64_t pc_task_enter(uint64_t address, bool adopt) {
     LOCKED;
-    struct runner *runner = own_runner();
+    struct task_thread *thread = own_thread();
     struct task *task = find_or_add(address);
-    if (!runner || !task)
+    if (!thread || !task)
         return 0;
-    uint64_t previous = runner->current ? runner->current->address : 0;
+    uint64_t previous = thread->current ? thread->current->address : 0;
     if (adopt && previous != address)
-        runner->adopted = task;
+        thread->adopted = task;
     end_wait(task);
     task->running = true;
-    task->tid = runner->tid;
-    run(runner, task);
+    task->tid = thread->tid;
+    set_current(thread, task);
     return previous;
 }
 
 void pc_task_leave(uint64_t previous) {
     LOCKED;
-    struct runner *runner = own_runner();
-    if (!runner || !runner->current)
+    struct task_thread *thread = own_thread();
+    if (!thread || !thread->current)
         return;
-    if (runner->adopted == runner->current)
-        runner->adopted = NULL;
-    runner->current->running = false;
-    run(runner, previous ? *place_of(previous) : NULL);
+    if (thread->adopted == thread->current)
+        thread->adopted = NULL;
+    thread->current->running = false;
+    set_current(thread, previous ? *place_of(previous) : NULL);
 }
 
 uint64_t pc_task_adopted(void) {
-    struct runner *runner = (struct runner *)pc_own_task_tag();
-    if (!runner || !(runner->tag.value & PC_TASK_ADOPTED))
+    struct task_thread *thread = (struct task_thread *)pc_own_task_tag();
+    if (!thread || !(thread->tag.value & PC_TASK_ADOPTED))
         return 0;
     LOCKED;
-    return runner->adopted ? runner->adopted->address : 0;
+    return thread->adopted ? thread->adopted->address : 0;
 }
 
-void pc_task_rests(uint64_t address, const struct pc_task_rest *rest) {
+void pc_task_suspended(uint64_t address, const struct pc_suspension *suspension) {
     LOCKED;
-    struct runner *runner = own_runner();
+    struct task_thread *thread = own_thread();
     struct task *task = find_or_add(address);
-    if (!runner || !task || task->running || task->waits_since_ns)
+    if (!thread || !task || task->running || task->waits_since_ns)
         return;
-    task->tid = task->tid ? task->tid : rest->tid ? rest->tid : runner->tid;
+    task->tid = task->tid ? task->tid : suspension->tid ? suspension->tid : thread->tid;
     task->waits_since_ns = pc_now();
     task->chain.size = 0;
-    pc_buffer_add(&task->chain, rest->chain, rest->depth * sizeof *rest->chain);
-    const uint64_t *awaited = (const uint64_t *)rest->awaited.bytes;
-    for (size_t i = 0; i < rest->awaited.size / sizeof *awaited; i++) {
+    pc_buffer_add(&task->chain, suspension->chain, suspension->depth * sizeof *suspension->chain);
+    const uint64_t *awaited = (const uint64_t *)suspension->awaited.bytes;
+    for (size_t i = 0; i < suspension->awaited.size / sizeof *awaited; i++) {
         struct task *other = find_or_add(awaited[i]);
         if (other)
             link_to_awaiter(other, task, task->waits_since_ns);
@@ -320,20 +323,20 @@ uint32_t pc_task_set_scope(uint64_t address, int64_t expected, uint32_t token) {
     uint32_t before = task ? task->scope : 0;
     if (!task || (expected >= 0 && expected != before))
         return before;
-    cut_wait(task, pc_now(), true);
+    record_wait(task, pc_now(), true);
     task->scope = token;
-    for (struct runner *runner = registry.runners; runner; runner = runner->next)
-        if (runner->current == task)
-            run(runner, task);
+    for (struct task_thread *thread = registry.threads; thread; thread = thread->next)
+        if (thread->current == task)
+            set_current(thread, task);
     return before;
 }
 
 uint64_t pc_task_sample_other(int tid) {
     LOCKED;
-    struct runner *runner = registry.runners;
-    while (runner && runner->tid != tid)
-        runner = runner->next;
-    return pc_task_tag_sample(runner ? &runner->tag : NULL);
+    struct task_thread *thread = registry.threads;
+    while (thread && thread->tid != tid)
+        thread = thread->next;
+    return pc_task_tag_sample(thread ? &thread->tag : NULL);
 }
 
 void pc_tasks_set_wall(bool wall) {
@@ -344,9 +347,9 @@ void pc_tasks_set_wall(bool wall) {
 void pc_tasks_sweep(bool all) {
     LOCKED;
     int64_t now = pc_now();
-    for (struct runner *runner = registry.runners; runner; runner = runner->next)
-        if (runner->current && (all || now - runner->noted_ns > STEP_INTERVAL))
-            note_step(runner);
+    for (struct task_thread *thread = registry.threads; thread; thread = thread->next)
+        if (thread->current && (all || now - thread->step_written_ns > STEP_INTERVAL))
+            write_step(thread);
     int64_t interval_ns = SWEEP_INTERVAL + registry.count * SWEEP_INTERVAL_PER_TASK;
     bool due = all || now - registry.swept_ns > PC_MIN(interval_ns, SWEEP_INTERVAL_MAX);
     if (!due || !registry.count || !registry.wall_since_ns)
@@ -355,7 +358,7 @@ void pc_tasks_sweep(bool all) {
     for (size_t i = 0; i < BUCKETS; i++)
         for (struct task *task = buckets[i]; task; task = task->next)
             if (all || now - task->waits_since_ns > SWEEP_INTERVAL)
-                cut_wait(task, now, true);
+                record_wait(task, now, true);
 }
 
 struct pc_buffer pc_tasks_take_queue(void) {

@@ -1,14 +1,16 @@
 /* The asyncio tasks that live, which one each thread runs, and where the others wait.
  *
- * gil/task_hooks.c reports each step of a task. What it reports is copied, so the collector needs
- * no GIL and a task that sleeps costs nothing. A task is known by its address until it is freed. */
+ * gil/task_hooks.c reports each step of a task: its run from one await to the next. What it reports
+ * is copied, so the collector needs no GIL and a task that sleeps costs nothing. A task is known by
+ * its address until it is freed. A scope is a window that covers one task and those that it
+ * creates; a token names it. One mutex guards all of it. */
 #pragma once
 
 #include "spool/control.h"
 #include "base/table.h"
 
-/* A bit of a sample's `task`, set during a step that began before the hooks did, and whose end they
- * see late. */
+/* A bit of a sample's `task`. A step is adopted if it began before the hooks were on, so that they
+ * cannot see it end; the next callback of its loop reports that, a little late. */
 #define PC_TASK_ADOPTED (UINT64_C(1) << 63)
 
 struct pc_await {
@@ -16,7 +18,7 @@ struct pc_await {
 };
 
 /* A task between two steps. */
-struct pc_task_rest {
+struct pc_suspension {
     int tid;                  /* of its loop; 0 for the calling thread */
     struct pc_await *chain;   /* outermost first */
     size_t depth;             /* of the chain */
@@ -43,12 +45,12 @@ void pc_task_leave(uint64_t previous);
 /* The task that the calling thread adopted and has not left, or 0. */
 uint64_t pc_task_adopted(void);
 /* Does nothing to a task that runs or whose wait is known. */
-void pc_task_rests(uint64_t address, const struct pc_task_rest *rest);
+void pc_task_suspended(uint64_t address, const struct pc_suspension *suspension);
 
 /* Puts the task into the scope `token`, if `expected` is its present one or -1. Returns the old. */
 uint32_t pc_task_set_scope(uint64_t address, int64_t expected, uint32_t token);
 
-/* The `task` to write for a stack. Without a coroutine in it, an adopted step is over. */
+/* The `task` to write for a stack. If the stack holds no coroutine, an adopted step has ended. */
 static inline uint64_t pc_task_confirm(uint64_t task, bool in_coroutine) {
     return task & PC_TASK_ADOPTED && !in_coroutine ? 0 : task & ~PC_TASK_ADOPTED;
 }

@@ -1,4 +1,4 @@
-/* The clocks, in nanoseconds. All of it is signal-safe, apart from errno. */
+/* The clocks, in nanoseconds. Any context. */
 #pragma once
 
 #include <sys/syscall.h>

@@ -1,5 +1,5 @@
-/* Reads little-endian DWARF data that nobody vouches for.
- * A read past the end gives 0 and sets `failed` for good, so callers check once. */
+/* Reads little-endian DWARF data that nobody vouches for. A read past the end gives 0 and sets
+ * `failed` for good, so callers check once. Any context. */
 #pragma once
 
 #include <string.h>

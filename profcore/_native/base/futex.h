@@ -1,4 +1,4 @@
-/* Waiting on a word, which may be shared between processes. */
+/* Waiting on a word, which may be shared between processes. Any thread, outside the handler. */
 #pragma once
 
 #include <limits.h>

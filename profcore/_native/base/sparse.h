@@ -1,4 +1,5 @@
-/* Zeroed memory that costs only the pages that are touched, and nothing in a fork. */
+/* Zeroed memory that costs only the pages that are touched, and nothing in a fork. Outside the
+ * handler. */
 #pragma once
 
 #include <sys/mman.h>

@@ -1,5 +1,5 @@
-/* A hash table from a pair of words to a number, and a growing byte buffer.
- * Zeroed structs are empty ones. Not signal-safe, not thread-safe. */
+/* A hash table from a pair of words to a number, and a growing byte buffer. A zeroed struct is an
+ * empty one. Outside the handler, and one thread at a time for each. */
 #pragma once
 
 #include "base/common.h"

@@ -1,4 +1,4 @@
-/* All that the recorder needs to know about the processor. Signal-safe. */
+/* All that differs between the processors that profcore records on. Signal-safe. */
 #pragma once
 
 #include <ucontext.h>
@@ -7,10 +7,10 @@
 
 #if defined(__x86_64__)
 
-#define PC_HOST_ARCH PC_ARCH_X86_64
-#define PC_HOST_SP 7
+#define PC_OWN_ARCH PC_ARCH_X86_64
+#define PC_OWN_SP 7
 #define PC_RED_ZONE 128
-#define PC_CALL_REGISTERS {PC_HOST_SP, 5, 1} /* rdi and rdx */
+#define PC_CALL_REGISTERS {PC_OWN_SP, 5, 1} /* rdi and rdx */
 
 static inline void pc_registers_at_signal(const ucontext_t *context, struct pc_registers *out) {
     static const uint8_t by_dwarf_number[] = {REG_RAX, REG_RDX, REG_RCX, REG_RBX, REG_RSI, REG_RDI,
@@ -28,15 +28,15 @@ static inline uint64_t pc_sp_at_signal(const ucontext_t *context) {
 
 #elif defined(__aarch64__)
 
-#define PC_HOST_ARCH PC_ARCH_AARCH64
-#define PC_HOST_SP 31
+#define PC_OWN_ARCH PC_ARCH_AARCH64
+#define PC_OWN_SP 31
 #define PC_RED_ZONE 0
-#define PC_CALL_REGISTERS {PC_HOST_SP, 8, 2}
+#define PC_CALL_REGISTERS {PC_OWN_SP, 8, 2}
 
 static inline void pc_registers_at_signal(const ucontext_t *context, struct pc_registers *out) {
-    for (size_t i = 0; i < PC_HOST_SP; i++)
+    for (size_t i = 0; i < PC_OWN_SP; i++)
         out->value[i] = context->uc_mcontext.regs[i];
-    out->value[PC_HOST_SP] = context->uc_mcontext.sp;
+    out->value[PC_OWN_SP] = context->uc_mcontext.sp;
     out->pc = context->uc_mcontext.pc;
     out->known = UINT32_MAX;
 }
@@ -49,8 +49,9 @@ static inline uint64_t pc_sp_at_signal(const ucontext_t *context) {
 #error "profcore records on x86_64 and aarch64 only"
 #endif
 
-/* The PC from which the kernel was entered, under 16 bits that digest registers which a system call
- * leaves unchanged. They tell a read of one file from a read of another, as perf's samples do. */
+/* Identifies a system call: the PC that made it, and in the top 16 bits a hash of registers that
+ * the call leaves unchanged. perf's samples hold the same registers, so analysis can match its
+ * kernel stacks to ours, and tell a read of one file from a read of another. */
 static inline uint64_t pc_call_digest(const struct pc_registers *registers) {
     static const uint8_t digested[] = PC_CALL_REGISTERS;
     uint64_t digest = 0, pc_mask = UINT64_MAX >> 16;

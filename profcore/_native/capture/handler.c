@@ -11,10 +11,11 @@
 #include "capture/wake.h"
 #include "os/signal_masks.h"
 
-/* The handler may take this part of its thread's time, and save up to CREDIT_MAX for a burst. */
+/* The handler may take one part in BUDGET_DIVISOR of its thread's time. It can save up to
+ * CREDIT_MAX of that for a burst. */
 #define BUDGET_DIVISOR 4
 #define CREDIT_MAX (2 * PC_MILLISECOND)
-/* A run that took longer than this was perhaps preempted, so the CPU clock is asked. */
+/* A sample that took longer than this was perhaps preempted, so the CPU clock gives its cost. */
 #define USUAL_COST (20 * PC_MICROSECOND)
 #define SPARE_PYTHON_FRAMES 32
 
@@ -55,23 +56,24 @@ static bool within_budget(struct pc_handler_state *state, int64_t cpu_ns) {
     return state->credit_ns > 0;
 }
 
-/* The caller releases `changes`. */
+/* The caller releases `delta`. */
 static struct pc_capture *capture_stacks(struct pc_slot *slot, const ucontext_t *context,
-                                         int64_t now, struct pc_changes *changes) {
+                                         int64_t now, struct pc_stack_delta *delta) {
     uint64_t sp = pc_sp_at_signal(context);
     struct pc_stack_range stack = pc_own_stack(sp);
     struct pc_stack_span span = pc_stack_span(stack, sp, PC_RED_ZONE);
     if (!native)
         span.size = 0;
-    changes->size = span.size;
-    /* At the tick's rate it saves little, and valgrind objects to comparing unset bytes. */
+    delta->size = span.size;
+    /* Without an event, samples are too rare for a delta to save much. That also spares valgrind,
+     * which objects to comparing unset bytes. */
     if (slot->has_event)
-        pc_shadow_find_changes(changes, span, now);
+        pc_delta_find(delta, span, now);
     /* The depth is known only after the walk. If the guess was short, the second try fits. */
     for (int attempt = 0; attempt < 2; attempt++) {
         size_t room = slot->handler.python_depth + SPARE_PYTHON_FRAMES;
         struct pc_capture *capture = pc_ring_reserve(
-            &pc_captures, sizeof *capture + room * sizeof(struct pc_python_frame) + changes->size);
+            &pc_captures, sizeof *capture + room * sizeof(struct pc_python_frame) + delta->size);
         if (!capture)
             return NULL;
         capture->raw = (struct pc_raw_stack){
@@ -88,13 +90,15 @@ static struct pc_capture *capture_stacks(struct pc_slot *slot, const ucontext_t 
         }
         pc_registers_at_signal(context, &capture->registers);
         capture->raw.bytes = (uint8_t *)(python->frames + room);
-        capture->changes = *changes;
-        pc_shadow_send(changes, span, (uint8_t *)(python->frames + room));
+        capture->delta = *delta;
+        pc_delta_copy(delta, span, (uint8_t *)(python->frames + room));
         return capture;
     }
     return NULL;
 }
 
+/* `owed_ns` is the time that the sample stands for. If it is skipped or lost, that time stays owed,
+ * and goes to the thread's next sample. */
 static void take_sample(struct pc_slot *slot, enum pc_sample_kind kind, int64_t *owed_ns,
                         const ucontext_t *context) {
     struct pc_handler_state *state = &slot->handler;
@@ -104,8 +108,8 @@ static void take_sample(struct pc_slot *slot, enum pc_sample_kind kind, int64_t 
         return;
     }
     bool in_window = pc_control_take_sample(now);
-    struct pc_changes changes = {.shadow = -1};
-    struct pc_capture *capture = in_window ? capture_stacks(slot, context, now, &changes)
+    struct pc_stack_delta delta = {.baseline = -1};
+    struct pc_capture *capture = in_window ? capture_stacks(slot, context, now, &delta)
                                            : pc_ring_reserve(&pc_captures, sizeof *capture);
     if (capture) {
         capture->slot = (uint32_t)(slot - pc_slots);
@@ -125,7 +129,7 @@ static void take_sample(struct pc_slot *slot, enum pc_sample_kind kind, int64_t 
     } else {
         count(&state->lost);
     }
-    pc_shadow_release(&changes);
+    pc_delta_release(&delta);
     if (pc_ring_is_filling(&pc_captures))
         pc_wake_collector();
     int64_t cost_ns = pc_now() - now;
@@ -149,7 +153,8 @@ static void on_our_signal(struct pc_slot *slot, enum pc_signal_source source,
         take_sample(slot, PC_SAMPLE_KERNEL, &state->owed_kernel_ns, context);
 }
 
-/* Asking the kernel each time would be a quarter of the handler's cost. */
+/* A late signal may name a slot that has passed to another thread. gettid would tell, but costs a
+ * quarter of the handler's time, so it is asked once and pthread_self stands for it afterwards. */
 static bool is_own_slot(struct pc_slot *slot) {
     uintptr_t self = (uintptr_t)pthread_self();
     if (slot->owner != self && slot->tid == pc_tid())
@@ -162,7 +167,7 @@ static void pass_on(int number, siginfo_t *info, void *context) {
     const struct sigaction *action = &pc_previous_actions[pc_signal_index(number)];
     if (!pc_is_function(action))
         return;
-    /* The host's handler may take long or never return, and pthread_cancel needs this signal. */
+    /* The program's handler may take long or never return, and pthread_cancel needs this signal. */
     uint64_t libc_signal = PC_LIBC_SIGNAL_BIT;
     syscall(SYS_rt_sigprocmask, SIG_UNBLOCK, &libc_signal, NULL, sizeof libc_signal);
     if (action->sa_flags & SA_SIGINFO)
@@ -174,7 +179,7 @@ static void pass_on(int number, siginfo_t *info, void *context) {
 void pc_handle_signal(int number, siginfo_t *info, void *context) {
     struct pc_slot *slot;
     enum pc_signal_source source = pc_signal_source(info, &slot);
-    if (source == PC_FROM_HOST) {
+    if (source == PC_FROM_PROGRAM) {
         pass_on(number, info, context);
         return;
     }

@@ -1,4 +1,5 @@
-/* The signal handler. It copies and returns; all that it calls is signal-safe. */
+/* The signal handler. It copies a thread's stacks into the ring and returns; all that it calls is
+ * signal-safe. */
 #pragma once
 
 #include <signal.h>
@@ -9,14 +10,14 @@
 #include "spool/control.h"
 #include "spool/spool.h"
 
-/* One slot of the ring. Python frames follow it, then the bytes of the C stack. */
+/* One item of the ring. Python frames follow it, then the bytes of the C stack. */
 struct pc_capture {
     struct pc_spooled_sample sample;
     uint32_t slot;
     bool has_stack; /* false between windows, where only the time counts */
     struct pc_registers registers;
     struct pc_raw_stack raw;
-    struct pc_changes changes; /* which bytes follow */
+    struct pc_stack_delta delta; /* which bytes follow */
 };
 
 extern struct pc_ring pc_captures;
@@ -38,5 +39,5 @@ static inline bool pc_is_function(const struct sigaction *action) {
 
 void pc_handle_signal(int number, siginfo_t *info, void *context);
 
-/* Collector only. A period of 0 makes the handler inert. */
+/* The collector, or a child after a fork. A period of 0 makes the handler do nothing. */
 void pc_handler_configure(struct pc_settings settings);

@@ -14,7 +14,7 @@
 #define GENERATOR_LOOKAHEAD 8
 #define CHUNKS_MAX 4096
 
-static _Atomic uint64_t collecting_state, collecting_frame;
+static _Atomic uint64_t gc_state, gc_frame;
 
 struct walker {
     struct pc_python_walk *out;
@@ -28,9 +28,9 @@ struct walker {
     uint64_t running_generator; /* the _PyErr_StackItem of the next one */
 };
 
-void pc_python_note_collection(uint64_t thread_state, uint64_t frame) {
-    collecting_frame = frame;
-    collecting_state = thread_state;
+void pc_python_set_gc_frame(uint64_t thread_state, uint64_t frame) {
+    gc_frame = frame;
+    gc_state = thread_state;
 }
 
 static const void *view(const struct walker *walker, uint64_t address, size_t size, bool mapped,
@@ -50,7 +50,7 @@ static bool on_c_stack(const struct walker *walker, uint64_t address, size_t siz
     return within(address, size, walker->stack_low, walker->stack_top);
 }
 
-/* `top` is 0 for an older chunk, which notes its own. */
+/* `top` is 0 for an older chunk, which stores its own. */
 static bool enter_chunk(struct walker *walker, uint64_t address, uint64_t top) {
     _PyStackChunk scratch;
     const _PyStackChunk *chunk = view(walker, address, sizeof scratch, true, &scratch);
@@ -93,7 +93,9 @@ static bool in_running_generator(struct walker *walker, uint64_t frame) {
     return false;
 }
 
-/* NULL when no live frame can be at `address`. */
+/* NULL when no live frame can be at `address`. A live one lies in a data-stack chunk below the last
+ * one found, on the C stack, or in a running generator, and its owner field must agree with that
+ * place. Each such step moves toward the root, so a stale pointer cannot lead in a circle. */
 static const _PyInterpreterFrame *view_frame(struct walker *walker, uint64_t address,
                                              _PyInterpreterFrame *scratch) {
     const size_t size = PC_FRAME_HEADER_SIZE;
@@ -132,13 +134,13 @@ static bool add(struct walker *walker, struct pc_python_frame frame) {
     return true;
 }
 
-static bool add_mark(struct walker *walker, uint64_t address) {
+static bool add_entry(struct walker *walker, uint64_t address) {
     return add(walker, (struct pc_python_frame){.address = address});
 }
 
 static bool add_frame(struct walker *walker, uint64_t address, const _PyInterpreterFrame *frame) {
     uint64_t code = pc_frame_code(frame);
-    pc_code_watch(code);
+    pc_code_mark(code);
     return code && add(walker, (struct pc_python_frame){code, pc_frame_instruction(frame), address,
                                                         frame->owner == FRAME_OWNED_BY_GENERATOR});
 }
@@ -165,7 +167,8 @@ static bool walk_chain(struct walker *walker) {
 #if PC_PYTHON_SINCE(13)
     uint64_t address = (uint64_t)walker->state->current_frame;
 #else
-    /* A cframe is published before it is filled in, so its first mark must lead to its caller's. */
+    /* A _PyCFrame is published before it is filled in. So the first entry frame must lead to the
+     * current frame of the _PyCFrame before it. */
     _PyCFrame cframe, caller;
     if (!read_cframe(walker, (uint64_t)walker->state->cframe, &cframe))
         return false;
@@ -176,23 +179,23 @@ static bool walk_chain(struct walker *walker) {
     if (check_caller && !address)
         return !caller.current_frame;
 #endif
-    bool after_mark = true;
+    bool after_entry = true;
     while (address && address != pc_base_frame(walker->state)) {
         _PyInterpreterFrame scratch;
         const _PyInterpreterFrame *frame = view_frame(walker, address, &scratch);
         if (!frame)
             return false;
-        after_mark = frame->owner == PC_ENTRY_OWNER;
-        if (!(after_mark ? add_mark(walker, address) : add_frame(walker, address, frame)))
+        after_entry = frame->owner == PC_ENTRY_OWNER;
+        if (!(after_entry ? add_entry(walker, address) : add_frame(walker, address, frame)))
             return false;
 #if !PC_PYTHON_SINCE(13)
-        if (after_mark && check_caller && frame->previous != caller.current_frame)
+        if (after_entry && check_caller && frame->previous != caller.current_frame)
             return false;
-        check_caller &= !after_mark;
+        check_caller &= !after_entry;
 #endif
         address = (uint64_t)frame->previous;
     }
-    return after_mark;
+    return after_entry;
 }
 #else
 /* Adds the frames from `address` up to, and without, `stop`. */
@@ -221,7 +224,7 @@ static bool walk_chain(struct walker *walker) {
         if (!read_cframe(walker, (uint64_t)cframe.previous, &caller) ||
             !walk_one_evaluator(walker, (uint64_t)cframe.current_frame,
                                 (uint64_t)caller.current_frame) ||
-            ((cframe.current_frame || caller.current_frame) && !add_mark(walker, address)))
+            ((cframe.current_frame || caller.current_frame) && !add_entry(walker, address)))
             return false;
         /* An empty cframe is greenlet's, at the root. Anywhere else it could start a loop. */
         if (!cframe.current_frame)
@@ -235,7 +238,7 @@ static bool walk_chain(struct walker *walker) {
 
 static void begin(struct pc_python_walk *out) {
     out->count = 0;
-    out->collecting_frame = 0;
+    out->gc_frame = 0;
     out->end = pc_python_is_readable ? PC_PYTHON_WHOLE : PC_PYTHON_UNREADABLE;
 }
 
@@ -243,8 +246,8 @@ static void walk(struct walker *walker) {
     struct pc_python_walk *out = walker->out;
     uint64_t chunk = (uint64_t)walker->state->datastack_chunk;
     walker->running_generator = (uint64_t)walker->state->exc_info;
-    if (collecting_state == walker->state_address)
-        out->collecting_frame = collecting_frame;
+    if (gc_state == walker->state_address)
+        out->gc_frame = gc_frame;
     bool whole = (!chunk || enter_chunk(walker, chunk, (uint64_t)walker->state->datastack_top)) &&
                  walk_chain(walker);
     if (!whole && out->end != PC_PYTHON_TRUNCATED) {

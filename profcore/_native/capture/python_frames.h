@@ -1,14 +1,14 @@
-/* A checked walk along a thread's Python frames. The thread may be in the middle of a
- * push or a pop, so no pointer is trusted. The walk reads no code object: cpython/code_cache.h
- * does. */
+/* A checked walk along a thread's Python frames. The thread may be in the middle of a push or a
+ * pop, so no pointer is trusted, and a chain that makes no sense is reported as torn. The walk
+ * reads no code object: cpython/code_cache.h does that later. */
 #pragma once
 
 #include "base/common.h"
 
 #define PC_PYTHON_FRAMES_MAX 16384
 
-/* With `code` 0 it is a mark: the address that one call of the evaluator keeps on the C stack.
- * The frames since the previous mark run in that call. */
+/* With `code` 0 it is an entry: an address on the C stack that belongs to one call of the
+ * evaluator. The frames between the previous entry and this one run in that call. */
 struct pc_python_frame {
     uint64_t code, instruction, address;
     bool in_generator;
@@ -26,15 +26,16 @@ struct pc_python_walk {
     size_t capacity;
     size_t count; /* may exceed the capacity: then walk again with more room */
     enum pc_python_end end;
-    uint64_t collecting_frame; /* the frame that set off a garbage collection, or 0 */
+    uint64_t gc_frame; /* the frame that set off a garbage collection, or 0 */
 };
 
 /* Signal-safe. The calling thread's frames. [stack_low, stack_top) is its live C stack, if known.
- * Without `may_call`, a frame that is not provably mapped tears the walk. */
+ * `may_call` allows process_vm_readv; without it, a frame that is not provably mapped tears the
+ * walk. */
 void pc_python_walk_own(struct pc_python_walk *walk, uint64_t stack_low, uint64_t stack_top,
                         bool may_call);
 /* Collector only. The frames of another thread, which the caller must prove did not run. */
 void pc_python_walk_other(struct pc_python_walk *walk, uint64_t thread_state);
 
-/* With the GIL. `thread_state` 0: no collection runs. */
-void pc_python_note_collection(uint64_t thread_state, uint64_t frame);
+/* With the GIL. Tells which frame set off the garbage collection that runs now; 0 at its end. */
+void pc_python_set_gc_frame(uint64_t thread_state, uint64_t frame);

@@ -1,4 +1,5 @@
-/* A thread's native and Python stacks as they were copied, before any unwinding. */
+/* A thread's native and Python stacks as they were copied, before any unwinding. The handler fills
+ * it in, and the collector does for a waiting thread. */
 #pragma once
 
 #include "capture/python_frames.h"
@@ -10,7 +11,7 @@ struct pc_raw_stack {
     const struct pc_registers *registers; /* NULL when they could not be read */
     struct pc_stack_span span;
     const uint8_t *bytes;
-    struct pc_trunk *trunk; /* the one that holds the bytes, if any */
-    bool top_unknown;       /* as of a waiting thread: the bytes may go on past the top */
+    struct pc_cached_stack *cached; /* the one that holds the bytes, if any */
+    bool top_unknown;               /* as of a waiting thread: the bytes may go on past the top */
     struct pc_python_walk python;
 };

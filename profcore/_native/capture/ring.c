@@ -37,6 +37,8 @@ static struct header *lay_header(struct pc_ring *ring, uint64_t position, uint64
     return header;
 }
 
+/* Writers claim bytes by moving `head`, and only then write the item's header, so the reader may
+ * meet old bytes there: the stamp tells. An item never wraps; spent padding fills the lap's end. */
 void *pc_ring_reserve(struct pc_ring *ring, size_t size) {
     size = (sizeof(struct header) + size + ALIGNMENT - 1) & ~(size_t)(ALIGNMENT - 1);
     uint64_t head = atomic_load(&ring->head), padding;
@@ -51,12 +53,12 @@ void *pc_ring_reserve(struct pc_ring *ring, size_t size) {
     return lay_header(ring, head + padding, size, WRITING) + 1;
 }
 
-void pc_ring_publish(void *slot) {
-    atomic_store_explicit(&((struct header *)slot - 1)->state, PUBLISHED, memory_order_release);
+void pc_ring_publish(void *item) {
+    atomic_store_explicit(&((struct header *)item - 1)->state, PUBLISHED, memory_order_release);
 }
 
-void pc_ring_abandon(void *slot) {
-    atomic_store_explicit(&((struct header *)slot - 1)->state, SPENT, memory_order_release);
+void pc_ring_abandon(void *item) {
+    atomic_store_explicit(&((struct header *)item - 1)->state, SPENT, memory_order_release);
 }
 
 bool pc_ring_is_filling(const struct pc_ring *ring) {
@@ -70,7 +72,7 @@ static void rewind_if_empty(struct pc_ring *ring, uint64_t tail) {
         atomic_store(&ring->tail, next_lap);
 }
 
-size_t pc_ring_drain(struct pc_ring *ring, uint64_t end, void (*visit)(const void *slot)) {
+size_t pc_ring_drain(struct pc_ring *ring, uint64_t end, void (*visit)(const void *item)) {
     size_t visits = 0;
     uint64_t tail = atomic_load(&ring->tail);
     for (uint64_t position = tail; position < end;) {

@@ -1,5 +1,4 @@
-/* Captures on their way from any thread's signal handler to the collector.
- * "Signal-safe" means no lock, no allocation and no Python API. */
+/* A lock-free queue from any thread's signal handler to the collector. */
 #pragma once
 
 #include <stdatomic.h>
@@ -14,16 +13,17 @@ struct pc_ring {
     _Alignas(64) _Atomic uint64_t tail;
 };
 
+/* Before any signal. */
 bool pc_ring_create(struct pc_ring *ring, size_t size);
 
 /* Signal-safe, any thread. NULL when the ring is full. */
 void *pc_ring_reserve(struct pc_ring *ring, size_t size);
-/* Signal-safe. Call one of the two for each reserved slot. */
-void pc_ring_publish(void *slot);
-void pc_ring_abandon(void *slot);
+/* Signal-safe. Call one of the two for each reserved item. */
+void pc_ring_publish(void *item);
+void pc_ring_abandon(void *item);
 /* Signal-safe. Whether the collector should come early. */
 bool pc_ring_is_filling(const struct pc_ring *ring);
 
 /* Collector only. Visits what is published before `end`, a past value of `head`, in order.
- * A slot whose writer was preempted waits for a later call. Returns the number of visits. */
-size_t pc_ring_drain(struct pc_ring *ring, uint64_t end, void (*visit)(const void *slot));
+ * A item whose writer was preempted waits for a later call. Returns the number of visits. */
+size_t pc_ring_drain(struct pc_ring *ring, uint64_t end, void (*visit)(const void *item));

@@ -37,13 +37,13 @@ enum pc_signal_source pc_signal_source(const siginfo_t *info, struct pc_slot **s
     if (info->si_code == SI_TIMER) {
         uint64_t index = (uint64_t)info->si_value.sival_ptr ^ TIMER_TAG;
         if (index >= PC_THREADS_MAX)
-            return PC_FROM_HOST;
+            return PC_FROM_PROGRAM;
         *slot = &pc_slots[index];
         return PC_FROM_TIMER;
     }
     bool from_fd = info->si_code == POLL_IN || info->si_code == POLL_HUP;
     if (!from_fd || info->si_fd < 0 || info->si_fd >= PC_EVENT_FD_MAX || !slot_of_fd[info->si_fd])
-        return PC_FROM_HOST;
+        return PC_FROM_PROGRAM;
     *slot = &pc_slots[slot_of_fd[info->si_fd] - 1];
     return PC_FROM_EVENT;
 }

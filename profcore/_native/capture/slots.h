@@ -47,7 +47,7 @@ void pc_slot_publish(void);
 void pc_slot_bind_event(const struct pc_slot *slot, int fd);
 uint64_t pc_slot_timer_value(const struct pc_slot *slot);
 
-enum pc_signal_source { PC_FROM_HOST, PC_FROM_EVENT, PC_FROM_TIMER };
+enum pc_signal_source { PC_FROM_PROGRAM, PC_FROM_EVENT, PC_FROM_TIMER };
 
 /* Signal-safe. `slot` gets the one that the source was made for, which may have a new owner. */
 enum pc_signal_source pc_signal_source(const siginfo_t *info, struct pc_slot **slot);

@@ -17,7 +17,7 @@ struct pc_stack_span {
     enum pc_stack_fit fit;
 };
 
-/* Pure. The bytes from `sp` less the red zone toward the top: none when `sp` is outside. */
+/* Signal-safe. The bytes from `sp` less the red zone toward the top: none when `sp` is outside. */
 struct pc_stack_span pc_stack_span(struct pc_stack_range stack, uint64_t sp, size_t red_zone);
 
 /* Call from a thread that pthread_create made, before any signal. */
@@ -25,7 +25,7 @@ void pc_stack_calibrate(void);
 /* Signal-safe. The calling thread's stack. `sp` tells how far the main one may have grown. */
 struct pc_stack_range pc_own_stack(uint64_t sp);
 
-/* Signal-safe. Stand-ins for memcpy and memcmp, which AddressSanitizer replaces in a host by ones
- * that abort at the gaps between a frame's variables. The second takes multiples of 64 bytes. */
+/* Signal-safe. memcpy and memcmp, but never intercepted: in a program under AddressSanitizer,
+ * libc's would abort at the gaps between a frame's variables. The second takes multiples of 64. */
 void pc_stack_copy(uint8_t *out, uint64_t address, size_t size);
 bool pc_stack_differs(uint64_t address, const uint8_t *bytes, size_t size);

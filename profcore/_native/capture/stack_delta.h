@@ -1,33 +1,41 @@
-/* A deep stack crosses the ring as the blocks that have changed since its last sample.
+/* Sends a deep stack through the ring as a delta: only the blocks that changed since its last
+ * sample. The outer part of a deep stack seldom changes, and comparing is cheaper than copying.
  *
- * The handler keeps a shadow of what it has sent, and the collector a trunk (stacks/unwind_cache.h)
- * of what it has received. Both start as zeros and see the same changes in the same order, so they
- * stay equal whichever thread uses them. */
+ * The handler compares with a baseline, a copy of what it has sent. For each baseline the collector
+ * has a mirror (stacks/unwind_cache.h), to which it applies the deltas. The two stay equal because:
+ * - both start as zeros, and are aligned at the stack's top;
+ * - a baseline changes only in pc_delta_copy, by just the bytes that go into the ring, so a sample
+ *   that finds the ring full changes nothing;
+ * - a handler holds its baseline until its capture is published, so one baseline's deltas arrive in
+ *   order;
+ * - the collector applies every delta, even that of a sample which it drops.
+ * None of that depends on the thread. So a baseline can pass to another thread at any time, at the
+ * cost of one large delta. */
 #pragma once
 
 #include "capture/stack_copy.h"
 
-#define PC_SHADOWS_MAX 8
+#define PC_BASELINES_MAX 8
 /* Blocks count from the stack's top, so the last one of a span may be short. */
 #define PC_BLOCK 1024
 #define PC_BLOCKS_MAX (PC_STACK_COPY_MAX / PC_BLOCK)
 
-struct pc_changes {
-    int shadow;  /* -1: the whole span is sent */
-    size_t size; /* of what is sent */
+struct pc_stack_delta {
+    int baseline; /* -1: the whole span is sent */
+    size_t size;  /* of what is sent */
     uint64_t blocks[PC_BLOCKS_MAX / 64];
 };
 
-static inline bool pc_block_changed(const struct pc_changes *changes, size_t distance) {
-    return changes->blocks[distance / PC_BLOCK / 64] >> (distance / PC_BLOCK % 64) & 1;
+static inline bool pc_block_changed(const struct pc_stack_delta *delta, size_t distance) {
+    return delta->blocks[distance / PC_BLOCK / 64] >> (distance / PC_BLOCK % 64) & 1;
 }
 
 /* Before any signal. Without it, stacks are sent whole. */
-void pc_shadows_create(void);
+void pc_baselines_create(void);
 
-/* These are signal-safe, and `span` is of the caller's own stack. The first narrows `changes` from
- * the whole span, if a shadow is free and worth it. Release it only once the changes are published,
- * which keeps them in order. */
-void pc_shadow_find_changes(struct pc_changes *changes, struct pc_stack_span span, int64_t now);
-void pc_shadow_send(const struct pc_changes *changes, struct pc_stack_span span, uint8_t *out);
-void pc_shadow_release(const struct pc_changes *changes);
+/* Signal-safe; `span` is of the caller's own stack. `delta` starts as the whole span, and the first
+ * narrows it if the stack is deep and a baseline is free. The second writes `delta->size` bytes.
+ * Call the third after publishing the capture, or after failing to. */
+void pc_delta_find(struct pc_stack_delta *delta, struct pc_stack_span span, int64_t now);
+void pc_delta_copy(const struct pc_stack_delta *delta, struct pc_stack_span span, uint8_t *out);
+void pc_delta_release(const struct pc_stack_delta *delta);

@@ -30,12 +30,12 @@
 /* Waking costs more than the work. The tree's first process is seldom killed, and no ancestor's
  * window can change behind its back, so it waits longer. */
 #define FIRST_PROCESS_INTERVAL (40 * PC_MILLISECOND)
-#define PATIENCE (5 * PC_SECOND)
+#define SYNC_TIMEOUT (5 * PC_SECOND)
 #define STACK_SIZE (512 * 1024)
 #define RING_MIN (8 * 1024 * 1024)
 #define RING_MAX (64 * 1024 * 1024)
 #define RING_PER_PROCESSOR (2 * 1024 * 1024)
-#define INTRODUCTIONS_MAX 64
+#define NEW_THREADS_MAX 64
 #define OWN_CPU_STEP (2 * PC_MILLISECOND)
 
 static struct collector {
@@ -43,26 +43,26 @@ static struct collector {
     bool running;
     _Atomic int error;
     _Atomic bool stopping;
-    uint32_t asked, answered;
-    _Atomic int introduced[INTRODUCTIONS_MAX];
-    _Atomic unsigned introductions;
+    uint32_t asked, answered; /* numbers of calls of pc_collector_sync; futex words */
+    _Atomic int new_threads[NEW_THREADS_MAX];
+    _Atomic unsigned new_thread_count;
 
     /* The thread's own. */
     struct pc_settings settings;
     int signal;
     bool wall, mappings_are_stale, isolation_is_owed;
-    int64_t next_wall_ns, written_ns, sampled_ns, noted_ns, noted_cpu_ns;
+    int64_t next_wall_ns, written_ns, sampled_ns, own_cpu_since_ns, own_cpu_ns;
 } collector;
 
-void pc_collector_introduce(int tid) {
-    collector.introduced[collector.introductions++ % INTRODUCTIONS_MAX] = tid;
+void pc_collector_add_thread(int tid) {
+    collector.new_threads[collector.new_thread_count++ % NEW_THREADS_MAX] = tid;
     pc_wake_collector();
 }
 
-static void meet_introduced_threads(void) {
-    for (int i = 0; i < INTRODUCTIONS_MAX; i++)
-        if (collector.introduced[i])
-            pc_thread_started(atomic_exchange(&collector.introduced[i], 0));
+static void add_new_threads(void) {
+    for (int i = 0; i < NEW_THREADS_MAX; i++)
+        if (collector.new_threads[i])
+            pc_thread_started(atomic_exchange(&collector.new_threads[i], 0));
 }
 
 static void set_wall(bool wall) {
@@ -77,7 +77,7 @@ static void set_wall(bool wall) {
 
 static void disarm(void) {
     set_wall(false);
-    pc_watch_poll();
+    pc_sideband_poll();
     pc_tasks_sweep(true);
     pc_threads_stop();
     pc_handler_configure((struct pc_settings){0});
@@ -87,7 +87,8 @@ static void disarm(void) {
     collector.settings = (struct pc_settings){0};
 }
 
-/* It is put off while a seccomp filter, which might kill for it, cannot be tried. */
+/* Takes the private descriptor table, if that was put off because no probe could tell whether a
+ * seccomp filter kills for it. */
 static void isolate_late(void) {
     if (!collector.isolation_is_owed || pc_seccomp_probe_error())
         return;
@@ -97,7 +98,7 @@ static void isolate_late(void) {
         return;
     close(trial);
     collector.isolation_is_owed = false;
-    pc_saferead_close();
+    pc_safe_read_close();
     pc_spool_close();
     pc_descriptors_isolate();
     pc_spool_reopen();
@@ -108,16 +109,16 @@ static void arm(struct pc_settings settings, int signal) {
     collector.signal = signal;
     pc_seccomp_probe();
     isolate_late();
-    pc_saferead_open();
-    pc_watch_open();
+    pc_safe_read_open();
+    pc_sideband_open();
     collector.mappings_are_stale = settings.native;
     pc_handler_configure(settings);
     pc_threads_start(signal, settings.period_ns);
 }
 
-static void follow(struct pc_settings wanted) {
+static void apply_settings(struct pc_settings wanted) {
     struct pc_settings current = collector.settings;
-    /* Asked in every pass, as the host may take or reset the signal at any time. */
+    /* Asked in every pass, as the program may take or reset the signal at any time. */
     int signal = wanted.period_ns ? pc_signal_claim() : 0;
     bool same = wanted.period_ns == current.period_ns && wanted.native == current.native &&
                 wanted.frame_pointers_only == current.frame_pointers_only;
@@ -136,24 +137,24 @@ static void refresh_stale_mappings(void) {
 }
 
 /* Returns how long to sleep. */
-static int64_t record(const struct pc_wish *wish, bool flush) {
+static int64_t record(const struct pc_request *request, bool flush) {
     int64_t now = pc_now();
-    if (wish->wall || atomic_load(&pc_captures.head) != atomic_load(&pc_captures.tail))
+    if (request->wall || atomic_load(&pc_captures.head) != atomic_load(&pc_captures.tail))
         refresh_stale_mappings();
-    meet_introduced_threads();
+    add_new_threads();
     pc_tasks_sweep(flush);
     if (pc_drain(collector.settings))
         collector.sampled_ns = now;
     pc_threads_audit(now, flush);
-    set_wall(wish->wall);
+    set_wall(request->wall);
     if (collector.wall && flush)
         pc_wall_flush(collector.settings);
     else if (collector.wall && now >= collector.next_wall_ns)
         collector.next_wall_ns = pc_wall_tick(collector.settings);
 
-    bool busy = now - collector.sampled_ns < QUIET_INTERVAL || !pc_threads_are_watched();
+    bool busy = now - collector.sampled_ns < QUIET_INTERVAL || !pc_threads_have_sideband();
     int64_t sleep_ns = busy ? DRAIN_INTERVAL : QUIET_INTERVAL;
-    if (pc_own_page() == pc_control_first_page() && pc_threads_are_watched())
+    if (pc_own_page() == pc_control_first_page() && pc_threads_have_sideband())
         sleep_ns = FIRST_PROCESS_INTERVAL;
     if (collector.wall)
         sleep_ns = PC_MIN(sleep_ns, collector.next_wall_ns - pc_now());
@@ -167,33 +168,34 @@ static void answer(uint32_t question) {
     }
 }
 
-/* An ancestor compares its descendants' CPU time with their samples, and this is in none. */
-static void note_own_cpu(void) {
+/* An ancestor compares its descendants' CPU time with their samples. The collector's own time is in
+ * no sample, and would be reported as not captured. */
+static void write_own_cpu(void) {
     int64_t cpu_ns = pc_own_page() == pc_control_first_page() ? 0 : pc_thread_cpu(0);
-    if (cpu_ns - collector.noted_cpu_ns < OWN_CPU_STEP)
+    if (cpu_ns - collector.own_cpu_ns < OWN_CPU_STEP)
         return;
-    pc_spool_notice(PC_NOTICE_OWN_CPU, collector.noted_ns, cpu_ns - collector.noted_cpu_ns);
-    collector.noted_ns = pc_now();
-    collector.noted_cpu_ns = cpu_ns;
+    pc_spool_notice(PC_NOTICE_OWN_CPU, collector.own_cpu_since_ns, cpu_ns - collector.own_cpu_ns);
+    collector.own_cpu_since_ns = pc_now();
+    collector.own_cpu_ns = cpu_ns;
 }
 
 /* One round of work and sleep. False when the thread is to end. */
-static bool serve(void) {
+static bool run_round(void) {
     struct pc_page *page = pc_own_page();
     pc_wake.woken = false;
     uint32_t doorbell = pc_control_doorbell(), question = PC_LOAD(collector.asked);
     bool stopping = collector.stopping;
     int64_t now = pc_now(), sleep_ns = 0;
-    struct pc_wish wish = pc_control_wish(now);
-    bool flush = wish.flush_ns > page->flushed_ns;
+    struct pc_request request = pc_control_request(now);
+    bool flush = request.flush_ns > page->flushed_ns;
 
-    follow(stopping || PC_LOAD(page->ending) ? (struct pc_settings){0} : wish.settings);
+    apply_settings(stopping || PC_LOAD(page->ending) ? (struct pc_settings){0} : request.settings);
     bool recording = collector.settings.period_ns;
     if (recording)
-        sleep_ns = record(&wish, flush);
+        sleep_ns = record(&request, flush);
     if (flush || !recording || now - collector.written_ns >= DRAIN_INTERVAL / 2) {
-        note_own_cpu();
-        pc_spool_write(wish.spool_limit, flush || !recording);
+        write_own_cpu();
+        pc_spool_write(request.spool_limit, flush || !recording);
         collector.written_ns = now;
     }
     if (flush)
@@ -204,41 +206,42 @@ static bool serve(void) {
     refresh_stale_mappings(); /* A window need not wait for this. */
 
     if (recording && !pc_wake.woken)
-        pc_watch_sleep(sleep_ns);
+        pc_sideband_sleep(sleep_ns);
     else if (!recording && !stopping)
         pc_control_wait(doorbell);
     return !stopping;
 }
 
-static void *run(void *unused) {
+static void *thread_main(void *unused) {
     prctl(PR_SET_NAME, "profcore");
     pc_stack_calibrate();
     pc_seccomp_probe();
     pc_descriptors_isolate();
     collector.isolation_is_owed = pc_seccomp_probe_error();
-    /* Until it asks, the thread that started us may have a mask that is not its own. */
+    /* The thread that started us blocks all signals for that, and would be taken for one that
+     * cannot be sampled. It asks its first question once its own mask is back. */
     while (!PC_LOAD(collector.asked))
-        pc_futex_wait(&collector.asked, 0, PATIENCE);
+        pc_futex_wait(&collector.asked, 0, SYNC_TIMEOUT);
     if (!pc_spool_open()) {
         collector.error = errno;
         answer(PC_LOAD(collector.asked));
         return unused;
     }
     PC_STORE(pc_own_page()->collector_tid, pc_wake.tid = pc_tid());
-    while (serve()) {
+    while (run_round()) {
     }
     pc_wake.tid = 0;
     pc_mappings_clear();
     pc_stacks_clear();
-    pc_trunks_clear();
-    pc_watch_close();
-    pc_saferead_close();
+    pc_unwind_cache_clear();
+    pc_sideband_close();
+    pc_safe_read_close();
     pc_spool_close();
     return unused;
 }
 
 static bool await_answer(uint32_t question) {
-    int64_t deadline_ns = pc_now() + PATIENCE;
+    int64_t deadline_ns = pc_now() + SYNC_TIMEOUT;
     for (uint32_t answered; (int32_t)((answered = PC_LOAD(collector.answered)) - question) < 0;) {
         int64_t left_ns = deadline_ns - pc_now();
         if (left_ns <= 0)
@@ -256,7 +259,7 @@ bool pc_collector_sync(void) {
     if (!collector.running || pc_wake.pid != getpid())
         return false;
     uint32_t question = __atomic_add_fetch(&collector.asked, 1, __ATOMIC_SEQ_CST);
-    pc_control_ring();
+    pc_control_notify();
     pc_wake_collector();
     return await_answer(question);
 }
@@ -279,9 +282,9 @@ static int create_thread(void) {
     pthread_attr_init(&attributes);
     pthread_attr_setstacksize(&attributes, STACK_SIZE);
     pthread_sigmask(SIG_SETMASK, &all, &before);
-    int error = pthread_create(&collector.thread, &attributes, run, NULL);
-    if (error == EINVAL) /* the host's thread-local data does not fit */
-        error = pthread_create(&collector.thread, NULL, run, NULL);
+    int error = pthread_create(&collector.thread, &attributes, thread_main, NULL);
+    if (error == EINVAL) /* the program's thread-local data does not fit */
+        error = pthread_create(&collector.thread, NULL, thread_main, NULL);
     pthread_sigmask(SIG_SETMASK, &before, NULL);
     pthread_attr_destroy(&attributes);
     return error;
@@ -292,9 +295,9 @@ int pc_collector_start(void) {
         return EBUSY;
     if (!pc_captures.bytes && !create_ring())
         return ENOMEM;
-    if (pc_trunks_create())
-        pc_shadows_create();
-    collector = (struct collector){.noted_ns = pc_now()};
+    if (pc_unwind_cache_create())
+        pc_baselines_create();
+    collector = (struct collector){.own_cpu_since_ns = pc_now()};
     pc_wake.pid = getpid();
     pc_python_states_start();
     pc_count_thread();
@@ -314,9 +317,9 @@ bool pc_collector_stop(void) {
     if (!collector.running)
         return true;
     collector.stopping = true;
-    pc_control_ring();
+    pc_control_notify();
     pc_wake_collector();
-    struct timespec deadline = pc_timespec(pc_read_clock(CLOCK_REALTIME) + PATIENCE);
+    struct timespec deadline = pc_timespec(pc_read_clock(CLOCK_REALTIME) + SYNC_TIMEOUT);
     collector.running = pthread_timedjoin_np(collector.thread, NULL, &deadline) != 0;
     return !collector.running;
 }

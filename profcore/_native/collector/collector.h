@@ -5,7 +5,8 @@
 #include "base/common.h"
 
 /* cffi: begin */
-/* After pc_control_join. Returns 0 or an errno, once it records if a window asks for that. */
+/* These are for the program's threads. Start it after pc_control_join: that returns 0 or an errno,
+ * and if a window is open, only once the timers run. */
 int pc_collector_start(void);
 bool pc_collector_is_running(void);
 /* Waits until it has acted on the control pages as they are now. False if it does not answer. */
@@ -15,4 +16,4 @@ bool pc_collector_stop(void);
 /* cffi: end */
 
 /* Any thread. Tells of a thread that the kernel may not have reported. */
-void pc_collector_introduce(int tid);
+void pc_collector_add_thread(int tid);

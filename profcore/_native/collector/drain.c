@@ -22,13 +22,13 @@ static uint16_t saturating_sum(uint16_t a, uint16_t b) {
     return (uint16_t)PC_MIN(a + b, UINT16_MAX);
 }
 
-static void take_capture(const void *slot) {
-    const struct pc_capture *capture = slot;
+static void take_capture(const void *item) {
+    const struct pc_capture *capture = item;
     struct pc_thread *thread = &pc_threads[capture->slot];
     struct pc_spooled_sample sample = capture->sample;
     struct pc_raw_stack raw = capture->raw;
-    if (capture->has_stack && capture->changes.shadow >= 0) /* even if the sample is dropped */
-        pc_trunk_receive(&raw, &capture->changes);
+    if (capture->has_stack && capture->delta.baseline >= 0) /* even if the sample is dropped */
+        pc_unwind_cache_apply(&raw, &capture->delta);
     if (!thread->tid || thread->serial != sample.thread)
         return;
     bool in_kernel = sample.kind == PC_SAMPLE_KERNEL || sample.kind == PC_SAMPLE_TIMER_KERNEL;
@@ -39,16 +39,16 @@ static void take_capture(const void *slot) {
     *carried = (struct pc_spooled_sample){0};
 
     if (capture->has_stack && pc_spool_has_room()) {
-        struct pc_woven woven =
-            pc_weave(&raw, current, thread->drain.torn_in_a_row >= TORN_IN_A_ROW_MAX);
+        struct pc_mixed_stack mixed =
+            pc_interleave(&raw, current, thread->drain.torn_in_a_row >= TORN_IN_A_ROW_MAX);
         thread->drain.torn_in_a_row =
-            woven.torn ? saturating_sum(thread->drain.torn_in_a_row, 1) : 0;
-        if (!woven.node) {
+            mixed.torn ? saturating_sum(thread->drain.torn_in_a_row, 1) : 0;
+        if (!mixed.node) {
             *carried = sample;
             return;
         }
-        sample.node = thread->last_node = woven.node;
-        sample.task = thread->last_task = pc_task_confirm(sample.task, woven.in_coroutine);
+        sample.node = thread->last_node = mixed.node;
+        sample.task = thread->last_task = pc_task_confirm(sample.task, mixed.in_coroutine);
         sample.detail = in_kernel ? pc_call_digest(&capture->registers) : 0;
         /* Threads name themselves as they start, which may be after they were found. */
         if (!thread->drain.named_again && !thread->died_ns)
@@ -72,17 +72,19 @@ static void write_task_samples(void) {
             continue;
         queued->sample.thread = thread->serial;
         if (pc_spool_has_room() && (queued->depth || queued->sample.kind == PC_SAMPLE_AWAIT))
-            queued->sample.node = pc_weave(&raw, (struct pc_settings){0}, true).node;
+            queued->sample.node = pc_interleave(&raw, (struct pc_settings){0}, true).node;
         pc_spool_sample(&queued->sample);
     }
     pc_buffer_clear(&taken);
 }
 
 size_t pc_drain(struct pc_settings settings) {
-    /* The order matters: whatever dates a capture must be known before that capture is read. */
+    /* Whatever dates a capture, such as an mmap event or a freed code object, must be known before
+     * the capture is read. So the ring's end is taken first. The horizon is a time before which
+     * everything will have been drained when this pass ends. */
     int64_t horizon_ns = pc_now();
     uint64_t end = atomic_load(&pc_captures.head);
-    pc_watch_poll();
+    pc_sideband_poll();
     pc_codes_begin_pass();
     current = settings;
     size_t count = pc_ring_drain(&pc_captures, end, take_capture);

@@ -2,5 +2,5 @@
  * thread does. The collector must not keep it alive, nor be the one that runs its exit handlers. */
 #pragma once
 
-/* Any thread of the host. The last of those that have called this ends the collector. */
+/* Any thread of the program. The last of those that have called this ends the collector. */
 void pc_count_thread(void);

@@ -9,7 +9,7 @@
 
 static const int candidates[PC_SIGNAL_COUNT] = PC_SIGNALS;
 static _Atomic bool may_be_called[PC_SIGNAL_COUNT]; /* by whichever handler is there now */
-static _Atomic bool withheld[PC_SIGNAL_COUNT], shunned[PC_SIGNAL_COUNT];
+static _Atomic bool withheld[PC_SIGNAL_COUNT], avoided[PC_SIGNAL_COUNT];
 
 void pc_signal_withhold(int number) {
     withheld[pc_signal_index(number)] = true;
@@ -21,8 +21,8 @@ void pc_signal_release(int number, bool replaced) {
     withheld[pc_signal_index(number)] = false;
 }
 
-void pc_signal_shun(int number) {
-    shunned[pc_signal_index(number)] = true;
+void pc_signal_avoid(int number) {
+    avoided[pc_signal_index(number)] = true;
 }
 
 static bool is_ignored(int number) {
@@ -33,8 +33,8 @@ static bool is_ignored(int number) {
            (action.sa_handler == SIG_IGN || (by_default && action.sa_handler == SIG_DFL));
 }
 
-/* No handler of the host's may run inside ours. But the kernel drops an ignored signal only while
- * it is open: blocked, it wakes another thread, whose epoll_wait then fails with EINTR.
+/* No handler of the program's may run inside ours. But the kernel drops an ignored signal only
+ * while it is open: blocked, it wakes another thread, whose epoll_wait then fails with EINTR.
  * Returns whether the mask changed. */
 static bool open_ignored_signals(sigset_t *mask, int own) {
     bool changed = false;
@@ -48,7 +48,7 @@ static bool open_ignored_signals(sigset_t *mask, int own) {
     return changed;
 }
 
-/* Unless the host has set a handler of its own meanwhile. */
+/* Unless the program has set a handler of its own meanwhile. */
 static void put_back(int number, const struct sigaction *ours, void (*expected)(int)) {
     struct sigaction meanwhile;
     if (sigaction(number, ours, &meanwhile) == 0 && meanwhile.sa_handler != expected)
@@ -61,7 +61,7 @@ static void update_mask(int number, struct sigaction *ours) {
     if (now < due_ns)
         return;
     due_ns = now + MASK_INTERVAL;
-    /* Read again, so that the host has only microseconds in which to set its own. */
+    /* Read again, so that the program has only microseconds in which to set its own. */
     struct sigaction current;
     if (open_ignored_signals(&ours->sa_mask, number) && sigaction(number, NULL, &current) == 0 &&
         current.sa_sigaction == pc_handle_signal)
@@ -69,7 +69,7 @@ static void update_mask(int number, struct sigaction *ours) {
 }
 
 static void install(size_t index, const struct sigaction *replaced) {
-    /* The host's own signals must interrupt its calls as they did. */
+    /* The program's own signals must interrupt its calls as they did. */
     int restart = pc_is_function(replaced) ? replaced->sa_flags & SA_RESTART : SA_RESTART;
     /* SA_ONSTACK, because Go's stacks are too small for a signal. */
     struct sigaction ours = {.sa_sigaction = pc_handle_signal,
@@ -83,35 +83,38 @@ static void install(size_t index, const struct sigaction *replaced) {
     sigaction(candidates[index], &ours, &pc_previous_actions[index]);
 }
 
-enum merit { UNUSABLE, SHUNNED, HOSTS, SHARED, FREE, OURS };
+/* From worst to best. PROGRAMS: the program handles or ignores it. SHARED: ours is installed, and
+ * passes the program's signals on. */
+enum rank { UNUSABLE, AVOIDED, PROGRAMS, SHARED, FREE, OURS };
 
-static enum merit merit_of(size_t index, const struct sigaction *current) {
+static enum rank rank_of(size_t index, const struct sigaction *current) {
     bool ours = current->sa_sigaction == pc_handle_signal;
     if (withheld[index])
         return UNUSABLE;
-    /* A handler that replaced ours may pass signals on to ours: standing before it would loop. */
+    /* A handler that replaced ours may pass signals on to ours. Installing ours over it would
+     * loop. */
     if (!ours && pc_is_function(current) && may_be_called[index])
         return UNUSABLE;
-    if (shunned[index])
-        return SHUNNED;
+    if (avoided[index])
+        return AVOIDED;
     if (ours)
         return pc_is_function(&pc_previous_actions[index]) ? SHARED : OURS;
-    return current->sa_handler == SIG_DFL ? FREE : HOSTS;
+    return current->sa_handler == SIG_DFL ? FREE : PROGRAMS;
 }
 
 int pc_signal_claim(void) {
     struct sigaction current[PC_SIGNAL_COUNT] = {0};
-    enum merit best_merit = UNUSABLE;
+    enum rank best_rank = UNUSABLE;
     size_t best = 0;
-    for (size_t i = 0; i < PC_SIGNAL_COUNT && best_merit != OURS; i++) {
-        enum merit merit =
-            sigaction(candidates[i], NULL, &current[i]) ? UNUSABLE : merit_of(i, &current[i]);
-        if (merit > best_merit) {
-            best_merit = merit;
+    for (size_t i = 0; i < PC_SIGNAL_COUNT && best_rank != OURS; i++) {
+        enum rank rank =
+            sigaction(candidates[i], NULL, &current[i]) ? UNUSABLE : rank_of(i, &current[i]);
+        if (rank > best_rank) {
+            best_rank = rank;
             best = i;
         }
     }
-    if (best_merit == UNUSABLE)
+    if (best_rank == UNUSABLE)
         return 0;
     if (current[best].sa_sigaction != pc_handle_signal)
         install(best, &current[best]);
@@ -120,6 +123,7 @@ int pc_signal_claim(void) {
     return candidates[best];
 }
 
+/* Setting a signal's action to one that ignores it makes the kernel drop all that are pending. */
 void pc_signal_discard_pending(int number) {
     struct sigaction ignore = {.sa_handler = SIG_DFL}, current;
     if (!number || pc_is_function(&pc_previous_actions[pc_signal_index(number)]) ||

@@ -1,5 +1,6 @@
 /* The signal that samples. It is one that is ignored by default, so that neither an
- * exec nor a host that resets handlers can be killed by it, and one that the host does not use. */
+ * exec nor a program that resets handlers can be killed by it, and one that the program does not
+ * use. */
 #pragma once
 
 #include <signal.h>
@@ -7,12 +8,12 @@
 #include "base/common.h"
 
 /* cffi: begin */
-/* Any thread. The host is about to set a handler, which must get none of our signals. */
+/* Any thread. The program is about to set a handler, which must get none of our signals. */
 void pc_signal_withhold(int number);
-/* Any thread. It has done so. `replaced`: with one that passes nothing on to ours. */
+/* Any thread. It has set it. `replaced`: the new handler passes nothing on to ours. */
 void pc_signal_release(int number, bool replaced);
-/* Any thread. The host blocks this one, as for a sigwait, so any other is better. */
-void pc_signal_shun(int number);
+/* Any thread. The program blocks this one, as for a sigwait, so any other is better. */
+void pc_signal_avoid(int number);
 /* cffi: end */
 
 /* Collector only. Makes sure that our handler is installed, and returns its signal, or 0. */

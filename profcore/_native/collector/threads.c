@@ -30,17 +30,17 @@
 #define NOTICE_INTERVAL (100 * PC_MILLISECOND)
 
 struct pc_thread pc_threads[PC_THREADS_MAX];
-static _Atomic int unwatched;
+static _Atomic int without_sideband;
 static _Atomic bool some_mask_changed;
 
-static struct roster {
+static struct threads {
     int signal, collector_tid, living;
     bool started, has_proc;
     int64_t period_ns, audited_ns, scanned_ns, noticed_ns;
     int64_t threads_cpu_ns; /* of all threads that were ever found */
     int64_t other_cpu_ns;   /* the most that the process was seen to have used beyond that */
     struct pc_table slots;  /* tid -> slot, counted from 1; the slot may have a new owner */
-} roster;
+} threads;
 static uint32_t last_serial;
 
 static void checkpoint(struct pc_thread *thread, enum pc_sample_kind kind, int64_t time_ns,
@@ -55,7 +55,7 @@ static void checkpoint(struct pc_thread *thread, enum pc_sample_kind kind, int64
 
 static void count_cpu(struct pc_thread *thread, int64_t cpu_ns) {
     if (cpu_ns > thread->counted_cpu_ns) {
-        roster.threads_cpu_ns += cpu_ns - thread->counted_cpu_ns;
+        threads.threads_cpu_ns += cpu_ns - thread->counted_cpu_ns;
         thread->counted_cpu_ns = cpu_ns;
     }
 }
@@ -72,43 +72,45 @@ void pc_thread_write_name(struct pc_thread *thread) {
         write_name(thread, name);
 }
 
-/* A signal that waits in a thread that blocks it would later break a ppoll or a sigwait. */
+/* A thread that blocks our signal gets no timer: a pending signal would later break its ppoll or
+ * sigwait. If /proc cannot show the thread's own mask just now, it stays as it is. */
 static void arm_unless_blocked(struct pc_thread *thread, const char *status, bool must_decide) {
     enum pc_mask mask =
-        roster.signal ? pc_mask_of(thread->tid, status, roster.signal) : PC_MASK_BLOCKS;
+        threads.signal ? pc_mask_of(thread->tid, status, threads.signal) : PC_MASK_BLOCKS;
     thread->mask.unsure = mask == PC_MASK_MOMENTARY || (mask == PC_MASK_WAKING && must_decide);
     thread->slot->may_call = pc_seccomp_same_filters(status);
-    /* A mask that looks open twice, with work and no sleep in between, is open. */
+    /* A running thread may be just leaving a call with a temporary mask. Its mask is surely its own
+     * if it looks open twice, with no sleep in between. */
     uint64_t sleeps = 1 + pc_status_field(status, "\nvoluntary_ctxt_switches:", 10);
     bool confirmed = must_decide || sleeps == thread->mask.sleeps_when_open;
     thread->mask.sleeps_when_open = mask == PC_MASK_WAKING ? sleeps : 0;
     bool unknown = mask == PC_MASK_HIDDEN || (mask == PC_MASK_WAKING && !confirmed);
     bool wanted = unknown ? thread->timers.armed : mask != PC_MASK_BLOCKS;
-    thread->mask.was_blocked |= !wanted && roster.signal;
+    thread->mask.was_blocked |= !wanted && threads.signal;
     if (wanted && !thread->timers.armed) {
-        pc_timers_arm(thread, roster.signal, roster.period_ns);
+        pc_timers_arm(thread, threads.signal, threads.period_ns);
     } else if (!wanted && thread->timers.armed) {
         pc_timers_disarm(thread);
-        pc_signal_discard_pending(roster.signal);
+        pc_signal_discard_pending(threads.signal);
     }
 }
 
 struct pc_thread *pc_thread_find(int tid) {
-    uint32_t slot = pc_table_get(&roster.slots, (uint64_t)tid, 0);
+    uint32_t slot = pc_table_get(&threads.slots, (uint64_t)tid, 0);
     struct pc_thread *thread = slot ? &pc_threads[slot - 1] : NULL;
     return thread && thread->tid == tid ? thread : NULL;
 }
 
 static struct pc_thread *take_slot(int tid) {
-    if (roster.slots.count > 4 * PC_THREADS_MAX) {
-        pc_table_clear(&roster.slots);
+    if (threads.slots.count > 4 * PC_THREADS_MAX) {
+        pc_table_clear(&threads.slots);
         for (int slot = 0; slot < pc_slot_count; slot++)
-            pc_table_put(&roster.slots, (uint64_t)pc_threads[slot].tid, 0, (uint32_t)slot + 1);
+            pc_table_put(&threads.slots, (uint64_t)pc_threads[slot].tid, 0, (uint32_t)slot + 1);
     }
     int slot = 0;
     while (slot < pc_slot_count && pc_threads[slot].tid)
         slot++;
-    if (slot == PC_THREADS_MAX || !pc_table_put(&roster.slots, (uint64_t)tid, 0, slot + 1U))
+    if (slot == PC_THREADS_MAX || !pc_table_put(&threads.slots, (uint64_t)tid, 0, slot + 1U))
         return NULL;
     pc_slots[slot] = (struct pc_slot){.tid = tid, .serial = ++last_serial};
     pc_threads[slot] = (struct pc_thread){.slot = &pc_slots[slot],
@@ -117,13 +119,13 @@ static struct pc_thread *take_slot(int tid) {
                                           .timers = {.timer = -1, .event_fd = -1},
                                           .sideband.fd = -1};
     pc_slot_count = PC_MAX(pc_slot_count, slot + 1);
-    roster.living++;
+    threads.living++;
     return &pc_threads[slot];
 }
 
 void pc_thread_started(int tid) {
     int64_t cpu_ns;
-    if (!roster.period_ns || tid == roster.collector_tid || pc_thread_find(tid) ||
+    if (!threads.period_ns || tid == threads.collector_tid || pc_thread_find(tid) ||
         (cpu_ns = pc_thread_cpu(tid)) < 0)
         return;
     struct pc_thread *thread = take_slot(tid);
@@ -133,22 +135,22 @@ void pc_thread_started(int tid) {
     pc_read_task_file(tid, "status", status, sizeof status);
     write_name(thread, strncmp(status, "Name:\t", 6) ? "" : status + 6);
     arm_unless_blocked(thread, status, true);
-    if (!pc_watch_start(thread))
-        unwatched++;
+    if (!pc_sideband_start(thread))
+        without_sideband++;
 
-    /* A newborn's first moments count with its first samples; a longer stretch was missed. */
+    /* A new thread's first moments count with its first samples; a longer stretch was missed. */
     int64_t now = pc_now();
     cpu_ns = PC_MAX(cpu_ns, thread->timers.event_since_cpu_ns);
-    checkpoint(thread, PC_SAMPLE_BEGIN, now, roster.started ? 0 : cpu_ns);
-    if (roster.started && cpu_ns > 2 * roster.period_ns)
+    checkpoint(thread, PC_SAMPLE_BEGIN, now, threads.started ? 0 : cpu_ns);
+    if (threads.started && cpu_ns > 2 * threads.period_ns)
         checkpoint(thread, PC_SAMPLE_MISSED, now, cpu_ns);
     thread->mask.read_cpu_ns = cpu_ns;
     count_cpu(thread, cpu_ns);
 }
 
 void pc_threads_scan(void) {
-    roster.scanned_ns = pc_now();
-    int fd = roster.has_proc ? pc_open(TASKS, O_RDONLY | O_DIRECTORY) : -1;
+    threads.scanned_ns = pc_now();
+    int fd = threads.has_proc ? pc_open(TASKS, O_RDONLY | O_DIRECTORY) : -1;
     DIR *tasks = fd < 0 ? NULL : fdopendir(fd);
     if (!tasks) {
         if (fd >= 0)
@@ -177,9 +179,9 @@ static void end_sampling(struct pc_thread *thread, int64_t cpu_ns) {
         checkpoint(thread, PC_SAMPLE_MISSED, thread->died_ns, thread->counted_cpu_ns);
     pc_timers_disarm(thread);
     if (thread->sideband.fd < 0)
-        unwatched--;
-    pc_watch_stop(thread);
-    roster.living--;
+        without_sideband--;
+    pc_sideband_stop(thread);
+    threads.living--;
 }
 
 void pc_thread_died(struct pc_thread *thread) {
@@ -208,6 +210,8 @@ static void audit_thread(struct pc_thread *thread, int64_t now) {
     }
     bool ran = cpu_ns > thread->counted_cpu_ns;
     count_cpu(thread, cpu_ns);
+    /* Reading /proc is costly. So an armed thread's mask is read only if it ran and got no signal,
+     * and another's if it ran at all. */
     bool silent = thread->slot->signals == thread->mask.signals;
     thread->mask.signals = thread->slot->signals;
     bool may_hold_one = thread->mask.unsure || cpu_ns - thread->mask.read_cpu_ns >= SHORTEST_TICK;
@@ -226,7 +230,7 @@ static void audit_thread(struct pc_thread *thread, int64_t now) {
 /* The threads' clocks were just read, so the process's is no older than they are. */
 static int64_t other_cpu(void) {
     int64_t process_ns = pc_read_clock(CLOCK_PROCESS_CPUTIME_ID);
-    return process_ns - pc_thread_cpu(0) - roster.threads_cpu_ns;
+    return process_ns - pc_thread_cpu(0) - threads.threads_cpu_ns;
 }
 
 static void write_notices(int64_t now) {
@@ -236,42 +240,42 @@ static void write_notices(int64_t now) {
         timer_error = thread->timers.timer_error ? thread->timers.timer_error : timer_error;
     }
     if (event_error)
-        pc_spool_notice(PC_NOTICE_NO_EVENT, roster.noticed_ns, event_error);
+        pc_spool_notice(PC_NOTICE_NO_EVENT, threads.noticed_ns, event_error);
     if (timer_error)
-        pc_spool_notice(PC_NOTICE_NO_TIMER, roster.noticed_ns, timer_error);
-    if (!roster.signal)
-        pc_spool_notice(PC_NOTICE_NO_SIGNAL, roster.noticed_ns, 0);
-    if (!(roster.has_proc = proc_is_ours()))
-        pc_spool_notice(PC_NOTICE_NO_PROC, roster.noticed_ns, 0);
-    int64_t unseen_ns = other_cpu() - roster.other_cpu_ns;
+        pc_spool_notice(PC_NOTICE_NO_TIMER, threads.noticed_ns, timer_error);
+    if (!threads.signal)
+        pc_spool_notice(PC_NOTICE_NO_SIGNAL, threads.noticed_ns, 0);
+    if (!(threads.has_proc = proc_is_ours()))
+        pc_spool_notice(PC_NOTICE_NO_PROC, threads.noticed_ns, 0);
+    int64_t unseen_ns = other_cpu() - threads.other_cpu_ns;
     if (unseen_ns > SLOWEST_TICK) {
-        pc_spool_notice(PC_NOTICE_UNSEEN_CPU, roster.noticed_ns, unseen_ns);
-        roster.other_cpu_ns += unseen_ns;
+        pc_spool_notice(PC_NOTICE_UNSEEN_CPU, threads.noticed_ns, unseen_ns);
+        threads.other_cpu_ns += unseen_ns;
     }
-    roster.noticed_ns = now;
+    threads.noticed_ns = now;
 }
 
 static bool count_differs(void) {
     struct stat status;
     const int dots_and_collector = 3;
-    return stat(TASKS, &status) == 0 && (int)status.st_nlink != roster.living + dots_and_collector;
+    return stat(TASKS, &status) == 0 && (int)status.st_nlink != threads.living + dots_and_collector;
 }
 
 void pc_threads_audit(int64_t now, bool at_once) {
-    int64_t poll_ns = PC_MAX(POLL_INTERVAL, roster.living * POLL_INTERVAL_PER_THREAD);
-    if (unwatched && now - roster.scanned_ns >= poll_ns)
+    int64_t poll_ns = PC_MAX(POLL_INTERVAL, threads.living * POLL_INTERVAL_PER_THREAD);
+    if (without_sideband && now - threads.scanned_ns >= poll_ns)
         pc_threads_scan();
-    int64_t interval_ns = PC_MAX(AUDIT_INTERVAL, roster.living * AUDIT_INTERVAL_PER_THREAD);
+    int64_t interval_ns = PC_MAX(AUDIT_INTERVAL, threads.living * AUDIT_INTERVAL_PER_THREAD);
     bool asked = atomic_exchange(&some_mask_changed, false);
-    if (!at_once && !asked && now - roster.audited_ns < interval_ns)
+    if (!at_once && !asked && now - threads.audited_ns < interval_ns)
         return;
-    roster.audited_ns = now;
+    threads.audited_ns = now;
     PC_EACH_THREAD(thread) {
         audit_thread(thread, now);
     }
     if (count_differs())
         pc_threads_scan();
-    if (at_once || now - roster.noticed_ns >= NOTICE_INTERVAL)
+    if (at_once || now - threads.noticed_ns >= NOTICE_INTERVAL)
         write_notices(now);
 }
 
@@ -282,21 +286,21 @@ void pc_thread_changed_mask(void) {
     some_mask_changed = true;
 }
 
-bool pc_threads_are_watched(void) {
-    return !unwatched;
+bool pc_threads_have_sideband(void) {
+    return !without_sideband;
 }
 
 void pc_threads_start(int signal, int64_t period_ns) {
     int64_t now = pc_now();
-    roster = (struct roster){.signal = signal,
-                             .collector_tid = pc_tid(),
-                             .has_proc = proc_is_ours(),
-                             .period_ns = period_ns,
-                             .audited_ns = now,
-                             .noticed_ns = now};
+    threads = (struct threads){.signal = signal,
+                               .collector_tid = pc_tid(),
+                               .has_proc = proc_is_ours(),
+                               .period_ns = period_ns,
+                               .audited_ns = now,
+                               .noticed_ns = now};
     pc_threads_scan();
-    roster.other_cpu_ns = other_cpu();
-    roster.started = true;
+    threads.other_cpu_ns = other_cpu();
+    threads.started = true;
 }
 
 void pc_threads_stop(void) {
@@ -304,16 +308,16 @@ void pc_threads_stop(void) {
     PC_EACH_THREAD(thread) {
         end_sampling(thread, pc_thread_cpu(thread->tid));
     }
-    roster.period_ns = 0;
-    pc_signal_discard_pending(roster.signal);
+    threads.period_ns = 0;
+    pc_signal_discard_pending(threads.signal);
 }
 
 void pc_threads_release(void) {
     pc_threads_reap(INT64_MAX);
-    pc_table_clear(&roster.slots);
+    pc_table_clear(&threads.slots);
 }
 
 PC_RESET_AFTER_FORK(threads) {
-    roster = (struct roster){0};
-    unwatched = 0;
+    threads = (struct threads){0};
+    without_sideband = 0;
 }

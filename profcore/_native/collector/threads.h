@@ -1,4 +1,4 @@
-/* The threads being sampled, and how they are found. Collector only, unless noted. */
+/* The threads being sampled, and how they are found. Collector only, unless a comment says so. */
 #pragma once
 
 #include "capture/slots.h"
@@ -72,12 +72,13 @@ void pc_thread_died(struct pc_thread *thread);
 void pc_threads_scan(void);
 /* Releases the threads that died before `horizon_ns`: their last captures have been drained. */
 void pc_threads_reap(int64_t horizon_ns);
-/* Finds what no event tells: births, deaths, blocked signals, CPU time that was not seen. */
+/* Finds what no side-band record tells: threads that started or ended, blocked signals, and CPU
+ * time that no known thread used. */
 void pc_threads_audit(int64_t now, bool at_once);
 /* cffi: begin */
-/* Any thread. Has the collector look at the caller's signal mask in its next pass. */
+/* Any thread. Has the collector read the caller's signal mask in its next pass. */
 void pc_thread_changed_mask(void);
 /* cffi: end */
 /* Any thread. Whether the kernel reports the start of every thread. */
-bool pc_threads_are_watched(void);
+bool pc_threads_have_sideband(void);
 void pc_thread_write_name(struct pc_thread *thread);

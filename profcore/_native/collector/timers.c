@@ -21,7 +21,7 @@ struct thread_sigevent {
 };
 
 int pc_open_event(struct perf_event_attr attributes, int tid) {
-    /* In the host's table, a forked child would keep the event alive after we close it. */
+    /* In the program's table, a forked child would keep the event alive after we close it. */
     if (!pc_descriptors_are_private() || !pc_seccomp_survives(PC_CALL_PERF_EVENT_OPEN)) {
         errno = EPERM;
         return -1;

@@ -15,8 +15,8 @@
 #define FASTEST_TICK PC_MILLISECOND
 /* A thread that has not run for this long takes turns with the other idle ones. */
 #define IDLE_AFTER (50 * PC_MILLISECOND)
-#define IDLE_LOOKS_PER_TICK 16
-#define DUTY_DIVISOR 12 /* ticks spread out until they take no more than this part of a core */
+#define IDLE_POLLS_PER_TICK 16
+#define DUTY_DIVISOR 12 /* polling takes at most one part in this of a core */
 #define WRITE_AFTER (50 * PC_MILLISECOND)
 #define WRITE_AFTER_PER_SLOT (2 * PC_MILLISECOND)
 /* Time that neither the scheduler nor a wait explains for this long was taken by the machine. */
@@ -28,15 +28,15 @@ static struct pc_python_frame python_frames[PC_PYTHON_FRAMES_MAX];
 static int next_idle_slot;
 static int64_t started_ns;
 
-enum posture { RUNNABLE, BLOCKED, UNREADABLE };
+enum run_state { RUNNABLE, BLOCKED, UNREADABLE };
 
-static enum posture read_posture(int tid, struct pc_registers *registers, bool *on_gil) {
+static enum run_state read_run_state(int tid, struct pc_registers *registers, bool *on_gil) {
     uint64_t fields[PC_SYSCALL_FIELDS];
     int count = pc_read_syscall(tid, fields);
     if (count < 3)
         return count < 0 ? UNREADABLE : RUNNABLE;
-    *registers = (struct pc_registers){.pc = fields[count - 1], .known = UINT64_C(1) << PC_HOST_SP};
-    registers->value[PC_HOST_SP] = fields[count - 2];
+    *registers = (struct pc_registers){.pc = fields[count - 1], .known = UINT64_C(1) << PC_OWN_SP};
+    registers->value[PC_OWN_SP] = fields[count - 2];
     *on_gil = count == PC_SYSCALL_FIELDS && fields[0] == SYS_futex && pc_is_gil_futex(fields[1]);
     return registers->pc ? BLOCKED : RUNNABLE;
 }
@@ -50,29 +50,29 @@ static int64_t read_run_delay(int tid) {
 
 /* The top of another thread's stack is unknown, so this reads what is there and cannot fault. */
 static void copy_stack(struct pc_raw_stack *raw, size_t size) {
-    uint64_t sp = raw->registers->value[PC_HOST_SP];
+    uint64_t sp = raw->registers->value[PC_OWN_SP];
     size_t got = pc_safe_read_some(sp, stack_bytes, size);
     raw->span = (struct pc_stack_span){sp, got, got == size ? PC_STACK_TRUNCATED : PC_STACK_WHOLE};
     raw->bytes = stack_bytes;
 }
 
 /* Gives node 0 when the thread ran meanwhile: what was read may then be of two moments. */
-static struct pc_woven capture(struct pc_thread *thread, const struct pc_registers *registers,
-                               int64_t cpu_ns, struct pc_settings settings) {
+static struct pc_mixed_stack capture(struct pc_thread *thread, const struct pc_registers *registers,
+                                     int64_t cpu_ns, struct pc_settings settings) {
     struct pc_raw_stack raw = {.time_ns = pc_now(),
                                .registers = registers,
                                .top_unknown = true,
                                .python = {python_frames, PC_PYTHON_FRAMES_MAX, 0, 0, 0}};
-    struct pc_woven woven = {0};
+    struct pc_mixed_stack mixed = {0};
     pc_python_walk_other(&raw.python, pc_python_state_of(thread->tid));
     for (size_t size = USUAL_STACK;; size = PC_STACK_COPY_MAX) {
         if (registers && settings.native)
             copy_stack(&raw, size);
         if (pc_thread_cpu(thread->tid) != cpu_ns)
-            return (struct pc_woven){0};
-        woven = pc_weave(&raw, settings, true);
-        if (!woven.wants_more_stack || size == PC_STACK_COPY_MAX)
-            return woven;
+            return (struct pc_mixed_stack){0};
+        mixed = pc_interleave(&raw, settings, true);
+        if (!mixed.wants_more_stack || size == PC_STACK_COPY_MAX)
+            return mixed;
     }
 }
 
@@ -91,7 +91,8 @@ static void place_in_wait(struct pc_wall_state *wall, int64_t now) {
     wall->unplaced_since_ns = now;
 }
 
-/* What is left is dated when the wait was last seen: a later window may not hold that code. */
+/* The unplaced rest is dated when the wait was last seen, as a window that opened since then must
+ * not get the time of code that ran before it. */
 static void end_wait(struct pc_wall_state *wall, int64_t now) {
     write_wait(wall);
     place_in_wait(wall, now);
@@ -99,7 +100,7 @@ static void end_wait(struct pc_wall_state *wall, int64_t now) {
     wall->wait.node = 0;
 }
 
-/* The thread is where it was last seen, which is all that is known of a thread that cannot run. */
+/* Gives the time to a note under the thread's last stack: a runnable thread's cannot be read. */
 static void place_under_note(struct pc_thread *thread, enum pc_note note, int64_t amount_ns,
                              int64_t now) {
     if (amount_ns <= 0)
@@ -143,23 +144,23 @@ static bool begin_wait(struct pc_thread *thread, bool ran, struct pc_settings se
     struct pc_wall_state *wall = &thread->wall;
     struct pc_registers registers;
     bool on_gil = false;
-    enum posture posture = read_posture(thread->tid, &registers, &on_gil);
-    if (posture == RUNNABLE || (posture == UNREADABLE && ran))
+    enum run_state state = read_run_state(thread->tid, &registers, &on_gil);
+    if (state == RUNNABLE || (state == UNREADABLE && ran))
         return false;
     uint64_t task = pc_task_sample_other(thread->tid);
-    struct pc_woven woven =
-        capture(thread, posture == BLOCKED ? &registers : NULL, wall->cpu_ns, settings);
-    if (!woven.node)
+    struct pc_mixed_stack mixed =
+        capture(thread, state == BLOCKED ? &registers : NULL, wall->cpu_ns, settings);
+    if (!mixed.node)
         return false;
-    if (wall->wait.node) { /* one wait gave way to the other at any time since the last look */
+    if (wall->wait.node) { /* the waits changed at an unknown time since the last poll: half each */
         int64_t half_ns = wall->unplaced_ns / 2;
         wall->unplaced_ns -= half_ns;
         end_wait(wall, wall->checked_ns);
         wall->unplaced_ns += half_ns;
     }
-    thread->last_task = pc_task_confirm(task, woven.in_coroutine);
+    thread->last_task = pc_task_confirm(task, mixed.in_coroutine);
     wall->wait = (struct pc_spooled_sample){.cpu_ns = wall->checked_ns,
-                                            .node = thread->last_node = woven.node,
+                                            .node = thread->last_node = mixed.node,
                                             .task = thread->last_task,
                                             .thread = thread->serial,
                                             .kind = on_gil ? PC_SAMPLE_GIL : PC_SAMPLE_WAITING};
@@ -175,7 +176,7 @@ static void begin_following(struct pc_thread *thread, int64_t now, int64_t cpu_n
     thread->wall.unplaced_since_ns = now;
 }
 
-static void look_at(struct pc_thread *thread, struct pc_settings settings) {
+static void poll_thread(struct pc_thread *thread, struct pc_settings settings) {
     struct pc_wall_state *wall = &thread->wall;
     int64_t cpu_ns = pc_thread_cpu(thread->tid), now = pc_now();
     if (cpu_ns < 0)
@@ -210,7 +211,7 @@ static bool is_idle(const struct pc_thread *thread, int64_t now) {
 
 int64_t pc_wall_tick(struct pc_settings settings) {
     int64_t now = pc_now(), cpu_before_ns = pc_thread_cpu(0);
-    int slots = pc_slot_count, idle_looks = 0, first = next_idle_slot;
+    int slots = pc_slot_count, idle_polls = 0, first = next_idle_slot;
     pc_python_states_refresh();
     for (int i = 0; i < slots; i++) {
         int slot = (first + i) % slots;
@@ -218,11 +219,11 @@ int64_t pc_wall_tick(struct pc_settings settings) {
         if (!thread->tid || thread->died_ns)
             continue;
         if (is_idle(thread, now)) {
-            if (idle_looks++ >= IDLE_LOOKS_PER_TICK)
+            if (idle_polls++ >= IDLE_POLLS_PER_TICK)
                 continue;
             next_idle_slot = slot + 1;
         }
-        look_at(thread, settings);
+        poll_thread(thread, settings);
     }
     int64_t cost_ns = pc_thread_cpu(0) - cpu_before_ns;
     int64_t interval_ns = PC_MAX(FASTEST_TICK, settings.period_ns);
@@ -241,7 +242,7 @@ static void write_all_time(struct pc_thread *thread, int64_t now) {
 void pc_wall_flush(struct pc_settings settings) {
     pc_python_states_refresh();
     PC_EACH_THREAD(thread) {
-        look_at(thread, settings);
+        poll_thread(thread, settings);
         write_all_time(thread, thread->wall.checked_ns);
     }
 }

@@ -1,8 +1,9 @@
-/* The time that threads spend off the processor, sampled without a signal.
+/* The time that threads spend off the processor, sampled without a signal. Collector only.
  *
- * Between two looks, a thread was off the processor for the elapsed time less its CPU time. The
- * scheduler tells how much of that it was runnable; the rest goes to the wait that it is found in.
- * Collector only. */
+ * Between two polls, a thread was off the processor for the elapsed time less its CPU time. That
+ * time is "unplaced" until it has a stack. The scheduler tells how much of it the thread was
+ * runnable; the rest goes to the wait that the thread is found in. A stack is read only while the
+ * thread's CPU clock stands still, and stays good for as long as it does. */
 #pragma once
 
 #include "collector/threads.h"
@@ -10,9 +11,9 @@
 void pc_wall_start(void);
 /* Writes all time so far. */
 void pc_wall_stop(struct pc_settings settings);
-/* Looks at the threads that are due. Returns when to come again. */
+/* Polls the threads that are due. Returns when to come again. */
 int64_t pc_wall_tick(struct pc_settings settings);
-/* Looks at every thread, and writes all of their time. */
+/* Polls every thread, and writes all of their time. */
 void pc_wall_flush(struct pc_settings settings);
 /* Writes the rest of a thread's time, and stops following it. */
 void pc_wall_finish(struct pc_thread *thread, int64_t now);

@@ -12,58 +12,58 @@
 #define LIVING_MAX 16384
 #define LIVING_BYTES_MAX (8 * 1024 * 1024)
 
-struct grave {
-    struct grave *next;
+struct freed_code {
+    struct freed_code *next;
     uint64_t address;
     int64_t died_ns;
     struct pc_code *code; /* may be NULL */
-    uint32_t earlier;     /* the previous grave at this address, counted from 1 */
+    uint32_t earlier;     /* the previous one at this address, counted from 1 */
 };
 
-uint8_t pc_code_watched[PC_WATCH_SLOTS];
-static struct grave *_Atomic fresh_graves;
+uint8_t pc_code_marks[PC_CODE_MARKS];
+static struct freed_code *_Atomic newly_freed;
 
 static struct cache {
-    struct pc_table living_index, grave_index; /* address -> position, counted from 1 */
+    struct pc_table living_index, freed_index; /* address -> position, counted from 1 */
     struct pc_buffer living;                   /* struct pc_code *, NULL once it has died */
-    struct pc_buffer graves;                   /* struct grave, oldest first */
+    struct pc_buffer freed;                    /* struct freed_code, oldest first */
     size_t living_bytes;
 } cache;
 
 #define LIVING ((struct pc_code **)cache.living.bytes)
 #define LIVING_COUNT (cache.living.size / sizeof(struct pc_code *))
-#define GRAVES ((struct grave *)cache.graves.bytes)
-#define GRAVE_COUNT (cache.graves.size / sizeof(struct grave))
+#define FREED ((struct freed_code *)cache.freed.bytes)
+#define FREED_COUNT (cache.freed.size / sizeof(struct freed_code))
 
-void pc_code_dying(uint64_t address) {
-    if (!__atomic_load_n(pc_code_watch_slot(address), __ATOMIC_RELAXED))
+void pc_code_will_be_freed(uint64_t address) {
+    if (!__atomic_load_n(pc_code_mark_of(address), __ATOMIC_RELAXED))
         return;
-    struct grave *grave = malloc(sizeof *grave);
-    if (!grave)
+    struct freed_code *freed = malloc(sizeof *freed);
+    if (!freed)
         return;
-    *grave = (struct grave){.next = fresh_graves,
-                            .address = address,
-                            .died_ns = pc_now(),
-                            .code = pc_code_copy(address, pc_read_directly)};
-    while (!atomic_compare_exchange_weak(&fresh_graves, &grave->next, grave)) {
+    *freed = (struct freed_code){.next = newly_freed,
+                                 .address = address,
+                                 .died_ns = pc_now(),
+                                 .code = pc_code_copy(address, pc_read_directly)};
+    while (!atomic_compare_exchange_weak(&newly_freed, &freed->next, freed)) {
     }
 }
 
-static void file_grave(struct grave grave) {
-    grave.earlier = pc_table_get(&cache.grave_index, grave.address, 0);
-    if (pc_buffer_add(&cache.graves, &grave, sizeof grave))
-        pc_table_put(&cache.grave_index, grave.address, 0, (uint32_t)GRAVE_COUNT);
+static void add_freed(struct freed_code freed) {
+    freed.earlier = pc_table_get(&cache.freed_index, freed.address, 0);
+    if (pc_buffer_add(&cache.freed, &freed, sizeof freed))
+        pc_table_put(&cache.freed_index, freed.address, 0, (uint32_t)FREED_COUNT);
     else
-        free(grave.code);
+        free(freed.code);
 }
 
-static void collect_fresh_graves(void) {
-    struct grave *newest = atomic_exchange(&fresh_graves, NULL), *oldest = NULL;
-    for (struct grave *next; newest; oldest = newest, newest = next) {
+static void collect_newly_freed(void) {
+    struct freed_code *newest = atomic_exchange(&newly_freed, NULL), *oldest = NULL;
+    for (struct freed_code *next; newest; oldest = newest, newest = next) {
         next = newest->next;
         newest->next = oldest;
     }
-    for (struct grave *next; oldest; oldest = next) {
+    for (struct freed_code *next; oldest; oldest = next) {
         next = oldest->next;
         uint32_t position = pc_table_get(&cache.living_index, oldest->address, 0);
         if (position && LIVING[position - 1]) {
@@ -71,24 +71,24 @@ static void collect_fresh_graves(void) {
             oldest->code = LIVING[position - 1];
             LIVING[position - 1] = NULL;
         }
-        file_grave(*oldest);
+        add_freed(*oldest);
         free(oldest);
     }
 }
 
 void pc_codes_begin_pass(void) {
-    collect_fresh_graves();
+    collect_newly_freed();
 }
 
-static struct grave *first_grave_after(uint64_t address, int64_t time_ns) {
-    struct grave *found = NULL;
-    uint32_t position = pc_table_get(&cache.grave_index, address, 0);
-    for (; position && GRAVES[position - 1].died_ns >= time_ns; position = found->earlier)
-        found = &GRAVES[position - 1];
+static struct freed_code *first_freed_after(uint64_t address, int64_t time_ns) {
+    struct freed_code *found = NULL;
+    uint32_t position = pc_table_get(&cache.freed_index, address, 0);
+    for (; position && FREED[position - 1].died_ns >= time_ns; position = found->earlier)
+        found = &FREED[position - 1];
     return found;
 }
 
-static struct pc_code *keep_living(struct pc_code *code) {
+static struct pc_code *add_living(struct pc_code *code) {
     if (!pc_buffer_add(&cache.living, &code, sizeof code)) {
         free(code);
         return NULL;
@@ -99,9 +99,9 @@ static struct pc_code *keep_living(struct pc_code *code) {
 }
 
 struct pc_code *pc_code_at(uint64_t address, int64_t time_ns) {
-    struct grave *grave = first_grave_after(address, time_ns);
-    if (grave)
-        return grave->code;
+    struct freed_code *freed = first_freed_after(address, time_ns);
+    if (freed)
+        return freed->code;
     uint32_t position = pc_table_get(&cache.living_index, address, 0);
     if (position && LIVING[position - 1])
         return LIVING[position - 1];
@@ -109,14 +109,15 @@ struct pc_code *pc_code_at(uint64_t address, int64_t time_ns) {
     pc_read_cache_clear();
     bool is_freed = pc_code_looks_freed(address, pc_safe_read_cached);
     struct pc_code *code = is_freed ? NULL : pc_code_copy(address, pc_safe_read_cached);
-    /* A grave is dug before the object changes. So without one now, the copy is good. */
-    collect_fresh_graves();
-    grave = first_grave_after(address, time_ns);
-    if (grave) {
+    /* The object may have been freed during that read. It leaves its dated copy before any of it
+     * changes, so if there is none now, what was read is good. */
+    collect_newly_freed();
+    freed = first_freed_after(address, time_ns);
+    if (freed) {
         free(code);
-        return grave->code;
+        return freed->code;
     }
-    return code ? keep_living(code) : NULL;
+    return code ? add_living(code) : NULL;
 }
 
 static void drop_living(void) {
@@ -128,15 +129,15 @@ static void drop_living(void) {
 }
 
 void pc_codes_end_pass(int64_t horizon_ns) {
-    struct pc_buffer old = cache.graves;
-    cache.graves = (struct pc_buffer){0};
-    pc_table_clear(&cache.grave_index);
-    for (size_t i = 0; i < old.size / sizeof(struct grave); i++) {
-        struct grave grave = ((struct grave *)old.bytes)[i];
-        if (grave.died_ns < horizon_ns)
-            free(grave.code);
+    struct pc_buffer old = cache.freed;
+    cache.freed = (struct pc_buffer){0};
+    pc_table_clear(&cache.freed_index);
+    for (size_t i = 0; i < old.size / sizeof(struct freed_code); i++) {
+        struct freed_code freed = ((struct freed_code *)old.bytes)[i];
+        if (freed.died_ns < horizon_ns)
+            free(freed.code);
         else
-            file_grave(grave);
+            add_freed(freed);
     }
     pc_buffer_clear(&old);
     if (LIVING_COUNT > LIVING_MAX || cache.living_bytes > LIVING_BYTES_MAX)
@@ -144,15 +145,15 @@ void pc_codes_end_pass(int64_t horizon_ns) {
 }
 
 void pc_codes_clear(void) {
-    for (size_t i = 0; i < PC_WATCH_SLOTS; i++)
-        __atomic_store_n(&pc_code_watched[i], 0, __ATOMIC_RELAXED);
-    collect_fresh_graves();
+    for (size_t i = 0; i < PC_CODE_MARKS; i++)
+        __atomic_store_n(&pc_code_marks[i], 0, __ATOMIC_RELAXED);
+    collect_newly_freed();
     pc_codes_end_pass(INT64_MAX);
     drop_living();
 }
 
 PC_RESET_AFTER_FORK(codes) {
-    memset(pc_code_watched, 0, sizeof pc_code_watched);
-    fresh_graves = NULL;
+    memset(pc_code_marks, 0, sizeof pc_code_marks);
+    newly_freed = NULL;
     cache = (struct cache){0};
 }

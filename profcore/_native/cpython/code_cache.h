@@ -1,26 +1,28 @@
 /* Which code object was at an address at a given time.
  *
- * Code objects die, and the next one often takes the same address. So a walk marks each address
- * that it meets, and a marked object leaves a dated copy of itself, a grave, when it is freed. */
+ * The collector reads a sample's code objects some milliseconds late. By then one may be freed, and
+ * the next often takes the same address. So the handler marks each address that it meets, and a
+ * marked object leaves a dated copy of itself as it is freed. A sample belongs to the first copy at
+ * its address that is dated after it, or else to the living object. */
 #pragma once
 
 #include "cpython/code_copy.h"
 #include "base/table.h"
 
-#define PC_WATCH_SLOTS 65536
+#define PC_CODE_MARKS 65536
 
-extern uint8_t pc_code_watched[PC_WATCH_SLOTS];
+extern uint8_t pc_code_marks[PC_CODE_MARKS];
 
-PC_SIGNAL_SAFE static inline uint8_t *pc_code_watch_slot(uint64_t address) {
-    return &pc_code_watched[pc_hash(address, 0) % PC_WATCH_SLOTS];
+PC_SIGNAL_SAFE static inline uint8_t *pc_code_mark_of(uint64_t address) {
+    return &pc_code_marks[pc_hash(address, 0) % PC_CODE_MARKS];
 }
 
-PC_SIGNAL_SAFE static inline void pc_code_watch(uint64_t address) {
-    __atomic_store_n(pc_code_watch_slot(address), 1, __ATOMIC_RELAXED);
+PC_SIGNAL_SAFE static inline void pc_code_mark(uint64_t address) {
+    __atomic_store_n(pc_code_mark_of(address), 1, __ATOMIC_RELAXED);
 }
 
-/* Any thread, while the object is still whole. Takes no lock. */
-void pc_code_dying(uint64_t address);
+/* With the GIL, while the object is still whole. Takes no lock. */
+void pc_code_will_be_freed(uint64_t address);
 
 /* The rest is for the collector. Call this after taking the ring's head and before lookups. */
 void pc_codes_begin_pass(void);

@@ -1,4 +1,5 @@
-/* What we need of a code object, copied so that it outlives the object. */
+/* What we need of a code object, copied so that it outlives the object. The collector calls it with
+ * a safe read, and a thread with the GIL with pc_read_directly. */
 #pragma once
 
 #include "base/common.h"

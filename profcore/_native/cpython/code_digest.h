@@ -1,5 +1,5 @@
-/* A hash of a code object's names, constants and source positions. Together with its
- * bytecode, it tells whether a text compiles to that very code. */
+/* A hash of a code object's names, constants and source positions. Together with its bytecode, it
+ * tells whether a text compiles to that very code. Called as cpython/code_copy.h is. */
 #pragma once
 
 #include "cpython/code_copy.h"

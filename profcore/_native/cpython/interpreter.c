@@ -46,7 +46,8 @@ static int tid_of(uint64_t address, uint64_t native_id) {
     return starter ? states.starter_tid : (int)native_id;
 }
 
-/* The list runs from new to old, so a state that borrows its creator's id is overwritten. */
+/* A new thread's state bears its creator's id until the thread runs. The list goes from new to old,
+ * so the creator's own state comes later and wins. */
 static bool list_states(void (*visit)(int tid)) {
     pc_table_clear(&states.positions);
     states.addresses.size = 0;

@@ -1,4 +1,5 @@
-/* Other threads' Python states and the GIL, read without it. Collector only. */
+/* Other threads' Python states, and who holds the GIL, read without taking it. Collector only,
+ * unless a comment says otherwise. */
 #pragma once
 
 #include "base/common.h"
@@ -9,7 +10,7 @@ extern _Atomic bool pc_python_is_readable;
 /* An address in the interpreter's machine code. */
 uint64_t pc_interpreter_address(void);
 
-/* Looks whether Python threads have come since the last call. */
+/* Checks whether Python threads have started since the last call. */
 void pc_python_states_refresh(void);
 /* The address of the thread's state in the main interpreter, or 0. */
 uint64_t pc_python_state_of(int tid);
@@ -22,5 +23,6 @@ bool pc_is_gil_futex(uint64_t address);
 /* The id of the thread that holds the GIL, or 0. */
 int pc_gil_holder(void);
 
-/* On the thread that starts the collector. Old interpreters keep its parent's id after a fork. */
+/* On the thread that starts the collector, whose id it saves: after a fork, old interpreters leave
+ * the parent's id in that thread's state. */
 void pc_python_states_start(void);

@@ -1,4 +1,5 @@
-/* All that differs between CPython versions. Include it before any other header. */
+/* All that differs between CPython versions. Include it before any other header. What is not marked
+ * signal-safe needs the GIL, or a copy. */
 #pragma once
 
 #define Py_BUILD_CORE_MODULE 1

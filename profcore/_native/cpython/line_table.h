@@ -1,4 +1,4 @@
-/* CPython's co_linetable, the same from 3.11 on. Pure, and safe on any bytes. */
+/* CPython's co_linetable, the same from 3.11 on. Any context, and safe on any bytes. */
 #pragma once
 
 #include "base/common.h"

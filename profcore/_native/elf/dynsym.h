@@ -1,4 +1,4 @@
-/* Finds the dynamic symbols of a library without its section headers. */
+/* Finds the dynamic symbols of a library without its section headers. Outside the handler. */
 #pragma once
 
 #include "elf/file.h"

@@ -1,4 +1,4 @@
-/* A copy of .eh_frame, and the search for the entry that covers an address. */
+/* A copy of .eh_frame, and the search for the entry that covers an address. Outside the handler. */
 #pragma once
 
 #include "base/cursor.h"

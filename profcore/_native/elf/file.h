@@ -1,4 +1,5 @@
-/* The headers of an ELF file that nobody vouches for, on disk or loaded. */
+/* The headers of an ELF file, on disk or loaded. No byte of it is trusted. All of elf/ allocates
+ * and keeps no state, so any thread may call it outside the handler. */
 #pragma once
 
 #include <elf.h>

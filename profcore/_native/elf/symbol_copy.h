@@ -1,4 +1,5 @@
-/* Saves what naming needs of a library, for the case that the original is gone by then. */
+/* Saves the symbols of a library, as its file may be gone when the samples are named. Outside the
+ * handler. */
 #pragma once
 
 #include "elf/file.h"
@@ -6,4 +7,4 @@
 /* Writes a sparse ELF file to `out_fd` that holds what naming needs, at unchanged offsets:
  * headers, notes, symbols, debug links, PLT stubs with their relocations, and unwind tables.
  * Other sections become SHT_NOBITS. From a loaded library it keeps what the segments prove. */
-bool pc_image_keep(pc_read_fn read, void *source, enum pc_image_layout layout, int out_fd);
+bool pc_copy_symbols(pc_read_fn read, void *source, enum pc_image_layout layout, int out_fd);

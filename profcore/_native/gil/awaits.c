@@ -83,14 +83,14 @@ static int take_first(PyObject *referent, void *out) {
 }
 
 /* Returns the innermost frame, which lives as long as the task stays suspended. */
-static const _PyInterpreterFrame *walk_chain(PyObject *task, struct pc_task_rest *rest) {
+static const _PyInterpreterFrame *walk_chain(PyObject *task, struct pc_suspension *suspension) {
     const _PyInterpreterFrame *frame = NULL;
     PyObject *object = get(known.coroutine, task);
     for (int i = 0; object && i < CHAIN_MAX; i++) {
         PyObject *next = NULL, *descriptor = await_descriptor(object);
         if (descriptor && ((PyGenObject *)object)->gi_frame_state < FRAME_EXECUTING) {
             frame = (const _PyInterpreterFrame *)((char *)object + PC_GENERATOR_FRAME_OFFSET);
-            rest->chain[rest->depth++] =
+            suspension->chain[suspension->depth++] =
                 (struct pc_await){pc_frame_code(frame), pc_frame_instruction(frame)};
             next = get(descriptor, object);
         } else if (is_adapter(object)) {
@@ -159,17 +159,17 @@ static void add_tasks_of_frame(const _PyInterpreterFrame *frame, struct pc_buffe
     }
 }
 
-void pc_awaits_report_rest(PyObject *task, int tid) {
+void pc_awaits_report_suspension(PyObject *task, int tid) {
     struct pc_await chain[CHAIN_MAX];
-    struct pc_task_rest rest = {.tid = tid, .chain = chain};
-    const _PyInterpreterFrame *innermost = walk_chain(task, &rest);
+    struct pc_suspension suspension = {.tid = tid, .chain = chain};
+    const _PyInterpreterFrame *innermost = walk_chain(task, &suspension);
     PyObject *waiter = get(known.waiter, task);
     if (waiter && waiter != Py_None) {
-        add_tasks(waiter, &rest.awaited, NESTED_GATHERS_MAX);
-        if (innermost && !rest.awaited.size)
-            add_tasks_of_frame(innermost, &rest.awaited);
+        add_tasks(waiter, &suspension.awaited, NESTED_GATHERS_MAX);
+        if (innermost && !suspension.awaited.size)
+            add_tasks_of_frame(innermost, &suspension.awaited);
     }
-    pc_task_rests((uint64_t)task, &rest);
-    pc_buffer_clear(&rest.awaited);
+    pc_task_suspended((uint64_t)task, &suspension);
+    pc_buffer_clear(&suspension.awaited);
     Py_XDECREF(waiter);
 }

@@ -8,6 +8,6 @@
 bool pc_awaits_prepare(PyTypeObject *task_type);
 
 bool pc_awaits_is_done(PyObject *task);
-/* These two report to asyncio/tasks.h. */
+/* These two report to asyncio/tasks.h. The first leaves no exception set. */
 void pc_awaits_report_name(PyObject *task);
-void pc_awaits_report_rest(PyObject *task, int tid);
+void pc_awaits_report_suspension(PyObject *task, int tid);

@@ -12,7 +12,7 @@
 
 enum fork_kind { NO_FORK, BY_PYTHON, BY_C }; /* as in profcore/record/process.py */
 
-static PyObject *on_fork, *on_host_exit;
+static PyObject *on_fork, *on_c_exit;
 static _Atomic int own_pid;
 static _Atomic enum fork_kind unclaimed;
 static _Atomic uintptr_t announcing_thread;
@@ -38,8 +38,9 @@ static bool is_announced(void) {
     return announcing_thread == (uintptr_t)pthread_self();
 }
 
-/* The call is queued before the fork, as in the child a thread that is gone may hold the queue's
- * lock. In the parent it does nothing. Only the main thread runs such calls. */
+/* Has the child call into Python soon, by a pending call. It is queued before the fork, as in the
+ * child a thread that is gone may hold the queue's lock. In the parent it does nothing. Only the
+ * main thread runs such calls. */
 static void before_fork(void) {
     has_children = true;
     if (!is_announced() && pc_tid() == getpid() && Py_IsInitialized() &&
@@ -66,29 +67,29 @@ static bool runs_no_python(const PyThreadState *state) {
 }
 
 /* uWSGI's master exits without finalizing Python, and its workers have left their run to it. */
-static void finish_for_the_host(void) {
+static void finish_without_finalizing(void) {
     if (!has_children || pc_tid() != own_pid || !Py_IsInitialized() ||
         !runs_no_python(PyGILState_GetThisThreadState()))
         return;
     PyGILState_STATE gil = PyGILState_Ensure();
-    call(on_host_exit);
+    call(on_c_exit);
     PyGILState_Release(gil);
 }
 
 static void at_exit(void) {
-    finish_for_the_host();
+    finish_without_finalizing();
     if (own_pid == getpid())
-        pc_control_note_exit();
+        pc_control_record_exit();
 }
 
 static PyObject *follow_forks(PyObject *Py_UNUSED(module), PyObject *arguments) {
-    PyObject *in_new_child, *at_host_exit;
-    if (!PyArg_ParseTuple(arguments, "OO", &in_new_child, &at_host_exit))
+    PyObject *in_new_child, *at_c_exit;
+    if (!PyArg_ParseTuple(arguments, "OO", &in_new_child, &at_c_exit))
         return NULL;
     /* Another interpreter may be gone by the time of the call. */
     if (!on_fork && PyInterpreterState_Get() == PyInterpreterState_Main()) {
         on_fork = Py_NewRef(in_new_child);
-        on_host_exit = Py_NewRef(at_host_exit);
+        on_c_exit = Py_NewRef(at_c_exit);
     }
     if (own_pid)
         Py_RETURN_NONE;

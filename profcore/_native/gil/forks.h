@@ -3,5 +3,5 @@
  * only goes on to an exec never starts a thread or a spool. */
 #pragma once
 
-/* For the module's table. They need the GIL. */
+/* The built-in functions for profcore/record/process.py. They need the GIL. */
 struct PyMethodDef *pc_fork_functions(void);

@@ -23,11 +23,11 @@ static destructor free_code_object;
 /* Unlike a code watcher, this exists on every version and covers every interpreter. */
 static void on_code_freed(PyObject *code) {
 #ifdef Py_GIL_DISABLED
-    pc_code_dying((uint64_t)code);
+    pc_code_will_be_freed((uint64_t)code);
 #else
-    /* Until its grave is dug, the collector must not take it for freed memory. */
+    /* The collector takes a count of 0 for freed memory, which it is not until the copy is made. */
     Py_SET_REFCNT(code, 1);
-    pc_code_dying((uint64_t)code);
+    pc_code_will_be_freed((uint64_t)code);
     Py_SET_REFCNT(code, 0);
 #endif
     free_code_object(code);
@@ -55,14 +55,14 @@ static PyObject *on_collection(PyObject *Py_UNUSED(module), PyObject *const *arg
     bool starts = count && PyUnicode_Check(arguments[0]) &&
                   PyUnicode_CompareWithASCIIString(arguments[0], "start") == 0;
     if (pc_python_is_readable)
-        pc_python_note_collection(starts ? (uint64_t)state : 0, pc_current_frame(state));
+        pc_python_set_gc_frame(starts ? (uint64_t)state : 0, pc_current_frame(state));
     Py_RETURN_NONE;
 }
 
 static PyObject *thread_started(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unused)) {
     pc_count_thread();
-    if (!pc_threads_are_watched())
-        pc_collector_introduce(pc_tid());
+    if (!pc_threads_have_sideband())
+        pc_collector_add_thread(pc_tid());
     Py_RETURN_NONE;
 }
 
@@ -165,7 +165,7 @@ static PyMethodDef functions[] = {
     {NULL, NULL, 0, NULL},
 };
 
-int pc_hooks_install(uintptr_t address) {
+int pc_add_gil_functions(uintptr_t address) {
     PyGILState_STATE gil = PyGILState_Ensure();
     int result = PyModule_AddFunctions((PyObject *)address, functions);
     if (!result)

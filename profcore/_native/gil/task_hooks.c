@@ -8,7 +8,7 @@
 #include "gil/awaits.h"
 
 /* Keeps the work's stack space out of the wrapper's frame, which stays during the step. */
-#define APART __attribute__((noinline))
+#define NOT_INLINED __attribute__((noinline))
 
 enum detail { NOTHING, NAMES, AWAITS };
 
@@ -26,22 +26,22 @@ static bool is_followed(PyObject *task) {
     return detail != NOTHING && task && PyObject_TypeCheck(task, task_type);
 }
 
-static void report_rest(PyObject *task, int tid) {
+static void report_suspension(PyObject *task, int tid) {
     if (pc_awaits_is_done(task))
         pc_task_freed((uint64_t)task);
     else if (detail == AWAITS)
-        pc_awaits_report_rest(task, tid);
+        pc_awaits_report_suspension(task, tid);
     PyErr_Clear();
 }
 
-APART static void end_step(PyObject *task, uint64_t previous) {
+NOT_INLINED static void end_step(PyObject *task, uint64_t previous) {
     if (!is_followed(task))
         return;
     PyObject *type, *value, *traceback;
     PyErr_Fetch(&type, &value, &traceback);
     pc_awaits_report_name(task);
     pc_task_leave(previous);
-    report_rest(task, 0);
+    report_suspension(task, 0);
     PyErr_Restore(type, value, traceback);
 }
 
@@ -51,7 +51,7 @@ static void end_adopted_step(void) {
     Py_XDECREF(task);
 }
 
-APART static uint64_t begin_step(PyObject *task) {
+NOT_INLINED static uint64_t begin_step(PyObject *task) {
     if (!is_followed(task))
         return 0;
     end_adopted_step();
@@ -91,7 +91,7 @@ PC_HIDDEN_HOOK static int on_create(PyObject *task, PyObject *arguments, PyObjec
         pc_task_freed((uint64_t)task);
     } else if (!eager && detail == AWAITS) {
         pc_awaits_report_name(task);
-        report_rest(task, 0);
+        report_suspension(task, 0);
     }
     return result;
 }
@@ -141,14 +141,14 @@ static PyObject *follow_tasks(PyObject *Py_UNUSED(module), PyObject *wanted) {
     return PyBool_FromLong(detail != NOTHING);
 }
 
-static PyObject *meet_task(PyObject *Py_UNUSED(module), PyObject *arguments) {
+static PyObject *register_task(PyObject *Py_UNUSED(module), PyObject *arguments) {
     PyObject *task;
     int tid;
     if (!PyArg_ParseTuple(arguments, "Oi", &task, &tid))
         return NULL;
     if (is_followed(task)) {
         pc_awaits_report_name(task);
-        report_rest(task, tid);
+        report_suspension(task, tid);
     }
     Py_RETURN_NONE;
 }
@@ -177,7 +177,7 @@ static PyObject *set_task_scope(PyObject *Py_UNUSED(module), PyObject *arguments
 static PyMethodDef functions[] = {
     {"hook_tasks", hook_tasks, METH_VARARGS, "Takes the types of a task and a step, and a waker."},
     {"follow_tasks", follow_tasks, METH_O, "Follows nothing (0), names (1) or awaits too (2)."},
-    {"meet_task", meet_task, METH_VARARGS, "Reads a task of the thread with this id."},
+    {"register_task", register_task, METH_VARARGS, "Reads a task of the thread with this id."},
     {"adopt_task", adopt_task, METH_O, "True if the running task's step began unseen."},
     {"release_task", release_task, METH_NOARGS, "The adopted step has ended."},
     {"set_task_scope", set_task_scope, METH_VARARGS, "See pc_task_set_scope."},

@@ -4,5 +4,5 @@
 
 #include "base/common.h"
 
-/* The built-in functions for profcore/record/host/tasks.py. */
+/* The built-in functions for profcore/record/host/tasks.py. They and the hooks need the GIL. */
 struct PyMethodDef *pc_task_functions(void);

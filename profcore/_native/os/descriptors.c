@@ -12,11 +12,12 @@
 #include "base/clock.h"
 #include "os/seccomp.h"
 
-#define SET_ASIDE_MAX 8
+#define HIGH_FDS 8
 
 static bool private_table;
 
-/* For kernels before 5.9. The copies must go, or the host's pipes would never reach their end. */
+/* For kernels before 5.9. The copies must go, or the program's pipes would never reach their end.
+ */
 static bool unshare_and_close_all(void) {
     if (!pc_seccomp_survives(PC_CALL_UNSHARE) || access("/proc/thread-self/fd", R_OK) ||
         unshare(CLONE_FILES))
@@ -55,11 +56,11 @@ bool pc_descriptors_are_private(void) {
     return private_table;
 }
 
-int pc_fd_set_aside(int fd) {
+int pc_fd_move_high(int fd) {
     struct rlimit limit;
     if (private_table || fd < 0 || getrlimit(RLIMIT_NOFILE, &limit))
         return fd;
-    int high = fcntl(fd, F_DUPFD_CLOEXEC, (int)PC_MIN(limit.rlim_cur, FD_SETSIZE) - SET_ASIDE_MAX);
+    int high = fcntl(fd, F_DUPFD_CLOEXEC, (int)PC_MIN(limit.rlim_cur, FD_SETSIZE) - HIGH_FDS);
     if (high < 0)
         return fd;
     close(fd);
@@ -67,26 +68,26 @@ int pc_fd_set_aside(int fd) {
 }
 
 int pc_open(const char *path, int flags) {
-    return pc_fd_set_aside(open(path, flags | O_CLOEXEC, 0600));
+    return pc_fd_move_high(open(path, flags | O_CLOEXEC, 0600));
 }
 
-void pc_fd_keep(struct pc_kept_fd *kept, int fd) {
+void pc_fd_own(struct pc_owned_fd *owned, int fd) {
     struct stat status;
-    *kept = (struct pc_kept_fd){0};
+    *owned = (struct pc_owned_fd){0};
     if (fd >= 0 && fstat(fd, &status) == 0)
-        *kept = (struct pc_kept_fd){true, fd, status.st_dev, status.st_ino};
+        *owned = (struct pc_owned_fd){true, fd, status.st_dev, status.st_ino};
 }
 
-bool pc_fd_is_ours(struct pc_kept_fd *kept) {
+bool pc_fd_is_ours(struct pc_owned_fd *owned) {
     struct stat status;
-    if (kept->open && !private_table)
-        kept->open = fstat(kept->fd, &status) == 0 && status.st_dev == kept->device &&
-                     status.st_ino == kept->inode;
-    return kept->open;
+    if (owned->open && !private_table)
+        owned->open = fstat(owned->fd, &status) == 0 && status.st_dev == owned->device &&
+                      status.st_ino == owned->inode;
+    return owned->open;
 }
 
-void pc_fd_close(struct pc_kept_fd *kept) {
-    if (pc_fd_is_ours(kept))
-        close(kept->fd);
-    kept->open = false;
+void pc_fd_close(struct pc_owned_fd *owned) {
+    if (pc_fd_is_ours(owned))
+        close(owned->fd);
+    owned->open = false;
 }

@@ -1,8 +1,8 @@
-/* File descriptors that stay out of the host's way. Collector only.
+/* File descriptors that stay out of the program's way. Collector only.
  *
- * The collector takes a descriptor table of its own. The host can then neither close nor reuse
+ * The collector takes a descriptor table of its own. The program can then neither close nor reuse
  * our descriptors, its children inherit none, and its limit is not used up. Where that is refused
- * the table is shared, few descriptors are kept, and each is checked before it is used. */
+ * the table is shared, few descriptors are owned, and each is checked before it is used. */
 #pragma once
 
 #include <sys/types.h>
@@ -15,19 +15,19 @@
 void pc_descriptors_isolate(void);
 bool pc_descriptors_are_private(void);
 
-/* In a shared table, moves `fd` to a number that the host will not be given next. */
-int pc_fd_set_aside(int fd);
-/* Opens a file aside, closed on exec, and private if it is new. */
+/* In a shared table, moves `fd` to a number that the program will not be given next. */
+int pc_fd_move_high(int fd);
+/* Opens a file with such a number, closed on exec, and of mode 0600 if it is new. */
 int pc_open(const char *path, int flags);
 
-struct pc_kept_fd {
+struct pc_owned_fd {
     bool open;
     int fd;
     dev_t device;
     ino_t inode;
 };
 
-void pc_fd_keep(struct pc_kept_fd *kept, int fd);
-/* Whether it is open, and still the file that was kept. */
-bool pc_fd_is_ours(struct pc_kept_fd *kept);
-void pc_fd_close(struct pc_kept_fd *kept);
+void pc_fd_own(struct pc_owned_fd *owned, int fd);
+/* Whether it is open, and the program has not put another file in its place. */
+bool pc_fd_is_ours(struct pc_owned_fd *owned);
+void pc_fd_close(struct pc_owned_fd *owned);

@@ -13,7 +13,7 @@
 #define SMALLEST_PAGE 4096
 
 static _Atomic int readable_pid; /* 0 where process_vm_readv is refused */
-static struct pc_kept_fd pipe_out, pipe_in;
+static struct pc_owned_fd pipe_out, pipe_in;
 static uint64_t cached_address;
 static uint8_t cached_page[SMALLEST_PAGE];
 
@@ -22,7 +22,7 @@ PC_SIGNAL_SAFE static ssize_t read_by_call(int pid, uint64_t address, void *out,
     return syscall(SYS_process_vm_readv, pid, &local, 1, &remote, 1, 0);
 }
 
-void pc_saferead_open(void) {
+void pc_safe_read_open(void) {
     /* Not the process's id, which has no memory once its first thread has ended. */
     int pid = pc_tid(), copy;
     bool works = pc_seccomp_survives(PC_CALL_PROCESS_VM_READV) &&
@@ -30,15 +30,15 @@ void pc_saferead_open(void) {
     readable_pid = works ? pid : 0;
 }
 
-void pc_saferead_close(void) {
+void pc_safe_read_close(void) {
     readable_pid = 0;
     pc_fd_close(&pipe_out);
     pc_fd_close(&pipe_in);
 }
 
-PC_RESET_AFTER_FORK(saferead) {
+PC_RESET_AFTER_FORK(safe_read) {
     if (!pc_descriptors_are_private())
-        pc_saferead_close();
+        pc_safe_read_close();
     readable_pid = 0;
     pipe_out.open = pipe_in.open = false;
 }
@@ -52,11 +52,11 @@ PC_SIGNAL_SAFE bool pc_read_in_handler(uint64_t address, void *out, size_t size)
 static bool read_by_pipe(uint64_t address, void *out, size_t size) {
     if (!pc_fd_is_ours(&pipe_out) || !pc_fd_is_ours(&pipe_in)) {
         int ends[2];
-        pc_saferead_close();
+        pc_safe_read_close();
         if (pipe2(ends, O_CLOEXEC | O_NONBLOCK))
             return false;
-        pc_fd_keep(&pipe_out, pc_fd_set_aside(ends[0]));
-        pc_fd_keep(&pipe_in, pc_fd_set_aside(ends[1]));
+        pc_fd_own(&pipe_out, pc_fd_move_high(ends[0]));
+        pc_fd_own(&pipe_in, pc_fd_move_high(ends[1]));
     }
     ssize_t written = syscall(SYS_write, pipe_in.fd, address, size);
     return written > 0 && read(pipe_out.fd, out, (size_t)written) == (ssize_t)size;

@@ -1,13 +1,13 @@
-/* The one door for memory that may not be mapped. A read fails instead of faulting. */
+/* Reads memory that may not be mapped. A read fails instead of faulting. */
 #pragma once
 
 #include "base/common.h"
 
-/* Collector only: chooses the means, and gives them up. */
-void pc_saferead_open(void);
-void pc_saferead_close(void);
+/* Collector only. It uses process_vm_readv, or a pipe where that is refused. */
+void pc_safe_read_open(void);
+void pc_safe_read_close(void);
 
-/* Signal-safe, apart from errno. Always fails where process_vm_readv is refused. */
+/* Signal-safe. Always fails where process_vm_readv is refused. */
 bool pc_read_in_handler(uint64_t address, void *out, size_t size);
 
 /* The rest is for the collector. */

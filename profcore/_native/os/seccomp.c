@@ -48,7 +48,7 @@ static void try_call(enum pc_optional_call call) {
 /* Tries the calls from `*next` on, and leaves there the one that killed the child.
  * Returns an errno if there could be no child. */
 static int try_in_child(volatile int *next) {
-    /* No exit signal: the host gets no SIGCHLD, and its wait() does not see this child. */
+    /* No exit signal: the program gets no SIGCHLD, and its wait() does not see this child. */
     long child = syscall(SYS_clone, 0, 0, 0, 0, 0);
     if (child == 0) {
         prctl(PR_SET_DUMPABLE, 0);

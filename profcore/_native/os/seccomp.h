@@ -13,11 +13,11 @@ enum pc_optional_call {
 };
 
 bool pc_seccomp_is_filtered(void);
-/* Looks again when the calling thread has gained a filter, or the last look failed. */
+/* Tries the calls, if the calling thread has gained a filter or the last probe failed. */
 void pc_seccomp_probe(void);
-/* Repeats a failed look now and then. True when one has just succeeded. */
+/* Repeats a failed probe now and then. True when one has just succeeded. */
 bool pc_seccomp_retry(void);
-/* Why the last look could start no child, or 0. */
+/* The errno with which the last probe failed to start its child, or 0. */
 int pc_seccomp_probe_error(void);
 /* It may still fail, but it does not kill. */
 bool pc_seccomp_survives(enum pc_optional_call call);

@@ -12,7 +12,8 @@ static bool holds(uint64_t set, int signal) {
     return set >> (signal - 1) & 1;
 }
 
-/* The status file shows the mask of the moment, in which sigwait has opened what it waits for. */
+/* While a thread sleeps in one of these calls, /proc shows the call's temporary mask. So the call's
+ * arguments must tell: sigwait unblocks what it waits for, and the others swap in a mask. */
 static enum pc_mask mask_of_sleeper(int tid, int signal) {
     uint64_t fields[PC_SYSCALL_FIELDS], *arguments = fields + 1;
     int count = pc_read_syscall(tid, fields);

@@ -12,7 +12,7 @@
 #include "base/futex.h"
 #include "os/descriptors.h"
 
-#define NO_DIRECTORY "/dev/null/" /* as in profcore/record/tree.py */
+#define NO_DIRECTORY "/dev/null/" /* as in profcore/record/own_spool.py */
 #define LIVENESS_INTERVAL (250 * PC_MILLISECOND)
 /* A period a little off the round number avoids lockstep with the tick and with periodic work. */
 #define PERIOD_AT_ONE_HERTZ INT64_C(993710000)
@@ -91,7 +91,7 @@ struct pc_page *pc_own_page(void) {
     return page_at(page_count - 1);
 }
 
-void pc_control_note_exit(void) {
+void pc_control_record_exit(void) {
     if (page_count)
         PC_STORE(pc_own_page()->exit_cpu_ns, pc_read_clock(CLOCK_PROCESS_CPUTIME_ID));
 }
@@ -130,29 +130,29 @@ static bool has_died(int index) {
     return unlocked;
 }
 
-struct pc_wish pc_control_wish(int64_t now) {
-    struct pc_wish wish = {0};
+struct pc_request pc_control_request(int64_t now) {
+    struct pc_request request = {0};
     bool check_liveness = now - liveness_checked_ns > LIVENESS_INTERVAL;
     if (check_liveness)
         liveness_checked_ns = now;
     for (int i = 0; i < page_count; i++) {
         struct pc_page *page = page_at(i);
-        wish.flush_ns = PC_MAX(wish.flush_ns, PC_LOAD(page->flush_request_ns));
+        request.flush_ns = PC_MAX(request.flush_ns, PC_LOAD(page->flush_request_ns));
         if (dead[i] || !wants_samples(channel_of(i, 0), now))
             continue;
         if (check_liveness && page != pc_own_page() && has_died(i)) {
             PC_STORE(dead[i], true);
             continue;
         }
-        wish.wall |= wants_samples(channel_of(i, PC_CHANNEL_WALL), now);
+        request.wall |= wants_samples(channel_of(i, PC_CHANNEL_WALL), now);
         /* The nearest process with a window decides. */
         int64_t rate = PC_LOAD(page->rate);
-        wish.settings.period_ns = PERIOD_AT_ONE_HERTZ / PC_MAX(1, PC_MIN(rate, 10000));
-        wish.settings.native = PC_LOAD(page->native);
-        wish.settings.frame_pointers_only = PC_LOAD(page->frame_pointers_only);
-        wish.spool_limit = PC_LOAD(page->spool_limit);
+        request.settings.period_ns = PERIOD_AT_ONE_HERTZ / PC_MAX(1, PC_MIN(rate, 10000));
+        request.settings.native = PC_LOAD(page->native);
+        request.settings.frame_pointers_only = PC_LOAD(page->frame_pointers_only);
+        request.spool_limit = PC_LOAD(page->spool_limit);
     }
-    return wish;
+    return request;
 }
 
 uint32_t pc_control_doorbell(void) {
@@ -163,7 +163,7 @@ void pc_control_wait(uint32_t seen) {
     pc_futex_wait(&page_at(0)->doorbell, seen, 0);
 }
 
-void pc_control_ring(void) {
+void pc_control_notify(void) {
     __atomic_fetch_add(&page_at(0)->doorbell, 1, __ATOMIC_SEQ_CST);
     pc_futex_wake(&page_at(0)->doorbell);
 }

@@ -1,5 +1,5 @@
-/* The page through which a process tells its descendants, and its own collector, when
- * to record. It is the start of the process's spool file, mapped by it and all its descendants. */
+/* The control page: the start of a process's spool file, which it and all its descendants map.
+ * Through it the Python side tells their collectors, and its own, when to record. */
 #pragma once
 
 #include "spool/layout.h"
@@ -9,16 +9,17 @@
 #define PC_LINGER_NS 50000000
 #define PC_MAX_PAGES 32
 
-/* Whether a store to a mapped page there needs a new block, and so raises SIGBUS on a full disk. */
+/* The Python side calls these. The first tells whether a store to a mapped page in `directory`
+ * needs a new block, and so raises SIGBUS on a full disk. */
 bool pc_copies_on_write(const char *directory);
 /* Maps the spool files of this process's ancestors, oldest first, and its own, which is last.
  * Returns its own page, or NULL. Call it while no collector runs. */
 struct pc_page *pc_control_join(char **paths, int count);
 struct pc_page *pc_control_first_page(void);
-/* Lets go of the files. The pages stay readable, as zeros. */
+/* Unmaps the files. The pages stay readable, as zeros. */
 void pc_control_leave(void);
 /* Wakes the idle collectors of the whole tree. */
-void pc_control_ring(void);
+void pc_control_notify(void);
 /* cffi: end */
 
 struct pc_settings {
@@ -26,24 +27,26 @@ struct pc_settings {
     bool native, frame_pointers_only;
 };
 
-struct pc_wish {
+/* What the windows of this process and of its ancestors ask of the collector. */
+struct pc_request {
     struct pc_settings settings;
     bool wall;
     int64_t flush_ns, spool_limit;
 };
 
+/* Any thread. */
 struct pc_page *pc_own_page(void);
 /* At the process's exit, so that its parent can account for the interpreter's teardown. */
-void pc_control_note_exit(void);
+void pc_control_record_exit(void);
 const char *pc_own_spool_path(void);
 /* Where no directory can be written, a spool has no file, and its page is the process's own. */
 bool pc_is_in_memory(const char *spool_path);
 
-/* Signal-safe. Whether a window covers this process now. If so, notes that it was sampled. */
+/* Signal-safe. Whether a window covers this process now. If so, sets `last_sample_ns`. */
 bool pc_control_take_sample(int64_t now);
 
 /* Collector only. */
-struct pc_wish pc_control_wish(int64_t now);
+struct pc_request pc_control_request(int64_t now);
 uint32_t pc_control_doorbell(void);
-/* Sleeps until the doorbell is no longer `seen`. */
+/* Sleeps until pc_control_notify has moved the doorbell, a futex word, on from `seen`. */
 void pc_control_wait(uint32_t seen);

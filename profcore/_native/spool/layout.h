@@ -76,8 +76,8 @@ enum pc_sample_kind {
     PC_SAMPLE_STEP,   /* a task ran; node: the tasks that waited for it */
 };
 
-/* Of a wait, `cpu_ns` is the time from which it surely lasted until `time_ns`. The rest of its
- * amount is an estimate, and belongs to that first moment. */
+/* `cpu_ns` is the thread's CPU clock. In a wait it is a time instead: the wait surely lasted from
+ * then until `time_ns`. The rest of its amount is an estimate, and belongs to that first moment. */
 struct pc_spooled_sample {
     int64_t time_ns, cpu_ns, amount;
     uint64_t detail;
@@ -149,7 +149,7 @@ struct pc_spooled_thread {
 enum pc_notice {
     PC_NOTICE_NO_EVENT,   /* value: an errno, and perhaps a pc_refusal above it */
     PC_NOTICE_NO_TIMER,   /* value: errno */
-    PC_NOTICE_NO_SIGNAL,  /* the host has taken every signal that we can use */
+    PC_NOTICE_NO_SIGNAL,  /* the program has taken every signal that we can use */
     PC_NOTICE_UNSEEN_CPU, /* value: nanoseconds used by threads that ended before they were found */
     PC_NOTICE_NO_PROC,
     PC_NOTICE_DROPPED, /* value: an errno (0 at the size limit), and a count of samples above it */

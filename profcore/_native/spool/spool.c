@@ -16,13 +16,13 @@
 #define UNWRITTEN_MAX (4 * 1024 * 1024)
 
 static struct spool {
-    struct pc_kept_fd file;
+    struct pc_owned_fd file;
     int64_t position, limit;
     struct pc_buffer frames, nodes, samples; /* the collector's own */
     bool full;
     int error; /* why it is full: an errno, or 0 at the limit */
     struct {
-        int64_t count, first_ns, last_ns, noted_ns;
+        int64_t count, first_ns, last_ns, noticed_ns;
     } dropped;                /* since the last notice of that */
     pthread_mutex_t lock;     /* guards `position` and the buffers below; never held in a write */
     struct pc_buffer added;   /* whole records */
@@ -51,7 +51,7 @@ static uint32_t crc32(uint32_t crc, const uint8_t *bytes, size_t size) {
 
 bool pc_spool_reopen(void) {
     struct flock alive = {.l_type = F_WRLCK};
-    pc_fd_keep(&spool.file, pc_open(pc_own_spool_path(), O_RDWR | O_NOFOLLOW));
+    pc_fd_own(&spool.file, pc_open(pc_own_spool_path(), O_RDWR | O_NOFOLLOW));
     if (spool.file.open)
         fcntl(spool.file.fd, F_OFD_SETLK, &alive);
     return spool.file.open;
@@ -93,7 +93,7 @@ void pc_spool_add(uint32_t kind, const void *head, size_t head_size, const void 
     pthread_mutex_unlock(&spool.lock);
 }
 
-static void note_failure(int error) {
+static void publish_failure(int error) {
     struct pc_page *page = pc_own_page();
     if (!page->write_errno)
         PC_STORE(page->write_failed_ns, pc_now());
@@ -110,10 +110,10 @@ void pc_spool_sample(const struct pc_spooled_sample *sample) {
     spool.dropped.last_ns = PC_MAX(spool.dropped.last_ns, sample->time_ns);
 }
 
-/* With their time, so that the loss is charged to the windows that had it. */
-static void note_dropped(bool at_once) {
+/* The notice has the times of the samples, so that their loss is charged to the right windows. */
+static void write_dropped_notice(bool at_once) {
     bool is_due =
-        at_once || !spool.full || pc_now() - spool.dropped.noted_ns > DROPPED_NOTICE_INTERVAL;
+        at_once || !spool.full || pc_now() - spool.dropped.noticed_ns > DROPPED_NOTICE_INTERVAL;
     if (!spool.dropped.count || !is_due)
         return;
     struct pc_spooled_notice record = {spool.dropped.first_ns, spool.dropped.last_ns,
@@ -121,7 +121,7 @@ static void note_dropped(bool at_once) {
                                        spool.dropped.count << PC_ERRNO_BITS | spool.error};
     pc_spool_add(PC_RECORD_NOTICE, &record, sizeof record, NULL, 0);
     spool.dropped.count = 0;
-    spool.dropped.noted_ns = pc_now();
+    spool.dropped.noticed_ns = pc_now();
 }
 
 void pc_spool_node(const struct pc_spooled_node *node) {
@@ -176,7 +176,7 @@ static void extend_copy(void) {
 void pc_spool_write(int64_t limit, bool flush) {
     if (limit)
         spool.limit = limit;
-    note_dropped(flush);
+    write_dropped_notice(flush);
     seal(PC_RECORD_FRAMES, &spool.frames);
     seal(PC_RECORD_NODES, &spool.nodes);
     seal(PC_RECORD_SAMPLES, &spool.samples);
@@ -187,7 +187,7 @@ void pc_spool_write(int64_t limit, bool flush) {
     pthread_mutex_unlock(&spool.lock);
 
     if (spool.writing.size && !write_all()) {
-        note_failure(spool.error = errno);
+        publish_failure(spool.error = errno);
     } else {
         pthread_mutex_lock(&spool.lock);
         spool.position += (int64_t)spool.writing.size;

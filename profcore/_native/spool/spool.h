@@ -17,8 +17,8 @@ void pc_spool_node(const struct pc_spooled_node *node);
 void pc_spool_frame(const struct pc_spooled_frame *frame);
 void pc_spool_notice(enum pc_notice notice, int64_t since_ns, int64_t value);
 
-/* Writes what was added. Past `limit` bytes, samples are counted instead. 0 keeps the last one.
- * With `flush`, that count is written at once. */
+/* Writes what was added. Once the file is past `limit` bytes, samples are only counted; a limit of
+ * 0 leaves the last one in force. With `flush`, that count is written at once. */
 void pc_spool_write(int64_t limit, bool flush);
 /* False once samples are only counted. */
 bool pc_spool_has_room(void);

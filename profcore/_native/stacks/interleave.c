@@ -14,16 +14,17 @@ extern const char __stop_pc_hidden[] __attribute__((visibility("hidden")));
 
 /* Untouched pages cost nothing. */
 static uint32_t python_ids[PC_PYTHON_FRAMES_MAX];
-static uint32_t woven[2 * PC_NATIVE_FRAMES_MAX + PC_PYTHON_FRAMES_MAX + NOTES_MAX];
+static uint32_t mixed[2 * PC_NATIVE_FRAMES_MAX + PC_PYTHON_FRAMES_MAX + NOTES_MAX];
 
-struct loom {
+struct mixer {
     const struct pc_python_walk *python;
     size_t python_count, next_python, count;
-    bool collection_marked;
+    bool gc_is_shown;
     enum pc_note no_rule; /* for a frame whose caller cannot be found */
 };
 
-/* Finds the number of each Python frame. False when the frames cannot have stood together. */
+/* Finds the id of each Python frame. False when the walk was torn in a way that only the code
+ * objects show: there is no code, the instruction is not in it, or a frame overlaps its callee. */
 static bool resolve_python(const struct pc_raw_stack *raw, bool *in_coroutine) {
     const struct pc_python_frame *frames = raw->python.frames, *last = NULL;
     struct pc_code *code = NULL;
@@ -52,30 +53,30 @@ static bool resolve_python(const struct pc_raw_stack *raw, bool *in_coroutine) {
     return true;
 }
 
-static void put(struct loom *loom, uint32_t frame) {
-    woven[loom->count++] = frame;
+static void put(struct mixer *mixer, uint32_t frame) {
+    mixed[mixer->count++] = frame;
 }
 
-static void put_python_until(struct loom *loom, size_t end) {
-    for (; loom->next_python < end; loom->next_python++) {
-        const struct pc_python_frame *frame = &loom->python->frames[loom->next_python];
-        if (frame->address == loom->python->collecting_frame && !loom->collection_marked) {
-            put(loom, pc_note_frame(PC_NOTE_GARBAGE_COLLECTION, 0));
-            loom->collection_marked = true;
+static void put_python_until(struct mixer *mixer, size_t end) {
+    for (; mixer->next_python < end; mixer->next_python++) {
+        const struct pc_python_frame *frame = &mixer->python->frames[mixer->next_python];
+        if (frame->address == mixer->python->gc_frame && !mixer->gc_is_shown) {
+            put(mixer, pc_note_frame(PC_NOTE_GARBAGE_COLLECTION, 0));
+            mixer->gc_is_shown = true;
         }
-        if (frame->code && python_ids[loom->next_python] != PC_FRAME_HIDDEN)
-            put(loom, python_ids[loom->next_python]);
+        if (frame->code && python_ids[mixer->next_python] != PC_FRAME_HIDDEN)
+            put(mixer, python_ids[mixer->next_python]);
     }
 }
 
-static size_t next_mark(const struct loom *loom) {
-    size_t i = loom->next_python;
-    while (i < loom->python_count && loom->python->frames[i].code)
+static size_t next_entry(const struct mixer *mixer) {
+    size_t i = mixer->next_python;
+    while (i < mixer->python_count && mixer->python->frames[i].code)
         i++;
     return i;
 }
 
-static uint32_t number_native(const struct pc_native_frame *frame) {
+static uint32_t intern_native(const struct pc_native_frame *frame) {
     uint64_t bias = pc_module_of(frame->code) ? frame->code->bias : 0;
     const char *code = (const char *)frame->address;
     return code >= __start_pc_hidden && code < __stop_pc_hidden
@@ -83,42 +84,43 @@ static uint32_t number_native(const struct pc_native_frame *frame) {
                : pc_native_frame(pc_module_id(frame->code), frame->address - bias);
 }
 
-static inline void put_native(struct loom *loom, const struct pc_native_stack *native, size_t i) {
+static inline void put_native(struct mixer *mixer, const struct pc_native_stack *native, size_t i) {
     if (!native->ids[i])
-        native->ids[i] = number_native(&native->frames[i]);
+        native->ids[i] = intern_native(&native->frames[i]);
     if (native->ids[i] != PC_FRAME_HIDDEN)
-        put(loom, native->ids[i]);
+        put(mixer, native->ids[i]);
 }
 
-static bool owns_mark(const struct loom *loom, const struct pc_native_frame *frame, size_t mark) {
-    if (mark == loom->python_count)
+static bool holds_entry(const struct mixer *mixer, const struct pc_native_frame *frame,
+                        size_t entry) {
+    if (entry == mixer->python_count)
         return false;
-    uint64_t address = loom->python->frames[mark].address;
+    uint64_t address = mixer->python->frames[entry].address;
     return address >= frame->sp && address < frame->cfa;
 }
 
-/* The evaluator's frame, known by its mark, gives way to the Python frames that it runs. */
-static void interleave(struct loom *loom, const struct pc_native_stack *native) {
-    size_t mark = next_mark(loom);
+/* Both lists go from the leaf to the root, so one pass over each pairs them. */
+static void interleave(struct mixer *mixer, const struct pc_native_stack *native) {
+    size_t entry = next_entry(mixer);
     for (size_t i = 0; i < native->count; i++) {
         const struct pc_native_frame *frame = &native->frames[i];
-        if (!owns_mark(loom, frame, mark)) {
-            put_native(loom, native, i);
+        if (!holds_entry(mixer, frame, entry)) {
+            put_native(mixer, native, i);
             continue;
         }
         if (!pc_module_of(frame->code) || !pc_module_of(frame->code)->is_interpreter) {
             /* A frame pointer led past the evaluator, so frames between the two are missing. */
-            put_native(loom, native, i);
-            put(loom, pc_note_frame(loom->no_rule, pc_module_id(frame->code)));
+            put_native(mixer, native, i);
+            put(mixer, pc_note_frame(mixer->no_rule, pc_module_id(frame->code)));
         }
-        for (; owns_mark(loom, frame, mark); mark = next_mark(loom))
-            put_python_until(loom, mark + 1);
-        if (mark == loom->python_count && loom->python->end == PC_PYTHON_TRUNCATED)
+        for (; holds_entry(mixer, frame, entry); entry = next_entry(mixer))
+            put_python_until(mixer, entry + 1);
+        if (entry == mixer->python_count && mixer->python->end == PC_PYTHON_TRUNCATED)
             return; /* further evaluators have lost their Python frames */
     }
 }
 
-static uint32_t gap_note(const struct loom *loom, const struct pc_raw_stack *raw,
+static uint32_t gap_note(const struct mixer *mixer, const struct pc_raw_stack *raw,
                          enum pc_unwind_end end, const struct pc_native_frame *last) {
     if (raw->span.fit == PC_STACK_OUTSIDE)
         return pc_note_frame(PC_NOTE_SP_OUTSIDE, 0);
@@ -126,7 +128,7 @@ static uint32_t gap_note(const struct loom *loom, const struct pc_raw_stack *raw
     case PC_UNWIND_TRUNCATED:
         return pc_note_frame(PC_NOTE_TRUNCATED, 0);
     case PC_UNWIND_NO_RULE:
-        return pc_note_frame(loom->no_rule, pc_module_id(last->code));
+        return pc_note_frame(mixer->no_rule, pc_module_id(last->code));
     case PC_UNWIND_REGISTER:
         return pc_note_frame(PC_NOTE_REGISTER, pc_module_id(last->code));
     default:
@@ -134,11 +136,11 @@ static uint32_t gap_note(const struct loom *loom, const struct pc_raw_stack *raw
     }
 }
 
-static enum pc_unwind_end weave_native(struct loom *loom, const struct pc_raw_stack *raw,
-                                       bool frame_pointers_only) {
+static enum pc_unwind_end put_native_frames(struct mixer *mixer, const struct pc_raw_stack *raw,
+                                            bool frame_pointers_only) {
     struct pc_lookup lookup = {raw->time_ns, raw->registers->pc};
     struct pc_unwind_input input = {
-        .arch = PC_HOST_ARCH,
+        .arch = PC_OWN_ARCH,
         .frame_pointers_only = frame_pointers_only,
         .registers = raw->registers,
         .stack = {raw->span.address, raw->span.size, raw->bytes,
@@ -146,23 +148,23 @@ static enum pc_unwind_end weave_native(struct loom *loom, const struct pc_raw_st
         .find_code = pc_mappings_find,
         .modules = &lookup,
     };
-    struct pc_native_stack native = pc_trunk_unwind(raw->trunk, &input);
+    struct pc_native_stack native = pc_unwind_cached(raw->cached, &input);
     if (raw->span.fit == PC_STACK_OUTSIDE)
         native.count = 1;
-    interleave(loom, &native);
-    bool python_left = next_mark(loom) < loom->python_count;
+    interleave(mixer, &native);
+    bool python_left = next_entry(mixer) < mixer->python_count;
     if (native.end != PC_UNWIND_ROOT || python_left || raw->span.fit == PC_STACK_OUTSIDE)
-        put(loom, gap_note(loom, raw, native.end, &native.frames[native.count - 1]));
+        put(mixer, gap_note(mixer, raw, native.end, &native.frames[native.count - 1]));
     return native.end;
 }
 
-struct pc_woven pc_weave(const struct pc_raw_stack *raw, struct pc_settings settings,
-                         bool accept_torn) {
-    struct pc_woven result = {0};
-    struct loom loom = {.python = &raw->python,
-                        .python_count = raw->python.count,
-                        .no_rule = settings.frame_pointers_only ? PC_NOTE_NO_FRAME_POINTER
-                                                                : PC_NOTE_NO_RULE};
+struct pc_mixed_stack pc_interleave(const struct pc_raw_stack *raw, struct pc_settings settings,
+                                    bool accept_torn) {
+    struct pc_mixed_stack result = {0};
+    struct mixer mixer = {.python = &raw->python,
+                          .python_count = raw->python.count,
+                          .no_rule = settings.frame_pointers_only ? PC_NOTE_NO_FRAME_POINTER
+                                                                  : PC_NOTE_NO_RULE};
     enum pc_python_end python_end = raw->python.end;
     pc_stacks_trim();
     if (python_end == PC_PYTHON_TORN || !resolve_python(raw, &result.in_coroutine)) {
@@ -170,22 +172,22 @@ struct pc_woven pc_weave(const struct pc_raw_stack *raw, struct pc_settings sett
         if (!accept_torn)
             return result;
         python_end = PC_PYTHON_TORN;
-        loom.python_count = result.in_coroutine = 0;
+        mixer.python_count = result.in_coroutine = 0;
     }
 
     if (settings.native && raw->registers)
         result.wants_more_stack =
-            weave_native(&loom, raw, settings.frame_pointers_only) == PC_UNWIND_TRUNCATED;
+            put_native_frames(&mixer, raw, settings.frame_pointers_only) == PC_UNWIND_TRUNCATED;
     else if (raw->top_unknown && !raw->registers)
-        put(&loom, pc_note_frame(PC_NOTE_STATE_UNREADABLE, 0));
-    put_python_until(&loom, loom.python_count);
+        put(&mixer, pc_note_frame(PC_NOTE_STATE_UNREADABLE, 0));
+    put_python_until(&mixer, mixer.python_count);
 
     if (python_end == PC_PYTHON_TRUNCATED)
-        put(&loom, pc_note_frame(PC_NOTE_TRUNCATED, 0));
+        put(&mixer, pc_note_frame(PC_NOTE_TRUNCATED, 0));
     else if (python_end != PC_PYTHON_WHOLE)
-        put(&loom, pc_note_frame(PC_NOTE_PYTHON_UNREADABLE, 0));
-    else if (!loom.count)
-        put(&loom, pc_note_frame(PC_NOTE_NO_PYTHON, 0));
-    result.node = pc_stack_of(woven, loom.count);
+        put(&mixer, pc_note_frame(PC_NOTE_PYTHON_UNREADABLE, 0));
+    else if (!mixer.count)
+        put(&mixer, pc_note_frame(PC_NOTE_NO_PYTHON, 0));
+    result.node = pc_stack_of(mixed, mixer.count);
     return result;
 }

@@ -1,5 +1,6 @@
-/* Frames and stacks get numbers, and are written to the spool at first sight.
- * Collector only. No number is used twice, so forgetting the tables loses nothing. */
+/* Gives each frame, and each node of the call tree, an id, and writes it to the spool when it is
+ * first seen. No id is used twice, so a table can be cleared at any time: its entries are then
+ * merely written again. Collector only. */
 #pragma once
 
 #include "cpython/code_copy.h"

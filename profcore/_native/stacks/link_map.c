@@ -12,7 +12,7 @@
 #include "os/safe_read.h"
 
 #define LIBRARIES_MAX 8192
-/* Any file will do as long as it is one: its code is then read from memory. */
+/* For a file that is gone. Any inode but 0 marks a file, whose code is then read from memory. */
 #define UNKNOWN_INODE 1
 
 /* The program's own headers are always mapped. */

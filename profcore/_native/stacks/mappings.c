@@ -17,8 +17,8 @@
 #define DELETED " (deleted)"
 /* A capture can wait in the ring for as long as its thread is preempted in the handler. */
 #define RETIRED_KEPT_FOR PC_SECOND
-/* Looks on mere suspicion take at most this part of a core. */
-#define LOOK_SPACING 300
+/* Rereading the list for a word that may be no address takes at most one part in this of a core. */
+#define REFRESH_SPACING 300
 
 static struct mappings {
     struct pc_buffer all; /* struct pc_mapping *, the recently used first */
@@ -76,7 +76,7 @@ static bool covers(const struct pc_mapping *mapping, const struct pc_mapped_file
            mapping->file.start <= file->start && file->end <= mapping->file.end;
 }
 
-void pc_mappings_announce(const struct pc_mapped_file *file, int64_t time_ns) {
+void pc_mappings_add_event(const struct pc_mapped_file *file, int64_t time_ns) {
     int64_t until_ns = FOREVER;
     bool known = false;
     for (size_t i = 0; i < COUNT; i++) {
@@ -85,7 +85,7 @@ void pc_mappings_announce(const struct pc_mapped_file *file, int64_t time_ns) {
             continue;
         if (covers(other, file) && other->from_ns <= time_ns)
             known = true;
-        else if (other->from_ns > time_ns) /* threads announce out of order */
+        else if (other->from_ns > time_ns) /* events of different threads come out of order */
             until_ns = PC_MIN(until_ns, other->from_ns);
         else
             retire(other, time_ns);
@@ -94,7 +94,8 @@ void pc_mappings_announce(const struct pc_mapped_file *file, int64_t time_ns) {
         add(file, time_ns, until_ns, time_ns);
 }
 
-/* `file` is mapped now, and came at some time since the last look. */
+/* The list shows `file`, so it was mapped at some time since the last reading. It counts from that
+ * reading, unless another mapping was there meanwhile. */
 static void observe(const struct pc_mapped_file *file, int64_t now) {
     int64_t from_ns = mappings.refreshed_ns;
     for (size_t i = 0; i < COUNT; i++) {
@@ -183,7 +184,8 @@ static void open_mapping(struct pc_mapping *mapping) {
         mapping->range.image = image;
 }
 
-/* Once in each pass, so that a library that took another's place does not get that one's names. */
+/* Compares the mapping's memory with its image once in each pass, so that a library which took
+ * another's place does not get that one's names. */
 static void check(struct pc_mapping *mapping) {
     mapping->checked_pass = mappings.pass + 1;
     if (!mapping->opened) {
@@ -224,20 +226,20 @@ static struct pc_mapping *search(uint64_t address, int64_t time_ns) {
     return NULL;
 }
 
-static bool is_worth_a_look(const struct pc_lookup *lookup, uint64_t address) {
+static bool is_worth_a_refresh(const struct pc_lookup *lookup, uint64_t address) {
     char byte;
     if (mappings.refreshed_ns >= lookup->time_ns)
         return false;
     /* The unwinder also asks about words of the stack that only might be return addresses. */
     return address == lookup->pc ||
-           (lookup->time_ns - mappings.refreshed_ns > LOOK_SPACING * mappings.refresh_cost_ns &&
+           (lookup->time_ns - mappings.refreshed_ns > REFRESH_SPACING * mappings.refresh_cost_ns &&
             pc_safe_read(address, &byte, 1));
 }
 
 const struct pc_code_range *pc_mappings_find(void *sample, uint64_t address) {
     const struct pc_lookup *lookup = sample;
     struct pc_mapping *mapping = search(address, lookup->time_ns);
-    if (!mapping && is_worth_a_look(lookup, address)) {
+    if (!mapping && is_worth_a_refresh(lookup, address)) {
         pc_mappings_refresh();
         mapping = search(address, lookup->time_ns);
     }

@@ -1,8 +1,9 @@
 /* Which code was at an address at a given time. Collector only.
  *
- * The kernel's announcements, where there are any, date each mapping exactly. Otherwise the list
- * in /proc is read when an address is unknown or a library's memory has changed, and an address
- * that two libraries held between two looks belongs to neither for that time. */
+ * Samples are unwound after they were taken, when a library may be gone. So each mapping has a span
+ * of time. perf's mmap events, where there are any, give its start exactly. Otherwise
+ * /proc/self/maps is reread when an address is unknown or a library's memory has changed. An
+ * address that changed hands between two readings belongs to neither library for that time. */
 #pragma once
 
 #include "stacks/modules.h"
@@ -26,9 +27,10 @@ static inline uint32_t pc_module_id(const struct pc_code_range *code) {
     return pc_module_of(code) ? pc_module_of(code)->id : 0;
 }
 
+/* Rereads the list of mappings. */
 void pc_mappings_refresh(void);
-/* `file->path` is copied. */
-void pc_mappings_announce(const struct pc_mapped_file *file, int64_t time_ns);
+/* For an mmap event. `file->path` is copied. */
+void pc_mappings_add_event(const struct pc_mapped_file *file, int64_t time_ns);
 
 struct pc_lookup {
     int64_t time_ns;

@@ -111,7 +111,7 @@ static struct pc_image *load(const struct pc_mapped_file *mapped, struct origin 
 }
 
 /* profcore/spool/file.py makes the same name. */
-static bool kept_path(const struct pc_spooled_module *record, char path[PATH_MAX]) {
+static bool copy_path(const struct pc_spooled_module *record, char path[PATH_MAX]) {
     char id[2 * sizeof record->build_id + 1] = "";
     for (size_t i = 0; i < record->build_id_size; i++)
         sprintf(id + 2 * i, "%02x", record->build_id[i]);
@@ -121,11 +121,11 @@ static bool kept_path(const struct pc_spooled_module *record, char path[PATH_MAX
                     (long long)record->size, (long long)record->mtime_ns) < PATH_MAX;
 }
 
-/* One copy serves all processes of the run. Unlike a hard link, it leaves the host's file as it
+/* One copy serves all processes of the run. Unlike a hard link, it leaves the program's file as it
  * is, works across file systems, and survives being overwritten. */
-static bool keep(const struct pc_spooled_module *record, struct origin *origin) {
+static bool save_symbols(const struct pc_spooled_module *record, struct origin *origin) {
     char path[PATH_MAX], partial[PATH_MAX + 32];
-    if (!(record->build_id_size || record->inode) || !kept_path(record, path))
+    if (!(record->build_id_size || record->inode) || !copy_path(record, path))
         return false;
     if (access(path, F_OK) == 0)
         return true;
@@ -133,11 +133,11 @@ static bool keep(const struct pc_spooled_module *record, struct origin *origin) 
     int fd = pc_open(partial, O_WRONLY | O_CREAT | O_EXCL);
     if (fd < 0)
         return false;
-    bool kept = pc_image_keep(read_origin, origin, layout_of(origin), fd);
-    kept = close(fd) == 0 && kept && rename(partial, path) == 0;
-    if (!kept)
+    bool copied = pc_copy_symbols(read_origin, origin, layout_of(origin), fd);
+    copied = close(fd) == 0 && copied && rename(partial, path) == 0;
+    if (!copied)
         unlink(partial);
-    return kept;
+    return copied;
 }
 
 static bool holds(const struct pc_mapped_file *mapped, uint64_t address) {
@@ -183,7 +183,7 @@ struct pc_module *pc_module_open(const struct pc_mapped_file *mapped) {
     bool ours = holds(mapped, (uint64_t)pc_module_open);
     record.flags = (module->is_interpreter ? PC_MODULE_INTERPRETER : 0) |
                    (ours ? PC_MODULE_OURS : 0) | (image ? 0 : PC_MODULE_LOST) |
-                   (image && !ours && keep(&record, &origin) ? PC_MODULE_HAS_COPY : 0);
+                   (image && !ours && save_symbols(&record, &origin) ? PC_MODULE_HAS_COPY : 0);
     if (origin.fd >= 0)
         close(origin.fd);
     pc_spool_add(PC_RECORD_MODULE, &record, sizeof record, mapped->path, path_size - 1);

@@ -21,7 +21,7 @@ struct pc_mapped_file {
     char *path;
 };
 
-/* Finds or makes the module, and keeps what naming will need. NULL when memory is short. */
+/* Finds or makes the module, and saves a copy of its symbols. NULL when memory is short. */
 struct pc_module *pc_module_open(const struct pc_mapped_file *mapped);
 /* Writes the library to the spool's list, whether or not it is ever sampled. */
 void pc_module_list(const struct pc_mapped_file *mapped);

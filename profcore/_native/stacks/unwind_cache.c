@@ -6,13 +6,14 @@
 #include "stacks/prologue.h"
 #include "unwind/walk.h"
 
-/* A walk pauses at the first frame in each stretch of this many bytes, counted from the top. */
-#define STRETCH 4096
-#define STRETCHES (PC_STACK_COPY_MAX / STRETCH + 1)
+/* The stack is cut into bands of this size, numbered from its top. A walk's first frame in a band,
+ * coming from the leaf, is that band's checkpoint. */
+#define BAND 4096
+#define BANDS (PC_STACK_COPY_MAX / BAND + 1)
 #define LIBRARIES_MAX 32
 
-struct pause {
-    size_t depth; /* the frames from here to the root; 0 when no walk may resume here */
+struct checkpoint {
+    size_t depth; /* the frames from here to the root, both included; 0: no checkpoint */
     struct pc_registers registers;
 };
 
@@ -22,62 +23,70 @@ struct library {
     uint32_t module_id;
 };
 
-/* One thread's last stack. The root ends each array, and untouched pages cost nothing. */
-struct pc_trunk {
+/* The mirror of one baseline, and the frames that it last gave. `frames`, `ids` and `bytes` are
+ * filled from the end, so the root's side never moves; untouched pages cost nothing.
+ *
+ * Between two calls, unless `root_sp` is 0:
+ * - the bytes in [unchanged_from, root_sp) are those that gave the frames;
+ * - a checkpoint of depth d stands for the last d of `frames`;
+ * - `libraries` holds the code of every one of those frames. */
+struct pc_cached_stack {
     uint64_t top, root_sp;
-    uint64_t unchanged; /* from here to the root, the bytes are those that gave the frames */
+    uint64_t unchanged_from;
     bool frame_pointers_only;
     size_t library_count;
     struct library libraries[LIBRARIES_MAX];
-    struct pause pauses[STRETCHES];
+    struct checkpoint checkpoints[BANDS];
     struct pc_native_frame frames[PC_NATIVE_FRAMES_MAX];
     uint32_t ids[PC_NATIVE_FRAMES_MAX];
     uint8_t bytes[PC_STACK_COPY_MAX];
 };
 
-static struct pc_trunk *trunks;
+static struct pc_cached_stack *caches;
 static struct pc_native_frame fresh[PC_NATIVE_FRAMES_MAX];
 static uint32_t fresh_ids[PC_NATIVE_FRAMES_MAX];
 
-static void empty(struct pc_trunk *trunk) {
-    trunk->unchanged = trunk->root_sp = 0;
-    trunk->library_count = 0;
+static void invalidate(struct pc_cached_stack *cached) {
+    cached->unchanged_from = cached->root_sp = 0;
+    cached->library_count = 0;
 }
 
-bool pc_trunks_create(void) {
-    return trunks || (trunks = pc_map_sparse(PC_SHADOWS_MAX * sizeof *trunks));
+bool pc_unwind_cache_create(void) {
+    return caches || (caches = pc_map_sparse(PC_BASELINES_MAX * sizeof *caches));
 }
 
-void pc_trunk_receive(struct pc_raw_stack *raw, const struct pc_changes *changes) {
-    struct pc_trunk *trunk = raw->trunk = &trunks[changes->shadow];
+void pc_unwind_cache_apply(struct pc_raw_stack *raw, const struct pc_stack_delta *delta) {
+    struct pc_cached_stack *cached = raw->cached = &caches[delta->baseline];
     uint64_t top = raw->span.address + raw->span.size;
-    uint8_t *end = trunk->bytes + sizeof trunk->bytes;
-    if (trunk->top != top)
-        empty(trunk);
-    trunk->top = top;
+    uint8_t *end = cached->bytes + sizeof cached->bytes;
+    if (cached->top != top)
+        invalidate(cached);
+    cached->top = top;
     for (size_t distance = 0; distance < raw->span.size; distance += PC_BLOCK) {
-        if (!pc_block_changed(changes, distance))
+        if (!pc_block_changed(delta, distance))
             continue;
         size_t size = PC_MIN(PC_BLOCK, raw->span.size - distance);
-        /* Above the root lies the thread's local storage, which changes all the time. */
-        uint64_t low = top - distance - size, high = PC_MIN(low + size, trunk->root_sp);
+        /* Changes above the root do not count: that is thread-local storage, which never rests. */
+        uint64_t low = top - distance - size, high = PC_MIN(low + size, cached->root_sp);
         if (low < high && memcmp(end - distance - size, raw->bytes, high - low))
-            trunk->unchanged = PC_MAX(trunk->unchanged, high);
+            cached->unchanged_from = PC_MAX(cached->unchanged_from, high);
         memcpy(end - distance - size, raw->bytes, size);
         raw->bytes += size;
     }
     raw->bytes = end - raw->span.size;
 }
 
-static bool has_same_code(const struct pc_trunk *trunk, const struct pc_unwind_input *input) {
-    for (size_t i = 0; i < trunk->library_count; i++) {
-        const struct library *library = &trunk->libraries[i];
+/* A library may have been unloaded, and another mapped in its place. */
+static bool has_same_code(const struct pc_cached_stack *cached,
+                          const struct pc_unwind_input *input) {
+    for (size_t i = 0; i < cached->library_count; i++) {
+        const struct library *library = &cached->libraries[i];
         const struct pc_code_range *code = input->find_code(input->modules, library->address);
         if (code != library->code || code->bias != library->bias ||
             pc_module_id(code) != library->module_id)
             return false;
     }
-    return trunk->frame_pointers_only == input->frame_pointers_only;
+    return cached->frame_pointers_only == input->frame_pointers_only;
 }
 
 static bool same_registers(const struct pc_registers *a, const struct pc_registers *b) {
@@ -87,43 +96,51 @@ static bool same_registers(const struct pc_registers *a, const struct pc_registe
     return a->pc == b->pc && a->known == b->known;
 }
 
-static bool note_libraries(struct pc_trunk *trunk, size_t count) {
+static bool add_libraries(struct pc_cached_stack *cached, size_t count) {
     for (const struct pc_native_frame *frame = fresh; frame < fresh + count; frame++) {
         size_t i = 0;
-        while (i < trunk->library_count && trunk->libraries[i].code != frame->code)
+        while (i < cached->library_count && cached->libraries[i].code != frame->code)
             i++;
         if (!frame->code || i == LIBRARIES_MAX)
             return false;
-        if (i == trunk->library_count)
-            trunk->libraries[trunk->library_count++] = (struct library){
+        if (i == cached->library_count)
+            cached->libraries[cached->library_count++] = (struct library){
                 frame->code, frame->address, frame->code->bias, pc_module_id(frame->code)};
     }
     return true;
 }
 
-/* Walks to the end, or until the trunk has the rest. Returns the number of frames in that rest. */
-static size_t walk_to_known(struct pc_walk *walk, struct pc_trunk *trunk) {
-    size_t first = (trunk->top - walk->stack.address) / STRETCH, stretch = first, rest = 0;
-    while (stretch && !rest &&
-           pc_walk_past(walk, trunk->top - stretch * STRETCH, fresh, PC_NATIVE_FRAMES_MAX)) {
+/* Unwinds into `fresh`, to the end or to a checkpoint that still holds. Returns that one's depth,
+ * or 0; its frame is then both the last of `fresh` and the first of the cached rest.
+ *
+ * The checkpoints on the way are rewritten, and those nearer the root stay. A depth counts from the
+ * root, which is not known until the walk ends. So a new checkpoint first holds its distance from
+ * the leaf, and the last loop converts it. */
+static size_t walk_to_known(struct pc_walk *walk, struct pc_cached_stack *cached) {
+    size_t first = (cached->top - walk->stack.address) / BAND, band = first, rest = 0;
+    while (band && !rest &&
+           pc_walk_past(walk, cached->top - band * BAND, fresh, PC_NATIVE_FRAMES_MAX)) {
         uint64_t sp = pc_walk_sp(walk);
-        while (--stretch > (trunk->top - sp) / STRETCH)
-            trunk->pauses[stretch].depth = 0;
-        struct pause *pause = &trunk->pauses[stretch];
+        /* One large frame may span whole bands, which then have no checkpoint. */
+        while (--band > (cached->top - sp) / BAND)
+            cached->checkpoints[band].depth = 0;
+        struct checkpoint *checkpoint = &cached->checkpoints[band];
+        /* Only after a step by CFI do the registers alone decide how the walk goes on. */
         bool is_sure = walk->after_call && !walk->unconfirmed && !walk->sp_is_floor;
-        if (is_sure && sp >= trunk->unchanged && sp < trunk->root_sp && pause->depth &&
-            walk->count + pause->depth <= PC_NATIVE_FRAMES_MAX &&
-            same_registers(&walk->registers, &pause->registers))
-            rest = pause->depth;
-        *pause = (struct pause){is_sure ? walk->count : 0, walk->registers};
-        if (!stretch && !rest)
+        if (is_sure && sp >= cached->unchanged_from && sp < cached->root_sp && checkpoint->depth &&
+            walk->count + checkpoint->depth <= PC_NATIVE_FRAMES_MAX &&
+            same_registers(&walk->registers, &checkpoint->registers))
+            rest = checkpoint->depth;
+        *checkpoint = (struct checkpoint){is_sure ? walk->count : 0, walk->registers};
+        if (!band && !rest)
             pc_walk_past(walk, UINT64_MAX, fresh, PC_NATIVE_FRAMES_MAX);
     }
-    /* Only now is the root known, from which depths count. */
+    /* Checkpoints beyond the new leaf are of frames that have returned, and are cleared. */
     size_t count = rest ? walk->count - 1 + rest : walk->count;
-    for (size_t i = rest ? stretch : 0; i < STRETCHES; i++) {
-        struct pause *pause = &trunk->pauses[i];
-        pause->depth = pause->depth && i >= stretch && i < first ? count + 1 - pause->depth : 0;
+    for (size_t i = rest ? band : 0; i < BANDS; i++) {
+        struct checkpoint *checkpoint = &cached->checkpoints[i];
+        checkpoint->depth =
+            checkpoint->depth && i >= band && i < first ? count + 1 - checkpoint->depth : 0;
     }
     return rest;
 }
@@ -133,33 +150,33 @@ static struct pc_native_stack all_fresh(size_t count, enum pc_unwind_end end) {
                                     end};
 }
 
-static struct pc_native_stack unwind_onto(struct pc_trunk *trunk,
+static struct pc_native_stack unwind_onto(struct pc_cached_stack *cached,
                                           const struct pc_unwind_input *input) {
-    if (!has_same_code(trunk, input))
-        empty(trunk);
-    trunk->frame_pointers_only = input->frame_pointers_only;
+    if (!has_same_code(cached, input))
+        invalidate(cached);
+    cached->frame_pointers_only = input->frame_pointers_only;
     struct pc_walk walk;
-    size_t rest = pc_walk_begin(&walk, input, fresh) ? walk_to_known(&walk, trunk) : 0;
+    size_t rest = pc_walk_begin(&walk, input, fresh) ? walk_to_known(&walk, cached) : 0;
     if (!rest) {
-        empty(trunk);
+        invalidate(cached);
         if (walk.end != PC_UNWIND_ROOT)
             return all_fresh(walk.count, walk.end);
-        trunk->root_sp = fresh[walk.count - 1].sp;
+        cached->root_sp = fresh[walk.count - 1].sp;
     }
     size_t added = rest ? walk.count - 1 : walk.count, start = PC_NATIVE_FRAMES_MAX - rest - added;
-    memcpy(trunk->frames + start, fresh, added * sizeof *fresh);
-    memset(trunk->ids + start, 0, added * sizeof *trunk->ids);
-    trunk->unchanged = input->stack.address;
-    if (!note_libraries(trunk, added))
-        empty(trunk);
-    return (struct pc_native_stack){trunk->frames + start, trunk->ids + start, added + rest,
+    memcpy(cached->frames + start, fresh, added * sizeof *fresh);
+    memset(cached->ids + start, 0, added * sizeof *cached->ids);
+    cached->unchanged_from = input->stack.address;
+    if (!add_libraries(cached, added))
+        invalidate(cached);
+    return (struct pc_native_stack){cached->frames + start, cached->ids + start, added + rest,
                                     PC_UNWIND_ROOT};
 }
 
-struct pc_native_stack pc_trunk_unwind(struct pc_trunk *trunk,
-                                       const struct pc_unwind_input *input) {
-    if (trunk)
-        return unwind_onto(trunk, input);
+struct pc_native_stack pc_unwind_cached(struct pc_cached_stack *cached,
+                                        const struct pc_unwind_input *input) {
+    if (cached)
+        return unwind_onto(cached, input);
     enum pc_unwind_end end;
     size_t count = input->stack.top_unknown
                        ? pc_unwind_waiting(input, fresh, PC_NATIVE_FRAMES_MAX, &end)
@@ -167,12 +184,12 @@ struct pc_native_stack pc_trunk_unwind(struct pc_trunk *trunk,
     return all_fresh(count, end);
 }
 
-void pc_trunks_clear(void) {
-    for (int i = 0; trunks && i < PC_SHADOWS_MAX; i++)
-        if (trunks[i].top)
-            empty(&trunks[i]);
+void pc_unwind_cache_clear(void) {
+    for (int i = 0; caches && i < PC_BASELINES_MAX; i++)
+        if (caches[i].top)
+            invalidate(&caches[i]);
 }
 
-PC_RESET_AFTER_FORK(trunks) {
-    trunks = NULL;
+PC_RESET_AFTER_FORK(unwind_cache) {
+    caches = NULL;
 }

@@ -1,4 +1,4 @@
-/* The calling conventions, and checked access to a stopped thread's state. */
+/* The calling conventions, and checked access to a stopped thread's state. For the unwinder. */
 #pragma once
 
 #include <string.h>

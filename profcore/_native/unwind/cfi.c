@@ -53,12 +53,12 @@ static int32_t narrow(struct machine *machine, uint64_t number) {
 }
 
 /* Vector registers are left out: no rule for a return address depends on them. */
-static void set_place(struct machine *machine, uint64_t column, uint8_t kind, uint64_t operand) {
+static void set_rule(struct machine *machine, uint64_t column, uint8_t kind, uint64_t operand) {
     if (column < PC_REGISTER_COUNT)
-        machine->row.registers[column] = (struct pc_place){narrow(machine, operand), kind};
+        machine->row.registers[column] = (struct pc_cfi_rule){narrow(machine, operand), kind};
 }
 
-static void restore_place(struct machine *machine, uint64_t column) {
+static void restore_rule(struct machine *machine, uint64_t column) {
     if (column < PC_REGISTER_COUNT)
         machine->row.registers[column] = machine->initial.registers[column];
 }
@@ -75,7 +75,7 @@ static uint64_t take_expression(struct machine *machine) {
 
 static void take_cfa_register(struct machine *machine) {
     int32_t column = narrow(machine, pc_take_uleb(&machine->program));
-    machine->row.cfa = (struct pc_place){column, PC_PLACE_IN_REGISTER};
+    machine->row.cfa = (struct pc_cfi_rule){column, PC_CFI_REGISTER};
 }
 
 /* The instructions whose first operand is a register. */
@@ -84,34 +84,34 @@ static bool run_register_instruction(struct machine *machine, uint8_t opcode) {
     switch (opcode) {
     case CFA_OFFSET_EXTENDED:
     case CFA_OFFSET_EXTENDED_SF:
-        set_place(machine, column, PC_PLACE_AT_OFFSET,
-                  take_offset(machine, opcode == CFA_OFFSET_EXTENDED_SF));
+        set_rule(machine, column, PC_CFI_OFFSET,
+                 take_offset(machine, opcode == CFA_OFFSET_EXTENDED_SF));
         return true;
     case CFA_GNU_NEGATIVE_OFFSET_EXTENDED:
-        set_place(machine, column, PC_PLACE_AT_OFFSET, -take_offset(machine, false));
+        set_rule(machine, column, PC_CFI_OFFSET, -take_offset(machine, false));
         return true;
     case CFA_VAL_OFFSET:
     case CFA_VAL_OFFSET_SF:
-        set_place(machine, column, PC_PLACE_IS_OFFSET,
-                  take_offset(machine, opcode == CFA_VAL_OFFSET_SF));
+        set_rule(machine, column, PC_CFI_VAL_OFFSET,
+                 take_offset(machine, opcode == CFA_VAL_OFFSET_SF));
         return true;
     case CFA_RESTORE_EXTENDED:
-        restore_place(machine, column);
+        restore_rule(machine, column);
         return true;
     case CFA_UNDEFINED:
-        set_place(machine, column, PC_PLACE_UNDEFINED, 0);
+        set_rule(machine, column, PC_CFI_UNDEFINED, 0);
         return true;
     case CFA_SAME_VALUE:
-        set_place(machine, column, PC_PLACE_SAME, 0);
+        set_rule(machine, column, PC_CFI_SAME_VALUE, 0);
         return true;
     case CFA_REGISTER:
-        set_place(machine, column, PC_PLACE_IN_REGISTER, pc_take_uleb(&machine->program));
+        set_rule(machine, column, PC_CFI_REGISTER, pc_take_uleb(&machine->program));
         return true;
     case CFA_EXPRESSION:
-        set_place(machine, column, PC_PLACE_AT_EXPRESSION, take_expression(machine));
+        set_rule(machine, column, PC_CFI_EXPRESSION, take_expression(machine));
         return true;
     case CFA_VAL_EXPRESSION:
-        set_place(machine, column, PC_PLACE_IS_EXPRESSION, take_expression(machine));
+        set_rule(machine, column, PC_CFI_VAL_EXPRESSION, take_expression(machine));
         return true;
     default:
         return false;
@@ -138,10 +138,10 @@ static bool run_instruction(struct machine *machine) {
             pc_eh_frame_pointer(machine->table, program, machine->cie->pointer_encoding);
         return true;
     case CFA_OFFSET:
-        set_place(machine, operand, PC_PLACE_AT_OFFSET, take_offset(machine, false));
+        set_rule(machine, operand, PC_CFI_OFFSET, take_offset(machine, false));
         return true;
     case CFA_RESTORE:
-        restore_place(machine, operand);
+        restore_rule(machine, operand);
         return true;
     case CFA_REMEMBER_STATE:
         if (machine->depth == REMEMBERED_MAX)
@@ -171,7 +171,7 @@ static bool run_instruction(struct machine *machine) {
         row->cfa_offset = narrow(machine, take_offset(machine, true));
         return true;
     case CFA_DEF_CFA_EXPRESSION:
-        row->cfa = (struct pc_place){(int32_t)take_expression(machine), PC_PLACE_IS_EXPRESSION};
+        row->cfa = (struct pc_cfi_rule){(int32_t)take_expression(machine), PC_CFI_VAL_EXPRESSION};
         return true;
     case CFA_GNU_ARGS_SIZE:
         pc_take_uleb(program);
@@ -210,11 +210,11 @@ bool pc_cfi_row(const struct pc_eh_frame *table, const struct pc_fde *fde, uint6
     if (!run_program(&machine, fde->program, address))
         return false;
     *row = machine.row;
-    return row->cfa.kind != PC_PLACE_UNSTATED;
+    return row->cfa.kind != PC_CFI_UNSTATED;
 }
 
-struct pc_cursor pc_cfi_expression(const struct pc_eh_frame *table, struct pc_place place) {
+struct pc_cursor pc_cfi_expression(const struct pc_eh_frame *table, struct pc_cfi_rule rule) {
     struct pc_cursor rest = {table->bytes, table->bytes + table->size, false};
-    pc_take_block(&rest, (uint64_t)place.operand);
+    pc_take_block(&rest, (uint64_t)rule.operand);
     return pc_take_block(&rest, pc_take_uleb(&rest));
 }

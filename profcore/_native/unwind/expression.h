@@ -1,4 +1,4 @@
-/* Evaluates the DWARF expressions of unwind tables. */
+/* Evaluates the DWARF expressions of unwind tables. For the unwinder. */
 #pragma once
 
 #include "unwind/abi.h"

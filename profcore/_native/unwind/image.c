@@ -31,7 +31,7 @@ struct pc_image *pc_image_load(pc_read_fn read, void *source, enum pc_image_layo
     image->entry = elf.header.e_entry;
     take_fingerprint(&image->fingerprint, &elf);
     pc_eh_frame_load(&image->table, &elf);
-    pc_bare_code_load(&image->bare_code, &elf, &image->table);
+    pc_machine_code_load(&image->machine_code, &elf, &image->table);
     return image;
 }
 
@@ -39,7 +39,7 @@ void pc_image_free(struct pc_image *image) {
     if (!image)
         return;
     pc_rules_free(image);
-    pc_bare_code_free(&image->bare_code);
+    pc_machine_code_free(&image->machine_code);
     pc_eh_frame_free(&image->table);
     free(image->segments);
     free(image);

@@ -1,6 +1,6 @@
-/* What unwinding needs from one ELF file, copied into memory of our own.
- * A copy, because a mapping would raise SIGBUS once somebody truncates the file.
- * Nothing here is signal-safe, calls the loader or trusts the file. */
+/* An image is what unwinding needs from one ELF file. It is a copy, because a mapping would raise
+ * SIGBUS once somebody truncates the file. Outside the handler, and one thread at a time for each
+ * image. */
 #pragma once
 
 #include "elf/file.h"

@@ -1,5 +1,5 @@
-/* Unwinds the stacks that perf recorded, when a profile is read.
- * An image belongs to one thread at a time. */
+/* Unwinds the stacks that perf recorded, when a profile is read. Python calls it, one thread at a
+ * time for each image. */
 #pragma once
 
 #include "unwind/unwind.h"

@@ -43,20 +43,20 @@ bool pc_rule_offset(const struct pc_rule *rule, unsigned column, int64_t *offset
 
 static enum pc_rule_kind compact(const struct pc_cfi_row *row, const struct pc_abi *abi,
                                  struct pc_rule *rule) {
-    if (row->registers[row->return_column].kind == PC_PLACE_UNDEFINED)
+    if (row->registers[row->return_column].kind == PC_CFI_UNDEFINED)
         return PC_RULE_ROOT;
     if (row->signal_frame || row->return_column != abi->return_column ||
-        row->cfa.kind != PC_PLACE_IN_REGISTER || (uint32_t)row->cfa.operand >= PC_REGISTER_COUNT)
+        row->cfa.kind != PC_CFI_REGISTER || (uint32_t)row->cfa.operand >= PC_REGISTER_COUNT)
         return PC_RULE_GENERAL;
     rule->cfa_register = (uint8_t)row->cfa.operand;
     rule->cfa_offset = row->cfa_offset;
     for (unsigned column = 0; column < PC_REGISTER_COUNT; column++) {
-        struct pc_place place = row->registers[column];
-        if (place.kind == PC_PLACE_UNDEFINED)
+        struct pc_cfi_rule stated = row->registers[column];
+        if (stated.kind == PC_CFI_UNDEFINED)
             rule->lost |= PC_BIT(column);
-        else if (place.kind != PC_PLACE_UNSTATED &&
-                 (place.kind != PC_PLACE_AT_OFFSET || column == abi->sp ||
-                  !pc_rule_add_saved(rule, column, place.operand)))
+        else if (stated.kind != PC_CFI_UNSTATED &&
+                 (stated.kind != PC_CFI_OFFSET || column == abi->sp ||
+                  !pc_rule_add_saved(rule, column, stated.operand)))
             return PC_RULE_GENERAL;
     }
     return PC_RULE_OFFSETS;

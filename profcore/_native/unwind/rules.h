@@ -1,4 +1,4 @@
-/* The inside of an image, and its cache of how to leave each address. */
+/* The inside of an image, and its cache of how to leave each address. For the unwinder. */
 #pragma once
 
 #include "unwind/abi.h"
@@ -20,7 +20,7 @@ enum pc_rule_kind {
 
 #define PC_SAVED_MAX 12
 
-/* One cache line. */
+/* A row of the CFI table in the form that nearly all rows have, in one cache line. */
 struct pc_rule {
     uint64_t address;
     int32_t cfa_offset;
@@ -45,7 +45,7 @@ struct pc_image {
     enum pc_arch arch;
     uint64_t entry;
     struct pc_eh_frame table;
-    struct pc_bare_code bare_code;
+    struct pc_machine_code machine_code;
     Elf64_Phdr *segments; /* the executable ones */
     size_t segment_count;
     struct pc_fingerprint fingerprint;

@@ -7,7 +7,8 @@
 static void restore(const struct pc_walk *walk, struct pc_registers *caller, unsigned column,
                     uint64_t slot) {
     uint64_t sp = pc_walk_sp(walk);
-    /* Compilers leave a rule in place after the epilogue has popped its register. */
+    /* A rule may outlast the epilogue that pops its register. Its slot is then below the SP, where
+     * the signal may have overwritten it, and the register already has the caller's value. */
     if (slot < sp && !walk->after_call && sp - slot > walk->abi->red_zone)
         return;
     if ((slot >= sp || !walk->after_call) &&
@@ -83,29 +84,29 @@ bool pc_step_by_offsets(struct pc_walk *walk, const struct pc_rule *rule) {
     return step_by_offsets(walk, rule);
 }
 
-static bool evaluate(struct pc_walk *walk, struct pc_place place, const uint64_t *cfa,
+static bool evaluate(struct pc_walk *walk, struct pc_cfi_rule rule, const uint64_t *cfa,
                      uint64_t *result) {
     struct pc_registers visible = walk->registers;
     if (walk->input->arch == PC_ARCH_X86_64) { /* the rule for PLT stubs reads rip */
         visible.value[walk->abi->return_column] = visible.pc;
         visible.known |= PC_BIT(walk->abi->return_column);
     }
-    struct pc_cursor program = pc_cfi_expression(&walk->code->image->table, place);
+    struct pc_cursor program = pc_cfi_expression(&walk->code->image->table, rule);
     return pc_evaluate(program, &visible, &walk->stack, cfa, result, &walk->end);
 }
 
 static void recover(struct pc_walk *walk, const struct pc_cfi_row *row, unsigned column,
                     uint64_t cfa, struct pc_registers *caller) {
-    struct pc_place place = row->registers[column];
-    uint64_t value = cfa + (uint64_t)place.operand;
-    bool known = place.kind != PC_PLACE_UNDEFINED;
-    if (place.kind == PC_PLACE_UNSTATED || place.kind == PC_PLACE_SAME)
+    struct pc_cfi_rule rule = row->registers[column];
+    uint64_t value = cfa + (uint64_t)rule.operand;
+    bool known = rule.kind != PC_CFI_UNDEFINED;
+    if (rule.kind == PC_CFI_UNSTATED || rule.kind == PC_CFI_SAME_VALUE)
         return;
-    if (place.kind == PC_PLACE_IN_REGISTER)
-        known = pc_register_value(&walk->registers, (uint64_t)place.operand, &value);
-    else if (place.kind == PC_PLACE_AT_EXPRESSION || place.kind == PC_PLACE_IS_EXPRESSION)
-        known = evaluate(walk, place, &cfa, &value);
-    if (known && (place.kind == PC_PLACE_AT_OFFSET || place.kind == PC_PLACE_AT_EXPRESSION)) {
+    if (rule.kind == PC_CFI_REGISTER)
+        known = pc_register_value(&walk->registers, (uint64_t)rule.operand, &value);
+    else if (rule.kind == PC_CFI_EXPRESSION || rule.kind == PC_CFI_VAL_EXPRESSION)
+        known = evaluate(walk, rule, &cfa, &value);
+    if (known && (rule.kind == PC_CFI_OFFSET || rule.kind == PC_CFI_EXPRESSION)) {
         restore(walk, caller, column, value);
         return;
     }
@@ -119,7 +120,7 @@ static bool has_left_realigned_frame(const struct pc_walk *walk, const struct pc
                                      uint64_t cfa) {
     uint64_t fp;
     return !walk->after_call && !row->signal_frame &&
-           row->registers[walk->abi->fp].kind == PC_PLACE_AT_EXPRESSION &&
+           row->registers[walk->abi->fp].kind == PC_CFI_EXPRESSION &&
            pc_register_value(&walk->registers, walk->abi->fp, &fp) &&
            (fp < pc_walk_sp(walk) || fp >= cfa);
 }
@@ -128,7 +129,7 @@ static bool step_by_row(struct pc_walk *walk, const struct pc_cfi_row *row) {
     uint64_t cfa;
     if (walk->sp_is_floor)
         return pc_walk_stop(walk, PC_UNWIND_REGISTER);
-    if (row->cfa.kind == PC_PLACE_IS_EXPRESSION) {
+    if (row->cfa.kind == PC_CFI_VAL_EXPRESSION) {
         if (!evaluate(walk, row->cfa, NULL, &cfa))
             return false;
     } else if (pc_register_value(&walk->registers, (uint64_t)row->cfa.operand, &cfa)) {
@@ -140,13 +141,13 @@ static bool step_by_row(struct pc_walk *walk, const struct pc_cfi_row *row) {
     uint32_t kept = walk->abi->preserved;
     bool popped = has_left_realigned_frame(walk, row, cfa);
     for (unsigned column = 0; column < PC_REGISTER_COUNT; column++) {
-        if (!popped || row->registers[column].kind != PC_PLACE_AT_EXPRESSION)
+        if (!popped || row->registers[column].kind != PC_CFI_EXPRESSION)
             recover(walk, row, column, cfa, &caller);
-        if (row->registers[column].kind != PC_PLACE_UNSTATED && column != row->return_column)
+        if (row->registers[column].kind != PC_CFI_UNSTATED && column != row->return_column)
             kept |= PC_BIT(column);
     }
     /* longjmp and its kin state the caller's SP apart from the CFA. */
-    if (row->registers[walk->abi->sp].kind > PC_PLACE_SAME &&
+    if (row->registers[walk->abi->sp].kind > PC_CFI_SAME_VALUE &&
         !pc_register_value(&caller, walk->abi->sp, &cfa))
         return pc_walk_stop(walk, PC_UNWIND_REGISTER);
     caller.value[walk->abi->sp] = pc_walk_sp(walk);
@@ -189,7 +190,7 @@ static inline bool step(struct pc_walk *walk) {
     if (rule->kind == PC_RULE_GENERAL)
         return step_by_general_rule(walk, address);
     if (rule->kind == PC_RULE_ROOT)
-        return pc_walk_stop(walk, pc_judge_root(walk));
+        return pc_walk_stop(walk, pc_check_root(walk));
     if (rule->kind == PC_RULE_DAMAGED)
         return pc_walk_stop(walk, PC_UNWIND_NO_RULE);
     return pc_step_without_tables(walk, rule);

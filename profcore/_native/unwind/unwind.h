@@ -1,5 +1,6 @@
-/* From registers and a stack copy to native frames.
- * A pure function of its input, for either architecture on any machine. Not signal-safe. */
+/* From registers and a stack copy to native frames, by DWARF's call frame information (CFI). A pure
+ * function of its input, for either architecture on any machine. Any thread, outside the handler;
+ * the collector calls it, and Python does for perf's samples. */
 #pragma once
 
 #include "unwind/image.h"

@@ -1,4 +1,4 @@
-/* One unwinding in progress, shared by the steps with and without tables. */
+/* One unwinding in progress, shared by the steps with and without tables. For the unwinder. */
 #pragma once
 
 #include "unwind/rules.h"
@@ -48,4 +48,4 @@ bool pc_keeps_frame_record(const struct pc_walk *walk, const struct pc_rule *rul
 /* Whether a frame further out could be the one that set the frame pointer. It looks up rules. */
 bool pc_record_may_be_inherited(const struct pc_walk *walk, uint64_t fp);
 /* For a table that says "no caller": coroutines and careless assembly say so in mid-stack. */
-enum pc_unwind_end pc_judge_root(const struct pc_walk *walk);
+enum pc_unwind_end pc_check_root(const struct pc_walk *walk);

@@ -32,7 +32,7 @@ def report_mask(before: frozenset[int] = frozenset()) -> None:
     blocked = _blocked()
     if blocked != before:
         if len(blocked) == 1:
-            lib.pc_signal_shun(*blocked)
+            lib.pc_signal_avoid(*blocked)
         lib.pc_thread_changed_mask()
         lib.pc_collector_sync()
 

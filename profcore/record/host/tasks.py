@@ -99,14 +99,14 @@ def _existing_tasks(module: Any) -> Iterable[Any]:
     return gc.get_referrers(*types)
 
 
-def _meet_existing_tasks(module: Any) -> None:
+def _register_existing_tasks(module: Any) -> None:
     living = list(getattr(sys.modules.get("threading"), "_active", {}).items())
     tids = {ident: thread.native_id for ident, thread in living}
     for task in _existing_tasks(module):
         loop = module.Task._loop.__get__(task) if issubclass(type(task), module.Task) else None
         try:
             if loop is not None and not loop.is_closed():
-                gil.meet_task(task, tids.get(getattr(loop, "_thread_id", None)) or 0)
+                gil.register_task(task, tids.get(getattr(loop, "_thread_id", None)) or 0)
         except Exception:
             continue  # A loop may be a stand-in. Its task is met at its next step, if it has one.
 
@@ -126,7 +126,7 @@ def _apply(with_existing: bool = True) -> None:
     elif with_existing:
         _adopt_running_task()
         if _wanted == _AWAITS:
-            _meet_existing_tasks(module)
+            _register_existing_tasks(module)
 
 
 def _adopt_running_task() -> int:

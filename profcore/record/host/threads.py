@@ -40,7 +40,7 @@ def _write(tid: int, name: str, ending: bool = False) -> None:
     gil.add_record(layout.THREAD_NAME, head + text.encode(errors="surrogatepass"))
     _names_written += 1
     if not _names_written % _NAMES_BEFORE_WAKING:
-        lib.pc_control_ring()  # Between windows, nothing else makes the collector write.
+        lib.pc_control_notify()  # Between windows, nothing else makes the collector write.
 
 
 def _name_of(thread: Thread) -> str:

@@ -30,8 +30,8 @@ struct pc_image *probe_load(const uint8_t *bytes, size_t size) {
 }
 
 bool probe_keep(const uint8_t *bytes, size_t size, bool loaded, int fd) {
-    return pc_image_keep(read_buffer, &(struct buffer){bytes, size},
-                         loaded ? PC_LAYOUT_LOADED : PC_LAYOUT_FILE, fd);
+    return pc_copy_symbols(read_buffer, &(struct buffer){bytes, size},
+                           loaded ? PC_LAYOUT_LOADED : PC_LAYOUT_FILE, fd);
 }
 
 size_t probe_fingerprint(const struct pc_image *image, uint64_t *address, uint8_t *bytes) {
@@ -56,7 +56,7 @@ struct flat_rule probe_row(struct pc_image *image, uint64_t address) {
 static struct flat_rule flatten(const struct pc_rule *rule) {
     struct flat_rule flat = {rule->kind, rule->cfa_register, rule->cfa_offset, {0}, {0}};
     for (size_t i = 0; i < rule->saved_count; i++) {
-        flat.kinds[rule->columns[i]] = PC_PLACE_AT_OFFSET;
+        flat.kinds[rule->columns[i]] = PC_CFI_OFFSET;
         flat.operands[rule->columns[i]] = rule->offsets[i];
     }
     return flat;
@@ -73,13 +73,13 @@ void probe_forget_tables(struct pc_image *image, const uint8_t *bytes, size_t si
     struct pc_elf elf;
     pc_elf_open(&elf, read_buffer, &buffer, PC_LAYOUT_FILE);
     pc_eh_frame_free(&image->table);
-    pc_bare_code_free(&image->bare_code);
-    pc_bare_code_load(&image->bare_code, &elf, &image->table);
+    pc_machine_code_free(&image->machine_code);
+    pc_machine_code_load(&image->machine_code, &elf, &image->table);
 }
 
 /* The length of an x86_64 instruction, or 0 for one that is not followed. */
 uint64_t probe_length(uint8_t *bytes, size_t size) {
-    struct pc_bare_code code = {&(struct pc_code_span){0, size, bytes}, 1};
+    struct pc_machine_code code = {&(struct pc_code_span){0, size, bytes}, 1};
     struct pc_instruction instruction = pc_decode_x86_64(&code, 0);
     return instruction.flow == PC_FLOW_UNKNOWN ? 0 : instruction.next;
 }

@@ -9,7 +9,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     if (!sink)
         sink = open("/dev/null", O_WRONLY);
     for (int layout = PC_LAYOUT_FILE; layout <= PC_LAYOUT_LOADED; layout++) {
-        pc_image_keep(read_memory, &(struct pc_cursor){data, data + size, false}, layout, sink);
+        pc_copy_symbols(read_memory, &(struct pc_cursor){data, data + size, false}, layout, sink);
         struct pc_image *image = load(data, size, layout);
         if (!image)
             continue;
@@ -20,8 +20,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
         assert(pc_image_fingerprint(image)->size <= PC_FINGERPRINT_MAX);
         for (size_t i = 0; i < image->table.count && i < 16; i++)
             pc_rule_at(image, image->table.base + image->table.index[i].start + 5, false);
-        for (size_t i = 0; i < image->bare_code.count && i < 4; i++)
-            pc_rule_at(image, image->bare_code.spans[i].address, false);
+        for (size_t i = 0; i < image->machine_code.count && i < 4; i++)
+            pc_rule_at(image, image->machine_code.spans[i].address, false);
         pc_image_free(image);
     }
     return 0;

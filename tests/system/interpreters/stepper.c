@@ -90,7 +90,8 @@ __attribute__((flatten)) static void on_step(int number, siginfo_t *info, void *
     pc_python_walk_own(&raw.python, sp, pc_own_stack(sp).top, true);
     if (raw.python.count > raw.python.capacity)
         abort();
-    struct pc_woven result = pc_weave(&raw, (struct pc_settings){.native = false}, false);
+    struct pc_mixed_stack result =
+        pc_interleave(&raw, (struct pc_settings){.native = false}, false);
     steps++;
     torn_steps += result.torn;
     if (!result.torn && seen_count < IDS_MAX &&

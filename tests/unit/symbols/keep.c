@@ -14,9 +14,9 @@ static bool read_memory(void *source, uint64_t position, void *out, size_t size)
 }
 
 int keep_file(int in, int out) {
-    return pc_image_keep(read_file, &in, PC_LAYOUT_FILE, out);
+    return pc_copy_symbols(read_file, &in, PC_LAYOUT_FILE, out);
 }
 
 int keep_loaded(void *header, int out) {
-    return pc_image_keep(read_memory, header, PC_LAYOUT_LOADED, out);
+    return pc_copy_symbols(read_memory, header, PC_LAYOUT_LOADED, out);
 }

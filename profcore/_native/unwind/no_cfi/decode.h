@@ -1,4 +1,5 @@
-/* What one instruction does to control flow, the stack and the integer registers. */
+/* What one instruction does to control flow, the stack and the integer registers. For the
+ * unwinder. */
 #pragma once
 
 #include "unwind/no_cfi/machine_code.h"
@@ -34,8 +35,8 @@ struct pc_instruction {
     struct pc_effect effects[3];
 };
 
-struct pc_instruction pc_decode_x86_64(const struct pc_bare_code *code, uint64_t address);
-struct pc_instruction pc_decode_aarch64(const struct pc_bare_code *code, uint64_t address);
+struct pc_instruction pc_decode_x86_64(const struct pc_machine_code *code, uint64_t address);
+struct pc_instruction pc_decode_aarch64(const struct pc_machine_code *code, uint64_t address);
 
 static inline void pc_add_effect(struct pc_instruction *instruction, enum pc_effect_kind kind,
                                  unsigned column, unsigned base, int64_t offset) {

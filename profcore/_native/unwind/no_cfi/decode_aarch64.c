@@ -17,8 +17,8 @@ static unsigned data_column(uint32_t word, unsigned lowest) {
 }
 
 /* 0, which is no valid instruction, where there is no code. */
-static uint32_t word_at(const struct pc_bare_code *code, uint64_t address) {
-    struct pc_cursor bytes = pc_bare_code_at(code, address);
+static uint32_t word_at(const struct pc_machine_code *code, uint64_t address) {
+    struct pc_cursor bytes = pc_machine_code_at(code, address);
     return bytes.failed ? 0 : (uint32_t)pc_take_unsigned(&bytes, 4);
 }
 
@@ -73,7 +73,7 @@ static void decode_data(struct pc_instruction *out, uint32_t word) {
     }
 }
 
-static void decode_branch_to_x17(struct pc_instruction *out, const struct pc_bare_code *code,
+static void decode_branch_to_x17(struct pc_instruction *out, const struct pc_machine_code *code,
                                  uint64_t address) {
     uint32_t before = word_at(code, address - 4);
     /* A PLT entry ends in add x16, in ldr x17, or in autia1716. */
@@ -101,7 +101,7 @@ static void decode_control(struct pc_instruction *out, uint32_t word, uint64_t a
     }
 }
 
-struct pc_instruction pc_decode_aarch64(const struct pc_bare_code *code, uint64_t address) {
+struct pc_instruction pc_decode_aarch64(const struct pc_machine_code *code, uint64_t address) {
     struct pc_instruction out = {.flow = PC_FLOW_NEXT, .next = address + 4};
     uint32_t word = word_at(code, address), group = field(word, 25, 4);
     if (word == 0xd61f0220)

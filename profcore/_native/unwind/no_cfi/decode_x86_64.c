@@ -310,10 +310,10 @@ static void decode_opcode(struct decoder *decoder, uint8_t opcode) {
     }
 }
 
-struct pc_instruction pc_decode_x86_64(const struct pc_bare_code *code, uint64_t address) {
+struct pc_instruction pc_decode_x86_64(const struct pc_machine_code *code, uint64_t address) {
     static const uint8_t prefixes[] = {0x26, 0x2e, 0x36, 0x3e, 0x64, 0x65,
                                        0x66, 0x67, 0xf0, 0xf2, 0xf3};
-    struct decoder decoder = {.bytes = pc_bare_code_at(code, address), .out.flow = PC_FLOW_NEXT};
+    struct decoder decoder = {.bytes = pc_machine_code_at(code, address), .out.flow = PC_FLOW_NEXT};
     if (decoder.bytes.failed)
         return (struct pc_instruction){.flow = PC_FLOW_UNKNOWN};
     if (pc_cursor_left(&decoder.bytes) > INSTRUCTION_MAX)
@@ -329,7 +329,7 @@ struct pc_instruction pc_decode_x86_64(const struct pc_bare_code *code, uint64_t
     decode_opcode(&decoder, opcode);
     /* The first PLT entry pushes a second word and jumps to the resolver, which drops both. */
     if (decoder.out.flow == PC_FLOW_LEAVE && opcode == 0xff &&
-        pc_bare_code_matches(code, address - 6, "\xff\x35", 2))
+        pc_machine_code_matches(code, address - 6, "\xff\x35", 2))
         pc_add_effect(&decoder.out, PC_EFFECT_SET, RSP, RSP, 16);
     if (decoder.bytes.failed)
         decoder.out.flow = PC_FLOW_UNKNOWN;

@@ -67,7 +67,7 @@ static bool is_preserved(const struct pc_abi *abi, unsigned column) {
     return (abi->preserved | PC_BIT(abi->sp) | PC_BIT(abi->return_column)) & PC_BIT(column);
 }
 
-/* Only what a caller could get back is worth the room. False when there is none left. */
+/* Remembers a store only if it saves what a caller could get back. False when there is no room. */
 static bool store(const struct pc_abi *abi, struct path *path, struct value slot, unsigned column) {
     if (slot.kind != SUM)
         return true;
@@ -112,7 +112,8 @@ static bool conclude(const struct search *search, struct path *path, struct pc_r
     }
     if (cfa.kind != SUM || !is_preserved(abi, cfa.base))
         return false;
-    /* A return from the very depth of a call belongs to the next function: that call was final. */
+    /* A function that calls has a frame, which it pops before it returns. A return at the depth of
+     * a call means that the call never returned, and the path has run into the next function. */
     if (path->highest_call.kind == SUM && path->highest_call.base == cfa.base &&
         cfa.offset - 16 < path->highest_call.offset)
         return false;
@@ -158,8 +159,8 @@ static bool follow(struct search *search, struct path *path, struct pc_rule *rul
     while (search->budget > 0) {
         search->budget--;
         struct pc_instruction instruction =
-            (image->arch == PC_ARCH_X86_64 ? pc_decode_x86_64
-                                           : pc_decode_aarch64)(&image->bare_code, path->address);
+            (image->arch == PC_ARCH_X86_64 ? pc_decode_x86_64 : pc_decode_aarch64)(
+                &image->machine_code, path->address);
         enum pc_flow flow = instruction.flow;
         if (flow == PC_FLOW_UNKNOWN || (flow == PC_FLOW_CALL && !search->pass_calls))
             return false;
@@ -207,7 +208,7 @@ static bool find_return(struct search *search, bool pass_calls, struct pc_rule *
 
 enum pc_rule_kind pc_look_ahead(const struct pc_image *image, struct pc_rule *rule) {
     struct search *search;
-    if (pc_bare_code_at(&image->bare_code, rule->address).failed ||
+    if (pc_machine_code_at(&image->machine_code, rule->address).failed ||
         !(search = malloc(sizeof *search)))
         return PC_RULE_NONE;
     search->image = image;

@@ -1,5 +1,6 @@
-/* A rule for code without tables, read off the instructions up to its return.
- * Compilers and hand-written assembly leave a function the same way on every path. */
+/* A rule for code without CFI. It follows the instructions from an address to a return, tracking
+ * each register in terms of the registers at the start. Any one path will do, as a function
+ * restores the same state on all of them. For the unwinder. */
 #pragma once
 
 #include "unwind/rules.h"

@@ -17,7 +17,7 @@ static bool is_padding(const uint8_t *bytes, size_t size) {
     return true;
 }
 
-static void add_span(struct pc_bare_code *code, const struct pc_elf *elf, uint64_t start,
+static void add_span(struct pc_machine_code *code, const struct pc_elf *elf, uint64_t start,
                      uint64_t end, size_t *budget) {
     if (end < start + SPAN_MIN || end - start > *budget || code->count == SPANS_MAX)
         return;
@@ -30,9 +30,9 @@ static void add_span(struct pc_bare_code *code, const struct pc_elf *elf, uint64
         free(bytes);
 }
 
-void pc_bare_code_load(struct pc_bare_code *code, const struct pc_elf *elf,
-                       const struct pc_eh_frame *table) {
-    *code = (struct pc_bare_code){.spans = malloc(SPANS_MAX * sizeof *code->spans)};
+void pc_machine_code_load(struct pc_machine_code *code, const struct pc_elf *elf,
+                          const struct pc_eh_frame *table) {
+    *code = (struct pc_machine_code){.spans = malloc(SPANS_MAX * sizeof *code->spans)};
     if (!code->spans)
         return;
     struct pc_fde fde = {0};
@@ -61,13 +61,13 @@ void pc_bare_code_load(struct pc_bare_code *code, const struct pc_elf *elf,
         code->spans = fitted;
 }
 
-void pc_bare_code_free(struct pc_bare_code *code) {
+void pc_machine_code_free(struct pc_machine_code *code) {
     for (size_t i = 0; i < code->count; i++)
         free(code->spans[i].bytes);
     free(code->spans);
 }
 
-struct pc_cursor pc_bare_code_at(const struct pc_bare_code *code, uint64_t address) {
+struct pc_cursor pc_machine_code_at(const struct pc_machine_code *code, uint64_t address) {
     for (size_t low = 0, high = code->count; low < high;) {
         size_t middle = low + (high - low) / 2;
         const struct pc_code_span *span = &code->spans[middle];
@@ -82,8 +82,8 @@ struct pc_cursor pc_bare_code_at(const struct pc_bare_code *code, uint64_t addre
     return (struct pc_cursor){.failed = true};
 }
 
-bool pc_bare_code_matches(const struct pc_bare_code *code, uint64_t address, const void *bytes,
-                          size_t size) {
-    struct pc_cursor found = pc_bare_code_at(code, address);
+bool pc_machine_code_matches(const struct pc_machine_code *code, uint64_t address,
+                             const void *bytes, size_t size) {
+    struct pc_cursor found = pc_machine_code_at(code, address);
     return !found.failed && pc_cursor_left(&found) >= size && memcmp(found.at, bytes, size) == 0;
 }

@@ -1,4 +1,6 @@
-/* Steps through code without unwind tables: signal frames, frame records, and the root. */
+/* Steps through code that has no CFI: by a signal frame, by the function's instructions, or by a
+ * frame record, which is the saved frame pointer and return address. Any of those can mislead, so
+ * each is checked, and the walk stops rather than guess. */
 #include "unwind/walk.h"
 
 /* How far above SP a stack is searched for evidence. */
@@ -15,8 +17,8 @@
 #define AARCH64_VECTOR_STATE_HEADER UINT64_C(0x0000021046508001)
 
 #define MATCHES(code, address, text)                                                               \
-    ((code)->image && pc_bare_code_matches(&(code)->image->bare_code, (address) - (code)->bias,    \
-                                           text, sizeof(text) - 1))
+    ((code)->image && pc_machine_code_matches(&(code)->image->machine_code,                        \
+                                              (address) - (code)->bias, text, sizeof(text) - 1))
 
 static bool same_words(const struct pc_stack_copy *stack, uint64_t first, uint64_t second) {
     uint64_t a = 0, b = 0;
@@ -77,14 +79,14 @@ static bool may_follow_call(const struct pc_code_range *code, uint64_t address) 
     if (pc_eh_frame_find(&image->table, address, &fde))
         return address != fde.start;
     if (image->arch == PC_ARCH_AARCH64) {
-        struct pc_cursor call = pc_bare_code_at(&image->bare_code, address - 4);
+        struct pc_cursor call = pc_machine_code_at(&image->machine_code, address - 4);
         if (call.failed)
             return true;
         uint64_t word = pc_take_unsigned(&call, 4);
         return (word & 0xfc000000) == 0x94000000 || (word & 0xfefff000) == 0xd63f0000;
     }
     for (size_t length = 2; length <= 7; length++) {
-        struct pc_cursor call = pc_bare_code_at(&image->bare_code, address - length);
+        struct pc_cursor call = pc_machine_code_at(&image->machine_code, address - length);
         if (call.failed)
             return true;
         uint64_t opcode = pc_take_unsigned(&call, 1), operand = pc_take_unsigned(&call, 1);
@@ -146,7 +148,7 @@ static bool called_by_outermost(const struct pc_walk *walk) {
     return false;
 }
 
-enum pc_unwind_end pc_judge_root(const struct pc_walk *walk) {
+enum pc_unwind_end pc_check_root(const struct pc_walk *walk) {
     uint64_t slot, address;
     bool may_hold_top = walk->stack.top_unknown &&
                         pc_stack_holds(&walk->stack, pc_walk_sp(walk), ROOT_SEARCH_BYTES);
@@ -168,6 +170,9 @@ bool pc_keeps_frame_record(const struct pc_walk *walk, const struct pc_rule *rul
            (walk->sp_is_floor || fp == base + (uint64_t)(rule->cfa_offset + fp_offset));
 }
 
+/* A function that keeps no frame record leaves its caller's in the register, and following that
+ * would skip frames. The sign of it is a return address between the SP and the record, into code
+ * that could have made the record. */
 bool pc_record_may_be_inherited(const struct pc_walk *walk, uint64_t fp) {
     uint64_t sp = pc_walk_sp(walk), word;
     if (fp - sp > RECORD_SEARCH_BYTES)
