@@ -12,21 +12,8 @@ if TYPE_CHECKING:
 
 class Window:
     __slots__ = (
-        "__weakref__",
-        "channels",
-        "child_cpu_ns",
-        "end_ns",
-        "flags",
-        "name",
-        "output",
-        "rate",
-        "scoped_task",
-        "serial",
-        "settings",
-        "start_ns",
-        "tally",
-        "task_scope",
-        "tid",
+        *("__weakref__", "channels", "child_cpu_ns", "end_ns", "flags", "name", "output", "rate"),
+        *("scoped_task", "serial", "settings", "start_ns", "tally", "task_scope", "tid"),
     )
     rate: int
     scoped_task: tuple[int, int]

@@ -114,7 +114,7 @@ def load_probe(directory):
     for name, result, arguments in (
         ("probe_load", pointer, [text, number]),
         ("pc_image_free", None, [pointer]),
-        ("pc_image_build_id", ctypes.c_size_t, [pointer, text]),
+        ("probe_has_build_id", ctypes.c_bool, [pointer]),
         ("probe_fingerprint", ctypes.c_size_t, [pointer, pointer, text]),
         ("probe_row", Rule, [pointer, number]),
         ("probe_rule", Rule, [pointer, number]),

@@ -3,7 +3,6 @@
 #include "capture/python_frames.h"
 
 #include <pthread.h>
-#include <stdatomic.h>
 
 #include "capture/own_state.h"
 #include "cpython/code_cache.h"

@@ -1,8 +1,6 @@
 /* A lock-free queue from any thread's signal handler to the collector. */
 #pragma once
 
-#include <stdatomic.h>
-
 #include "base/common.h"
 
 struct pc_ring {

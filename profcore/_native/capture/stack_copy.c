@@ -1,7 +1,6 @@
 #include "capture/stack_copy.h"
 
 #include <pthread.h>
-#include <stdatomic.h>
 #include <sys/auxv.h>
 #include <sys/mman.h>
 

@@ -1,6 +1,5 @@
 #include "capture/stack_delta.h"
 
-#include <stdatomic.h>
 #include <string.h>
 
 #include "base/clock.h"

@@ -1,7 +1,5 @@
 #include "capture/wake.h"
 
-#include <stdatomic.h>
-
 #include "base/clock.h"
 #include "base/fork_reset.h"
 

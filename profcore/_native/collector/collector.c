@@ -12,7 +12,6 @@
 #include "capture/handler.h"
 #include "capture/wake.h"
 #include "collector/drain.h"
-#include "collector/last_thread.h"
 #include "collector/sideband.h"
 #include "collector/signals.h"
 #include "collector/wall.h"

@@ -17,3 +17,5 @@ bool pc_collector_stop(void);
 
 /* Any thread. Tells of a thread that the kernel may not have reported. */
 void pc_collector_add_thread(int tid);
+/* Any thread of the program. The last of those that have called this ends the collector. */
+void pc_count_thread(void);

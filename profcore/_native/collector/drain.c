@@ -60,7 +60,7 @@ static void take_capture(const void *item) {
 
 static void write_task_samples(void) {
     struct pc_buffer taken = pc_tasks_take_queue();
-    pc_codes_begin_pass();
+    pc_codes_collect_freed();
     for (size_t offset = 0; offset < taken.size;) {
         struct pc_queued_sample *queued = (struct pc_queued_sample *)(taken.bytes + offset);
         struct pc_raw_stack raw = {
@@ -85,7 +85,7 @@ size_t pc_drain(struct pc_settings settings) {
     int64_t horizon_ns = pc_now();
     uint64_t end = atomic_load(&pc_captures.head);
     pc_sideband_poll();
-    pc_codes_begin_pass();
+    pc_codes_collect_freed();
     current = settings;
     size_t count = pc_ring_drain(&pc_captures, end, take_capture);
     write_task_samples();

@@ -1,11 +1,11 @@
-#include "collector/last_thread.h"
+/* A process may end by the return of its last thread, as the child of a fork from a
+ * thread does. The collector must not keep it alive, nor be the one that runs its exit handlers. */
+#include "collector/collector.h"
 
 #include <pthread.h>
-#include <stdatomic.h>
 
 #include "base/clock.h"
 #include "base/fork_reset.h"
-#include "collector/collector.h"
 #include "spool/control.h"
 
 static pthread_key_t key;

@@ -1,6 +1,5 @@
 #include "cpython/code_cache.h"
 
-#include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -57,7 +56,7 @@ static void add_freed(struct freed_code freed) {
         free(freed.code);
 }
 
-static void collect_newly_freed(void) {
+void pc_codes_collect_freed(void) {
     struct freed_code *newest = atomic_exchange(&newly_freed, NULL), *oldest = NULL;
     for (struct freed_code *next; newest; oldest = newest, newest = next) {
         next = newest->next;
@@ -74,10 +73,6 @@ static void collect_newly_freed(void) {
         add_freed(*oldest);
         free(oldest);
     }
-}
-
-void pc_codes_begin_pass(void) {
-    collect_newly_freed();
 }
 
 static struct freed_code *first_freed_after(uint64_t address, int64_t time_ns) {
@@ -111,7 +106,7 @@ struct pc_code *pc_code_at(uint64_t address, int64_t time_ns) {
     struct pc_code *code = is_freed ? NULL : pc_code_copy(address, pc_safe_read_cached);
     /* The object may have been freed during that read. It leaves its dated copy before any of it
      * changes, so if there is none now, what was read is good. */
-    collect_newly_freed();
+    pc_codes_collect_freed();
     freed = first_freed_after(address, time_ns);
     if (freed) {
         free(code);
@@ -147,7 +142,7 @@ void pc_codes_end_pass(int64_t horizon_ns) {
 void pc_codes_clear(void) {
     for (size_t i = 0; i < PC_CODE_MARKS; i++)
         __atomic_store_n(&pc_code_marks[i], 0, __ATOMIC_RELAXED);
-    collect_newly_freed();
+    pc_codes_collect_freed();
     pc_codes_end_pass(INT64_MAX);
     drop_living();
 }

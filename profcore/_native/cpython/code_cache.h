@@ -25,7 +25,7 @@ PC_SIGNAL_SAFE static inline void pc_code_mark(uint64_t address) {
 void pc_code_will_be_freed(uint64_t address);
 
 /* The rest is for the collector. Call this after taking the ring's head and before lookups. */
-void pc_codes_begin_pass(void);
+void pc_codes_collect_freed(void);
 /* NULL when no code object was there. Valid until the pass ends. */
 struct pc_code *pc_code_at(uint64_t address, int64_t time_ns);
 /* All samples of code that died before `horizon_ns` have been looked up. */

@@ -1,9 +1,11 @@
+/* Forks that run none of Python's hooks, as uWSGI makes its workers. The child drops its
+ * parent's state at once, and tells the Python side as soon as it runs Python code. A child that
+ * only goes on to an exec never starts a thread or a spool. */
 #include "cpython/layout.h"
 
-#include "gil/forks.h"
+#include "gil/module.h"
 
 #include <pthread.h>
-#include <stdatomic.h>
 
 #include "base/clock.h"
 #include "base/fork_reset.h"
@@ -124,7 +126,7 @@ static PyObject *has_forked(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unu
     return PyBool_FromLong(has_children);
 }
 
-static PyMethodDef functions[] = {
+PyMethodDef pc_fork_functions[] = {
     {"follow_forks", follow_forks, METH_VARARGS,
      "Takes what to call in a child that C forked, and at an exit that Python does not see."},
     {"announce_fork", announce_fork, METH_NOARGS, "This thread's next fork runs Python's hooks."},
@@ -133,7 +135,3 @@ static PyMethodDef functions[] = {
     {"claim_fork", claim_fork, METH_NOARGS, "Tells, once, who forked this process."},
     {NULL, NULL, 0, NULL},
 };
-
-PyMethodDef *pc_fork_functions(void) {
-    return functions;
-}

@@ -5,16 +5,12 @@
 #include "base/clock.h"
 #include "capture/python_frames.h"
 #include "collector/collector.h"
-#include "collector/last_thread.h"
 #include "collector/threads.h"
 #include "cpython/code_cache.h"
 #include "cpython/code_digest.h"
 #include "cpython/interpreter.h"
 #include "cpython/line_table.h"
-#include "gil/forks.h"
-#include "gil/task_hooks.h"
 #include "os/environment.h"
-#include "os/safe_read.h"
 
 #define CHECKED_FRAMES 64
 
@@ -167,12 +163,11 @@ static PyMethodDef functions[] = {
 
 int pc_add_gil_functions(uintptr_t address) {
     PyGILState_STATE gil = PyGILState_Ensure();
-    int result = PyModule_AddFunctions((PyObject *)address, functions);
-    if (!result)
-        result = PyModule_AddFunctions((PyObject *)address, pc_task_functions());
-    if (!result)
-        result = PyModule_AddFunctions((PyObject *)address, pc_fork_functions());
+    PyObject *module = (PyObject *)address;
+    bool failed = PyModule_AddFunctions(module, functions) ||
+                  PyModule_AddFunctions(module, pc_task_functions) ||
+                  PyModule_AddFunctions(module, pc_fork_functions);
     PyErr_Clear();
     PyGILState_Release(gil);
-    return result;
+    return -failed;
 }

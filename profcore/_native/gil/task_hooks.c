@@ -1,8 +1,8 @@
+/* Wraps the C functions through which every step of an asyncio task passes, on any
+ * event loop. Once wrapped they stay so, and only pass calls on while no recorder runs. */
 #include "cpython/layout.h"
 
-#include "gil/task_hooks.h"
-
-#include <stdatomic.h>
+#include "gil/module.h"
 
 #include "cpython/interpreter.h"
 #include "gil/awaits.h"
@@ -174,7 +174,7 @@ static PyObject *set_task_scope(PyObject *Py_UNUSED(module), PyObject *arguments
     return PyLong_FromUnsignedLong(pc_task_set_scope(address, expected, token));
 }
 
-static PyMethodDef functions[] = {
+PyMethodDef pc_task_functions[] = {
     {"hook_tasks", hook_tasks, METH_VARARGS, "Takes the types of a task and a step, and a waker."},
     {"follow_tasks", follow_tasks, METH_O, "Follows nothing (0), names (1) or awaits too (2)."},
     {"register_task", register_task, METH_VARARGS, "Reads a task of the thread with this id."},
@@ -183,7 +183,3 @@ static PyMethodDef functions[] = {
     {"set_task_scope", set_task_scope, METH_VARARGS, "See pc_task_set_scope."},
     {NULL, NULL, 0, NULL},
 };
-
-PyMethodDef *pc_task_functions(void) {
-    return functions;
-}

@@ -1,7 +1,6 @@
 #include "os/safe_read.h"
 
 #include <fcntl.h>
-#include <stdatomic.h>
 #include <string.h>
 #include <sys/uio.h>
 

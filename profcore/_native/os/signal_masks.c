@@ -1,8 +1,8 @@
 #include "os/signal_masks.h"
 
 #include <string.h>
+#include <sys/syscall.h>
 
-#include "base/clock.h"
 #include "os/procfs.h"
 #include "os/safe_read.h"
 

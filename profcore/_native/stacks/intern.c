@@ -7,21 +7,24 @@
 
 #define ENTRIES_MAX 120000 /* for each table: 4 MiB */
 
+/* The first tables are for frames, one for each pc_frame_kind. */
+enum { INSTRUCTIONS = PC_FRAME_NOTE + 1, NODES, TABLE_COUNT };
+
 struct step {
     uint32_t frame, node;
 };
 
 static struct stacks {
-    struct pc_table frames[PC_FRAME_NOTE + 1], instructions, nodes;
+    struct pc_table tables[TABLE_COUNT];
     uint32_t last_code, last_frame, last_node;
     struct pc_buffer previous; /* the last stack's steps, root first: the next shares most */
 } stacks;
 
 static uint32_t intern_frame(enum pc_frame_kind kind, uint32_t owner, uint64_t value) {
-    uint32_t id = pc_table_get(&stacks.frames[kind], value, owner);
+    uint32_t id = pc_table_get(&stacks.tables[kind], value, owner);
     if (!id) {
         id = ++stacks.last_frame;
-        pc_table_put(&stacks.frames[kind], value, owner, id);
+        pc_table_put(&stacks.tables[kind], value, owner, id);
         pc_spool_frame(&(struct pc_spooled_frame){id, kind, owner, value});
     }
     return id;
@@ -49,7 +52,7 @@ uint32_t pc_python_frame(struct pc_code *code, uint64_t instruction, bool in_gen
     if (!code->id)
         write_code(code);
     uint64_t key = instruction << 1 | in_generator;
-    uint32_t id = pc_table_get(&stacks.instructions, key, code->id);
+    uint32_t id = pc_table_get(&stacks.tables[INSTRUCTIONS], key, code->id);
     int64_t index;
     if (id || !pc_code_index(code, instruction, pc_safe_read, &index))
         return id;
@@ -59,15 +62,15 @@ uint32_t pc_python_frame(struct pc_code *code, uint64_t instruction, bool in_gen
         id = intern_frame(
             PC_FRAME_PYTHON, code->id,
             pc_line_at(code->bytes + code->text_size, code->table_size, code->first_line, index));
-    pc_table_put(&stacks.instructions, key, code->id, id);
+    pc_table_put(&stacks.tables[INSTRUCTIONS], key, code->id, id);
     return id;
 }
 
 uint32_t pc_stack_node(uint32_t parent, uint32_t frame) {
-    uint32_t id = pc_table_get(&stacks.nodes, parent, frame);
+    uint32_t id = pc_table_get(&stacks.tables[NODES], parent, frame);
     if (!id) {
         id = ++stacks.last_node;
-        pc_table_put(&stacks.nodes, parent, frame, id);
+        pc_table_put(&stacks.tables[NODES], parent, frame, id);
         pc_spool_node(&(struct pc_spooled_node){id, parent, frame});
     }
     return id;
@@ -91,12 +94,9 @@ uint32_t pc_stack_of(const uint32_t *frames, size_t count) {
 }
 
 static void clear_tables_above(size_t entries) {
-    struct pc_table *tables[] = {&stacks.frames[PC_FRAME_PYTHON], &stacks.frames[PC_FRAME_NATIVE],
-                                 &stacks.frames[PC_FRAME_NOTE], &stacks.instructions,
-                                 &stacks.nodes};
-    for (size_t i = 0; i < PC_LENGTH(tables); i++)
-        if (tables[i]->count > entries)
-            pc_table_clear(tables[i]);
+    for (size_t i = 0; i < TABLE_COUNT; i++)
+        if (stacks.tables[i].count > entries)
+            pc_table_clear(&stacks.tables[i]);
 }
 
 void pc_stacks_trim(void) {

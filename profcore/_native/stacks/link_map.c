@@ -8,7 +8,6 @@
 #include <sys/auxv.h>
 #include <sys/stat.h>
 
-#include "base/clock.h"
 #include "os/safe_read.h"
 
 #define LIBRARIES_MAX 8192

@@ -1,7 +1,6 @@
 #include "stacks/mappings.h"
 
 #include <fcntl.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -10,7 +9,6 @@
 #include "base/table.h"
 #include "os/descriptors.h"
 #include "os/safe_read.h"
-#include "spool/spool.h"
 #include "stacks/link_map.h"
 
 #define FOREVER INT64_MAX

@@ -16,6 +16,7 @@
 #include "os/safe_read.h"
 #include "spool/control.h"
 #include "spool/spool.h"
+#include "unwind/rules.h"
 
 #define LISTED_MAX 65536
 
@@ -51,7 +52,7 @@ static bool open_regular(const char *path, struct origin *origin) {
 }
 
 enum pc_presence pc_image_presence(const struct pc_image *image, uint64_t bias) {
-    const struct pc_fingerprint *print = pc_image_fingerprint(image);
+    const struct pc_fingerprint *print = &image->fingerprint;
     uint8_t live[PC_FINGERPRINT_MAX];
     if (!pc_safe_read(print->address + bias, live, print->size))
         return PC_UNMAPPED;
@@ -82,7 +83,7 @@ static bool is_the_mapped_file(const struct pc_image *image, const struct origin
     /* Once it is unloaded, which may be this very moment, a new file can take its inode. */
     if (origin->status.st_ino == mapped->inode)
         return presence == PC_PRESENT || is_unchanged_since(&origin->status, mapped->seen_ns);
-    return presence == PC_PRESENT && pc_image_fingerprint(image)->is_build_id;
+    return presence == PC_PRESENT && image->fingerprint.is_build_id;
 }
 
 static struct pc_image *load_checked(struct origin *origin, const struct pc_mapped_file *mapped) {
@@ -155,6 +156,10 @@ static struct pc_module *find_unchanged(const struct pc_mapped_file *mapped) {
     return NULL;
 }
 
+static void set_build_id(struct pc_spooled_module *record, const struct pc_fingerprint *id) {
+    memcpy(record->build_id, id->bytes, record->build_id_size = (uint16_t)id->size);
+}
+
 struct pc_module *pc_module_open(const struct pc_mapped_file *mapped) {
     struct pc_module *module = find_unchanged(mapped);
     if (module)
@@ -178,8 +183,8 @@ struct pc_module *pc_module_open(const struct pc_mapped_file *mapped) {
                                        .inode = module->inode,
                                        .size = module->size,
                                        .mtime_ns = module->mtime_ns};
-    if (image)
-        record.build_id_size = (uint16_t)pc_image_build_id(image, record.build_id);
+    if (image && image->fingerprint.is_build_id)
+        set_build_id(&record, &image->fingerprint);
     bool ours = holds(mapped, (uint64_t)pc_module_open);
     record.flags = (module->is_interpreter ? PC_MODULE_INTERPRETER : 0) |
                    (ours ? PC_MODULE_OURS : 0) | (image ? 0 : PC_MODULE_LOST) |
@@ -188,14 +193,6 @@ struct pc_module *pc_module_open(const struct pc_mapped_file *mapped) {
         close(origin.fd);
     pc_spool_add(PC_RECORD_MODULE, &record, sizeof record, mapped->path, path_size - 1);
     return module;
-}
-
-/* Loading a whole image would cost a thousand times as much. */
-static void read_build_id(struct origin *origin, struct pc_spooled_module *record) {
-    struct pc_elf elf;
-    struct pc_fingerprint id;
-    if (pc_elf_open(&elf, read_origin, origin, PC_LAYOUT_FILE) && pc_elf_build_id(&elf, &id))
-        memcpy(record->build_id, id.bytes, record->build_id_size = (uint16_t)id.size);
 }
 
 void pc_module_list(const struct pc_mapped_file *mapped) {
@@ -210,9 +207,12 @@ void pc_module_list(const struct pc_mapped_file *mapped) {
 
     struct pc_spooled_module record = {0};
     struct origin origin = {.fd = -1};
+    struct pc_elf elf; /* a whole image would cost a thousand times as much */
+    struct pc_fingerprint id;
     if (open_regular(mapped->path, &origin)) {
-        if (origin.status.st_ino == mapped->inode)
-            read_build_id(&origin, &record);
+        if (origin.status.st_ino == mapped->inode &&
+            pc_elf_open(&elf, read_origin, &origin, PC_LAYOUT_FILE) && pc_elf_build_id(&elf, &id))
+            set_build_id(&record, &id);
         close(origin.fd);
     }
     pc_spool_add(PC_RECORD_MODULE, &record, sizeof record, mapped->path, strlen(mapped->path));

@@ -1,8 +1,8 @@
 #include "stacks/prologue.h"
 
+#include "os/safe_read.h"
 #include "unwind/no_cfi/decode.h"
 #include "unwind/rules.h"
-#include "os/safe_read.h"
 
 #define FUNCTION_MAX (32 * 1024)
 #define PROLOGUE_INSTRUCTIONS_MAX 64

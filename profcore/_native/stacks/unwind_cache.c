@@ -1,6 +1,5 @@
 #include "stacks/unwind_cache.h"
 
-#include "base/clock.h"
 #include "base/fork_reset.h"
 #include "base/sparse.h"
 #include "stacks/prologue.h"

@@ -20,7 +20,9 @@ struct pc_image *pc_image_load(pc_read_fn read, void *source, enum pc_image_layo
     if (!pc_elf_open(&elf, read, source, layout) || !(image = calloc(1, sizeof *image)))
         return NULL;
     image->segments = calloc(elf.segment_count + 1, sizeof *image->segments);
-    if (!image->segments || !pc_rules_init(image)) {
+    image->rules = calloc(2 * PC_RULE_PAIRS_MIN, sizeof *image->rules);
+    image->pair_mask = PC_RULE_PAIRS_MIN - 1;
+    if (!image->segments || !image->rules) {
         pc_image_free(image);
         return NULL;
     }
@@ -38,7 +40,8 @@ struct pc_image *pc_image_load(pc_read_fn read, void *source, enum pc_image_layo
 void pc_image_free(struct pc_image *image) {
     if (!image)
         return;
-    pc_rules_free(image);
+    free(image->rules);
+    free(image->rows);
     pc_machine_code_free(&image->machine_code);
     pc_eh_frame_free(&image->table);
     free(image->segments);
@@ -60,14 +63,4 @@ bool pc_image_bias(const struct pc_image *image, uint64_t map_start, uint64_t ma
         }
     }
     return best > 0;
-}
-
-size_t pc_image_build_id(const struct pc_image *image, uint8_t out[PC_BUILD_ID_MAX]) {
-    size_t size = image->fingerprint.is_build_id ? image->fingerprint.size : 0;
-    memcpy(out, image->fingerprint.bytes, size);
-    return size;
-}
-
-const struct pc_fingerprint *pc_image_fingerprint(const struct pc_image *image) {
-    return &image->fingerprint;
 }

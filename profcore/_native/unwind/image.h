@@ -16,7 +16,3 @@ struct pc_image *pc_image_load(pc_read_fn read, void *source, enum pc_image_layo
 /* What to add to an ELF address, given one executable mapping. False if no segment fits it. */
 bool pc_image_bias(const struct pc_image *image, uint64_t map_start, uint64_t map_end,
                    uint64_t map_offset, uint64_t *bias);
-/* Returns the build id's size: 0 when it has none. */
-size_t pc_image_build_id(const struct pc_image *image, uint8_t out[PC_BUILD_ID_MAX]);
-/* The build id where there is one, else the start of the file. */
-const struct pc_fingerprint *pc_image_fingerprint(const struct pc_image *image);

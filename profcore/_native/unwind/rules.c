@@ -4,21 +4,7 @@
 
 #include "unwind/no_cfi/lookahead.h"
 
-/* The cache of a busy image grows from 4 KiB to 512 KiB. */
-#define PAIRS_MIN 32
-#define PAIRS_MAX 4096
 #define ROW_COUNT 32
-
-bool pc_rules_init(struct pc_image *image) {
-    image->rules = calloc(2 * PAIRS_MIN, sizeof *image->rules);
-    image->pair_mask = PAIRS_MIN - 1;
-    return image->rules != NULL;
-}
-
-void pc_rules_free(struct pc_image *image) {
-    free(image->rules);
-    free(image->rows);
-}
 
 bool pc_rule_add_saved(struct pc_rule *rule, unsigned column, int64_t offset) {
     if (rule->saved_count == PC_SAVED_MAX || offset < INT16_MIN || offset > -8)
@@ -92,7 +78,7 @@ const struct pc_rule *pc_rule_compute(struct pc_image *image, uint64_t address, 
         rule.kind = PC_RULE_DAMAGED;
     else
         rule.kind = compact(&row, pc_abi_of(image->arch), &rule);
-    if (++image->misses > image->pair_mask / 2 && image->pair_mask + 1 < PAIRS_MAX)
+    if (++image->misses > image->pair_mask / 2 && image->pair_mask + 1 < PC_RULE_PAIRS_MAX)
         grow(image);
     insert(image, &rule);
     return pc_rule_pair(image, address);

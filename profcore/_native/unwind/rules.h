@@ -19,6 +19,9 @@ enum pc_rule_kind {
 };
 
 #define PC_SAVED_MAX 12
+/* The cache of a busy image grows from 4 KiB to 512 KiB. */
+#define PC_RULE_PAIRS_MIN 32
+#define PC_RULE_PAIRS_MAX 4096
 
 /* A row of the CFI table in the form that nearly all rows have, in one cache line. */
 struct pc_rule {
@@ -50,9 +53,6 @@ struct pc_image {
     size_t segment_count;
     struct pc_fingerprint fingerprint;
 };
-
-bool pc_rules_init(struct pc_image *image);
-void pc_rules_free(struct pc_image *image);
 
 /* False when the rule has no room for it. */
 bool pc_rule_add_saved(struct pc_rule *rule, unsigned column, int64_t offset);

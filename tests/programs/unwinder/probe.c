@@ -34,8 +34,12 @@ bool probe_keep(const uint8_t *bytes, size_t size, bool loaded, int fd) {
                            loaded ? PC_LAYOUT_LOADED : PC_LAYOUT_FILE, fd);
 }
 
+bool probe_has_build_id(const struct pc_image *image) {
+    return image->fingerprint.is_build_id;
+}
+
 size_t probe_fingerprint(const struct pc_image *image, uint64_t *address, uint8_t *bytes) {
-    const struct pc_fingerprint *fingerprint = pc_image_fingerprint(image);
+    const struct pc_fingerprint *fingerprint = &image->fingerprint;
     *address = fingerprint->address;
     memcpy(bytes, fingerprint->bytes, fingerprint->size);
     return fingerprint->size;

@@ -13,11 +13,10 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
         struct pc_image *image = load(data, size, layout);
         if (!image)
             continue;
-        uint8_t id[PC_BUILD_ID_MAX];
         uint64_t bias;
-        pc_image_build_id(image, id);
         pc_image_bias(image, 0x10000, 0x12000, 0, &bias);
-        assert(pc_image_fingerprint(image)->size <= PC_FINGERPRINT_MAX);
+        assert(image->fingerprint.size <=
+               (image->fingerprint.is_build_id ? PC_BUILD_ID_MAX : PC_FINGERPRINT_MAX));
         for (size_t i = 0; i < image->table.count && i < 16; i++)
             pc_rule_at(image, image->table.base + image->table.index[i].start + 5, false);
         for (size_t i = 0; i < image->machine_code.count && i < 4; i++)

@@ -64,8 +64,7 @@ def test_fingerprint_is_the_build_id_or_else_the_start_of_the_file(probe, tmp_pa
     out, address = ctypes.create_string_buffer(256), ctypes.c_uint64()
     expected = bytes.fromhex(build_id(parse(data)))
     with loaded_image(probe, data) as image:
-        size = probe.pc_image_build_id(image, out)
-        assert out.raw[:size] == expected
+        assert probe.probe_has_build_id(image) == bool(expected)
         size = probe.probe_fingerprint(image, ctypes.byref(address), out)
     assert out.raw[:size] == data[address.value :][:size] == (expected or data[:256])
 
