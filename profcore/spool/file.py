@@ -243,20 +243,20 @@ class Spool:
 
     def samples(self, start_ns: int, end_ns: int, reach_ns: int) -> Iterator[RawSample]:
         """At least the samples that touch the span, if none was written `reach_ns` after it."""
-        runs: list[list[tuple[int, int, int]]] = []
+        reads: list[list[tuple[int, int, int]]] = []  # Batches that one read can fetch.
         for index in range(bisect_left(self._latest_ns, start_ns), len(self._latest_ns)):
             earliest_ns, offset, size = self._batches[3 * index : 3 * index + 3]
             if earliest_ns > end_ns:
                 if self._latest_ns[index] > end_ns + reach_ns:
                     break
                 continue
-            if not runs or offset - runs[-1][0][0] > _READ_SIZE:
-                runs.append([])
-            runs[-1].append((offset, size, index))
-        for run in runs:
-            base = run[0][0]
-            data = self.directory.read(self.name, base, sum(run[-1][:2]) - base)
-            for offset, size, index in run:
+            if not reads or offset - reads[-1][0][0] > _READ_SIZE:
+                reads.append([])
+            reads[-1].append((offset, size, index))
+        for read in reads:
+            base = read[0][0]
+            data = self.directory.read(self.name, base, sum(read[-1][:2]) - base)
+            for offset, size, index in read:
                 batch = data[offset - base : offset - base + size]
                 if len(batch) == size:
                     yield from layout.SAMPLE.iter_unpack(batch)
