@@ -36,11 +36,7 @@ _start_locks: dict[int, RLock] = {}
 
 def _open(request: config.Request, tally: Tally | None = None) -> OpenWindow | None:
     global _opener
-    enabled = request.options.get("enabled")
-    if enabled is False:
-        return None
-    gate = config.read_gate()
-    if gate is config.OFF or (gate is config.UNSET and not enabled):
+    if not (gate := request.gate()):
         return None
     if _opener is None:
         try:

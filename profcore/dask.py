@@ -13,7 +13,7 @@ from profcore.options import config, outputs
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    import os
+    from collections.abc import Callable
     from typing import Unpack
 
     from distributed import Client
@@ -28,32 +28,10 @@ _LONGEST_SECONDS = 86_400
 class _Block:
     """A context manager, plain or asynchronous."""
 
-    def __init__(
-        self,
-        client: Client,
-        request: config.Request,
-        output: str | os.PathLike[str] | None,
-        scheduler: bool,
-        interval: float,
-        timeout: float,
-    ) -> None:
+    def __init__(self, client: Client, open_window: Callable[[], ClusterWindow | None]) -> None:
         self._client = client
-        self._request = request
-        self._output = output
-        self._arguments = scheduler, interval, timeout
+        self._open = open_window
         self._entries: list[Entry] = []
-
-    def _open(self) -> ClusterWindow | None:
-        enabled, gate = self._request.options.get("enabled"), config.read_gate()
-        if enabled is False or gate is config.OFF or (gate is config.UNSET and not enabled):
-            return None
-        output = None
-        if self._output is not None:
-            output = outputs.fill_in(self._output, self._request.name or "profile")
-            outputs.check_writable(output)
-        from profcore.integrations.dask.cluster import open_cluster
-
-        return open_cluster(self._client, self._request, output, *self._arguments)
 
     def __enter__(self) -> api.Session:
         if self._client.asynchronous:
@@ -116,4 +94,14 @@ def profile(
     config.check_arguments(name, options)
     # The file is to hold the whole cluster, so the client's own window must not write it.
     output = options.pop("output", None)
-    return _Block(client, config.Request(name, options), output, scheduler, interval, timeout)
+    request = config.Request(name, options)
+
+    def open_window() -> ClusterWindow | None:
+        if not request.gate():
+            return None
+        path = None if output is None else outputs.checked(output, name or "profile")
+        from profcore.integrations.dask.cluster import open_cluster
+
+        return open_cluster(client, request, path, scheduler, interval, timeout)
+
+    return _Block(client, open_window)

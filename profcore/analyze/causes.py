@@ -31,7 +31,7 @@ def capture(code: str, message: str) -> Cause:
     return Cause(code, Stage.CAPTURE, message)
 
 
-def _unwind(message: str, if_own: str = "", otherwise: str = "") -> Cause:
+def unwind(message: str, if_own: str = "", otherwise: str = "") -> Cause:
     return Cause("unwind-failed", Stage.UNWIND, message, if_own, otherwise)
 
 
@@ -193,22 +193,22 @@ SPOOL_LIMIT = capture(
     "The process's spool reached its limit, and later samples were dropped. Raise "
     "PROFCORE_SPOOL_LIMIT_MB, lower the rate, or call profcore.shutdown() to start a new spool.",
 )
-NO_RULE = _unwind(
+NO_RULE = unwind(
     "Code in {library} has neither unwind tables nor frame pointers that lead to its caller, so "
     "native callers are missing.",
     "Build it with -fasynchronous-unwind-tables.",
     _PUBLISHERS_TO_MEND,
 )
-NO_FRAME_POINTER = _unwind(
+NO_FRAME_POINTER = unwind(
     'unwind="fp" follows frame pointers, which {library} does not keep there, so native callers '
     'are missing. Use the default, unwind="auto".',
     "Or build it with -fno-omit-frame-pointer.",
 )
-REGISTER = _unwind(
+REGISTER = unwind(
     "A frame in {library} needs a register that the kernel does not show for a waiting thread, "
     "so its native callers are missing. The Python frames are whole; CPU mode has the rest."
 )
-BAD_STEP = _unwind(
+BAD_STEP = unwind(
     "The unwind rule of a frame in {library} led nowhere, so native callers are missing.",
     "Give its assembly correct .cfi directives.",
     _PUBLISHERS_TO_MEND,

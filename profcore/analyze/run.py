@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 
 from attrs import evolve
 
@@ -24,7 +24,7 @@ from profcore.model.recount import recounted
 from profcore.model.select import select_windows
 from profcore.model.series import TASK_TIME, Series
 from profcore.model.tables import Tables, TablesBuilder
-from profcore.model.values import Diagnostic, Library, Process, Stage, Window
+from profcore.model.values import Diagnostic, Library, Process, Stage, Window, joined_libraries
 from profcore.spool import layout
 from profcore.spool.directory import SpoolDirectory
 from profcore.spool.file import Spool, SpooledWindow
@@ -165,16 +165,16 @@ class Run:
         self._explain_names(namer, diagnostics)
 
         windows = [_window(w, processes[s.name], s.page.epoch_ns) for s, w in chosen]
+        libraries = _libraries(self.spools[name] for name in coverages)
         tables = evolve(
             namer.builder.tables(),
-            series=(series.in_time_order(), task_series.in_time_order()),
-            processes=tuple(processes.values()),
-            libraries=_libraries(self.spools[name] for name in coverages),
+            series=tuple(map(Series.in_time_order, (series, task_series, *perf.counters.values()))),
+            processes=(*processes.values(), *perf.external.values()),
+            libraries=joined_libraries((*libraries, *perf.libraries)),
             windows=tuple(windows),
             rate=max((w.rate for _, w in chosen), default=0) or None,
             locate=namer.native.locate,
         )
-        tables = perf.finish(tables)
         if is_narrowed := any(window.tid or window.task_scope for window in windows):
             tables = select_windows(tables, windows)
         child_cpu = [
@@ -232,17 +232,12 @@ def _window(window: SpooledWindow, process: Process, epoch_ns: int) -> Window:
     )
 
 
-def _libraries(spools: Iterable[Spool]) -> tuple[Library, ...]:
-    pids: dict[tuple[str, str], set[int]] = defaultdict(set)
+def _libraries(spools: Iterable[Spool]) -> Iterator[Library]:
     for spool in spools:
         identified = {path for path, build_id in spool.listed if build_id}
         for path, build_id in spool.listed:
             if build_id or path not in identified:
-                pids[path, build_id or ""].add(spool.page.pid)
-    return tuple(
-        Library(path, build_id or None, tuple(sorted(pids[path, build_id])))
-        for path, build_id in sorted(pids)
-    )
+                yield Library(path, build_id, (spool.page.pid,))
 
 
 def read_directory(path: str | os.PathLike[str]) -> Tables:

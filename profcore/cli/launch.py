@@ -39,7 +39,7 @@ def run(flags: Namespace) -> NoReturn:
         if not has_startup_hook():
             raise ProfcoreError(NO_STARTUP_HOOK)
         if flags.output is not None:
-            outputs.check_writable(outputs.fill_in(flags.output, "program"))
+            outputs.checked(flags.output, "program")
             options["output"] = flags.output
         environment |= {f"PROFCORE_{name.upper()}": str(value) for name, value in options.items()}
         environment["PROFCORE"] = config.ALL

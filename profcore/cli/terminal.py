@@ -8,6 +8,7 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from types import SimpleNamespace
 from typing import TextIO
 
 from profcore.views.text import printable
@@ -24,15 +25,10 @@ def wants_color() -> bool:
     return _is_terminal(sys.stdout) and not os.environ.get("NO_COLOR")
 
 
-class Progress:
-    def __init__(self, step: str) -> None:
-        self.step = step
-
-
 @contextmanager
-def progress(step: str) -> Iterator[Progress]:
+def progress(step: str) -> Iterator[SimpleNamespace]:
     """Shows the current `step` and the time on stderr, once the work has proved to be long."""
-    state, done, start = Progress(step), threading.Event(), time.monotonic()
+    state, done, start = SimpleNamespace(step=step), threading.Event(), time.monotonic()
 
     def show() -> None:
         if done.wait(_PATIENCE_SECONDS):

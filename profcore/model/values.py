@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from enum import StrEnum
 
 from attrs import field, frozen
@@ -63,6 +63,14 @@ class Library:
     path: str
     build_id: str | None
     pids: tuple[int, ...]
+
+
+def joined_libraries(libraries: Iterable[Library]) -> tuple[Library, ...]:
+    """Each build at each path once, with all of its pids."""
+    pids: dict[tuple[str, str], set[int]] = {}
+    for library in libraries:
+        pids.setdefault((library.path, library.build_id or ""), set()).update(library.pids)
+    return tuple(Library(key[0], key[1] or None, (*sorted(pids[key]),)) for key in sorted(pids))
 
 
 @frozen

@@ -217,6 +217,12 @@ class Request:
         self.options = options
         self._decided: tuple[object, Settings] | None = None
 
+    def gate(self) -> str | None:
+        """The gate's state, or None if this call is not to record."""
+        enabled = self.options.get("enabled")
+        gate = OFF if enabled is False else read_gate()
+        return None if gate is OFF or (gate is UNSET and not enabled) else gate
+
     def settings(self) -> Settings:
         raw = _raw_environment()
         variables = None if raw is None else tuple(map(raw.get, _VARIABLE_KEYS))

@@ -56,6 +56,23 @@ def fields_of(template: str) -> set[str]:
     return {field for _, field, _, _ in formatter_parser(template) if field}
 
 
+def checked(template: str | os.PathLike[str], name: str) -> str:
+    """`fill_in`, with `check_writable`."""
+    check_writable(path := fill_in(template, name))
+    return path
+
+
+def create_unused(path: str, suffix: str, mode: int) -> tuple[str, int]:
+    """Makes a file at `path`, or at the first free name like it. Returns that and a descriptor."""
+    stem, suffix, attempt = path[: -len(suffix)], path[-len(suffix) :], 1
+    while True:
+        try:
+            return path, os.open(path, os.O_RDWR | os.O_CREAT | os.O_EXCL, mode)
+        except FileExistsError:
+            attempt += 1
+            path = f"{stem}-{attempt}{suffix}"
+
+
 def check_writable(path: str) -> None:
     """Raises ConfigError now for a path that saving would fail on later."""
     format_of(path)

@@ -13,7 +13,7 @@ from profcore.model.context import Context
 from profcore.model.series import THREAD_TIME, Series, Unit
 from profcore.model.tables import Tables, TablesBuilder
 from profcore.model.trim import copy_series, sampled_frames
-from profcore.model.values import Diagnostic, Library, Process, Window
+from profcore.model.values import Diagnostic, Library, Process, Window, joined_libraries
 
 _STRIDE = 256
 _STRIDES_IN_A_SLAB = 512
@@ -52,7 +52,7 @@ class _Merger:
         self.builder = TablesBuilder()
         self.series: dict[tuple[str, Unit], list[Series]] = defaultdict(list)
         self.processes: list[Process] = []
-        self.library_pids: dict[tuple[str, str | None], set[int]] = defaultdict(set)
+        self.libraries: list[Library] = []
         self.windows: list[Window] = []
         self.diagnostics: list[Diagnostic] = []
         self.rates: set[int | None] = set()
@@ -77,12 +77,11 @@ class _Merger:
 
         for series in copy_series(part, self.builder, convert):
             self.series[series.name, series.unit].append(series)
-        for library in part.libraries:
-            self.library_pids[library.path, library.build_id].update(library.pids)
         for window in part.windows:
             scope = None if window.task_scope is None else scopes[window.task_scope]
             self.windows.append(evolve(window, task_scope=scope))
         self.processes += part.processes
+        self.libraries += part.libraries
         self.diagnostics += part.diagnostics
         self.rates.add(part.rate)
         self._add_sources(part)
@@ -105,9 +104,7 @@ class _Merger:
             self.builder.tables(),
             series=tuple(series) or (Series(),),
             processes=tuple(self.processes),
-            libraries=tuple(
-                Library(*key, tuple(sorted(pids))) for key, pids in self.library_pids.items()
-            ),
+            libraries=joined_libraries(self.libraries),
             windows=tuple(sorted(self.windows, key=lambda window: window.start_ns)),
             diagnostics=tuple(self.diagnostics),
             rate=next(iter(self.rates)) if len(self.rates) == 1 else None,

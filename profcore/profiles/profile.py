@@ -14,7 +14,7 @@ from profcore.errors import ConfigError
 from profcore.formats.profcore.file import from_bytes, to_bytes
 from profcore.formats.report import report
 from profcore.formats.save import save, with_masked_commands
-from profcore.model.context import TASK
+from profcore.model.context import GIL_HOLDER, TASK
 from profcore.model.recount import recounted
 from profcore.model.select import select_contexts, select_processes, select_windows
 from profcore.model.series import TASK_TIME, Series, Unit
@@ -171,7 +171,7 @@ class Profile:
             )
         if wanted:
             tables = select_contexts(tables, lambda context: context.labels.items() >= set(wanted))
-        if any(name == "state" and value != State.RUNNING for name, value in wanted):
+        if dict(wanted).get("state", State.RUNNING) != State.RUNNING or GIL_HOLDER in dict(wanted):
             tables = _wall_only(tables)
         return Profile._of(tables if tables is self._tables else recounted(tables))
 
@@ -185,9 +185,7 @@ class Profile:
         series = self._tables.find(name)
         if series is None or not series.is_event:
             known = ", ".join(map(repr, self.events))
-            remedy = (
-                f"it has {known}" if known else "record one with perf=True and perf_flags='-e NAME'"
-            )
+            remedy = f"it has {known}" if known else "record with perf=True, perf_flags='-e NAME'"
             raise ConfigError(f"the profile has no event {name!r}: {remedy}")
         return Profile._of(recounted(self._tables.only(series)))
 

@@ -50,9 +50,7 @@ def program_start_ns() -> int:
     if len(fields) <= procfs.START_TICK or int(fields[procfs.FLAGS]) & _FORKED_WITHOUT_EXEC:
         return 0
     booted_ns = clock.time_ns() - time.clock_gettime_ns(time.CLOCK_BOOTTIME)
-    return (
-        booted_ns + (int(fields[procfs.START_TICK]) + 1) * _NS_PER_TICK
-    )  # The kernel rounds it down.
+    return booted_ns + (int(fields[procfs.START_TICK]) + 1) * _NS_PER_TICK  # It was rounded down.
 
 
 def _reaped_ns() -> int:

@@ -9,8 +9,8 @@ from _thread import RLock
 
 from profcore.errors import reason
 from profcore.options import config, outputs
-from profcore.record import exit_helper
-from profcore.record.host import exit_hook, fork_warning, imports, namespaces, signals, tasks
+from profcore.record import exit_helper, namespaces
+from profcore.record.host import exit_hook, fork_warning, imports, signals, tasks
 from profcore.record.host.exit_status import keep_interrupted_status
 from profcore.record.host.patches import Patches
 from profcore.record.native import gil, lib
@@ -90,14 +90,6 @@ def _is_drawn(probability: float) -> bool:
     return int.from_bytes(os.urandom(_RANDOM_BYTES)) < probability * (1 << 8 * _RANDOM_BYTES)
 
 
-def _checked_output(request: config.Request, settings: config.Settings) -> str | None:
-    if settings.output is None:
-        return None
-    path = outputs.fill_in(settings.output, request.name or "profile")
-    outputs.check_writable(path)
-    return path
-
-
 def open_window(request: config.Request, for_run: bool, tally: Tally | None) -> OpenWindow | None:
     """None when the entry is not drawn, or nothing can be recorded."""
     global _run_file
@@ -107,7 +99,8 @@ def open_window(request: config.Request, for_run: bool, tally: Tally | None) -> 
         return None
     recorder = _recorder
     is_known_call = tally and recorder and tally.recorder is recorder
-    output = None if is_known_call else _checked_output(request, settings)
+    template = None if is_known_call else settings.output
+    output = None if template is None else outputs.checked(template, request.name or "profile")
     run_file = RunFile() if for_run and not _run_file else None
     try:
         if not recorder or not recorder.collecting or not recorder.page.role:

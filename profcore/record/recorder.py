@@ -75,7 +75,7 @@ class Recorder:
         """In a forked child."""
         self._abandoned = True
         if self.perf:
-            self.perf.forget()
+            self.perf.reset_after_fork()
         threads.unfollow()
         tasks.unfollow()
 

@@ -42,21 +42,6 @@ def _version(path: str) -> tuple[int, int] | None:
     return (status.st_ino, status.st_mtime_ns) if stat.S_ISREG(status.st_mode) else (0, 0)
 
 
-def _unused_name(path: str) -> str:
-    """Claims `path`, or else the first free name like it, with an empty file."""
-    suffix = max((s for s in SUFFIXES if path.lower().endswith(s)), key=len)
-    stem, suffix = path[: -len(suffix)], path[-len(suffix) :]
-    attempt = 1
-    while True:
-        try:
-            os.close(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666))
-        except FileExistsError:
-            attempt += 1
-            path = f"{stem}-{attempt}{suffix}"
-        else:
-            return path
-
-
 class RunFile:
     """Decided when the run's first window opens."""
 
@@ -71,9 +56,7 @@ class RunFile:
         template = os.environ.get("PROFCORE_OUTPUT", "").strip()
         try:
             if template and not named:
-                path = outputs.fill_in(template, _program())
-                outputs.check_writable(path)
-                self.named = path
+                self.named = outputs.checked(template, _program())
         except ConfigError as error:
             config.warn_once(f"PROFCORE_OUTPUT is ignored, and the default applies: {error}")
         self._version_at_start = _version(self.named) if self.named else None
@@ -99,7 +82,9 @@ class RunFile:
 
     @staticmethod
     def _save_unused(profile: Profile, path: str) -> str:
-        path = _unused_name(path)
+        suffix = max((s for s in SUFFIXES if path.lower().endswith(s)), key=len)
+        path, descriptor = outputs.create_unused(path, suffix, 0o666)
+        os.close(descriptor)
         try:
             profile.save(path)
         except BaseException:

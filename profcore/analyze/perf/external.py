@@ -15,7 +15,7 @@ from profcore.analyze.perf.stacks import UserStack, UserStacks
 from profcore.model.context import Context
 from profcore.model.series import Series
 from profcore.model.tables import ROOT
-from profcore.model.values import Process
+from profcore.model.values import Library, Process
 from profcore.options.masking import masked_text
 from profcore.spool import layout
 from profcore.spool.file import Spool
@@ -87,7 +87,7 @@ class ExternalPrograms:
                         merge.diagnostics.add(user.gap[0], process, user.gap[1], weight_ns=weight)
             for *_, file in self._stacks.code(program, max(row[1] for row in self._rows[program])):
                 if file:
-                    merge.libraries[file.path, file.build_id or ""].add(program.pid)
+                    merge.libraries.add(Library(file.path, file.build_id, (program.pid,)))
 
     def _process(self, program: Program, made: dict[Program, Process]) -> Process:
         merge, pid, fork = self._merge, program.pid, self._programs.fork(program)

@@ -5,8 +5,7 @@ from __future__ import annotations
 from functools import cache
 from itertools import groupby, takewhile
 
-from profcore.analyze.causes import Cause
-from profcore.analyze.coverage import Coverage
+from profcore.analyze.causes import capture
 from profcore.analyze.perf import causes, metadata
 from profcore.analyze.perf.datafile import NotPerfData
 from profcore.analyze.perf.external import ExternalPrograms
@@ -17,7 +16,7 @@ from profcore.analyze.perf.records import Sample
 from profcore.analyze.perf.stacks import UserStacks
 from profcore.analyze.samples import ProcessSamples
 from profcore.model.series import Series, Unit
-from profcore.model.values import Stage
+from profcore.model.spans import holds
 from profcore.options.perf_flags import CLOCK_EVENT
 from profcore.spool import layout
 
@@ -41,7 +40,7 @@ def _import_files_of(owner: ProcessSamples, merge: PerfMerge, time: Series) -> N
     spans = [span for span in nearby if owner.coverage.overlaps(span.start_ns, span.end_ns)]
     for span in spans:
         for code, message in span.problems:
-            merge.diagnostics.add(Cause(code, Stage.CAPTURE, message), owner.process, span=span[:2])
+            merge.diagnostics.add(capture(code, message), owner.process, span=span[:2])
     for info, group in groupby(spans, lambda span: span.file):
         try:
             if info:
@@ -63,8 +62,7 @@ class _FileImport:
         time: Series,
     ) -> None:
         self._merge, self._owner, self._info, self._time = merge, owner, info, time
-        self._active = Coverage(())
-        self._active.spans = [span[:2] for span in spans]
+        self._active = [span[:2] for span in spans]
         self._has_problems = any(span.problems for span in spans)
         self._data, self._programs = merge.files.open(info)
         python = {m.path for m in owner.spool.modules.values() if m.flags & layout.INTERPRETER}
@@ -102,11 +100,11 @@ class _FileImport:
         for sample in self._data.samples(spans[0][0], spans[-1][1]):
             if sample is None or sample.period >> 48:
                 damaged += 1
-            elif sample.event in self._series and self._active.holds(sample.time_ns):
+            elif sample.event in self._series and holds(self._active, sample.time_ns):
                 tids.add(sample.tid)
                 key = sample.tid, self._info.events[sample.event]
                 earlier = takewhile(lambda pair: pair[0] is not spool, recorded.get(key, ()))
-                if not any(active.holds(sample.time_ns) for _, active in earlier):
+                if not any(holds(active, sample.time_ns) for _, active in earlier):
                     taken.add(key)
                     self._take(sample)
         for key in taken:
@@ -144,11 +142,10 @@ class _FileImport:
             diagnostics.add(causes.KERNEL_HIDDEN.saying(paranoia=info.paranoia), process)
         if self._lacks_kernel_names:
             diagnostics.add(causes.KERNEL_NAMES_HIDDEN, process)
-        lost = [(t, n) for t, n in self._data.losses if n and self._owner.coverage.holds(t)]
+        covered = self._owner.coverage.holds
+        lost = [(t, min(n, 1 << 32)) for t, n in self._data.losses if n and covered(t)]
         for time_ns, count in lost:
-            diagnostics.add(
-                causes.LOST, process, count=min(count, 1 << 32), span=(time_ns, time_ns)
-            )
+            diagnostics.add(causes.LOST, process, count=count, span=(time_ns, time_ns))
         if damaged:
             diagnostics.add(causes.DAMAGED.saying(fault="is damaged"), process, count=damaged)
         # The perf of a living child may hold all of its samples in its buffers still.

@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property
 
-from attrs import Factory, define, evolve
+from attrs import Factory, define
 
-from profcore.analyze.coverage import Coverage
 from profcore.analyze.diagnostics import Diagnostics
 from profcore.analyze.perf import metadata
 from profcore.analyze.perf.files import PerfFiles
@@ -16,14 +14,14 @@ from profcore.analyze.perf.python_threads import PythonThreads
 from profcore.analyze.samples import ProcessSamples
 from profcore.analyze.stacks import Namer
 from profcore.model.series import Series
-from profcore.model.tables import Tables
+from profcore.model.spans import Span
 from profcore.model.values import Library, Process
 from profcore.spool.file import Spool, SpooledWindow
 
 
 @define(eq=False, slots=False)
 class PerfMerge:
-    """Call `add_process` for each Python process, then `import_files`, then `finish`."""
+    """Call `add_process` for each Python process, then `import_files`, which fills the rest."""
 
     files: PerfFiles
     spools: Mapping[str, Spool]
@@ -36,9 +34,9 @@ class PerfMerge:
     python: dict[Spool, tuple[PythonThreads, range]] = Factory(dict)
     counters: dict[str, Series] = Factory(dict)
     external: dict[int, Process] = Factory(dict)
-    libraries: dict[tuple[str, str], set[int]] = Factory(lambda: defaultdict(set))
-    """The pids of external programs, by the path and build id of what they mapped."""
-    recorded: dict[tuple[int, str], list[tuple[Spool, Coverage]]] = Factory(dict)
+    libraries: set[Library] = Factory(set)
+    """Those of the external programs."""
+    recorded: dict[tuple[int, str], list[tuple[Spool, list[Span]]]] = Factory(dict)
     """Whose perf recorded an event of a thread, and when, so that a second one is left out."""
 
     @cached_property
@@ -62,18 +60,3 @@ class PerfMerge:
         """What the perfs among the window's descendants used themselves."""
         below = (owner for owner in self.owners if spool in self.ancestry(owner))
         return sum(metadata.perf_cpu_ns(owner, window.start_ns, window.end_ns) for owner in below)
-
-    def finish(self, tables: Tables) -> Tables:
-        if not self.owners:
-            return tables
-        for library in tables.libraries:
-            self.libraries[library.path, library.build_id or ""].update(library.pids)
-        libraries = sorted(self.libraries.items())
-        return evolve(
-            tables,
-            series=(*tables.series, *map(Series.in_time_order, self.counters.values())),
-            processes=(*tables.processes, *self.external.values()),
-            libraries=tuple(
-                Library(p, id or None, (*sorted(pids),)) for (p, id), pids in libraries
-            ),
-        )

@@ -10,7 +10,6 @@ from itertools import compress
 from operator import attrgetter, itemgetter
 from typing import NamedTuple
 
-from profcore.analyze.coverage import Coverage
 from profcore.analyze.diagnostics import Diagnostics
 from profcore.analyze.perf import causes
 from profcore.analyze.perf.callers import Callers, OwnSample
@@ -30,6 +29,7 @@ from profcore.analyze.stacks import EVALUATOR, note
 from profcore.analyze.weights import Weighed
 from profcore.model.context import Context
 from profcore.model.series import Series
+from profcore.model.spans import Span
 from profcore.model.tables import ROOT, TablesBuilder
 from profcore.model.values import FrameKind, State
 from profcore.spool import layout
@@ -97,7 +97,7 @@ class PythonThreads:
         taken = _CounterSample(sample.time_ns, sample.period, series, name, native + kernel, site)
         self._counters[sample.tid].append(taken)
 
-    def finish_file(self, spans: Coverage, tick_ns: int, sees_kernel: bool) -> None:
+    def finish_file(self, spans: list[Span], tick_ns: int, sees_kernel: bool) -> None:
         for tid in self._clock.keys() | self._counters.keys() if sees_kernel else ():
             self._split_ticks(tid, spans, tick_ns)
         for tid, counted in self._counters.items():
@@ -105,17 +105,17 @@ class PythonThreads:
         self._clock.clear()
         self._counters.clear()
 
-    def _rows_in(self, tid: int, spans: Coverage) -> Iterator[tuple[int, Weighed]]:
+    def _rows_in(self, tid: int, spans: list[Span]) -> Iterator[tuple[int, Weighed]]:
         """Each with the time of the one before it."""
         rows = self._rows[tid]
-        for start_ns, end_ns in spans.spans:
+        for start_ns, end_ns in spans:
             first, end = (bisect_left(rows, t + 1, key=itemgetter(0)) for t in (start_ns, end_ns))
             previous_ns = start_ns
             for row in rows[first:end]:
                 yield previous_ns, row
                 previous_ns = row[0]
 
-    def _split_ticks(self, tid: int, spans: Coverage, tick_ns: int) -> None:
+    def _split_ticks(self, tid: int, spans: list[Span], tick_ns: int) -> None:
         ticks, shown = [], []
         for previous_ns, (time_ns, weight_ns, raw) in self._rows_in(tid, spans):
             if raw[_KIND] in _TICKS and weight_ns > 0:
@@ -150,7 +150,7 @@ class PythonThreads:
                     series.stack[row], series.weight[row] = node, weight_ns
 
     def report_missed(
-        self, seen: set[int], spans: Coverage, period_ns: int, doubtful: list[int]
+        self, seen: set[int], spans: list[Span], period_ns: int, doubtful: list[int]
     ) -> None:
         """Reports the threads that perf was not recording."""
         for tid in self._rows.keys() - seen:

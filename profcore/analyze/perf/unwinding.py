@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from enum import IntEnum
 from typing import NamedTuple, Protocol
 
@@ -47,6 +47,5 @@ class SpaceUnwinder(Protocol):
     def frame_pointer(self, code_index: int, address: int, after_call: bool) -> FramePointer: ...
 
 
-class Unwinder(Protocol):
-    def __call__(self, code: Sequence[Code]) -> SpaceUnwinder:
-        """An unwinder for one address space. Where mappings overlap, the first one counts."""
+Unwinder = Callable[[Sequence[Code]], SpaceUnwinder]
+"""Makes the one for an address space. Where mappings overlap, the first one counts."""

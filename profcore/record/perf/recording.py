@@ -7,6 +7,7 @@ import os
 import time
 from contextlib import suppress
 
+from profcore.options.outputs import create_unused
 from profcore.options.perf_flags import CLOCK_EVENT
 from profcore.record import procfs
 from profcore.record.perf import advice, command, system
@@ -101,17 +102,12 @@ class Recording:
         from profcore.analyze.perf.datafile import DataFile, NotPerfData
 
         os.makedirs(directory, exist_ok=True)
-        stem = os.path.join(directory, os.path.basename(self.data_path).removesuffix(".data"))
-        path, number = f"{stem}.data", 1
-        with open(self.data_path, "rb") as source:
-            while True:
-                try:
-                    fd = os.open(path, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o600)
-                    break
-                except FileExistsError:
-                    number += 1
-                    path = f"{stem}-{number}.data"
-            with open(fd, "w+b") as copy, suppress(NotPerfData):
-                shutil.copyfileobj(source, copy)
-                if not self.is_complete():
-                    DataFile.repair(copy)
+        path = os.path.join(directory, os.path.basename(self.data_path))
+        with (
+            open(self.data_path, "rb") as source,
+            open(create_unused(path, ".data", 0o600)[1], "w+b") as copy,
+            suppress(NotPerfData),
+        ):
+            shutil.copyfileobj(source, copy)
+            if not self.is_complete():
+                DataFile.repair(copy)

@@ -100,7 +100,7 @@ class Supervisor:
             self._add_metadata("perf-end", span=self._span, end_ns=clock.monotonic_ns())
             self._begin_span(self._request)
 
-    def forget(self) -> None:
+    def reset_after_fork(self) -> None:
         """In a forked child: lets go of the parent's perf, without a word to it."""
         descriptor.close_all()
         self._recording, self._unreaped, self._open_windows = None, [], 0
@@ -223,9 +223,9 @@ class Supervisor:
         consequence = "Its last samples are missing." if recording.events else _WITHOUT_PERF
         words = advice.quote(recording.words())
         is_gone = self._release(_GRACE_SECONDS)
-        fate = "was ended" if is_gone else f"could not be ended (pid {recording.child.pid})"
+        outcome = "was ended" if is_gone else f"could not be ended (pid {recording.child.pid})"
         self._hang = (
-            f"perf {failure} within {self._request.timeout:g} s, and {fate}. {consequence} "
+            f"perf {failure} within {self._request.timeout:g} s, and {outcome}. {consequence} "
             f"{words} If it is only slow, raise PROFCORE_PERF_TIMEOUT."
         )
         self._problem(code, self._hang)

@@ -3,7 +3,7 @@
 import pickle
 
 import pytest
-from helpers.made import Maker
+from helpers.made import Maker, window
 
 import profcore
 from profcore import ConfigError
@@ -47,3 +47,10 @@ def test_a_label_that_only_repeats_the_task_gets_no_table():
     maker = Maker().add("f", task="sum", labels={"step": "sum"})
     assert "By step" not in maker.profile().report()
     assert "By step" in maker.add("f", task="Task-1", labels={"step": "sum"}).profile().report()
+
+
+@pytest.mark.parametrize("labels", [{"state": "gil"}, {"gil_holder": "hog (T)"}])
+def test_a_label_that_selects_waiting_counts_it_in_a_mixed_profile(labels):
+    maker = Maker().add("f", 5).add("f", 7, state="gil", gil_holder="hog (T)")
+    profile = maker.profile(windows=(window(0, 5), window(5, 12, mode="wall")))
+    assert profile.filter(labels=labels).total() == 0.007

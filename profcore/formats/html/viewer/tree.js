@@ -65,14 +65,6 @@ class Tally {
     else this.before += weight;
     this.variance += selection.variance[entry];
   }
-
-  add(other) {
-    this.running += other.running;
-    this.waiting += other.waiting;
-    this.gil += other.gil;
-    this.before += other.before;
-    this.variance += other.variance;
-  }
 }
 
 /** A node of a tree. It shares out its entries among its children when they are first asked for. */
