@@ -247,6 +247,11 @@ static void write_notices(int64_t now) {
     if (!(threads.has_proc = proc_is_ours()))
         pc_spool_notice(PC_NOTICE_NO_PROC, threads.noticed_ns, 0);
     int64_t unseen_ns = other_cpu() - threads.other_cpu_ns;
+    /* Had the collector been preempted since it read the threads' clocks, their time would show. */
+    PC_EACH_THREAD(thread) {
+        int64_t cpu_ns = unseen_ns > SLOWEST_TICK ? pc_thread_cpu(thread->tid) : 0;
+        unseen_ns -= PC_MAX(0, cpu_ns - thread->counted_cpu_ns);
+    }
     if (unseen_ns > SLOWEST_TICK) {
         pc_spool_notice(PC_NOTICE_UNSEEN_CPU, threads.noticed_ns, unseen_ns);
         threads.other_cpu_ns += unseen_ns;

@@ -9,6 +9,8 @@
 
 /* The test sets one, and it is cleared when the main thread has been held. */
 volatile int hold_in_handler, hold_before_unblocking;
+/* The same for the collector, between its readings of the threads' clocks and the process's. */
+volatile int hold_in_audit;
 volatile uint64_t mask_in_own_handler;
 
 static uint64_t blocked(void) {
@@ -26,6 +28,10 @@ static void hold_while_blocking(volatile int *wanted) {
 
 int clock_gettime(clockid_t clock, struct timespec *time) {
     hold_while_blocking(&hold_in_handler);
+    if (hold_in_audit && clock == CLOCK_PROCESS_CPUTIME_ID && syscall(SYS_gettid) != getpid()) {
+        usleep(300 * 1000);
+        hold_in_audit = 0;
+    }
     return (int)syscall(SYS_clock_gettime, clock, time);
 }
 

@@ -1,4 +1,4 @@
-"""profcore blocks its signal for moments of its own, and never blames the program for those."""
+"""profcore's own code may be preempted anywhere, and never blames the program for that."""
 
 import signal
 from pathlib import Path
@@ -7,7 +7,7 @@ import pytest
 from helpers.compiling import compile_library
 from helpers.tolerances import about
 
-from profcore.analyze.causes import BLOCKED
+from profcore.analyze.causes import BLOCKED, TOO_SHORT
 
 SIGCANCEL = 32
 SETUP = """
@@ -57,6 +57,20 @@ def test_a_child_that_is_preempted_as_it_starts_its_collector_is_sampled(run, li
         LD_PRELOAD=library,
     )
     assert_sampled_after_being_held(result, "burn_child")
+
+
+def test_a_preempted_collector_does_not_take_known_threads_for_missed_ones(run, library):
+    profile = run.record(
+        """
+        variable("hold_in_audit").value = 1
+        while variable("hold_in_audit").value:
+            burn(0.01)
+        """,
+        setup=SETUP,
+        LD_PRELOAD=library,
+    ).profile
+    assert "burn" in profile
+    assert TOO_SHORT.message not in [found.message for found in profile.diagnostics]
 
 
 def test_the_programs_handler_of_a_shared_signal_runs_with_the_cancel_signal_open(run, library):
