@@ -62,8 +62,10 @@ def select_contexts(tables: Tables, keep: Callable[[Context], bool]) -> Tables:
     """The samples whose context passes `keep`."""
 
     def narrow(series: Series) -> Series:
-        kept = {index for index in set(series.context) if keep(tables.contexts[index])}
-        return series.take([row for row, index in enumerate(series.context) if index in kept])
+        dropped = {index for index in set(series.context) if not keep(tables.contexts[index])}
+        if not dropped:
+            return series
+        return series.take([row for row, i in enumerate(series.context) if i not in dropped])
 
     return tables.map_series(narrow)
 
