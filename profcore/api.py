@@ -46,7 +46,8 @@ def _open(request: config.Request, tally: Tally | None = None) -> OpenWindow | N
                 return None  # A signal handler has interrupted that very import.
             config.warn_once(
                 f"profcore cannot record here ({error}). Recording needs CPython on Linux, on "
-                "x86_64 or aarch64, and a profcore that was built for it. Profiles can be read."
+                "x86_64 or aarch64, a profcore that was built for it, and the memory to load that. "
+                "Profiles can be read."
             )
             return None
         _opener = open_window
