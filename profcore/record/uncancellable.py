@@ -42,15 +42,19 @@ async def run_in_thread(work: Callable[[], object], *, may_suspend: bool = True)
 
 
 async def wait_uncancelled(awaitable: Awaitable[object]) -> None:
-    """anyio cancels a task again at each await, so one shield would not do."""
+    """A cancellation is raised once `awaitable` is done."""
     import asyncio
+    from contextlib import nullcontext
 
+    # anyio cancels a task again in each turn of the loop, which then spins and keeps the GIL.
+    scope = getattr(sys.modules.get("anyio._backends._asyncio"), "CancelScope", None)
     done, cancellation = asyncio.ensure_future(awaitable), None
-    while not done.done():
-        try:
-            await asyncio.wait([done])
-        except asyncio.CancelledError as error:
-            cancellation = error
+    with scope(shield=True) if scope else nullcontext():
+        while not done.done():
+            try:
+                await asyncio.wait([done])
+            except asyncio.CancelledError as error:
+                cancellation = error
     done.result()
     if cancellation:
         raise cancellation

@@ -203,3 +203,29 @@ def test_a_window_in_an_exit_handler_is_saved_with_the_run(run, gate, earlier):
 def test_dropping_the_exit_handlers_ends_no_recording(run):
     result = run.record("import atexit; atexit._clear(); burn_a(0.1)")
     assert result.profile.total_seconds("burn_a") == about(0.1)
+
+
+def test_a_cancelled_anyio_scope_does_not_spin_the_loop_while_output_is_saved(run):
+    """anyio cancels again in each turn of the loop, which would keep the GIL from the save."""
+    pytest.importorskip("anyio")
+    result = run("""
+        import asyncio, selectors, anyio
+
+        class Counting(selectors.DefaultSelector):
+            turns = 0
+
+            def select(self, timeout=None):
+                self.turns += 1
+                assert self.turns < 100, "the loop spins"
+                return super().select(timeout)
+
+        async def main():
+            with anyio.move_on_after(0.05) as scope:
+                async with profcore.profile(enabled=True, output="out.profcore"):
+                    burn_a(0.02)
+                    await asyncio.sleep(60)
+            hand_over(caught=scope.cancelled_caught, saved=os.path.exists("out.profcore"))
+
+        asyncio.SelectorEventLoop(Counting()).run_until_complete(main())
+        """)
+    assert result.caught and result.saved
