@@ -15,7 +15,7 @@ from pathlib import Path
 import profcore
 from profcore.cli.terminal import progress, wants_color
 from profcore.errors import ConfigError
-from profcore.formats.profcore.sections import SIGNATURE
+from profcore.formats.profcore.framing import SIGNATURE
 from profcore.model.context import BUILT_IN
 from profcore.model.values import State
 from profcore.options.format_names import format_of

@@ -10,7 +10,7 @@ from importlib import import_module
 from attrs import evolve
 
 from profcore.formats.atomic import write_file
-from profcore.formats.profcore.file import to_bytes
+from profcore.formats.profcore import file
 from profcore.model.tables import Tables
 from profcore.model.trim import sampled_frames
 from profcore.options.format_names import format_of
@@ -60,7 +60,7 @@ def _gzipped(chunks: Iterable[bytes]) -> Iterator[bytes]:
 
 def _render(tables: Tables, format: str, plumbing: bool) -> Iterable[bytes]:
     if format == "profcore":
-        return [to_bytes(tables)]
+        return file.render(tables)
     if format == "txt":
         from profcore.formats.report import report
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from array import array
+from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Sequence
 from enum import StrEnum
@@ -12,6 +13,9 @@ from attrs import Factory, define
 THREAD_TIME = "thread time"
 TASK_TIME = "task time"
 """The wall time of asyncio tasks, each along its awaits."""
+
+_STRIDE = 256
+_STRIDES_IN_A_SLAB = 512
 
 
 class Unit(StrEnum):
@@ -59,6 +63,13 @@ class Series:
         columns = (array(c.typecode, map(c.__getitem__, rows)) for c in self.columns)
         return Series(self.name, self.unit, *columns)
 
+    def part(self, start: int, end: int | None = None) -> Series:
+        return Series(self.name, self.unit, *(column[start:end] for column in self.columns))
+
+    def extend(self, more: Series) -> None:
+        for column, values in zip(self.columns, more.columns, strict=True):
+            column += values
+
     def in_time_order(self) -> Series:
         return self.take(sorted(range(len(self)), key=self.time_ns.__getitem__))
 
@@ -70,3 +81,47 @@ class Series:
         for context, stack, weight in zip(self.context, self.stack, self.weight, strict=True):
             sums[context][stack] += weight
         return {(c, stack): w for c, by_stack in sums.items() for stack, w in by_stack.items()}
+
+
+class SeriesJoiner:
+    """Puts the parts of one series in order of time. It takes them over, and may change them."""
+
+    def __init__(self) -> None:
+        self._runs: list[Series] = []
+
+    def add(self, part: Series) -> None:
+        if not self._runs:
+            self._runs.append(part)
+        elif part:
+            last = self._runs[-1]
+            start = bisect_right(last.time_ns, part.time_ns[0])
+            if start == len(last):
+                last.extend(part)
+            elif 4 * (len(last) - start) <= len(part):  # Only their edges overlap.
+                end = bisect_right(part.time_ns, last.time_ns[-1])
+                edge = _interleaved([last.part(start), part.part(0, end)])
+                for column in last.columns:
+                    del column[start:]
+                last.extend(edge)
+                last.extend(part.part(end))
+            else:
+                self._runs.append(part)
+
+    def finish(self) -> Series:
+        return self._runs[0] if len(self._runs) == 1 else _interleaved(self._runs)
+
+
+def _interleaved(parts: list[Series]) -> Series:
+    """Sorts a slab at a time, to bound memory."""
+    marks = sorted(time for part in parts for time in part.time_ns[::_STRIDE])
+    merged = parts[0].part(0, 0)
+    done = [0] * len(parts)
+    for limit in [*marks[::_STRIDES_IN_A_SLAB], 2**63]:
+        slab = Series()
+        for index, part in enumerate(parts):
+            end = bisect_right(part.time_ns, limit)
+            if end > done[index]:
+                slab.extend(part.part(done[index], end))
+                done[index] = end
+        merged.extend(slab.in_time_order())
+    return merged

@@ -50,29 +50,48 @@ def _sources_of(frames: Iterable[Frame], tables: Tables) -> dict[str, dict[int, 
     }
 
 
+class Copier:
+    """Gives a builder what samples need. The tables of each call must extend those of the last."""
+
+    def __init__(
+        self, builder: TablesBuilder, convert: Callable[[Context], Context] = lambda c: c
+    ) -> None:
+        self._builder, self._convert = builder, convert
+        self._frames: dict[int, int] = {}
+        self._nodes = {ROOT: ROOT}
+        self._contexts: dict[int, int] = {}
+
+    def copy(self, tables: Tables) -> tuple[Series, ...]:
+        """The series of `tables` with indexes into the builder."""
+        builder, frames, nodes, contexts = self._builder, self._frames, self._nodes, self._contexts
+        new = set()
+        for node in tables.leaves():
+            while node not in nodes and node not in new:
+                new.add(node)
+                node = tables.node_parent[node]
+        for node in sorted(new):
+            index = tables.node_frame[node]
+            if index not in frames:
+                frames[index] = builder.frame(tables.frames[index])
+            nodes[node] = builder.node(nodes[tables.node_parent[node]], frames[index])
+        for index in sorted(set(chain.from_iterable(s.context for s in tables.series))):
+            if index not in contexts:
+                contexts[index] = builder.context(self._convert(tables.contexts[index]))
+        return tuple(
+            evolve(
+                series,
+                stack=array("i", map(nodes.__getitem__, series.stack)),
+                context=array("i", map(contexts.__getitem__, series.context)),
+            )
+            for series in tables.series
+        )
+
+
 def copy_series(
     tables: Tables, builder: TablesBuilder, convert: Callable[[Context], Context] = lambda c: c
 ) -> tuple[Series, ...]:
     """The series of `tables` with indexes into `builder`, which gains what they need."""
-    frames: dict[int, int] = {}
-    nodes = {ROOT: ROOT}
-    for node in tables.nodes_under(tables.leaves()):
-        index = tables.node_frame[node]
-        if index not in frames:
-            frames[index] = builder.frame(tables.frames[index])
-        nodes[node] = builder.node(nodes[tables.node_parent[node]], frames[index])
-    contexts = {
-        index: builder.context(convert(tables.contexts[index]))
-        for index in sorted(set(chain.from_iterable(s.context for s in tables.series)))
-    }
-    return tuple(
-        evolve(
-            series,
-            stack=array("i", map(nodes.__getitem__, series.stack)),
-            context=array("i", map(contexts.__getitem__, series.context)),
-        )
-        for series in tables.series
-    )
+    return Copier(builder, convert).copy(tables)
 
 
 def trimmed(tables: Tables) -> Tables:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterable
 from itertools import count
@@ -10,13 +9,11 @@ from itertools import count
 from attrs import evolve
 
 from profcore.model.context import Context
-from profcore.model.series import THREAD_TIME, Series, Unit
+from profcore.model.series import THREAD_TIME, Series, SeriesJoiner, Unit
+from profcore.model.sources import SourceJoiner
 from profcore.model.tables import Tables, TablesBuilder
 from profcore.model.trim import copy_series, sampled_frames
 from profcore.model.values import Diagnostic, Library, Process, Window, joined_libraries
-
-_STRIDE = 256
-_STRIDES_IN_A_SLAB = 512
 
 
 def merge_tables(parts: Iterable[Tables]) -> Tables:
@@ -27,37 +24,16 @@ def merge_tables(parts: Iterable[Tables]) -> Tables:
     return merger.finish()
 
 
-def _interleave(parts: list[Series]) -> Series:
-    """The samples of all parts in order of time, sorted a slab at a time to bound memory."""
-    marks = sorted(time for part in parts for time in part.time_ns[::_STRIDE])
-    merged = parts[0].take([])
-    done = [0] * len(parts)
-    for limit in [*marks[::_STRIDES_IN_A_SLAB], 2**63]:
-        slab = Series()
-        for index, part in enumerate(parts):
-            end = bisect_right(part.time_ns, limit)
-            _extend(slab, part, slice(done[index], end))
-            done[index] = end
-        _extend(merged, slab.in_time_order(), slice(None))
-    return merged
-
-
-def _extend(series: Series, source: Series, rows: slice) -> None:
-    for column, more in zip(series.columns, source.columns, strict=True):
-        column += more[rows]
-
-
 class _Merger:
     def __init__(self) -> None:
         self.builder = TablesBuilder()
-        self.series: dict[tuple[str, Unit], list[Series]] = defaultdict(list)
+        self.series: dict[tuple[str, Unit], SeriesJoiner] = defaultdict(SeriesJoiner)
         self.processes: list[Process] = []
         self.libraries: list[Library] = []
         self.windows: list[Window] = []
         self.diagnostics: list[Diagnostic] = []
         self.rates: set[int | None] = set()
-        self.sources: dict[str, dict[int, str | None]] = defaultdict(dict)
-        self.private_sources: frozenset[str] = frozenset()
+        self.sources = SourceJoiner()
         self.next_scope = count(1).__next__
 
     def add(self, part: Tables) -> None:
@@ -76,7 +52,8 @@ class _Merger:
             )
 
         for series in copy_series(part, self.builder, convert):
-            self.series[series.name, series.unit].append(series)
+            # A copy, as the joiner changes it.
+            self.series[series.name, series.unit].add(series.part(0))
         for window in part.windows:
             scope = None if window.task_scope is None else scopes[window.task_scope]
             self.windows.append(evolve(window, task_scope=scope))
@@ -87,31 +64,21 @@ class _Merger:
         self._add_sources(part)
 
     def _add_sources(self, part: Tables) -> None:
-        """The file may have changed between runs, so a line's text must be that of every part."""
-        self.private_sources |= part.private_sources
         for file, lines in part.sources.items():
-            known = self.sources[file]
-            for number, text in lines.items():
-                if known.setdefault(number, text) != text:
-                    known[number] = None
+            self.sources.add(file, lines.items(), private=file in part.private_sources)
         for frame in map(part.frames.__getitem__, sampled_frames(part)):
             if frame.file and frame.line and frame.line not in part.sources.get(frame.file, ()):
-                self.sources[frame.file][frame.line] = None
+                self.sources.doubt(frame.file, [frame.line])
 
     def finish(self) -> Tables:
-        series = sorted(map(_interleave, self.series.values()), key=lambda s: s.name != THREAD_TIME)
+        joined = (joiner.finish() for joiner in self.series.values())
+        series = sorted(joined, key=lambda s: s.name != THREAD_TIME)
         return evolve(
-            self.builder.tables(),
+            self.sources.onto(self.builder.tables()),
             series=tuple(series) or (Series(),),
             processes=tuple(self.processes),
             libraries=joined_libraries(self.libraries),
             windows=tuple(sorted(self.windows, key=lambda window: window.start_ns)),
             diagnostics=tuple(self.diagnostics),
             rate=next(iter(self.rates)) if len(self.rates) == 1 else None,
-            sources={
-                file: texts
-                for file, lines in self.sources.items()
-                if (texts := {number: text for number, text in lines.items() if text is not None})
-            },
-            private_sources=self.private_sources,
         )

@@ -13,7 +13,7 @@ from profcore.views.text import plural
 _MOSTLY_WAITING = 0.5
 _FEWEST_PERIODS_FOR_HINT = 10
 _SHORTEST_FOR_HINT_NS = 50_000_000
-_LOSSES = ("samples-lost", "write-failed", "analysis-failed")
+_LOSSES = ("samples-lost", "write-failed", "analysis-failed", "file-cut-short", "file-damaged")
 """Beside these, little sampled time does not show that the program waited."""
 
 

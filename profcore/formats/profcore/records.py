@@ -9,6 +9,7 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from enum import StrEnum
+from functools import cache
 from types import NoneType, UnionType
 from typing import Any, TypeVar, get_args, get_origin, get_type_hints
 
@@ -82,6 +83,9 @@ def _boolean(value: object) -> bool:
     return value
 
 
-def _field_types(kind: type) -> dict[str, Any]:
+def _read_field_types(kind: type) -> dict[str, Any]:
     hints = get_type_hints(kind)
     return {field.name: hints[field.name] for field in attrs.fields(kind)}
+
+
+_field_types: Callable[[type], dict[str, Any]] = cache(_read_field_types)

@@ -1,4 +1,4 @@
-"""The container of a `.profcore` file: a signature, a version, and compressed sections."""
+"""Compressed sections of JSON and of numbers, and the limits that stop a decompression bomb."""
 
 from __future__ import annotations
 
@@ -9,74 +9,76 @@ import zlib
 from array import array
 from typing import IO, Any
 
-from profcore.errors import FormatError, ProfcoreError
+from profcore.errors import ProfcoreError
 from profcore.formats.profcore.records import Damaged
 
-SIGNATURE = b"\x89PROFCORE\r\n\n"
-VERSION = 1
-MAX_JSON_BYTES = 256 << 20
-"""For each JSON section, decompressed."""
-MAX_TOTAL_BYTES = 2 << 30
-"""For all sections together, decompressed."""
+MAX_BYTES = {"JSON": 256 << 20, "numbers": 2 << 30}
+"""For each section, decompressed."""
+FREE_BYTES = {"JSON": 512 << 20, "numbers": 2 << 30}
+"""For all sections of a kind together, however small the file."""
+MAX_RATIO = 64
+"""Beyond that, for each byte that they take in the file. Real samples reach about 5."""
 
-_VERSION = struct.Struct("<I")
 _SIZES = struct.Struct("<QQ")
 _BEST_DEFLATE_RATIO = 1032
 _READ_BYTES = 1 << 20
 
 
-def _excess(size: int, limit: int, total: int) -> str | None:
+class TooLarge(Exception):
+    """The text names a size and the limit that it breaks."""
+
+
+class Allowance:
+    """How much one file may hold."""
+
+    def __init__(self) -> None:
+        self._limits = dict(FREE_BYTES)
+        self._used = dict.fromkeys(FREE_BYTES, 0)
+
+    def spend(self, kind: str, stored: int, size: int) -> None:
+        self._limits[kind] += stored * MAX_RATIO
+        self._used[kind] += size
+        _check(kind, size, MAX_BYTES[kind])
+        _check(kind, self._used[kind], self._limits[kind])
+
+
+def _check(kind: str, size: int, limit: int) -> None:
     if size > limit:
-        return f"a section of {size:,} bytes, over the format's limit of {limit:,}"
-    if total > MAX_TOTAL_BYTES:
-        return f"{total:,} bytes, over the format's limit of {MAX_TOTAL_BYTES:,}"
-    return None
+        raise TooLarge(f"{size:,} bytes of {kind}, over the format's limit of {limit:,}")
 
 
 class SectionWriter:
-    def __init__(self) -> None:
-        self.chunks = [SIGNATURE, _VERSION.pack(VERSION)]
-        self._total = 0
+    def __init__(self, allowance: Allowance) -> None:
+        self.pieces: list[bytes] = []
+        self._allowance = allowance
 
     def json(self, value: dict[str, Any]) -> None:
         text = json.dumps(value, ensure_ascii=False, separators=(",", ":"))
-        self._section(text.encode(errors="surrogatepass"), MAX_JSON_BYTES)
+        self._section("JSON", text.encode(errors="surrogatepass"))
 
     def column(self, values: array[int]) -> None:
         """Stores all lowest bytes, then all second bytes, and so on: the high ones are alike."""
         raw, width = values.tobytes(), values.itemsize
-        self._section(b"".join(raw[byte::width] for byte in _byte_order(width)), MAX_TOTAL_BYTES)
+        self._section("numbers", b"".join(raw[byte::width] for byte in _byte_order(width)))
 
-    def _section(self, data: bytes, limit: int) -> None:
-        self._total += len(data)
-        if excess := _excess(len(data), limit, self._total):
-            raise ProfcoreError(f"the profile needs {excess}: save parts of it with filter()")
+    def _section(self, kind: str, data: bytes) -> None:
         stored = zlib.compress(data, 4)
-        self.chunks += [_SIZES.pack(len(stored), len(data)), stored]
+        try:
+            self._allowance.spend(kind, len(stored), len(data))
+        except TooLarge as excess:
+            message = f"the profile needs {excess}: save parts of it with filter()"
+            raise ProfcoreError(message) from None
+        self.pieces += [_SIZES.pack(len(stored), len(data)), stored]
 
 
 class SectionReader:
-    def __init__(self, stream: IO[bytes], name: str) -> None:
+    def __init__(self, stream: IO[bytes], allowance: Allowance) -> None:
         self._stream = stream
-        self._name = name
-        self._total = 0
-        signature = stream.read(len(SIGNATURE))
-        if not signature:
-            raise FormatError(f"{name} is empty, not a profile")
-        if not SIGNATURE.startswith(signature):
-            raise FormatError(f"{name} is not a profile: only the .profcore format can be read")
-        (version,) = _VERSION.unpack(self._read(_VERSION.size))
-        if version > VERSION:
-            raise FormatError(
-                f"{name} has the newer format version {version}, and this profcore reads up to "
-                f"{VERSION}: upgrade profcore"
-            )
-        if version < 1:
-            raise Damaged("its format version is 0")
+        self._allowance = allowance
 
     def json(self) -> dict[str, Any]:
         try:
-            value = json.loads(self._section(MAX_JSON_BYTES).decode(errors="surrogatepass"))
+            value = json.loads(self._section("JSON").decode(errors="surrogatepass"))
         except (ValueError, RecursionError):
             value = None
         if not isinstance(value, dict):
@@ -85,7 +87,7 @@ class SectionReader:
 
     def column(self, typecode: str) -> array[int]:
         values = array(typecode)
-        planes = self._section(MAX_TOTAL_BYTES)
+        planes = self._section("numbers")
         width = values.itemsize
         count, rest = divmod(len(planes), width)
         if rest:
@@ -100,16 +102,16 @@ class SectionReader:
         if self._stream.read(1):
             raise Damaged("there is data after its end")
 
-    def _section(self, limit: int) -> bytes:
+    def _section(self, kind: str) -> bytes:
         stored, size = _SIZES.unpack(self._read(_SIZES.size))
-        self._total += size
-        if excess := _excess(size, limit, self._total):
-            raise FormatError(f"{self._name} is damaged or too large: it declares {excess}")
+        _check(kind, size, MAX_BYTES[kind])
         if size > stored * _BEST_DEFLATE_RATIO or stored > 2 * size + 64:
             raise Damaged("a section declares an impossible size")
+        deflated = self._read(stored)
+        self._allowance.spend(kind, stored, size)
         inflater = zlib.decompressobj()
         try:
-            data = inflater.decompress(self._read(stored), size + 1)
+            data = inflater.decompress(deflated, size + 1)
         except zlib.error:
             raise Damaged("a section fails its checksum") from None
         if len(data) != size or not inflater.eof or inflater.unused_data:
@@ -117,15 +119,19 @@ class SectionReader:
         return data
 
     def _read(self, size: int) -> bytes:
-        """Reads in pieces, so that a false size allocates no more than the file holds."""
-        pieces = []
-        while size:
-            piece = self._stream.read(min(size, _READ_BYTES))
-            if not piece:
-                raise Damaged("it is cut short")
-            pieces.append(piece)
-            size -= len(piece)
-        return b"".join(pieces)
+        data = read_up_to(self._stream, size)
+        if len(data) < size:
+            raise Damaged("it is cut short")
+        return data
+
+
+def read_up_to(stream: IO[bytes], size: int) -> bytes:
+    """Reads in pieces, so that a false size allocates no more than the file holds."""
+    pieces = []
+    while size > 0 and (piece := stream.read(min(size, _READ_BYTES))):
+        pieces.append(piece)
+        size -= len(piece)
+    return b"".join(pieces)
 
 
 def _byte_order(width: int) -> range:

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 from attrs import evolve
+from helpers.files import body_of, chunk_of, content, header, packed, planes, unpacked
 from helpers.made import EPOCH, MS, Maker, everything
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -20,32 +21,25 @@ from profcore.options.format_names import FORMATS
 from profcore.profiles import Profile, diff, load, merge, read_info
 
 GOOD = to_bytes(everything())
-START = 16
+OLD = (Path(__file__).parent / "data" / "version1.profcore").read_bytes()
 seeded = settings(derandomize=True, deadline=None, database=None, max_examples=200)
 
 
-def content(tables):
-    def rows(series):
-        stacks = ([tables.frames[i] for i in tables.frame_indexes(node)] for node in series.stack)
-        contexts = map(tables.contexts.__getitem__, series.context)
-        return list(zip(series.time_ns, series.weight, stacks, contexts, strict=True))
-
-    header = (tables.processes, tables.libraries, tables.windows, tables.diagnostics, tables.rate)
-    return [(s.name, s.unit, rows(s)) for s in tables.series], header, tables.sources
-
-
 def split(data):
-    parts, at = [], START
-    while at < len(data):
-        stored, _ = struct.unpack_from("<QQ", data, at)
-        parts.append(zlib.decompress(data[at + 16 : at + 16 + stored]))
-        at += 16 + stored
-    return parts
+    """The header, the body and the columns of a file of version 1, or of one chunk."""
+    if data.startswith(header(1)):
+        return unpacked(data[16:])
+    return unpacked(body_of(data[16:-32]))[1:]
 
 
-def join(parts):
-    packed = [(zlib.compress(part), len(part)) for part in parts]
-    return GOOD[:START] + b"".join(struct.pack("<QQ", len(z), size) + z for z, size in packed)
+def wrapped(sections, version):
+    if version == 1:
+        return header(1) + sections
+    return header(2) + chunk_of(packed([b"{}"]) + sections) + chunk_of(b"")
+
+
+def join(parts, version=2):
+    return wrapped(packed(parts), version)
 
 
 def test_every_field_survives_a_round_trip():
@@ -63,10 +57,10 @@ def test_a_pickle_of_profcore_0_1_0_still_opens():
 
 
 def test_unknown_fields_are_skipped_and_absent_ones_take_their_default():
-    header, *rest = split(GOOD)
-    header = json.loads(header)
-    header["processes"]["colour"] = header["processes"].pop("worker")
-    tables = from_bytes(join([json.dumps(header).encode(), *rest]))
+    first, *rest = split(GOOD)
+    fields = json.loads(first)
+    fields["processes"]["colour"] = fields["processes"].pop("worker")
+    tables = from_bytes(join([json.dumps(fields).encode(), *rest]))
     assert [process.worker for process in tables.processes] == [None, None]
 
 
@@ -89,8 +83,9 @@ def test_a_steady_workload_takes_under_ten_bytes_a_sample():
     assert len(to_bytes(maker.tables(series=(series,)))) < 10 * len(series)
 
 
-def test_info_is_read_without_what_follows_the_header(tmp_path):
-    (tmp_path / "cut").write_bytes(join(split(GOOD)[:1]))
+@pytest.mark.parametrize("version", [1, 2])
+def test_info_is_read_without_what_follows_the_header(tmp_path, version):
+    (tmp_path / "cut").write_bytes(join(split(GOOD)[:1], version))
     info, tables = read_info(tmp_path / "cut"), everything()
     assert (info.processes, info.libraries) == (tables.processes, tables.libraries)
     assert (info.windows, info.diagnostics) == (tables.windows, tables.diagnostics)
@@ -105,11 +100,19 @@ def test_info_is_read_without_what_follows_the_header(tmp_path):
         (b'{"meta": {}}', "not a profile"),
         (GOOD[:5], "cut short"),
         (GOOD[:50], "cut short"),
-        (GOOD[:12] + struct.pack("<I", 2), "newer format version 2"),
-        (GOOD[:START] + struct.pack("<QQ", 1 << 30, 1 << 39), "over the format's limit"),
-        (GOOD[:START] + struct.pack("<QQ", 10, 1 << 20), "impossible size"),
-        (GOOD[:START] + struct.pack("<QQ", 12, 2) + zlib.compress(b" " * 50), "size that it"),
-        (join([b"[" * 100_000]), "not a JSON object"),
+        (OLD[:50], "cut short"),
+        (header(2) + chunk_of(b""), "no whole chunk"),
+        (header(3), "newer format version 3"),
+        *(
+            (wrapped(sections, version), cause)
+            for version in (1, 2)
+            for sections, cause in [
+                (struct.pack("<QQ", 1 << 30, 1 << 39), "over the format's limit"),
+                (struct.pack("<QQ", 10, 1 << 20), "impossible size"),
+                (struct.pack("<QQ", 12, 2) + zlib.compress(b" " * 50), "size that it"),
+                (packed([b"[" * 100_000]), "not a JSON object"),
+            ]
+        ),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
@@ -140,31 +143,35 @@ def test_a_bad_file_gets_one_line_with_its_name_and_the_cause(tmp_path, read, da
 )
 def test_every_column_is_checked(column, values, cause):
     parts = split(to_bytes(Maker().add("a b", count=2).tables()))
-    raw, width = values.tobytes(), values.itemsize
-    parts[column] = b"".join(raw[byte::width] for byte in range(width))
+    parts[column] = planes(values)
     with pytest.raises(FormatError, match=cause):
         from_bytes(join(parts))
 
 
-def test_the_limit_on_the_whole_file_holds_for_writer_and_reader(monkeypatch):
-    monkeypatch.setattr(sections, "MAX_TOTAL_BYTES", sum(map(len, split(GOOD))) - 1)
-    with pytest.raises(FormatError, match="limit"):
-        from_bytes(GOOD)
+@pytest.mark.parametrize("kind", ["JSON", "numbers"])
+def test_the_limit_on_the_whole_file_holds_for_writer_and_reader(monkeypatch, kind):
+    parts = split(OLD)[:2] if kind == "JSON" else split(OLD)[2:]
+    monkeypatch.setitem(sections.FREE_BYTES, kind, sum(map(len, parts)) - 1)
+    assert content(from_bytes(to_bytes(everything()))) == content(everything())
+    monkeypatch.setattr(sections, "MAX_RATIO", 0)
+    for data in (GOOD, OLD):
+        with pytest.raises(FormatError, match="limit"):
+            from_bytes(data)
     with pytest.raises(ProfcoreError, match="filter"):
         to_bytes(everything())
 
 
-def test_a_file_cut_anywhere_or_followed_by_more_is_refused():
-    for data in [*(GOOD[:size] for size in range(0, len(GOOD), 7)), GOOD[:-1], GOOD + GOOD]:
+def test_a_file_of_version_1_cut_anywhere_or_followed_by_more_is_refused():
+    for data in [*(OLD[:size] for size in range(0, len(OLD), 7)), OLD[:-1], OLD + OLD]:
         with pytest.raises(FormatError):
             from_bytes(data)
 
 
 @seeded
-@given(st.integers(0, len(GOOD) - 1), st.integers(1, 255))
-def test_a_changed_byte_never_changes_the_profile_unnoticed(at, mask):
+@given(st.integers(0, len(OLD) - 1), st.integers(1, 255))
+def test_a_changed_byte_never_changes_a_profile_of_version_1_unnoticed(at, mask):
     try:
-        tables = from_bytes(GOOD[:at] + bytes([GOOD[at] ^ mask]) + GOOD[at + 1 :])
+        tables = from_bytes(OLD[:at] + bytes([OLD[at] ^ mask]) + OLD[at + 1 :])
     except FormatError:
         return
     assert content(tables) == content(everything())
@@ -178,7 +185,8 @@ VALUES = st.sampled_from(
 @seeded
 @given(st.data())
 def test_whatever_the_reader_accepts_can_be_used(tmp_path_factory, data):
-    parts = split(GOOD)
+    version = data.draw(st.sampled_from([2, 1]))
+    parts = split(OLD if version == 1 else GOOD)
     section = data.draw(st.integers(0, 1))
     holder = document = json.loads(parts[section].decode(errors="surrogatepass"))
     key = data.draw(st.sampled_from(list(holder)))
@@ -190,7 +198,7 @@ def test_whatever_the_reader_accepts_can_be_used(tmp_path_factory, data):
     holder[key] = data.draw(VALUES)
     parts[section] = json.dumps(document).encode()
     try:
-        profile = Profile._of(from_bytes(join(parts)))
+        profile = Profile._of(from_bytes(join(parts, version)))
     except FormatError:
         return
     for format in FORMATS:

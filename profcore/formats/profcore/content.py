@@ -1,0 +1,143 @@
+"""What the sections of a `.profcore` file hold, and the checks on it, in either version."""
+
+from __future__ import annotations
+
+from array import array
+from collections import ChainMap
+from collections.abc import Mapping
+from itertools import accumulate, islice
+from operator import lt
+from typing import Any
+
+from attrs import frozen
+
+from profcore.formats.profcore.records import Damaged, decode
+from profcore.formats.profcore.sections import SectionReader
+from profcore.model.context import GIL_HOLDER, TASK, Context, as_pairs
+from profcore.model.series import Series, Unit
+from profcore.model.tables import ROOT, Tables
+from profcore.model.values import Diagnostic, Library, Process, State, Window
+
+_UNIT_NAMES = {Unit.SECONDS: "nanoseconds", Unit.BYTES: "bytes", Unit.COUNT: "count"}
+_UNITS = {name: unit for unit, name in _UNIT_NAMES.items()}
+
+
+@frozen
+class StoredSeries:
+    name: str
+    unit: str
+    """Any word that is not in `_UNITS`, such as `faults`, is a count."""
+
+    @classmethod
+    def of(cls, series: Series) -> StoredSeries:
+        return cls(series.name, _UNIT_NAMES[series.unit])
+
+    def empty(self) -> Series:
+        series = Series(self.name)
+        return Series(self.name, _UNITS.get(self.unit, Unit.COUNT)) if series.is_event else series
+
+
+@frozen
+class StoredContext:
+    """Two labels have columns of their own."""
+
+    process: Process
+    tid: int
+    thread_name: str
+    state: State = State.RUNNING
+    complete: bool = True
+    task: str | None = None
+    task_scopes: tuple[int, ...] = ()
+    gil_holder: str | None = None
+    labels: tuple[tuple[str, ...], ...] = ()
+
+    @classmethod
+    def of(cls, c: Context) -> StoredContext:
+        labels = dict(c.pairs)
+        task, holder = labels.pop(TASK, None), labels.pop(GIL_HOLDER, None)
+        where = c.process, c.tid, c.thread_name, c.state, c.complete
+        return cls(*where, task, c.task_scopes, holder, tuple(labels.items()))
+
+    def context(self) -> Context:
+        if any(len(pair) != 2 for pair in self.labels):
+            raise Damaged("a label is not a name and a value")
+        labels = {pair[0]: pair[1] for pair in self.labels}
+        pairs = as_pairs({**labels, TASK: self.task, GIL_HOLDER: self.gil_holder})
+        where = self.process, self.tid, self.thread_name, self.state, self.complete
+        return Context(*where, pairs, self.task_scopes)
+
+
+@frozen
+class StoredSource:
+    file: str
+    lines: tuple[int, ...]
+    texts: tuple[str, ...]
+    owner_only: bool = False
+    unproved: tuple[int, ...] = ()
+    """Lines whose text, wherever else it stands, may not be what ran."""
+
+
+def decode_header(header: dict[str, Any], known: Mapping[int, Process]) -> Tables:
+    """Its windows and diagnostics may refer to the `known` processes."""
+    processes = decode(Process, header.get("processes"), {})
+    new = {process.id: process for process in processes}
+    if len(new) != len(processes):
+        raise Damaged("two processes have the same id")
+    by_id = ChainMap(new, known)  # type: ignore[arg-type]
+    windows = decode(Window, header.get("windows"), by_id)
+    if any(w.mode not in ("cpu", "wall") or w.end_ns < w.start_ns for w in windows):
+        raise Damaged("a window has an unknown mode or ends before it starts")
+    rate = header.get("rate")
+    if rate is not None and (type(rate) is not int or not 0 < rate < 2**32):
+        raise Damaged("its rate is not a positive number")
+    return Tables(
+        processes=processes,
+        libraries=decode(Library, header.get("libraries"), by_id),
+        windows=windows,
+        diagnostics=decode(Diagnostic, header.get("diagnostics"), by_id),
+        rate=rate,
+    )
+
+
+def decode_contexts(table: object, processes: Mapping[int, Process]) -> list[Context]:
+    return [stored.context() for stored in decode(StoredContext, table, processes)]
+
+
+def decode_sources(table: object) -> tuple[StoredSource, ...]:
+    sources = decode(StoredSource, table, {})
+    if any(len(source.lines) != len(source.texts) for source in sources):
+        raise Damaged("a source file's lines and texts differ in number")
+    return sources
+
+
+def read_nodes(reader: SectionReader, first: int, frames: int) -> tuple[array[int], array[int]]:
+    """The parents and frames of the nodes from number `first` on."""
+    parents, indexes = map(reader.column, "ii")
+    if len(parents) != len(indexes):
+        raise Damaged("the columns of its stacks differ in length")
+    numbers = range(first, first + len(parents))
+    if min(parents, default=ROOT) < ROOT or not all(map(lt, parents, numbers)):
+        raise Damaged("a stack node does not come after its parent")
+    _check_indexes(indexes, frames, "frame")
+    return parents, indexes
+
+
+def read_series(reader: SectionReader, kind: Series, nodes: int, contexts: int) -> Series:
+    steps, weight, stack, context = map(reader.column, "qqii")
+    if not len(steps) == len(weight) == len(stack) == len(context):
+        raise Damaged("the columns of its samples differ in length")
+    if min(islice(steps, 1, None), default=0) < 0:
+        raise Damaged("its samples are not in order of time")
+    if min(weight, default=0) < 0:
+        raise Damaged("a sample has a negative weight")
+    _check_indexes(stack, nodes, "stack")
+    _check_indexes(context, contexts, "context")
+    try:
+        return Series(kind.name, kind.unit, array("q", accumulate(steps)), weight, stack, context)
+    except OverflowError:
+        raise Damaged("a sample's time is out of range") from None
+
+
+def _check_indexes(indexes: array[int], count: int, what: str) -> None:
+    if indexes and not 0 <= min(indexes) <= max(indexes) < count:
+        raise Damaged(f"it refers to a {what} that it does not hold")
