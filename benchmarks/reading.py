@@ -3,9 +3,11 @@
     python benchmarks/reading.py [OPERATION ...]
 
 Each figure comes from a process of its own. Times are CPU time, and peak memory includes the load.
-`filter` selects a name that has a window in every 10 ms.
+`filter` selects a name that has a window in every 10 ms. `long` writes 10 million samples as a
+recording does, and runs the commands `report` and `convert` to `.html` on them, start-up included.
 """
 
+import os
 import random
 import subprocess
 import sys
@@ -17,6 +19,7 @@ from pathlib import Path
 
 from attrs import evolve
 
+from profcore.formats.profcore.chunks import END, HEADER, ChunkWriter
 from profcore.model.context import Context
 from profcore.model.series import Series
 from profcore.model.tables import ROOT, TablesBuilder
@@ -26,10 +29,11 @@ from profcore.profiles import Profile, diff, load, merge, read_info
 
 MS = 1_000_000
 START = 1_700_000_000 * 10**9
-OPERATIONS = ("load", "read_info", "report", *FORMATS, "diff", "filter", "merge")
+OPERATIONS = ("load", "read_info", "report", *FORMATS, "diff", "filter", "merge", "long")
+LONG_SAMPLES, CHUNK_SAMPLES, CHUNKS_OF_A_WRITER = 10_000_000, 8_000, 50
 
 
-def generate(samples):
+def generate(samples, samples_of_a_stack=20):
     """Four threads, 2,000 functions, and a distinct stack about 30 deep for every 20 samples."""
     dice, builder = random.Random(1), TablesBuilder()
     process = Process(0, 100, 1, "host", "python app.py")
@@ -44,7 +48,7 @@ def generate(samples):
         return Frame(FrameKind.PYTHON, f"function_{n}", True, f"/app/m{n % 97}.py", line, None, n)
 
     leaves = [builder.stack((frame() for _ in range(12)), ROOT)]
-    while len(leaves) < samples // 20:
+    while len(leaves) < samples // samples_of_a_stack:
         leaves.append(
             builder.stack((frame() for _ in range(dice.randint(1, 4))), dice.choice(leaves))
         )
@@ -61,6 +65,47 @@ def generate(samples):
     return evolve(
         builder.tables(), series=(series,), processes=(process,), windows=(window,), rate=1000
     )
+
+
+def write_in_chunks(path, samples_of_a_stack):
+    tables = generate(LONG_SAMPLES, int(samples_of_a_stack))
+    seconds = 0
+    with open(path, "wb") as file:
+        file.write(HEADER)
+        for number, start in enumerate(range(0, LONG_SAMPLES, CHUNK_SAMPLES)):
+            if number % CHUNKS_OF_A_WRITER == 0:
+                writer = ChunkWriter()
+            part = tables.samples.part(start, start + CHUNK_SAMPLES)
+            window = evolve(tables.windows[0], end_ns=part.time_ns[-1])
+            before = time.process_time()
+            chunk = writer.chunk(evolve(tables, series=(part,), windows=(window,)))
+            seconds += time.process_time() - before
+            file.write(chunk)
+        file.write(END)
+        print(
+            f"{LONG_SAMPLES:,} samples of up to {LONG_SAMPLES // int(samples_of_a_stack):,} stacks:"
+            f" {file.tell() / LONG_SAMPLES:.1f} bytes and"
+            f" {seconds / LONG_SAMPLES * 1e6:.1f} µs of writing a sample"
+        )
+
+
+def measure_command(*arguments):
+    command = [sys.executable, "-m", "profcore", *arguments]
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL) as child:
+        _, status, usage = os.wait4(child.pid, 0)
+    if status:
+        sys.exit(f"profcore {arguments[0]} failed")
+    return f"{usage.ru_utime + usage.ru_stime:9.3f} s{usage.ru_maxrss * 1024 / 1e6:7.0f} MB"
+
+
+def measure_long(folder):
+    path, page = Path(folder, "long.profcore"), Path(folder, "long.html")
+    for samples_of_a_stack in ("200", "20"):
+        # In a child, since a command's peak memory starts from that of this process.
+        subprocess.check_call([sys.executable, __file__, "--write", path, samples_of_a_stack])
+        print(f"{'report':12}{measure_command('report', path)}")
+        figures = measure_command("convert", path, page)
+        print(f"{'html':12}{figures}, a page of {page.stat().st_size / 1e6:.0f} MB", flush=True)
 
 
 def prepare(operation, path):
@@ -110,7 +155,7 @@ def main(operations):
             Profile._of(generate(samples)).save(path)
             return path
 
-        if each := [operation for operation in operations if operation != "merge"]:
+        if each := [operation for operation in operations if operation not in ("merge", "long")]:
             small, large = saved("small", 100_000), saved("large", 1_000_000)
             print(f"{large.stat().st_size / 1e6:.1f} bytes a sample")
             print(f"{'samples':12}{'100,000':>11}{'1,000,000':>11}")
@@ -119,11 +164,15 @@ def main(operations):
         if "merge" in operations:
             print(f"{'profiles':12}{'100':>11}{'1,000':>11}  of 10,000 samples each")
             compare("merge", saved("100", 10_000), saved("1000", 10_000))
+        if "long" in operations:
+            measure_long(folder)
 
 
 if __name__ == "__main__":
     if sys.argv[1:2] == ["--measure"]:
         measure_here(*sys.argv[2:])
+    elif sys.argv[1:2] == ["--write"]:
+        write_in_chunks(*sys.argv[2:])
     elif set(sys.argv[1:]) <= set(OPERATIONS):
         main(sys.argv[1:] or OPERATIONS)
     else:

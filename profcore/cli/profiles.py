@@ -21,6 +21,7 @@ from profcore.model.values import State
 from profcore.options.format_names import format_of
 from profcore.profiles import Diff, Profile
 from profcore.record.stderr import say
+from profcore.views.quality import FILE_FAULTS
 from profcore.views.text import plural, printable
 
 _FILTERS = ("window", "process", "pid", "tid", "state", "task", "host", "worker")
@@ -37,7 +38,14 @@ def load_event(path: str, event: str | None) -> Profile:
         raise ConfigError(str(error).replace("the profile", repr(path), 1)) from None
 
 
-def _load(path: str, flags: Namespace) -> Profile:
+def _faults(path: str, profile: Profile) -> list[str]:
+    """What to say of a file that is not whole: most outputs have no place for it."""
+    return [
+        f"{path!r}: {printable(d.message)}" for d in profile.diagnostics if d.code in FILE_FAULTS
+    ]
+
+
+def _load(path: str, flags: Namespace, *, warn: bool = True) -> Profile:
     filters = {name: value for name in _FILTERS if (value := getattr(flags, name)) is not None}
     labels = dict(flags.label)
     if len(labels) < len(set(flags.label)):
@@ -49,7 +57,9 @@ def _load(path: str, flags: Namespace) -> Profile:
         for name, wanted in labels.items():
             _check_filter(path, name, wanted, _label_values(profile, name))
         profile = profile.filter(**filters, labels=labels)
-        return profile.tasks() if flags.tasks else profile
+    for fault in _faults(path, profile) if warn else ():
+        say(fault)
+    return profile.tasks() if flags.tasks else profile
 
 
 def _label_values(profile: Profile, name: str) -> Iterable[object]:
@@ -96,7 +106,7 @@ def _save(profile: Profile, path: str, format: str, flags: Namespace) -> None:
 
 
 def report(flags: Namespace) -> None:
-    profile, group_by = _load(flags.file, flags), flags.group_by
+    profile, group_by = _load(flags.file, flags, warn=False), flags.group_by
     if group_by and group_by.lower() in ("process", *BUILT_IN):
         group_by = group_by.lower()
     with progress("adding up"):
@@ -155,15 +165,20 @@ def merge(flags: Namespace) -> None:
     path, format = _destination(flags)
     if twice := _first_repeated(flags.files):
         raise ConfigError(f"{twice!r} is given twice, and would count twice")
+    faults = []
     with progress("merging") as state:
 
         def profiles() -> Iterator[Profile]:
             for number, file in enumerate(flags.files, 1):
                 state.step = f"reading {number} of {len(flags.files)}: {file}"
-                yield load_event(file, flags.event)
+                profile = load_event(file, flags.event)
+                faults.extend(_faults(file, profile))
+                yield profile
             state.step = "merging"
 
         merged = profcore.merge(profiles())
+    for fault in faults:
+        say(fault)
     _save(merged, path, format, flags)
 
 

@@ -34,19 +34,27 @@ def lines_of(frame: Frame, texts: Mapping[int, str]) -> Iterator[int]:
                 return
 
 
+def spare_lines(tables: Tables) -> dict[str, set[int]]:
+    """Those that no frame needs: profcore 0.1.0 also stored the neighbours of sampled lines."""
+    spare = {file: set(texts) for file, texts in tables.sources.items()}
+    for frame in tables.frames:
+        if frame.file and frame.file in spare:
+            spare[frame.file].difference_update(lines_of(frame, tables.sources[frame.file]))
+    return spare
+
+
 def _sources_of(frames: Iterable[Frame], tables: Tables) -> dict[str, dict[int, str]]:
     """Without the lines that only the other frames of `tables` need."""
-
-    def needed_by(frames: Iterable[Frame]) -> set[tuple[str, int]]:
-        with_text = ((frame.file, frame) for frame in frames if frame.file in tables.sources)
-        return {(f, n) for f, frame in with_text if f for n in lines_of(frame, tables.sources[f])}
-
-    kept = needed_by(frames)
-    files, dropped = {file for file, _ in kept}, needed_by(tables.frames) - kept
+    spare = spare_lines(tables)
+    kept: dict[str, set[int]] = {}
+    for frame in frames:
+        if frame.file and frame.file in spare:
+            lines = lines_of(frame, tables.sources[frame.file])
+            kept.setdefault(frame.file, spare[frame.file]).update(lines)
     return {
-        file: {number: text for number, text in lines.items() if (file, number) not in dropped}
+        file: {number: text for number, text in lines.items() if number in kept[file]}
         for file, lines in tables.sources.items()
-        if file in files
+        if file in kept
     }
 
 

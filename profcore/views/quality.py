@@ -13,7 +13,8 @@ from profcore.views.text import plural
 _MOSTLY_WAITING = 0.5
 _FEWEST_PERIODS_FOR_HINT = 10
 _SHORTEST_FOR_HINT_NS = 50_000_000
-_LOSSES = ("samples-lost", "write-failed", "analysis-failed", "file-cut-short", "file-damaged")
+FILE_FAULTS = {"file-cut-short": "cut short", "file-damaged": "damaged"}
+_LOSSES = ("samples-lost", "write-failed", "analysis-failed", *FILE_FAULTS)
 """Beside these, little sampled time does not show that the program waited."""
 
 
@@ -80,6 +81,13 @@ def quality_of(tables: Tables, totals: dict[tuple[int, int], int] | None = None)
         problems=_problems(tables.diagnostics),
         hints=() if is_event else _hints(tables, running_ns),
     )
+
+
+def file_faults(tables: Tables) -> list[str]:
+    """Words for a title, if the profile is only a part of its file."""
+    codes = {diagnostic.code for diagnostic in tables.diagnostics}
+    faults = " and ".join(fault for code, fault in FILE_FAULTS.items() if code in codes)
+    return [f"from a file that was {faults}"] if faults else []
 
 
 def _ratio(part: int, whole: int) -> float | None:

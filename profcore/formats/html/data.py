@@ -19,7 +19,7 @@ from profcore.views.functions import Function
 from profcore.views.idle import idle_threads
 from profcore.views.noise import DEVIATIONS, LONGEST_WAIT_STEP_NS
 from profcore.views.plumbing import fold_stacks
-from profcore.views.quality import Quality, quality_of
+from profcore.views.quality import Quality, file_faults, quality_of
 from profcore.views.text import plural, printable, short_path
 from profcore.views.units import heading
 
@@ -274,6 +274,7 @@ def _facts(tables: Tables) -> list[str]:
         "CPU and wall time" if is_mixed else heading(tables),
         *([f"{_seconds(tables.duration_ns)} elapsed"] if tables.windows else []),
         *(plural(count, noun) for noun, count in counts.items() if count > 1),
+        *file_faults(tables),
     ]
 
 

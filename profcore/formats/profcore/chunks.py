@@ -36,7 +36,9 @@ class ChunkWriter:
     So if a chunk does not reach the file, or `chunk` raises, go on with a new writer.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, spare_lines: Mapping[str, Iterable[int]] = {}) -> None:
+        """`spare_lines` are written with the first frame of their file, though none needs them."""
+        self._spare_lines = dict(spare_lines)
         self._number = self._link = 0
         self._allowance = Allowance()
         self._written = TablesBuilder()
@@ -110,7 +112,7 @@ class ChunkWriter:
     ) -> Iterator[StoredSource]:
         for frame in frames:
             if frame.file:
-                self._sources[frame.file].add(frame)
+                self._sources[frame.file].add(frame, self._spare_lines.pop(frame.file, ()))
         for name in dict.fromkeys((*tables.sources, *unproved)):
             file = self._sources[name]
             texts = file.new_texts(tables.sources.get(name, {}))
@@ -133,8 +135,8 @@ class _SourceFile:
         self._without_def: dict[tuple[str, int | None], Frame] = {}
         self._functions: set[tuple[str, int | None]] = set()
 
-    def add(self, frame: Frame) -> None:
-        self._needed.add(frame.line)
+    def add(self, frame: Frame, more_lines: Iterable[int]) -> None:
+        self._needed.update((frame.line,), more_lines)
         if (function := (frame.name, frame.first_line)) not in self._functions:
             self._functions.add(function)
             self._without_def[function] = Frame(frame.kind, frame.name, first_line=frame.first_line)

@@ -17,6 +17,7 @@ from profcore.formats.profcore.framing import END, HEADER, read_version
 from profcore.formats.profcore.records import Damaged
 from profcore.formats.profcore.sections import TooLarge
 from profcore.model.tables import Tables
+from profcore.model.trim import spare_lines
 
 CHUNK_SAMPLES = 1 << 16
 """About how many of each series go into a chunk of a saved profile."""
@@ -24,8 +25,8 @@ CHUNK_SAMPLES = 1 << 16
 
 def render(tables: Tables) -> Iterator[bytes]:
     """The file in pieces. Its first chunk has all windows and diagnostics."""
-    tables, writer = tables.located(), ChunkWriter()
-    whole = tables.series
+    tables = tables.located()
+    writer, whole = ChunkWriter(spare_lines(tables)), tables.series
     limits = sorted({time for s in whole for time in s.time_ns[CHUNK_SAMPLES::CHUNK_SAMPLES]})
     done = [0] * len(whole)
     yield HEADER

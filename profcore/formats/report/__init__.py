@@ -19,7 +19,7 @@ from profcore.model.tables import Tables, TablesBuilder
 from profcore.model.values import State
 from profcore.views.idle import idle_threads, thread_of
 from profcore.views.plumbing import fold_stacks
-from profcore.views.quality import Quality, quality_of
+from profcore.views.quality import Quality, file_faults, quality_of
 from profcore.views.text import plural, printable, wrapped
 from profcore.views.units import measure
 
@@ -44,7 +44,7 @@ def report(
         tables = recounted(tables.counted())
     totals = tables.samples.totals()
     style = Style(color, sum(totals.values()), tables.samples.unit)
-    lines = [style.paint(_title(tables, totals, style), "bold")]
+    lines = [style.paint(", ".join([_title(tables, totals, style), *file_faults(tables)]), "bold")]
     if style.total:
         shown = (tables, totals) if plumbing else _folded(tables, totals)
         title = f"Call tree by {printable(group_by)}" if group_by else "Call tree"

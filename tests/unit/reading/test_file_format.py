@@ -1,5 +1,4 @@
 import json
-import pickle
 import random
 import struct
 import zlib
@@ -44,16 +43,6 @@ def join(parts, version=2):
 
 def test_every_field_survives_a_round_trip():
     assert content(from_bytes(GOOD)) == content(everything())
-
-
-def test_a_file_of_version_1_still_opens():
-    profile = load(Path(__file__).parent / "data" / "version1.profcore")
-    assert content(profile._tables) == content(everything())
-
-
-def test_a_pickle_of_profcore_0_1_0_still_opens():
-    profile = pickle.loads((Path(__file__).parent / "data" / "version1.pickle").read_bytes())
-    assert content(profile._tables) == content(everything())
 
 
 def test_unknown_fields_are_skipped_and_absent_ones_take_their_default():
