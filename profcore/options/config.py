@@ -1,7 +1,5 @@
 """The gate and the options: from arguments, then from variables, then the defaults."""
 
-from __future__ import annotations
-
 import os
 
 from profcore.errors import ConfigError, ProfcoreWarning
@@ -45,8 +43,8 @@ class _Rule:
         self,
         default: object,
         allowed: str,
-        accepts: Callable[[Any], bool],
-        parse: Callable[[str], object] = str.lower,
+        accepts: "Callable[[Any], bool]",
+        parse: "Callable[[str], object]" = str.lower,
         allowed_as_text: str | None = None,
     ) -> None:
         self.default = default
@@ -128,7 +126,7 @@ class Settings:
     unwind: str
     children: bool
     perf: bool
-    perf_flags: str | Sequence[str]
+    perf_flags: "str | Sequence[str]"
     perf_keep: bool
     perf_timeout: float
     perf_data: str
@@ -136,10 +134,10 @@ class Settings:
     probability: float
     source: bool
     spool_limit_mb: int
-    output: str | os.PathLike[str] | None
+    output: "str | os.PathLike[str] | None"
 
 
-def check_arguments(name: object, options: Mapping[str, object]) -> None:
+def check_arguments(name: object, options: "Mapping[str, object]") -> None:
     """Raises ConfigError for a bad one. It touches neither the environment nor the disk."""
     if name is not None and not isinstance(name, str):
         advice = ": write @profcore.profile() with parentheses" if callable(name) else ""
@@ -160,7 +158,7 @@ def warn_once(message: str) -> None:
         warnings.warn(message, ProfcoreWarning, stacklevel=2)
 
 
-def _raw_environment() -> Mapping[bytes, bytes] | None:
+def _raw_environment() -> "Mapping[bytes, bytes] | None":
     """os.environ takes a microsecond to miss a name. The dictionary behind it takes a twentieth."""
     return getattr(os.environ, "_data", None) if os.supports_bytes_environ else None
 
@@ -194,7 +192,7 @@ def _from_variable(option: str, rule: _Rule) -> object:
     return rule.default
 
 
-def _decide(options: Mapping[str, object]) -> Settings:
+def _decide(options: "Mapping[str, object]") -> Settings:
     settings = Settings()
     for option, rule in (_ARGUMENT_RULES | _VARIABLE_RULES).items():
         value = options.get(option)
@@ -210,7 +208,7 @@ class Request:
 
     __slots__ = ("_decided", "name", "options")
 
-    def __init__(self, name: str | None, options: Mapping[str, Any]) -> None:
+    def __init__(self, name: str | None, options: "Mapping[str, Any]") -> None:
         if options or not (name is None or type(name) is str):
             check_arguments(name, options)
         self.name = name

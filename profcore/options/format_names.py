@@ -1,7 +1,5 @@
 """The names of the formats in which a profile can be saved, and their suffixes."""
 
-from __future__ import annotations
-
 import os
 
 from profcore.errors import ConfigError
@@ -22,7 +20,7 @@ SUFFIXES = {
 FORMATS = tuple(dict.fromkeys(SUFFIXES.values()))
 
 
-def format_of(path: str | os.PathLike[str], format: str | None = None) -> str:
+def format_of(path: "str | os.PathLike[str]", format: str | None = None) -> str:
     """The name of `format` or, without one, of the format that the suffix of `path` stands for."""
     if format is not None:
         name = str(format).lower().removeprefix(".")

@@ -1,7 +1,5 @@
 """Takes the secrets out of a command line. It runs as interpreters start, so it imports nothing."""
 
-from __future__ import annotations
-
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterator
@@ -89,6 +87,6 @@ def masked_text(text: str) -> str:
     return " ".join(MASK if _takes_a_secret(*pair) else _mask_urls(pair[1]) for pair in pairs)
 
 
-def masked_words(words: list[str]) -> Iterator[str]:
+def masked_words(words: list[str]) -> "Iterator[str]":
     pairs = zip(["", *words], words, strict=False)
     return (MASK if _takes_a_secret(*pair) else masked_text(pair[1]) for pair in pairs)

@@ -1,7 +1,5 @@
 """The paths that profiles are saved to: their fields, and whether they can be written."""
 
-from __future__ import annotations
-
 import os
 import stat
 from _string import formatter_parser  # type: ignore[import-not-found]
@@ -25,7 +23,7 @@ def as_file_name(name: str) -> str:
     return f"{safe}-{zlib.crc32(name.encode(errors='surrogatepass')):08x}"
 
 
-def fill_in(template: str | os.PathLike[str], name: str) -> str:
+def fill_in(template: "str | os.PathLike[str]", name: str) -> str:
     """The absolute path that `template` stands for now."""
     text = os.fsdecode(template)
     try:
@@ -56,7 +54,7 @@ def fields_of(template: str) -> set[str]:
     return {field for _, field, _, _ in formatter_parser(template) if field}
 
 
-def checked(template: str | os.PathLike[str], name: str) -> str:
+def checked(template: "str | os.PathLike[str]", name: str) -> str:
     """`fill_in`, with `check_writable`."""
     check_writable(path := fill_in(template, name))
     return path

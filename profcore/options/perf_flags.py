@@ -1,7 +1,5 @@
 """Checks the arguments that a user adds to `perf record`."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 
 from profcore.errors import ConfigError

@@ -31,11 +31,15 @@ def private_module(name: str) -> "Any":
     return _copies[name]
 
 
-def _library_of(name: str) -> str:
+def library_folders() -> list[str]:
     """A frozen program has the interpreter's folder in another place, which `sys.path` names."""
     version = "{}.{}{}".format(*sys.version_info[:2], "t" * ("t" in sys.abiflags))
-    folders = [f"{sys.base_exec_prefix}/{sys.platlibdir}/python{version}/lib-dynload"]
-    folders += [path for path in sys.path if str(path).endswith("/lib-dynload")]
+    usual = f"{sys.base_exec_prefix}/{sys.platlibdir}/python{version}/lib-dynload"
+    return [usual, *(path for path in map(str, sys.path) if path.endswith("/lib-dynload"))]
+
+
+def _library_of(name: str) -> str:
+    folders = library_folders()
     for path in (f"{f}/{name}{suffix}" for f in folders for suffix in _imp.extension_suffixes()):
         if private_module("posix").access(path, 0, effective_ids=True):
             return path

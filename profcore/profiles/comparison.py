@@ -19,6 +19,7 @@ from profcore.model.series import Unit
 from profcore.model.tables import Tables
 from profcore.model.values import FrameKind, State
 from profcore.options.format_names import format_of
+from profcore.options.own_imports import own_imports
 from profcore.profiles.align import align
 from profcore.profiles.profile import Profile, tables_of
 from profcore.views.calltree import outermost, own_by_frame, sum_upwards
@@ -146,9 +147,10 @@ class Diff:
         except ConfigError:
             format = None
         if format == "html":
-            from profcore.formats.html.page import render_diff
+            with own_imports():
+                from profcore.formats.html.page import render_diff
 
-            text = render_diff(*map(with_masked_commands, (self._before, self._after)))
+                text = render_diff(*map(with_masked_commands, (self._before, self._after)))
         elif format == "txt":
             text = self.report() + "\n"
         else:

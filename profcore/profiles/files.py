@@ -9,6 +9,7 @@ from profcore.errors import FormatError
 from profcore.formats.profcore.file import read_file, read_header
 from profcore.model.tables import Tables
 from profcore.model.values import ProfileInfo
+from profcore.options.own_imports import own_imports
 from profcore.profiles.profile import Profile
 
 
@@ -18,9 +19,10 @@ def _read_spools(path: str | os.PathLike[str]) -> Tables:
             f"{os.fsdecode(path)} is a directory. A crashed run's spool can be read only on Linux: "
             "load it where it was recorded, and save it as a .profcore file"
         )
-    from profcore.analyze.run import read_directory
+    with own_imports():
+        from profcore.analyze.run import read_directory
 
-    return read_directory(path)
+        return read_directory(path)
 
 
 def load(path: str | os.PathLike[str]) -> Profile:

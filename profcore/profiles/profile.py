@@ -20,6 +20,7 @@ from profcore.model.select import select_contexts, select_processes, select_wind
 from profcore.model.series import TASK_TIME, Series, Unit
 from profcore.model.tables import Tables
 from profcore.model.values import Diagnostic, Frame, Library, Process, Sample, State, Window
+from profcore.options.own_imports import own_imports
 from profcore.profiles.merge import merge_tables
 from profcore.profiles.once import Once
 from profcore.profiles.samples import Samples
@@ -207,14 +208,15 @@ class Profile:
         otherwise folded away: the interpreter's call machinery, chains of calls within libraries,
         idle threads, and calls inside the runtime or a library below five times `min_percent`.
         """
-        return report(
-            with_masked_commands((self if event is None else self.event(event))._tables),
-            group_by=group_by,
-            min_percent=min_percent,
-            limit=limit,
-            plumbing=plumbing,
-            color=color,
-        )
+        with own_imports():
+            return report(
+                with_masked_commands((self if event is None else self.event(event))._tables),
+                group_by=group_by,
+                min_percent=min_percent,
+                limit=limit,
+                plumbing=plumbing,
+                color=color,
+            )
 
     def save(
         self,
@@ -229,13 +231,15 @@ class Profile:
         `.profcore` and `.html` always hold the plumbing, and other formats if `plumbing` is set.
         `source=False` leaves out the text of source lines.
         """
-        save(self._tables, path, format, plumbing=plumbing, source=source)
+        with own_imports():
+            save(self._tables, path, format, plumbing=plumbing, source=source)
 
     def _repr_html_(self) -> str:
         """Notebooks show the viewer."""
-        from profcore.formats.html.page import render_embedded
+        with own_imports():
+            from profcore.formats.html.page import render_embedded
 
-        return render_embedded(with_masked_commands(self._tables))
+            return render_embedded(with_masked_commands(self._tables))
 
     def __contains__(self, name: object) -> bool:
         return name in self._names

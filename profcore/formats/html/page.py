@@ -6,7 +6,7 @@ import base64
 import hashlib
 import json
 from html import escape
-from importlib.resources import files
+from pkgutil import get_data
 from string import Template
 
 from profcore.formats.html.data import Data, comparison_data, profile_data
@@ -56,7 +56,8 @@ def _page(data: Data) -> str:
 
 def _source(name: str) -> str:
     """In ASCII, so that its digest holds in whatever encoding the page is saved or served."""
-    text = (files("profcore.formats.html") / "viewer" / name).read_text(encoding="utf-8")
+    # The package's loader reads it, which a fake file system does not reach.
+    text = (get_data("profcore.formats.html", f"viewer/{name}") or b"").decode()
     form = _ESCAPES[name.rpartition(".")[2]]
     return text.translate({ord(c): form.format(ord(c)) for c in set(text) if not c.isascii()})
 

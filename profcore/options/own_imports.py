@@ -1,0 +1,32 @@
+"""Keeps profcore's imports apart from the program's modules, and from its fake file system."""
+
+import sys
+
+
+def keep_loaded() -> None:
+    """Call it after importing a part of profcore: pyfakefs unloads all that a test has imported."""
+    for finder in sys.meta_path:
+        if type(finder).__module__.startswith("pyfakefs."):
+            doomed: set[str] = getattr(finder, "_loaded_module_names", set())
+            doomed -= {name for name in doomed.copy() if name.partition(".")[0] == "profcore"}
+
+
+class own_imports:
+    """A context manager, for code that imports or uses more than the recording side does.
+
+    In it, this thread neither runs, hides nor picks up a module of the program that has the name of
+    one of the standard library, or of a dependency. Without such a namesake it changes nothing.
+    """
+
+    def __enter__(self) -> None:
+        self._importer = None
+        if sys.platform == "linux":
+            from profcore.options import importer, namesakes
+
+            if found := namesakes.find():
+                self._importer = importer.Importer(found)
+
+    def __exit__(self, *exception: object) -> None:
+        if self._importer:
+            self._importer.remove()
+        keep_loaded()
