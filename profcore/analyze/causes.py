@@ -164,24 +164,13 @@ OPTIONS_IGNORED = capture(
 )
 WRITE_FAILED = capture(
     "write-failed",
-    "The spool could not be written ({reason}). Samples wait in memory up to 4 MB, and later ones "
-    "are dropped; a child's are missing. Free some space, or set TMPDIR to another disk.",
+    "The spool could not be written ({reason}). The samples since then are missing: up to 4 MB of "
+    "them wait in memory until there is room. Free some space, or set TMPDIR to another disk.",
 )
 DROPPED = capture(
     "write-failed",
     "The spool could not be written ({reason}), and samples beyond the 4 MB that wait in memory "
     "were dropped. Free some space, or set TMPDIR to another disk.",
-)
-OUT_OF_REACH = capture(
-    "write-failed",
-    "The spool's directory could not be made, was removed, or is closed to the process since it "
-    "changed its user or root. Its own samples were kept; any child's are missing. Set TMPDIR to "
-    "a directory that stays writable, and change the user before recording starts.",
-)
-NO_DIRECTORY = capture(
-    "samples-lost",
-    "With no directory to write to, 4 MB of samples were kept in memory, and later ones were "
-    "dropped. Set TMPDIR to a writable directory, or lower the rate.",
 )
 NO_COLLECTOR = capture(
     "thread-not-sampled",
@@ -190,8 +179,13 @@ NO_COLLECTOR = capture(
 )
 SPOOL_LIMIT = capture(
     "samples-lost",
-    "The process's spool reached its limit, and later samples were dropped. Raise "
-    "PROFCORE_SPOOL_LIMIT_MB, lower the rate, or call profcore.shutdown() to start a new spool.",
+    "The process's spool reached its limit, and its oldest samples were deleted. Raise "
+    "PROFCORE_SPOOL_LIMIT_MB, or lower the rate.",
+)
+VANISHED = capture(
+    "samples-lost",
+    "A part of the spool was deleted just before it was read, at its limit or by another program. "
+    "Raise PROFCORE_SPOOL_LIMIT_MB, or set TMPDIR to a directory that nothing cleans.",
 )
 NO_RULE = unwind(
     "Code in {library} has neither unwind tables nor frame pointers that lead to its caller, so "

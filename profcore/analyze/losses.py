@@ -59,11 +59,6 @@ def _refusal(value: int) -> tuple[str, str]:
     return refused, "The full rate needs a kernel, and a sandbox, that offer perf events."
 
 
-def _cause_of_drop(code: int) -> Cause:
-    known = {0: causes.SPOOL_LIMIT, errno.ENOTDIR: causes.NO_DIRECTORY}
-    return known.get(code) or causes.DROPPED.saying(reason=_reason(code))
-
-
 def _cause_of(notice: Notice) -> Cause | None:
     if notice.kind == layout.NO_EVENT:
         cause, remedy = _refusal(notice.value)
@@ -93,12 +88,11 @@ def find_in_process(
     for drop in spool.drops:
         if coverage.overlaps(drop.since_ns, drop.time_ns):
             count, code = divmod(drop.value % (1 << 48), 1 << layout.ERRNO_BITS)
-            diagnostics.add(_cause_of_drop(code), process, count=count, span=drop[:2])
+            cause = causes.DROPPED.saying(reason=_reason(code))
+            diagnostics.add(cause, process, count=count, span=drop[:2])
 
     page = spool.page
-    if spool.directory.is_out_of_reach(spool.name):
-        diagnostics.add(causes.OUT_OF_REACH, process)
-    if page.write_errno not in (0, errno.ENOTDIR) and page.write_failed_ns <= end_ns:
+    if page.write_errno and min(page.written_ns, page.write_failed_ns) <= end_ns:
         cause = causes.WRITE_FAILED.saying(reason=_reason(page.write_errno))
         cause = causes.NO_COLLECTOR if page.write_errno == NO_COLLECTOR else cause
         diagnostics.add(cause, process, span=(page.written_ns, end_ns))
@@ -107,6 +101,19 @@ def find_in_process(
         diagnostics.add(causes.CUT_SHORT, process, span=last_slice)
     elif is_late:
         diagnostics.add(causes.FROZEN, process, span=(page.written_ns, end_ns))
+
+
+def find_evicted(
+    spool: Spool, process: Process | None, coverage: Coverage | None, diagnostics: Diagnostics
+) -> None:
+    """Without a coverage all count, as the records of whole windows went with them."""
+    first_ns, last_ns = (coverage.spans[0][0], coverage.spans[-1][1]) if coverage else (0, 1 << 62)
+    for since_ns, until_ns, count, segment in spool.evictions:
+        if coverage is None or coverage.overlaps(since_ns, until_ns):
+            span = max(since_ns, first_ns), min(until_ns, last_ns)
+            share = (span[1] - span[0] + 1) / max(until_ns - since_ns + 1, 1)
+            cause = causes.SPOOL_LIMIT if segment else causes.VANISHED
+            diagnostics.add(cause, process, count=round(count * share), span=span)
 
 
 def find_damage(

@@ -153,7 +153,8 @@ class Run:
                     perf.add_process(samples, range(first_row, len(series)))
                     samples.add_tasks_to(task_series, diagnostics)
                 losses.find_in_process(spool, process, coverage, diagnostics, name in late)
-                losses.find_damage(spool, process, None if is_whole_run else coverage, diagnostics)
+                for find in (losses.find_damage, losses.find_evicted):
+                    find(spool, process, None if is_whole_run else coverage, diagnostics)
             except Exception as error:
                 for each in (series, task_series):
                     del each.time_ns[len(each.context) :], each.weight[len(each.context) :]
@@ -161,6 +162,7 @@ class Run:
         for spool in self.spools.values() if is_whole_run else ():
             if spool.name not in coverages and _may_have_lost_windows(spool):
                 losses.find_damage(spool, None, None, diagnostics)
+                losses.find_evicted(spool, None, None, diagnostics)
         import_files(perf, series)
         self._explain_names(namer, diagnostics)
 
@@ -208,7 +210,7 @@ class Run:
 
 
 def _may_have_lost_windows(spool: Spool) -> bool:
-    return bool(spool.damaged and spool.page.role & HAS_WINDOWS)
+    return bool((spool.damaged or spool.evictions) and spool.page.role & HAS_WINDOWS)
 
 
 def _whole_life(spool: Spool) -> SpooledWindow:

@@ -59,6 +59,11 @@ def weigh_running(samples: Iterable[RawSample], edges: Sequence[int]) -> Iterato
     for sample in samples:
         time_ns, cpu_ns, amount = sample[:3]
         kind = sample[_KIND]
+        if kind == layout.CLOCK:
+            if cpu_ns > last_cpu:  # The samples in between were dropped, deleted or not read.
+                yield from _scale(block, last_cpu - start_cpu)
+                block, start_cpu, last_cpu = [], cpu_ns, cpu_ns
+            continue
         if last_cpu < 0:  # The thread's earlier records lie before what was read.
             if kind in _TIMERS:
                 amount = _TICK_NS

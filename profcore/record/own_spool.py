@@ -18,12 +18,9 @@ from profcore.spool.page import Page
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable
     from typing import Any
 
 _FALLBACK_DIRECTORIES = ("/tmp", "/var/tmp", "/dev/shm", ".")
-_NO_DIRECTORY = "/dev/null"
-"""Nothing can be made under this path, so a spool there stays in memory."""
 _LOADED_SINCE_NS = child_cpu.program_start_ns()
 """A forked child keeps this, as it keeps its parent's code."""
 
@@ -49,14 +46,6 @@ def _command() -> bytes:
     return command.encode(errors="backslashreplace").replace(b"\0", b"")
 
 
-def _fetch(copy_into: Callable[[Any], int]) -> bytes:
-    """`copy_into` returns the size, and copies only into a buffer that is large enough."""
-    buffer = ffi.new("char[]", 0)
-    while (size := copy_into(buffer)) > len(buffer):
-        buffer = ffi.new("char[]", size + size // 4)
-    return bytes(ffi.buffer(buffer, size))
-
-
 class OwnSpool:
     """A spool file of this process's own, and the chain of those of its ancestors."""
 
@@ -78,9 +67,6 @@ class OwnSpool:
             os.uname().nodename,
             _command(),
         )
-        self._page_in_memory = data if directory == _NO_DIRECTORY else None
-        if self._page_in_memory:
-            return
         descriptor = os.open(self.path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
         try:
             # Written in full, as touching a mapped hole on a full disk raises SIGBUS.
@@ -94,7 +80,7 @@ class OwnSpool:
 
     @classmethod
     def create_root(cls) -> OwnSpool:
-        """The first of a new tree. When no directory can be written, it stays alone."""
+        """The first of a new tree."""
         chosen = os.path.expanduser(os.environ.get("TMPDIR", ""))
         for parent in filter(None, (chosen, *_FALLBACK_DIRECTORIES)):
             if lib.pc_copies_on_write(os.fsencode(parent)):
@@ -110,7 +96,7 @@ class OwnSpool:
                     raise
             except OSError:
                 continue
-        return cls(_NO_DIRECTORY, {}, 0)
+        raise OSError("no directory can be written: set TMPDIR to one that can")
 
     @classmethod
     def join(cls, parent_path: str, *, forked: bool = False) -> OwnSpool | None:
@@ -143,8 +129,6 @@ class OwnSpool:
         self._page = lib.pc_control_join(paths, len(paths))
         if not self._page:
             raise OSError(f"cannot map {self.path}")
-        if self._page_in_memory:
-            ffi.memmove(self._page, self._page_in_memory, page.SIZE)
         return self._page
 
     def first_program(self) -> str:
@@ -195,30 +179,12 @@ class OwnSpool:
             return False
         return True
 
-    def write_out(self, write: Callable[[], bool]) -> None:
-        """`write` has the collector write. What is not on the disk then goes to `directory`."""
-        out_of_reach = not self.can_be_read()
-        lib.pc_spool_want_copy(out_of_reach)
-        write()
-        position = ffi.new("int64_t *")
-        unwritten = _fetch(lambda out: lib.pc_spool_unwritten(out, len(out), position))
-        if not out_of_reach:
-            self.directory.supply_unwritten(self.name, position[0], unwritten)
-            return
-        written = _fetch(lambda out: lib.pc_spool_copy(out, len(out)))[page.SIZE :]
-        lib.pc_spool_want_copy(False)
-        whole = ffi.buffer(self._page, page.SIZE)[:] + written
-        whole = whole[: position[0]] + unwritten if len(whole) >= position[0] else whole
-        self.directory.supply_unwritten(self.name, 0, whole)
-
     @property
     def is_shared(self) -> bool:
         return self._replaced_variable is not None
 
     def share(self) -> None:
         """Lets new interpreters find this process."""
-        if self._page_in_memory:
-            return
         self._replaced_variable = self._replaced_variable or (os.environ.get(RUN_VARIABLE),)
         set_variable(RUN_VARIABLE, self.path)
 

@@ -63,6 +63,7 @@ class Recorder:
         """Not a WeakSet, whose callback is Python code and would swallow a KeyboardInterrupt."""
         self._channels = list(self.page.channels)
         self._sampling: tuple[int, bool, str] = (0, False, "")
+        self._metadata_keys: dict[tuple[str, object], int] = {}
         self._serial = 0
         self._child_cpu = (0, 0)
 
@@ -102,8 +103,19 @@ class Recorder:
         """Leaves a small record for analysis, in `Spool.metadata`."""
         import json
 
-        if self.collecting:
-            gil.add_record(layout.METADATA, json.dumps([kind, fields]).encode())
+        if not self.collecting:
+            return
+        record = json.dumps([kind, fields]).encode()
+        gil.add_record(layout.METADATA, record)
+        # Each segment repeats the latest of a kind, and those of a span until its end.
+        keys = self._metadata_keys
+        if kind == "perf-end":
+            for (each, _), key in keys.items():
+                if each not in ("perf-process", "perf-file"):
+                    gil.retire(key)
+        elif kind != "perf-cpu":
+            key = keys.setdefault((kind, fields.get("code")), layout.METADATA_KEYS + 1 + len(keys))
+            gil.stand(key, layout.METADATA, record)
 
     def open(self, window: OpenWindow) -> bool:
         """False when the recorder has ended meanwhile."""
@@ -268,10 +280,10 @@ class Recorder:
                 self.perf.flush()
             # What became of perf is recorded after a window's end.
             is_behind = self.page.flushed_ns < until_ns or self.perf
-            if self.collecting and (is_behind or not self.spool.can_be_read()):
+            if self.collecting and (is_behind or self.page.write_errno):
                 threads.name_all()
                 self.page.flush_request_ns = monotonic_ns()
-                self.spool.write_out(lib.pc_collector_sync)
+                lib.pc_collector_sync()
 
     def pause_for_exec(self) -> None:
         """Writes everything and silences the timers. `resume` undoes it, should the exec fail."""
@@ -297,7 +309,7 @@ class Recorder:
             threads.name_all()
             threads.unfollow()
             self.page.flush_request_ns = self.results.stopped_ns = monotonic_ns()
-            self.spool.write_out(lib.pc_collector_stop)
+            lib.pc_collector_stop()
             tasks.unfollow()
             self.collecting = False
 

@@ -157,7 +157,7 @@ class Results:
         return behind and self.directory.is_collecting(name)
 
     def is_all_on_disk(self) -> bool:
-        return not self.amend_run and not self.directory.has_unwritten()
+        return not self.amend_run
 
     def has_unread(self) -> bool:
         return bool(self._unread)

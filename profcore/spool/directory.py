@@ -19,21 +19,13 @@ class SpoolDirectory:
     def __init__(self, path: str) -> None:
         self.path = path
         self._detached: dict[str, tuple[bytes, bool]] | None = None
-        self._unwritten: dict[str, tuple[int, bytes]] = {}
 
     def names(self, suffix: str = page.SUFFIX) -> list[str]:
         try:
             names = os.listdir(self.path) if self._detached is None else self._detached
         except OSError:
             names = []
-        return [name for name in dict.fromkeys((*names, *self._unwritten)) if name.endswith(suffix)]
-
-    def has_unwritten(self) -> bool:
-        return bool(self._unwritten)
-
-    def is_out_of_reach(self, name: str) -> bool:
-        """Whether the whole spool was supplied, as its file cannot be opened."""
-        return name in self._unwritten and not self._unwritten[name][0]
+        return [name for name in names if name.endswith(suffix)]
 
     def _open(self, name: str) -> int:
         return os.open(os.path.join(self.path, name), os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
@@ -41,14 +33,6 @@ class SpoolDirectory:
     def read(self, name: str, offset: int, size: int) -> bytes:
         if self._detached is not None:
             return self._detached.get(name, (b"", False))[0][offset : offset + size]
-        position, unwritten = self._unwritten.get(name, (offset + size, b""))
-        on_disk = self._read_file(name, offset, min(size, position - offset))
-        if offset + len(on_disk) < position:
-            return on_disk
-        rest = unwritten[max(0, offset - position) :][: size - len(on_disk)]
-        return on_disk + rest
-
-    def _read_file(self, name: str, offset: int, size: int) -> bytes:
         try:
             with open(self._open(name), "rb") as file:
                 status = os.fstat(file.fileno())
@@ -57,13 +41,6 @@ class SpoolDirectory:
                 return file.read(max(size, 0))
         except OSError:
             return b""
-
-    def supply_unwritten(self, name: str, position: int, data: bytes) -> None:
-        """Records that a full disk refused are read as if they stood at `position`."""
-        if data:
-            self._unwritten[name] = position, data
-        else:
-            self._unwritten.pop(name, None)
 
     def page(self, name: str) -> Page | None:
         try:
@@ -79,12 +56,12 @@ class SpoolDirectory:
             with open(self._open(name), "rb", buffering=0) as file:
                 lock = fcntl.fcntl(file, fcntl.F_OFD_GETLK, _LOCK.pack(fcntl.F_WRLCK, 0, 0, 0, 0))
         except OSError:
-            return self.is_out_of_reach(name)
+            return False
         return bool(_LOCK.unpack(lock)[0] != fcntl.F_UNLCK)
 
     def detach(self) -> None:
         """Reads the spools and perf's files into memory, for profiles that outlive them."""
-        names = self.names() + self.names(".data")
+        names = [name for name in self.names("") if page.SUFFIX in name or name.endswith(".data")]
         self._detached = {
             name: (self.read(name, 0, 1 << 62), self.is_collecting(name)) for name in names
         }

@@ -1,122 +1,102 @@
-"""Reads one process's spool file, a little further each time. Damage is skipped and counted."""
+"""Reads one process's spool, a little further each time. Damage is skipped and counted."""
 
 from __future__ import annotations
 
-import json
-import struct
-import zlib
 from array import array
 from bisect import bisect_left
-from collections import defaultdict
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator
+from operator import attrgetter
 
-from profcore.spool import layout, page
+from profcore.spool import facts, layout, records
+from profcore.spool.contents import Contents
 from profcore.spool.directory import SpoolDirectory
 from profcore.spool.page import Page
+from profcore.spool.records import (
+    Bytecode,
+    Eviction,
+    Module,
+    Notice,
+    RawSample,
+    SpooledWindow,
+    Thread,
+    parse_window,
+)
 
-RawSample = tuple[int, int, int, int, int, int, int, int, int, int]
-"""The fields of `layout.SAMPLE`."""
+__all__ = ["Bytecode", "Module", "Notice", "RawSample", "Spool", "SpooledWindow", "parse_window"]
 
-_MAGIC = struct.pack("<I", layout.MAGIC)
 _READ_SIZE = 16 << 20
-_LARGEST_RECORD = 64 << 20
 _NEVER = 1 << 62
-_WORDS_IN_SAMPLE = layout.SAMPLE.size // 8
+_MOST_MARKS = 64
+_MOST_PROBED = 8
 
 
-class Code(NamedTuple):
-    name: str
-    file: str
-    first_line: int
-    is_coroutine: bool
+class _Segment:
+    """What stays in memory of one file."""
 
+    def __init__(self, spool_name: str, number: int) -> None:
+        self.name = f"{spool_name}.{number}"
+        self.number = number
+        self.position = self.samples = 0
+        self.opened_ns = self.reach_ns = 0
+        self.is_closed = False
+        self.start_ns, self.end_ns = _NEVER, 0
+        """The span of its samples, and of the times at which it was written."""
+        self.held: set[facts.Key] = set()
+        self.mark_times, self.mark_positions = array("q"), array("q")
+        """The latest sample's time at some places in the file."""
 
-class Bytecode(NamedTuple):
-    digest: int
-    """Of all else in the code object, or 0. See `_native/cpython/code_digest.h`."""
-    is_rewritten: bool
-    instructions: bytes
+    def extend(self, start_ns: int, end_ns: int) -> None:
+        self.start_ns, self.end_ns = min(self.start_ns, start_ns), max(self.end_ns, end_ns)
 
-
-class Module(NamedTuple):
-    path: str
-    build_id: str | None
-    identity: tuple[int, int, int] | None
-    copy_name: str | None
-    flags: int
-
-
-class Thread(NamedTuple):
-    tid: int
-    since_ns: int
-    name: str
-
-
-class Notice(NamedTuple):
-    since_ns: int
-    time_ns: int
-    kind: int
-    value: int
-
-
-class SpooledWindow(NamedTuple):
-    serial: int
-    start_ns: int
-    end_ns: int
-    flags: int
-    rate: int
-    tid: int
-    task_scope: int
-    group: int
-    """The same for the calls of decorated functions that have one `output`, else 0."""
-    calls: int
-    folded_ns: int
-    child_cpu_ns: int
-    """What the process's descendants used meanwhile, by the kernel's count."""
-    name: str | None
-
-
-def parse_window(payload: bytes) -> SpooledWindow:
-    window = SpooledWindow._make((*layout.WINDOW_HEAD.unpack_from(payload), None))
-    name = _text(payload[layout.WINDOW_HEAD.size :])
-    return window._replace(name=name) if window.flags & layout.NAMED else window
-
-
-def _text(data: bytes) -> str:
-    try:
-        return data.decode(errors="surrogatepass")
-    except UnicodeDecodeError:
-        return data.decode(errors="surrogateescape")
+    def thin_marks(self) -> None:
+        step = len(self.mark_times) // _MOST_MARKS + 1
+        self.mark_times = self.mark_times[::-step][::-1]
+        self.mark_positions = self.mark_positions[::-step][::-1]
 
 
 class Spool:
-    """Definitions are kept in memory. Samples stay in the file, behind an index by time."""
+    """Windows, notices and metadata are kept for all segments. Nodes, frames, codes, modules,
+    threads and tasks are those of the segments that the last call of `samples` touched."""
 
     def __init__(self, directory: SpoolDirectory, name: str, first_page: Page) -> None:
         self.directory = directory
         self.name = name
         self.page = first_page
         self.alive = True
-        self.nodes: dict[int, tuple[int, int]] = {}
-        self.frames: dict[int, tuple[int, int, int]] = {}
-        self.codes: dict[int, Code] = {}
-        self.bytecodes: dict[int, Bytecode] = {}
-        self.modules: dict[int, Module] = {}
-        self.listed: set[tuple[str, str | None]] = set()
-        self.threads: dict[int, Thread] = {}
-        self.python_names: dict[int, list[tuple[int, bool, str]]] = defaultdict(list)
-        self.task_names: dict[int, str] = {}
-        self.outer_scopes: dict[int, int] = {}
-        self.notices: list[Notice] = []
-        self.drops: list[Notice] = []
-        self.own_cpu: list[Notice] = []
-        self.windows: dict[int, SpooledWindow] = {}
-        self.metadata: dict[str, list[dict[str, Any]]] = defaultdict(list)
-        self._position = page.SIZE
-        self._latest_ns = array("q")  # Never falls, so that it can be searched.
-        self._batches = array("q")  # For each: the earliest time, the offset, the size.
-        self._damage: dict[int, int] = {}  # By its offset: how many batches come before it.
+        self._facts = light = facts.Facts()
+        self.windows, self.metadata = light.windows, light.metadata
+        self.notices, self.own_cpu = light.notices, light.own_cpu
+        self.listed, self.sampled_modules = light.listed, light.sampled_modules
+        self.evictions: list[Eviction] = []
+        self._segments: list[_Segment] = []
+        self._newest: _Segment | None = None
+        self._evicted_number = self._latest_ns = 0
+        self._missing: list[tuple[int, int]] = []  # The spans of the segments that are gone.
+        self._damage: dict[tuple[int, int], list[int]] = {}  # By segment and offset: its span.
+        self._unended_damage: list[list[int]] = []
+        self.release()
+
+    def release(self) -> None:
+        """Frees the samples and definitions that were last read."""
+        self._contents = heavy = Contents()
+        self.nodes, self.frames, self.modules = heavy.nodes, heavy.frames, heavy.modules
+        self.codes, self.bytecodes, self.threads = heavy.codes, heavy.bytecodes, heavy.threads
+        self.task_names, self.outer_scopes = heavy.task_names, heavy.outer_scopes
+
+    @property
+    def standing_windows(self) -> dict[int, SpooledWindow]:
+        """By its serial, the latest record of each window that has one in the newest segment."""
+        newest = next((segment for segment in reversed(self._segments) if segment.position), None)
+        held = newest.held if newest else ()
+        return {key: self.windows[key] for key in held if isinstance(key, int)}
+
+    @property
+    def drops(self) -> list[Notice]:
+        """A count may be told several times as it grows, and in the page before any record."""
+        since_ns, until_ns, value = self.page.dropped
+        unwritten = [Notice(since_ns, until_ns, layout.DROPPED, value)] if value else []
+        told = sorted(self._facts.dropped + unwritten, key=attrgetter("since_ns", "value"))
+        return list({drop.since_ns: drop for drop in told}.values())
 
     @property
     def damaged(self) -> int:
@@ -124,9 +104,7 @@ class Spool:
 
     def damaged_spans(self) -> Iterator[tuple[int, int]]:
         """For each damaged record, the times between which it was written."""
-        for index in self._damage.values():
-            start_ns = self._latest_ns[index - 1] if index else 0
-            yield start_ns, self._latest_ns[index] if index < len(self._latest_ns) else _NEVER
+        return ((start_ns, end_ns) for start_ns, end_ns in self._damage.values())
 
     def update(self) -> None:
         """Reads what has been appended."""
@@ -135,138 +113,200 @@ class Spool:
         # Asked first: what a dead process wrote is all there by now.
         collecting = self.directory.is_collecting(self.name)
         self.page = self.directory.page(self.name) or self.page
-        size = _READ_SIZE
+        self.alive = collecting or (not self.page.collector_tid and not self.page.ending)
+        if self._newest:
+            self._read(self._newest)
+        for number in self._new_numbers():
+            self._begin(_Segment(self.name, number))
+        if not self.alive:
+            self._note_gap(self.page.segment + 1, self.page.written_ns, 0)
+        while self._segments and self._segments[0].number <= self._evicted_number:
+            self._forget(self._segments.pop(0))
+
+    def _new_numbers(self) -> list[int]:
+        known, newest = self._newest.number if self._newest else 0, self.page.segment
+        if self.alive and newest - known <= _MOST_PROBED:
+            return list(range(known + 1, newest + 1))
+        endings = (name.removeprefix(f"{self.name}.") for name in self.directory.names(""))
+        numbers = (int(ending) for ending in endings if ending.isascii() and ending.isdigit())
+        # The page names a segment once it has all that it repeats.
+        return sorted(n for n in numbers if n > known and (n <= newest or not self.alive))
+
+    def _exists(self, segment: _Segment) -> bool:
+        return bool(self.directory.read(segment.name, 0, 1))
+
+    def _begin(self, segment: _Segment) -> None:
+        self._read(segment)
+        if not segment.position:
+            return
+        self._note_gap(segment.number, segment.opened_ns, segment.reach_ns)
+        if self._newest:
+            self._newest.thin_marks()
+        self._segments.append(segment)
+        self._newest = segment
+
+    def _note_gap(self, number: int, until_ns: int, reach_ns: int) -> None:
+        """Of what was deleted unread between the last known segment and the one of this number."""
+        last = self._newest
+        is_cut = last and not last.is_closed and not self._exists(last)
+        if is_cut or number > (last.number if last else 0) + 1:
+            since_ns = last.end_ns - max(reach_ns, last.reach_ns) if last else 0
+            self._note_missing(since_ns, until_ns)
+
+    def _note_missing(self, start_ns: int, end_ns: int) -> None:
+        touching = [(a, b) for a, b in self._missing if a <= end_ns and b >= start_ns]
+        starts, ends = zip((start_ns, end_ns), *touching, strict=True)
+        self._missing = [*set(self._missing).difference(touching), (min(starts), max(ends))]
+
+    def _is_finished(self, segment: _Segment) -> bool:
+        return not self.alive or segment.number < self.page.segment
+
+    def _read(self, segment: _Segment) -> None:
+        size, is_finished = _READ_SIZE, self._is_finished(segment)
         while True:
-            data = self.directory.read(self.name, self._position, size)
-            used = self._parse(data, is_final=len(data) < size and not collecting)
-            self._position += used
+            start = segment.position
+            data = self.directory.read(segment.name, start, size)
+            for kind, payload, end in records.split(data, len(data) < size and is_finished):
+                segment.position = start + end
+                try:
+                    self._take(segment, kind, payload)
+                except records.NONSENSE:
+                    span = self._damage[segment.number, start + end] = [self._latest_ns, _NEVER]
+                    self._unended_damage.append(span)
             if len(data) < size:
                 break
-            size = _READ_SIZE if used else 2 * size
-        self.alive = collecting or (not self.page.collector_tid and not self.page.ending)
+            size = _READ_SIZE if segment.position > start else 2 * size
+        if not segment.is_closed and segment.number >= self.page.segment:
+            segment.extend(self.page.written_ns, self.page.written_ns)
 
-    def _parse(self, data: bytes, is_final: bool) -> int:
-        offset = 0
-        while offset + layout.HEADER.size <= len(data):
-            magic, kind, size, checksum = layout.HEADER.unpack_from(data, offset)
-            start = offset + layout.HEADER.size
-            plausible = magic == layout.MAGIC and size <= _LARGEST_RECORD
-            if plausible and start + size > len(data) and not is_final:
-                break
-            if plausible and start + size <= len(data):
-                payload = data[start : start + size]
-                if zlib.crc32(payload, kind) == checksum:
-                    try:
-                        self._take(kind, payload, self._position + start)
-                    except (ValueError, KeyError, TypeError, OverflowError, struct.error):
-                        self._damage[self._position + offset] = len(self._latest_ns)
-                    offset = start + size
-                    continue
-            self._damage[self._position + offset] = len(self._latest_ns)
-            following = data.find(_MAGIC, offset + 1)
-            offset = following if following >= 0 else len(data)
-        return offset
-
-    def _take(self, kind: int, payload: bytes, position: int) -> None:
+    def _take(self, segment: _Segment, kind: int, payload: bytes) -> None:
         if kind == layout.SAMPLES:
-            self._index(payload, position)
-        elif kind == layout.NODES:
-            nodes = layout.NODE.iter_unpack(payload)
-            self.nodes.update((id, (parent, frame)) for id, parent, frame in nodes if parent < id)
-        elif kind == layout.FRAMES:
-            self.frames.update((f[0], f[1:]) for f in layout.FRAME.iter_unpack(payload))
-        elif kind == layout.CODE:
-            id, first_line, name_size, is_coroutine = layout.CODE_HEAD.unpack_from(payload)
-            text = payload[layout.CODE_HEAD.size :]
-            name, file = _text(text[:name_size]), _text(text[name_size:])
-            self.codes[id] = Code(name, file, first_line, bool(is_coroutine))
-        elif kind == layout.BYTECODE:
-            digest, id, is_rewritten = layout.BYTECODE_HEAD.unpack_from(payload)
-            instructions = payload[layout.BYTECODE_HEAD.size :]
-            self.bytecodes[id] = Bytecode(digest, bool(is_rewritten), instructions)
-        elif kind == layout.MODULE:
-            self._take_module(payload)
-        elif kind == layout.THREAD:
-            serial, tid, since_ns = layout.THREAD_HEAD.unpack_from(payload)
-            since_ns = self.threads[serial].since_ns if serial in self.threads else since_ns
-            self.threads[serial] = Thread(tid, since_ns, _text(payload[layout.THREAD_HEAD.size :]))
-        elif kind == layout.NOTICE:
-            notice = Notice._make(layout.NOTICE_BODY.unpack(payload))
-            lists = {layout.DROPPED: self.drops, layout.OWN_CPU: self.own_cpu}
-            lists.get(notice.kind, self.notices).append(notice)
-        elif kind == layout.WINDOW:
-            window = parse_window(payload)
-            if not 0 < window.rate < 2**32 or 0 != window.end_ns < window.start_ns:
-                raise ValueError("an impossible window")
-            self.windows[window.serial] = window
-        elif kind == layout.THREAD_NAME:
-            time_ns, tid, ending = layout.THREAD_NAME_HEAD.unpack_from(payload)
-            name = _text(payload[layout.THREAD_NAME_HEAD.size :])
-            self.python_names[tid].append((time_ns, ending, name))
-        elif kind == layout.TASK:
-            (number,) = layout.TASK_HEAD.unpack_from(payload)
-            self.task_names[number] = _text(payload[layout.TASK_HEAD.size :])
-        elif kind == layout.TASK_SCOPE:
-            self.outer_scopes.update(layout.TASK_SCOPE_BODY.iter_unpack(payload))
-        elif kind == layout.METADATA:
-            name, fields = json.loads(payload)
-            self.metadata[name].append(dict(fields))
+            self._index(segment, payload)
+        elif kind in facts.KINDS:
+            self._facts.take(kind, payload, segment.held)
+            if kind == layout.NOTICE:
+                since_ns, time_ns, notice, _ = layout.NOTICE_BODY.unpack(payload)
+                # A drop is told only when there is room again.
+                segment.extend(since_ns if notice == layout.DROPPED else time_ns, time_ns)
+        elif kind == layout.OPENING:
+            time_ns, _, segment.reach_ns, _ = layout.OPENING_BODY.unpack(payload)
+            segment.opened_ns, segment.is_closed = segment.opened_ns or time_ns, False
+            segment.extend(time_ns, time_ns)
+        elif kind == layout.CLOSING:
+            (time_ns,) = layout.CLOSING_BODY.unpack(payload)
+            segment.is_closed = True
+            segment.extend(time_ns, time_ns)
+        elif kind == layout.EVICTIONS:
+            evictions = list(map(Eviction._make, layout.EVICTION.iter_unpack(payload)))
+            self._take_evictions(evictions)
+        elif kind == records.DAMAGE:
+            raise ValueError("no record")
 
-    def _take_module(self, payload: bytes) -> None:
-        id, flags, id_size, id_bytes, inode, size, mtime = layout.MODULE_HEAD.unpack_from(payload)
-        path = payload[layout.MODULE_HEAD.size :].decode(errors="surrogateescape")
-        build_id = id_bytes[:id_size].hex()
-        self.listed.add((path, build_id or None))
-        if id:
-            copy = f"{build_id}-{inode}-{size}-{mtime}.elf" if flags & layout.HAS_COPY else None
-            identity = (inode, size, mtime) if inode else None
-            self.modules[id] = Module(path, build_id or None, identity, copy, flags)
+    def _take_evictions(self, evictions: list[Eviction]) -> None:
+        number = max(eviction.segment for eviction in evictions)
+        if number > self._evicted_number:
+            self._evicted_number = number
+            until_ns = max(eviction.until_ns for eviction in evictions)
+            unexplained = [e for e in self.evictions if not e.segment and e.since_ns > until_ns]
+            self.evictions = [e for e in evictions if e.samples > 0] + unexplained
 
-    def _index(self, payload: bytes, position: int) -> None:
-        if len(payload) % layout.SAMPLE.size:
-            raise ValueError("a partial sample")
-        words = array("q", payload)
-        times, amounts = words[::_WORDS_IN_SAMPLE], words[2::_WORDS_IN_SAMPLE]
-        # A wait reaches back from its time by its amount.
-        self._batches.extend(array("q", (min(times) - max(amounts), position, len(payload))))
-        self._latest_ns.append(max(*times, *self._latest_ns[-1:], 0))
+    def _index(self, segment: _Segment, payload: bytes) -> None:
+        earliest_ns, latest_ns = records.span_of_samples(payload)
+        segment.extend(earliest_ns, latest_ns)
+        segment.samples += len(payload) // layout.SAMPLE.size
+        self._latest_ns = max(self._latest_ns, latest_ns)
+        segment.mark_times.append(self._latest_ns)
+        segment.mark_positions.append(segment.position)
+        while self._unended_damage:
+            self._unended_damage.pop()[1] = self._latest_ns
+
+    def _forget(self, segment: _Segment) -> None:
+        self._note_missing(segment.start_ns, segment.end_ns)
+        self._facts.release(segment.held)
+        segment.held = set()
+        self._damage = {key: span for key, span in self._damage.items() if key[0] != segment.number}
+        if segment.number in self._contents.positions:
+            self.release()
+
+    def discard(self, is_needed: Callable[[int, int], bool]) -> list[str]:
+        """Forgets the finished segments whose spans are not needed, and returns their names."""
+        self.evictions = [e for e in self.evictions if e.segment or is_needed(*e[:2])]
+        kept, gone = [], []
+        for segment in self._segments:
+            stays = is_needed(segment.start_ns, segment.end_ns)
+            if segment is self._newest and not stays:
+                # It alone tells a later reader what was evicted.
+                stays = self.alive or any(is_needed(*e[:2]) for e in self.evictions if e.segment)
+            if stays:
+                kept.append(segment)
+            else:
+                gone.append(segment.name)
+                self._forget(segment)
+        self._segments = kept
+        return gone
+
+    def has_all(self, start_ns: int, end_ns: int) -> bool:
+        """False if a segment that touched the span is gone, for whatever reason."""
+        is_missing = any(a <= end_ns and b >= start_ns for a, b in self._missing)
+        return not is_missing and all(map(self._exists, self._touching(start_ns, end_ns)))
+
+    def _touching(self, start_ns: int, end_ns: int) -> list[_Segment]:
+        first = bisect_left(self._segments, start_ns, key=attrgetter("end_ns"))
+        return [segment for segment in self._segments[first:] if segment.start_ns <= end_ns]
 
     def cuts(self, start_ns: int, end_ns: int, most_samples: int) -> list[int]:
-        """Times that divide the span into parts of about that many samples."""
+        """Times that divide the span into parts that take about the memory of that many samples."""
         cuts, size = [], 0
-        for index in range(*(bisect_left(self._latest_ns, ns) for ns in (start_ns, end_ns))):
-            size += self._batches[3 * index + 2]
-            if size > most_samples * layout.SAMPLE.size:
-                cuts.append(self._latest_ns[index])
-                size = 0
+        for segment in self._touching(start_ns, end_ns):
+            times, positions = segment.mark_times, segment.mark_positions
+            for index in range(bisect_left(times, start_ns), bisect_left(times, end_ns)):
+                size += positions[index] - (positions[index - 1] if index else 0)
+                if size > most_samples * layout.SAMPLE.size:
+                    cuts.append(times[index])
+                    size = 0
         return cuts
 
     def samples(self, start_ns: int, end_ns: int, reach_ns: int) -> Iterator[RawSample]:
         """At least the samples that touch the span, if none was written `reach_ns` after it."""
-        reads: list[list[tuple[int, int, int]]] = []  # Batches that one read can fetch.
-        for index in range(bisect_left(self._latest_ns, start_ns), len(self._latest_ns)):
-            earliest_ns, offset, size = self._batches[3 * index : 3 * index + 3]
-            if earliest_ns > end_ns:
-                if self._latest_ns[index] > end_ns + reach_ns:
-                    break
-                continue
-            if not reads or offset - reads[-1][0][0] > _READ_SIZE:
-                reads.append([])
-            reads[-1].append((offset, size, index))
-        for read in reads:
-            base = read[0][0]
-            data = self.directory.read(self.name, base, sum(read[-1][:2]) - base)
-            for offset, size, index in read:
-                batch = data[offset - base : offset - base + size]
-                if len(batch) == size:
-                    yield from layout.SAMPLE.iter_unpack(batch)
-                else:
-                    self._damage[offset] = index
+        wanted = self._touching(start_ns, end_ns)
+        numbers, loaded = [segment.number for segment in wanted], self._contents.positions
+        # Only the last of the loaded segments can be continued, and only later ones added.
+        behind = [s.number for s in wanted if loaded.get(s.number) != s.position]
+        last = max(loaded, default=0)
+        if numbers[:1] != list(loaded)[:1] or (behind and behind[0] < last):
+            self.release()
+        for segment in wanted:
+            self._load(segment)
+        return self._contents.samples(start_ns, end_ns, reach_ns)
+
+    def _load(self, segment: _Segment) -> None:
+        start = self._contents.positions.get(segment.number, 0)
+        size = segment.position - start
+        data = self.directory.read(segment.name, start, size) if size else b""
+        self._contents.positions[segment.number] = segment.position
+        if len(data) < size:
+            self._note_vanished(segment, start + len(data))
+        for kind, payload, end in records.split(data, True):
+            try:
+                self._contents.take(kind, payload)
+            except records.NONSENSE:
+                kind = records.DAMAGE
+            if kind == records.DAMAGE:
+                span = [segment.start_ns, segment.end_ns]
+                self._damage.setdefault((segment.number, start + end), span)
+
+    def _note_vanished(self, segment: _Segment, position: int) -> None:
+        """It was deleted since the last update, and is lost from that position on."""
+        read = bisect_left(segment.mark_positions, position + 1)
+        since_ns = segment.mark_times[read - 1] if read else segment.start_ns
+        count = segment.samples * (segment.position - position) // segment.position
+        others = [e for e in self.evictions if e.segment or e.until_ns != segment.end_ns]
+        self.evictions = [*others, Eviction(since_ns, segment.end_ns, count, 0)]
 
     def thread_name(self, thread: Thread) -> str:
         """Python's last name for it, or else the kernel's. A thread id can have several lives."""
         name = None
-        for time_ns, ending, python_name in self.python_names.get(thread.tid, ()):
+        for time_ns, ending, python_name in self._facts.python_names.get(thread.tid, ()):
             name = python_name
             if ending and time_ns >= thread.since_ns:
                 break

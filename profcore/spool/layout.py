@@ -1,4 +1,4 @@
-"""The layout of a spool file. `_native/spool/layout.h` explains what the collector writes."""
+"""The layout of a spool. `_native/spool/layout.h` explains what the collector writes."""
 
 from struct import Struct
 
@@ -18,6 +18,7 @@ PAGE = _from_c(
     "q ending role rate native frame_pointers_only spool_limit flush_request_ns",
     "64s channels",
     "q collector_tid recording flushed_ns written_ns write_errno write_failed_ns",
+    "q segment dropped dropped_since_ns dropped_until_ns",
     "q saving_cpu_ns saved_cpu_ns exit_cpu_ns last_sample_ns",
     "I4x doorbell",
 )
@@ -26,14 +27,23 @@ MAGIC = 0x52C0F0A5
 HEADER = _from_c("pc_record_header", "I magic kind size checksum")
 
 SAMPLES, NODES, FRAMES, CODE, MODULE, THREAD, NOTICE, TASK, BYTECODE = range(1, 10)
-WINDOW, THREAD_NAME, METADATA, TASK_SCOPE = range(16, 20)
+OPENING, CLOSING, EVICTIONS, TASK_SCOPE = range(10, 14)
+WINDOW, THREAD_NAME, METADATA = range(16, 19)
+
+OPENING_BODY = _from_c("pc_spooled_opening", "q time_ns time_of_day_ns reach_ns repeated_size")
+CLOSING_BODY = Struct("<q")
+EVICTION = _from_c("pc_spooled_eviction", "q since_ns until_ns count segment")
+
+THREAD_KEYS, METADATA_KEYS = 1 << 32, 2 << 32
+"""Where the keys of standing records begin. Those of windows are 1 << 62 and above."""
 
 SAMPLE = _from_c(
     "pc_spooled_sample",
     *("q time_ns cpu_ns amount", "Q detail task", "I node thread", "H kind lost throttled"),
     "2x padding",
 )
-EVENT, KERNEL, TIMER, TIMER_KERNEL, WAITING, GIL, BEGIN, END, MISSED, AWAIT, STEP = range(11)
+EVENT, KERNEL, TIMER, TIMER_KERNEL, WAITING, GIL = range(6)
+BEGIN, END, MISSED, AWAIT, STEP, CLOCK = range(6, 12)
 SCOPE_BITS = 24
 SCOPE_MASK = (1 << SCOPE_BITS) - 1
 
@@ -57,12 +67,11 @@ ERRNO_BITS = 16
 UNTRIED, FILTER, SHARED_TABLE = 1, 2, 3
 
 WINDOW_HEAD = Struct("<11q")
-"""The fields of `file.SpooledWindow`, then its name. An open window has the end 0."""
+"""The fields of `records.SpooledWindow`, then its name. An open window has the end 0."""
 NAMED, WALL, CHILDREN, FOR_RUN, OPTIONS_IGNORED, SOURCE = 1, 2, 4, 8, 16, 32
 
 THREAD_NAME_HEAD = Struct("<2q?")
 """time_ns, tid, whether the thread is ending; then its name."""
 
 TASK_HEAD = Struct("<Q")
-TASK_SCOPE_BODY = Struct("<2I")
-"""The token of a scope, and that of the one in which it was opened."""
+TASK_SCOPE_BODY = _from_c("pc_spooled_scope", "I token outer")

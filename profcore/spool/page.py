@@ -6,7 +6,7 @@ import struct
 
 from profcore.spool import layout
 
-MAGIC = b"PCSPOOL2"
+MAGIC = b"PCSPOOL3"
 """A spool is private to one version: change this with any layout."""
 SIZE = 4096
 SUFFIX = ".spool"
@@ -37,6 +37,12 @@ class Page:
         self.written_ns: int = control["written_ns"]
         self.write_errno: int = control["write_errno"]
         self.write_failed_ns: int = control["write_failed_ns"]
+        self.segment: int = control["segment"]
+        self.dropped: tuple[int, int, int] = (
+            control["dropped_since_ns"],
+            control["dropped_until_ns"],
+            control["dropped"],
+        )
         self.saving_cpu_ns: int = control["saving_cpu_ns"]
         self.rate: int = control["rate"] % 2**32
         self.recording = bool(control["recording"])

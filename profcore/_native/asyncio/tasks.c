@@ -17,12 +17,21 @@
 #define SWEEP_INTERVAL_MAX (20 * PC_SECOND)
 #define STEP_INTERVAL (25 * PC_MILLISECOND)
 
+/* A scope lasts while a task is in it, or in one that was opened inside it. */
+struct scope {
+    struct scope *outer;
+    uint32_t token;
+    size_t users;
+};
+
 struct task {
     struct task *next; /* in its bucket */
     uint64_t address, number;
     uint32_t scope, inherited_scope;
+    struct scope *held_scope;
     int tid;
-    bool running, name_written;
+    bool running;
+    uint64_t name_written_in;          /* the registry's `naming` at that time, or 0 */
     int64_t name_hash, waits_since_ns; /* 0: no wait is known */
     struct pc_buffer name, chain;
     /* A task that awaits others records no wait of its own. They record theirs, with its chain
@@ -37,6 +46,9 @@ struct task_thread {
     int tid;
     struct task *current, *adopted;
     int64_t step_written_ns;
+    /* Of the task in its last sampled step, which may have ended: wall time can still go to it. */
+    uint64_t sampled_number;
+    struct pc_buffer sampled_name;
 };
 
 static struct task *buckets[BUCKETS];
@@ -44,8 +56,9 @@ static struct registry {
     pthread_mutex_t lock;
     struct task_thread *threads;
     uint64_t last_number;
+    uint64_t naming;                        /* counts up when all names have to be written again */
     int64_t count, swept_ns, wall_since_ns; /* 0 outside wall mode */
-} registry = {.lock = PTHREAD_MUTEX_INITIALIZER};
+} registry = {.lock = PTHREAD_MUTEX_INITIALIZER, .naming = 1};
 
 static void unlock(pthread_mutex_t **lock) {
     pthread_mutex_unlock(*lock);
@@ -80,10 +93,48 @@ static uint64_t tag_of(const struct task *task) {
 }
 
 static void write_name(struct task *task) {
-    if (!task->name_written)
+    if (task->name_written_in != registry.naming)
         pc_spool_add(PC_RECORD_TASK, &task->number, sizeof task->number, task->name.bytes,
                      task->name.size);
-    task->name_written = true;
+    task->name_written_in = registry.naming;
+}
+
+static struct scope *hold_scope(struct scope *scope) {
+    if (scope)
+        scope->users++;
+    return scope;
+}
+
+static void release_scope(struct scope *scope) {
+    for (struct scope *outer; scope && !--scope->users; scope = outer) {
+        if ((outer = scope->outer)) {
+            /* Once more, as its last samples may fall into a segment that begins just now. */
+            struct pc_spooled_scope record = {scope->token, outer->token};
+            pc_spool_add(PC_RECORD_TASK_SCOPE, &record, sizeof record, NULL, 0);
+            pc_retire((struct pc_standing_key){PC_RECORD_TASK_SCOPE, scope->token});
+        }
+        free(scope);
+    }
+}
+
+static void open_scope(struct task *task, uint32_t token) {
+    struct scope *scope = malloc(sizeof *scope);
+    if (!scope)
+        return;
+    *scope = (struct scope){task->held_scope, token, 1};
+    task->held_scope = scope;
+    struct pc_spooled_scope record = {token, task->scope};
+    if (scope->outer)
+        pc_stand((struct pc_standing_key){PC_RECORD_TASK_SCOPE, token}, false, PC_RECORD_TASK_SCOPE,
+                 &record, sizeof record, NULL, 0);
+}
+
+static void close_scope(struct task *task) {
+    struct scope *scope = task->held_scope;
+    if (scope && scope->token == task->scope) {
+        task->held_scope = hold_scope(scope->outer);
+        release_scope(scope);
+    }
 }
 
 static void queue(struct task *task, struct pc_spooled_sample sample) {
@@ -160,9 +211,13 @@ static void write_step(struct task_thread *thread) {
     thread->tag.sampled = false;
     thread->step_written_ns = pc_now();
     write_name(task);
-    if (registry.wall_since_ns)
-        queue(task, (struct pc_spooled_sample){.time_ns = thread->step_written_ns,
-                                               .kind = PC_SAMPLE_STEP});
+    if (!registry.wall_since_ns)
+        return;
+    queue(task,
+          (struct pc_spooled_sample){.time_ns = thread->step_written_ns, .kind = PC_SAMPLE_STEP});
+    thread->sampled_number = task->number;
+    thread->sampled_name.size = 0;
+    pc_buffer_add(&thread->sampled_name, task->name.bytes, task->name.size);
 }
 
 static void set_current(struct task_thread *thread, struct task *task) {
@@ -183,6 +238,7 @@ static void drop_thread(void *thread) {
         place = &(*place)->next;
     if (*place)
         *place = (*place)->next;
+    pc_buffer_clear(&((struct task_thread *)thread)->sampled_name);
     free(thread);
 }
 
@@ -215,6 +271,7 @@ static void remove_task(struct task **place) {
         unlink_from_awaiter(task, pc_now());
     *place = task->next;
     registry.count--;
+    release_scope(task->held_scope);
     pc_buffer_clear(&task->name);
     pc_buffer_clear(&task->chain);
     free(task);
@@ -240,8 +297,12 @@ void pc_task_created(uint64_t address) {
     LOCKED;
     struct task_thread *thread = own_thread();
     struct task *task = find_or_add(address);
-    if (task && thread && thread->current)
-        task->scope = task->inherited_scope = thread->current->scope;
+    if (!task || !thread || !thread->current)
+        return;
+    struct scope *inherited = hold_scope(thread->current->held_scope);
+    release_scope(task->held_scope);
+    task->held_scope = inherited;
+    task->scope = task->inherited_scope = thread->current->scope;
 }
 
 bool pc_task_is_named(uint64_t address, int64_t hash) {
@@ -255,9 +316,9 @@ void pc_task_name(uint64_t address, int64_t hash, const char *name, size_t size)
     struct task *task = find_or_add(address);
     if (!task)
         return;
-    bool was_written = task->name_written;
+    bool was_written = task->name_written_in;
     task->name_hash = hash;
-    task->name.size = task->name_written = 0;
+    task->name.size = task->name_written_in = 0;
     pc_buffer_add(&task->name, name, size);
     if (was_written)
         write_name(task);
@@ -323,6 +384,10 @@ uint32_t pc_task_set_scope(uint64_t address, int64_t expected, uint32_t token) {
     if (!task || (expected >= 0 && expected != before))
         return before;
     record_wait(task, pc_now(), true);
+    if (expected < 0)
+        open_scope(task, token);
+    else
+        close_scope(task);
     task->scope = token;
     for (struct task_thread *thread = registry.threads; thread; thread = thread->next)
         if (thread->current == task)
@@ -360,6 +425,22 @@ void pc_tasks_sweep(bool all) {
                 record_wait(task, now, true);
 }
 
+void pc_tasks_forget_names(void) {
+    LOCKED;
+    registry.naming++;
+}
+
+void pc_tasks_write_sampled_names(void) {
+    LOCKED;
+    for (struct task_thread *thread = registry.threads; thread; thread = thread->next) {
+        if (thread->sampled_number && registry.wall_since_ns)
+            pc_spool_add(PC_RECORD_TASK, &thread->sampled_number, sizeof thread->sampled_number,
+                         thread->sampled_name.bytes, thread->sampled_name.size);
+        if (thread->current)
+            write_name(thread->current);
+    }
+}
+
 struct pc_buffer pc_tasks_take_queue(void) {
     LOCKED;
     return pc_task_queue_take();
@@ -370,6 +451,6 @@ PC_RESET_AFTER_FORK(tasks) {
         pthread_setspecific(pc_task_key, NULL);
         memset(buckets, 0, sizeof buckets);
     }
-    registry = (struct registry){.lock = PTHREAD_MUTEX_INITIALIZER};
+    registry = (struct registry){.lock = PTHREAD_MUTEX_INITIALIZER, .naming = 1};
     pc_task_queue_take();
 }

@@ -47,7 +47,8 @@ uint64_t pc_task_adopted(void);
 /* Does nothing to a task that runs or whose wait is known. */
 void pc_task_suspended(uint64_t address, const struct pc_suspension *suspension);
 
-/* Puts the task into the scope `token`, if `expected` is its present one or -1. Returns the old. */
+/* With an `expected` of -1, opens the scope `token` for the task. Else puts it back into `token`,
+ * if `expected` is its present scope. Returns the old one. */
 uint32_t pc_task_set_scope(uint64_t address, int64_t expected, uint32_t token);
 
 /* The `task` to write for a stack. If the stack holds no coroutine, an adopted step has ended. */
@@ -61,5 +62,9 @@ uint64_t pc_task_sample_other(int tid);
 void pc_tasks_set_wall(bool wall);
 /* Queues the waits that have lasted long or, with `all`, every one. */
 void pc_tasks_sweep(bool all);
+/* For a new segment: from now on, each name is written again when it is needed. */
+void pc_tasks_forget_names(void);
+/* Writes the names that samples may bear without a further step. */
+void pc_tasks_write_sampled_names(void);
 /* Empties the queue of asyncio/queue.h. The caller frees the result. */
 struct pc_buffer pc_tasks_take_queue(void);

@@ -12,6 +12,7 @@
 #include "capture/handler.h"
 #include "capture/wake.h"
 #include "collector/drain.h"
+#include "collector/rotation.h"
 #include "collector/sideband.h"
 #include "collector/signals.h"
 #include "collector/wall.h"
@@ -93,7 +94,7 @@ static void isolate_late(void) {
         return;
     /* After a change of user or root, the descriptor that we have is the only way to the spool. */
     int trial = pc_open(pc_own_spool_path(), O_RDWR | O_NOFOLLOW);
-    if (trial < 0 && !pc_is_in_memory(pc_own_spool_path()))
+    if (trial < 0)
         return;
     close(trial);
     collector.isolation_is_owed = false;
@@ -194,7 +195,8 @@ static bool run_round(void) {
         sleep_ns = record(&request, flush);
     if (flush || !recording || now - collector.written_ns >= DRAIN_INTERVAL / 2) {
         write_own_cpu();
-        pc_spool_write(request.spool_limit, flush || !recording);
+        pc_spool_write(request.spool_limit);
+        pc_rotate_if_due(collector.settings);
         collector.written_ns = now;
     }
     if (flush)
@@ -207,7 +209,7 @@ static bool run_round(void) {
     if (recording && !pc_wake.woken)
         pc_sideband_sleep(sleep_ns);
     else if (!recording && !stopping)
-        pc_control_wait(doorbell);
+        pc_control_wait(doorbell, pc_spool_patience_ns());
     return !stopping;
 }
 

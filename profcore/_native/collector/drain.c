@@ -55,7 +55,7 @@ static void take_capture(const void *item) {
             pc_thread_write_name(thread);
         thread->drain.named_again = true;
     }
-    pc_spool_sample(&sample);
+    pc_thread_write_sample(thread, &sample);
 }
 
 static void write_task_samples(void) {

@@ -42,14 +42,26 @@ static struct threads {
 } threads;
 static uint32_t last_serial;
 
+void pc_thread_write_sample(struct pc_thread *thread, const struct pc_spooled_sample *sample) {
+    thread->clock.time_ns = PC_MAX(thread->clock.time_ns, sample->time_ns);
+    if (thread->clock.is_owed && pc_spool_has_room())
+        pc_spool_sample(&(struct pc_spooled_sample){.time_ns = thread->clock.time_ns,
+                                                    .cpu_ns = thread->clock.cpu_ns,
+                                                    .thread = thread->serial,
+                                                    .kind = PC_SAMPLE_CLOCK});
+    thread->clock.is_owed = !pc_spool_has_room();
+    thread->clock.cpu_ns = PC_MAX(thread->clock.cpu_ns, sample->cpu_ns);
+    pc_spool_sample(sample);
+}
+
 static void checkpoint(struct pc_thread *thread, enum pc_sample_kind kind, int64_t time_ns,
                        int64_t cpu_ns) {
-    pc_spool_sample(
-        &(struct pc_spooled_sample){.time_ns = time_ns,
-                                    .cpu_ns = cpu_ns,
-                                    .detail = kind == PC_SAMPLE_MISSED && thread->mask.was_blocked,
-                                    .thread = thread->serial,
-                                    .kind = kind});
+    pc_thread_write_sample(thread, &(struct pc_spooled_sample){.time_ns = time_ns,
+                                                               .cpu_ns = cpu_ns,
+                                                               .detail = kind == PC_SAMPLE_MISSED &&
+                                                                         thread->mask.was_blocked,
+                                                               .thread = thread->serial,
+                                                               .kind = kind});
 }
 
 static void count_cpu(struct pc_thread *thread, int64_t cpu_ns) {
@@ -60,9 +72,9 @@ static void count_cpu(struct pc_thread *thread, int64_t cpu_ns) {
 }
 
 static void write_name(const struct pc_thread *thread, const char *name) {
-    struct pc_spooled_thread record = {thread->serial, (uint32_t)thread->tid, pc_now()};
-    if (pc_spool_has_room())
-        pc_spool_add(PC_RECORD_THREAD, &record, sizeof record, name, strcspn(name, "\n"));
+    struct pc_spooled_thread record = {thread->serial, (uint32_t)thread->tid, thread->found_ns};
+    pc_spool_add_standing(thread->serial, PC_RECORD_THREAD, &record, sizeof record, name,
+                          strcspn(name, "\n"));
 }
 
 void pc_thread_write_name(struct pc_thread *thread) {
@@ -115,6 +127,7 @@ static struct pc_thread *take_slot(int tid) {
     pc_threads[slot] = (struct pc_thread){.slot = &pc_slots[slot],
                                           .tid = tid,
                                           .serial = last_serial,
+                                          .found_ns = pc_now(),
                                           .timers = {.timer = -1, .event_fd = -1},
                                           .sideband.fd = -1};
     pc_slot_count = PC_MAX(pc_slot_count, slot + 1);
@@ -193,6 +206,7 @@ void pc_threads_reap(int64_t horizon_ns) {
         struct pc_thread *thread = &pc_threads[slot];
         if (thread->tid && thread->died_ns && thread->died_ns < horizon_ns) {
             checkpoint(thread, PC_SAMPLE_END, thread->died_ns, thread->counted_cpu_ns);
+            pc_retire((struct pc_standing_key){PC_RECORD_THREAD, thread->serial});
             thread->slot->tid = thread->tid = 0;
             thread->slot->owner = 0;
         }

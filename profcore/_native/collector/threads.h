@@ -18,7 +18,11 @@ struct pc_thread {
     struct pc_slot *slot;
     int tid; /* 0: a free entry */
     uint32_t serial;
-    int64_t counted_cpu_ns, died_ns;
+    int64_t found_ns, counted_cpu_ns, died_ns;
+    struct {
+        int64_t time_ns, cpu_ns; /* of its latest sample that read the CPU clock */
+        bool is_owed;            /* that one was dropped, or is in an earlier segment */
+    } clock;
     struct {
         bool was_blocked, unsure;
         int64_t read_cpu_ns;       /* the thread's CPU clock when its mask was last read */
@@ -82,3 +86,5 @@ void pc_thread_changed_mask(void);
 /* Any thread. Whether the kernel reports the start of every thread. */
 bool pc_threads_have_sideband(void);
 void pc_thread_write_name(struct pc_thread *thread);
+/* For every sample that holds a reading of the thread's CPU clock. */
+void pc_thread_write_sample(struct pc_thread *thread, const struct pc_spooled_sample *sample);

@@ -145,7 +145,7 @@ static bool begin_wait(struct pc_thread *thread, bool ran, struct pc_settings se
     struct pc_registers registers;
     bool on_gil = false;
     enum run_state state = read_run_state(thread->tid, &registers, &on_gil);
-    if (state == RUNNABLE || (state == UNREADABLE && ran))
+    if (!pc_spool_has_room() || state == RUNNABLE || (state == UNREADABLE && ran))
         return false;
     uint64_t task = pc_task_sample_other(thread->tid);
     struct pc_mixed_stack mixed =

@@ -38,6 +38,34 @@ static PyObject *add_record(PyObject *Py_UNUSED(module), PyObject *arguments) {
     Py_RETURN_NONE;
 }
 
+/* Both may run for each call of a decorated function, so they parse their arguments by hand. */
+static bool parse_key(PyObject *const *arguments, Py_ssize_t count, struct pc_standing_key *key) {
+    if (!count)
+        return PyErr_BadArgument();
+    *key = (struct pc_standing_key){PC_PYTHON_KEYS, PyLong_AsUnsignedLongLongMask(arguments[0])};
+    return key->number != UINT64_MAX || !PyErr_Occurred();
+}
+
+static PyObject *stand(PyObject *Py_UNUSED(module), PyObject *const *arguments, Py_ssize_t count) {
+    struct pc_standing_key key;
+    if (count != 3 || !PyBytes_Check(arguments[2]))
+        return PyErr_Format(PyExc_TypeError, "stand() takes a key, a kind and bytes");
+    long kind = PyLong_AsLong(arguments[1]);
+    if ((kind == -1 && PyErr_Occurred()) || !parse_key(arguments, count, &key))
+        return NULL;
+    pc_stand(key, false, (uint32_t)kind, PyBytes_AS_STRING(arguments[2]),
+             (size_t)PyBytes_GET_SIZE(arguments[2]), NULL, 0);
+    Py_RETURN_NONE;
+}
+
+static PyObject *retire(PyObject *Py_UNUSED(module), PyObject *const *arguments, Py_ssize_t count) {
+    struct pc_standing_key key;
+    if (!parse_key(arguments, count, &key))
+        return NULL;
+    pc_retire(key);
+    Py_RETURN_NONE;
+}
+
 static PyObject *set_variable(PyObject *Py_UNUSED(module), PyObject *arguments) {
     const char *name, *value = NULL;
     if (!PyArg_ParseTuple(arguments, "y|y", &name, &value))
@@ -148,6 +176,10 @@ static PyObject *trust_layout(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(u
 
 static PyMethodDef functions[] = {
     {"add_record", add_record, METH_VARARGS, "Appends a record to the spool."},
+    {"stand", (PyCFunction)(void (*)(void))stand, METH_FASTCALL,
+     "Takes a key, a kind and a payload: a record that each segment repeats."},
+    {"retire", (PyCFunction)(void (*)(void))retire, METH_FASTCALL,
+     "Ends what stands under the key. Ignores further arguments, as a callback must."},
     {"set_variable", set_variable, METH_VARARGS, "Without a value, removes it."},
     {"on_collection", (PyCFunction)(void (*)(void))on_collection, METH_FASTCALL,
      "Lets profcore mark garbage collections in its stacks."},

@@ -10,8 +10,8 @@
 #include "base/fork_reset.h"
 #include "base/futex.h"
 #include "os/descriptors.h"
+#include "spool/standing.h"
 
-#define NO_DIRECTORY "/dev/null/" /* as in profcore/record/own_spool.py */
 #define LIVENESS_INTERVAL (250 * PC_MILLISECOND)
 /* A period a little off the round number avoids lockstep with the tick and with periodic work. */
 #define PERIOD_AT_ONE_HERTZ INT64_C(993710000)
@@ -49,16 +49,10 @@ bool pc_copies_on_write(const char *directory) {
     return type == btrfs || type == bcachefs || type == f2fs || type == nilfs;
 }
 
-bool pc_is_in_memory(const char *spool_path) {
-    return !strncmp(spool_path, NO_DIRECTORY, strlen(NO_DIRECTORY));
-}
-
 static bool map_page(int index, const char *path) {
     free(paths[index]);
     paths[index] = strdup(path);
     PC_STORE(dead[index], false);
-    if (paths[index] && pc_is_in_memory(path))
-        return true;
     int fd = open(path, O_RDWR | O_CLOEXEC | O_NOFOLLOW);
     if (fd < 0)
         return false;
@@ -75,6 +69,7 @@ struct pc_page *pc_control_join(char **spool_paths, int count) {
     if (zeros == MAP_FAILED || count < 1 || count > PC_MAX_PAGES)
         return NULL;
     arena = zeros;
+    pc_retire_all();
     PC_STORE(page_count, count);
     for (int i = 0; i < count; i++)
         if (!map_page(i, spool_paths[i]))
@@ -158,8 +153,8 @@ uint32_t pc_control_doorbell(void) {
     return PC_LOAD(page_at(0)->doorbell);
 }
 
-void pc_control_wait(uint32_t seen) {
-    pc_futex_wait(&page_at(0)->doorbell, seen, 0);
+void pc_control_wait(uint32_t seen, int64_t timeout_ns) {
+    pc_futex_wait(&page_at(0)->doorbell, seen, timeout_ns);
 }
 
 void pc_control_notify(void) {

@@ -39,8 +39,6 @@ struct pc_page *pc_own_page(void);
 /* At the process's exit, so that its parent can account for the interpreter's teardown. */
 void pc_control_record_exit(void);
 const char *pc_own_spool_path(void);
-/* Where no directory can be written, a spool has no file, and its page is the process's own. */
-bool pc_is_in_memory(const char *spool_path);
 
 /* Signal-safe. Whether a window covers this process now. If so, sets `last_sample_ns`. */
 bool pc_control_take_sample(int64_t now);
@@ -48,5 +46,6 @@ bool pc_control_take_sample(int64_t now);
 /* Collector only. */
 struct pc_request pc_control_request(int64_t now);
 uint32_t pc_control_doorbell(void);
-/* Sleeps until pc_control_notify has moved the doorbell, a futex word, on from `seen`. */
-void pc_control_wait(uint32_t seen);
+/* Sleeps until pc_control_notify has moved the doorbell, a futex word, on from `seen`. A timeout
+ * of 0 is none. */
+void pc_control_wait(uint32_t seen, int64_t timeout_ns);

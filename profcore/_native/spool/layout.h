@@ -1,4 +1,4 @@
-/* The layout of a spool file: the control page, then checksummed records.
+/* The layout of a spool: the control page, and the checksummed records of the segments.
  *
  * profcore/spool/layout.py states it for readers that lack the extension, and a test holds the two
  * together, field by field. A spool is private to one version: with any change, change MAGIC in
@@ -36,6 +36,9 @@ struct pc_page {
     /* Written by its collector. */
     int64_t collector_tid, recording, flushed_ns, written_ns;
     int64_t write_errno, write_failed_ns; /* of a failure that still lasts */
+    int64_t segment;                      /* the number of the newest; the others are finished */
+    /* A PC_NOTICE_DROPPED that could not be written yet: its value, or 0, and its span. */
+    int64_t dropped, dropped_since_ns, dropped_until_ns;
     /* Written as the process ends: what saving took, and its CPU clock then and at the very end. */
     int64_t saving_cpu_ns, saved_cpu_ns, exit_cpu_ns;
     /* Used in the first page of the tree alone, by all of its processes. */
@@ -58,7 +61,28 @@ enum pc_record_kind {
     PC_RECORD_NOTICE,      /* pc_spooled_notice */
     PC_RECORD_TASK,        /* a task's number in 64 bits, a name */
     PC_RECORD_BYTECODE,    /* pc_spooled_bytecode, the bytecode as the interpreter has adapted it */
+    PC_RECORD_OPENING,     /* pc_spooled_opening */
+    PC_RECORD_CLOSING,     /* the time, in 64 bits */
+    PC_RECORD_EVICTIONS,   /* pc_spooled_eviction, many: all so far, oldest first */
+    PC_RECORD_TASK_SCOPE,  /* pc_spooled_scope */
     /* The Python side numbers its own kinds from 16. */
+};
+
+/* The first record of a segment. A file holds several where no new one could be made. */
+struct pc_spooled_opening {
+    int64_t time_ns, time_of_day_ns;
+    int64_t reach_ns;      /* the most that a sample so far began before its segment did */
+    int64_t repeated_size; /* of this record and of those that it repeats from earlier segments */
+};
+
+/* Samples that were deleted at the size limit, with the segments up to this number. */
+struct pc_spooled_eviction {
+    int64_t since_ns, until_ns, count, segment;
+};
+
+/* A scope of tasks, and the one in which it was opened. */
+struct pc_spooled_scope {
+    uint32_t token, outer;
 };
 
 enum pc_sample_kind {
@@ -74,6 +98,7 @@ enum pc_sample_kind {
                          signal */
     PC_SAMPLE_AWAIT,  /* a task waited; amount: for how long */
     PC_SAMPLE_STEP,   /* a task ran; node: the tasks that waited for it */
+    PC_SAMPLE_CLOCK,  /* the CPU clock in the thread's last sample, which the reader may lack */
 };
 
 /* `cpu_ns` is the thread's CPU clock. In a wait it is a time instead: the wait surely lasted from
@@ -152,7 +177,7 @@ enum pc_notice {
     PC_NOTICE_NO_SIGNAL,  /* the program has taken every signal that we can use */
     PC_NOTICE_UNSEEN_CPU, /* value: nanoseconds used by threads that ended before they were found */
     PC_NOTICE_NO_PROC,
-    PC_NOTICE_DROPPED, /* value: an errno (0 at the size limit), and a count of samples above it */
+    PC_NOTICE_DROPPED, /* value: an errno, and a count of samples above it */
     PC_NOTICE_OWN_CPU, /* value: nanoseconds that profcore used in a child, and did not sample */
 };
 

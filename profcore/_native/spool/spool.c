@@ -1,230 +1,239 @@
 #include "spool/spool.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <pthread.h>
 #include <string.h>
 
 #include "base/clock.h"
 #include "base/fork_reset.h"
-#include "base/table.h"
-#include "os/descriptors.h"
 #include "spool/control.h"
 
-#define DROPPED_NOTICE_INTERVAL PC_SECOND
-/* While the disk is full, this much waits in memory, so that a short window loses nothing. */
+/* While the disk is full, this much waits in memory, so that a short want of room loses nothing. */
 #define UNWRITTEN_MAX (4 * 1024 * 1024)
+#define USUAL_WRITE_MAX (256 * 1024)
+#define RETRY_INTERVAL (250 * PC_MILLISECOND)
+#define OLD_AGE (20 * PC_SECOND)
+#define TINY_SIZE (32 * 1024)
+#define NO_LIMIT INT64_MAX
 
 static struct spool {
-    struct pc_owned_fd file;
-    int64_t position, limit;
-    struct pc_buffer frames, nodes, samples; /* the collector's own */
-    bool full;
-    int error; /* why it is full: an errno, or 0 at the limit */
+    struct pc_buffer samples;
+    struct pc_buffer unwritten; /* sealed records, perhaps of several segments */
+    int64_t limit;
+    int64_t opened_ns, reach_ns;       /* see pc_spooled_opening */
+    int64_t repeated_size, added_size; /* of the segment that is being filled */
+    int error;                         /* of the last write that failed */
     struct {
-        int64_t count, first_ns, last_ns, noticed_ns;
-    } dropped;                /* since the last notice of that */
-    pthread_mutex_t lock;     /* guards `position` and the buffers below; never held in a write */
-    struct pc_buffer added;   /* whole records */
-    struct pc_buffer writing; /* only the collector changes it */
-    struct pc_buffer copy;    /* the file's first bytes, while `copy_wanted` */
-    bool copy_wanted;
+        int64_t count, since_ns, until_ns;
+        int error;
+    } dropped;                     /* since the last notice of that reached the disk */
+    _Atomic size_t unwritten_size; /* as of the last write */
+    pthread_mutex_t lock;
+    struct pc_buffer added; /* by any thread, under the lock */
 } spool = {.lock = PTHREAD_MUTEX_INITIALIZER};
 
-static uint32_t crc_table[256];
-
-__attribute__((constructor)) static void fill_crc_table(void) {
-    for (uint32_t byte = 0; byte < 256; byte++) {
-        uint32_t crc = byte;
-        for (int bit = 0; bit < 8; bit++)
-            crc = crc >> 1 ^ (crc & 1 ? UINT32_C(0xedb88320) : 0);
-        crc_table[byte] = crc;
-    }
-}
-
-static uint32_t crc32(uint32_t crc, const uint8_t *bytes, size_t size) {
-    crc = ~crc;
-    for (size_t i = 0; i < size; i++)
-        crc = crc >> 8 ^ crc_table[(crc ^ bytes[i]) & 0xff];
-    return ~crc;
-}
-
-bool pc_spool_reopen(void) {
-    struct flock alive = {.l_type = F_WRLCK};
-    pc_fd_own(&spool.file, pc_open(pc_own_spool_path(), O_RDWR | O_NOFOLLOW));
-    if (spool.file.open)
-        fcntl(spool.file.fd, F_OFD_SETLK, &alive);
-    return spool.file.open;
-}
-
-bool pc_spool_open(void) {
-    if (!pc_spool_reopen() && !pc_is_in_memory(pc_own_spool_path()))
-        return false;
-    pthread_mutex_lock(&spool.lock);
-    spool.position = spool.file.open ? lseek(spool.file.fd, 0, SEEK_END) : PC_PAGE_SIZE;
-    pc_buffer_clear(&spool.writing);
-    pthread_mutex_unlock(&spool.lock);
-    spool.full = false;
-    return true;
-}
-
-void pc_spool_close(void) {
-    pc_fd_close(&spool.file);
-}
-
 PC_RESET_AFTER_FORK(spool) {
-    if (!pc_descriptors_are_private())
-        pc_spool_close();
     spool = (struct spool){.lock = PTHREAD_MUTEX_INITIALIZER};
+}
+
+static bool add(uint32_t kind, const void *head, size_t head_size, const void *tail,
+                size_t tail_size) {
+    pthread_mutex_lock(&spool.lock);
+    /* Twice the samples' share, so that what names the kept samples is kept too. */
+    bool is_added = spool.unwritten_size + spool.added.size < 2 * UNWRITTEN_MAX &&
+                    pc_record_append(&spool.added, kind, head, head_size, tail, tail_size);
+    pthread_mutex_unlock(&spool.lock);
+    return is_added;
 }
 
 void pc_spool_add(uint32_t kind, const void *head, size_t head_size, const void *tail,
                   size_t tail_size) {
-    struct pc_record_header header = {PC_RECORD_MAGIC, kind, (uint32_t)(head_size + tail_size),
-                                      crc32(crc32(kind, head, head_size), tail, tail_size)};
-    pthread_mutex_lock(&spool.lock);
-    /* Twice the samples' share, so that what names the kept samples is kept too. */
-    if (spool.writing.size < 2 * UNWRITTEN_MAX &&
-        pc_buffer_reserve(&spool.added, sizeof header + header.size)) {
-        pc_buffer_add(&spool.added, &header, sizeof header);
-        pc_buffer_add(&spool.added, head, head_size);
-        pc_buffer_add(&spool.added, tail, tail_size);
-    }
-    pthread_mutex_unlock(&spool.lock);
+    add(kind, head, head_size, tail, tail_size);
 }
 
-static void publish_failure(int error) {
-    struct pc_page *page = pc_own_page();
-    if (!page->write_errno)
-        PC_STORE(page->write_failed_ns, pc_now());
-    PC_STORE(page->write_errno, error);
+void pc_spool_add_standing(uint64_t key, uint32_t kind, const void *head, size_t head_size,
+                           const void *tail, size_t tail_size) {
+    bool is_added = pc_spool_has_room() && add(kind, head, head_size, tail, tail_size);
+    pc_stand((struct pc_standing_key){kind, key}, is_added, kind, head, head_size, tail, tail_size);
+}
+
+bool pc_spool_has_room(void) {
+    return spool.unwritten_size <= UNWRITTEN_MAX;
 }
 
 void pc_spool_sample(const struct pc_spooled_sample *sample) {
-    if (!spool.full && pc_buffer_add(&spool.samples, sample, sizeof *sample))
+    spool.reach_ns = PC_MAX(spool.reach_ns, spool.opened_ns - (sample->time_ns - sample->amount));
+    if (pc_spool_has_room() && pc_buffer_add(&spool.samples, sample, sizeof *sample))
         return;
-    if (!spool.full)
-        spool.error = ENOMEM;
-    if (!spool.dropped.count++)
-        spool.dropped.first_ns = sample->time_ns;
-    spool.dropped.last_ns = PC_MAX(spool.dropped.last_ns, sample->time_ns);
-}
-
-/* The notice has the times of the samples, so that their loss is charged to the right windows. */
-static void write_dropped_notice(bool at_once) {
-    bool is_due =
-        at_once || !spool.full || pc_now() - spool.dropped.noticed_ns > DROPPED_NOTICE_INTERVAL;
-    if (!spool.dropped.count || !is_due)
-        return;
-    struct pc_spooled_notice record = {spool.dropped.first_ns, spool.dropped.last_ns,
-                                       PC_NOTICE_DROPPED,
-                                       spool.dropped.count << PC_ERRNO_BITS | spool.error};
-    pc_spool_add(PC_RECORD_NOTICE, &record, sizeof record, NULL, 0);
-    spool.dropped.count = 0;
-    spool.dropped.noticed_ns = pc_now();
-}
-
-void pc_spool_node(const struct pc_spooled_node *node) {
-    pc_buffer_add(&spool.nodes, node, sizeof *node);
-}
-
-void pc_spool_frame(const struct pc_spooled_frame *frame) {
-    pc_buffer_add(&spool.frames, frame, sizeof *frame);
+    if (!spool.dropped.count++) {
+        spool.dropped.since_ns = sample->time_ns;
+        spool.dropped.error = pc_spool_has_room() ? ENOMEM : spool.error;
+    }
+    spool.dropped.until_ns = PC_MAX(spool.dropped.until_ns, sample->time_ns);
 }
 
 void pc_spool_notice(enum pc_notice notice, int64_t since_ns, int64_t value) {
     struct pc_spooled_notice record = {since_ns, pc_now(), notice, value};
-    if (!spool.full)
+    if (pc_spool_has_room())
         pc_spool_add(PC_RECORD_NOTICE, &record, sizeof record, NULL, 0);
 }
 
-bool pc_spool_has_room(void) {
-    return !spool.full;
+static void queue(uint32_t kind, const void *payload, size_t size) {
+    size_t offset = spool.unwritten.size;
+    pc_record_append(&spool.unwritten, kind, payload, size, NULL, 0);
+    pc_records_seal(&spool.unwritten, offset);
 }
 
-static void seal(enum pc_record_kind kind, struct pc_buffer *items) {
-    if (items->size)
-        pc_spool_add(kind, items->bytes, items->size, NULL, 0);
-    items->size = 0;
+/* Moves all that was added into the queue of unwritten records. With `copy`, leaves there what
+ * other threads added too, but for notices: those are counts. */
+static void gather(struct pc_buffer *copy) {
+    struct pc_buffer *records = &spool.unwritten;
+    size_t start = records->size;
+    pthread_mutex_lock(&spool.lock);
+    if (pc_buffer_add(records, spool.added.bytes, spool.added.size))
+        spool.added.size = 0;
+    if (!spool.added.size && spool.added.capacity > USUAL_WRITE_MAX)
+        pc_buffer_clear(&spool.added);
+    pthread_mutex_unlock(&spool.lock);
+    for (size_t at = start; copy && at < records->size; at += pc_record_size(records->bytes + at))
+        if (pc_record_at(records->bytes + at).kind != PC_RECORD_NOTICE)
+            pc_buffer_add(copy, records->bytes + at, pc_record_size(records->bytes + at));
+    pc_definitions_take(records);
+    pc_records_seal(records, start);
+    if (pc_spool_has_room())
+        pc_standing_take(records, false);
+    if (spool.samples.size)
+        queue(PC_RECORD_SAMPLES, spool.samples.bytes, spool.samples.size);
+    spool.samples.size = 0;
+    spool.added_size += (int64_t)(records->size - start);
 }
 
-/* All or nothing: a retry writes the same bytes to the same place. */
-static bool write_all(void) {
-    if (!pc_fd_is_ours(&spool.file) && !pc_spool_reopen())
+static void queue_opening(struct pc_buffer overlap) {
+    struct pc_buffer *records = &spool.unwritten;
+    size_t start = records->size;
+    struct pc_spooled_opening opening = {.time_ns = spool.opened_ns,
+                                         .time_of_day_ns = pc_read_clock(CLOCK_REALTIME),
+                                         .reach_ns = spool.reach_ns};
+    bool opens = pc_record_append(records, PC_RECORD_OPENING, &opening, sizeof opening, NULL, 0);
+    pc_buffer_add(records, overlap.bytes, overlap.size);
+    pc_definitions_sweep();
+    pc_definitions_take(records);
+    size_t sealed_from = records->size;
+    pc_standing_take(records, true);
+    opening.repeated_size = spool.repeated_size = (int64_t)(records->size - start);
+    if (opens)
+        memcpy(records->bytes + start + sizeof(struct pc_record_header), &opening, sizeof opening);
+    pc_records_seal(&(struct pc_buffer){.bytes = records->bytes, .size = sealed_from}, start);
+    spool.added_size = 0;
+}
+
+void pc_spool_rotate(void) {
+    struct pc_buffer overlap = {0};
+    gather(&overlap);
+    spool.opened_ns = pc_now();
+    queue(PC_RECORD_CLOSING, &spool.opened_ns, sizeof spool.opened_ns);
+    queue_opening(overlap);
+    pc_buffer_clear(&overlap);
+}
+
+bool pc_spool_open(void) {
+    bool is_new;
+    if (!pc_segments_open(&is_new))
         return false;
-    for (size_t done = 0; done < spool.writing.size;) {
-        ssize_t step = pwrite(spool.file.fd, spool.writing.bytes + done, spool.writing.size - done,
-                              spool.position + (off_t)done);
-        if (step <= 0)
-            return false;
-        done += (size_t)step;
+    if (!is_new && spool.opened_ns) {
+        pc_spool_rotate();
+        return true;
     }
+    pc_buffer_clear(&spool.unwritten);
+    spool.unwritten_size = spool.dropped.count = spool.reach_ns = 0;
+    spool.limit = NO_LIMIT;
+    spool.opened_ns = pc_now();
+    queue_opening((struct pc_buffer){0});
     return true;
 }
 
-static void extend_copy(void) {
-    pthread_mutex_lock(&spool.lock);
-    size_t have = spool.copy.size, missing = (size_t)spool.position - have;
-    if (spool.copy_wanted && pc_fd_is_ours(&spool.file) &&
-        pc_buffer_reserve(&spool.copy, missing)) {
-        ssize_t got = pread(spool.file.fd, spool.copy.bytes + have, missing, (off_t)have);
-        spool.copy.size += (size_t)PC_MAX(got, 0);
-    }
-    pthread_mutex_unlock(&spool.lock);
+bool pc_spool_reopen(void) {
+    return pc_segments_open(&(bool){0});
 }
 
-void pc_spool_write(int64_t limit, bool flush) {
+void pc_spool_close(void) {
+    pc_segments_close();
+}
+
+/* Whether nothing is left. */
+static bool write_queue(void) {
+    struct pc_buffer *records = &spool.unwritten;
+    size_t done = records->size ? pc_segments_write(records->bytes, records->size, spool.limit) : 0;
+    spool.unwritten_size = records->size -= done;
+    if (records->size) {
+        spool.error = errno;
+        if (done)
+            memmove(records->bytes, records->bytes + done, records->size);
+    } else if (records->capacity > USUAL_WRITE_MAX) {
+        pc_buffer_clear(records);
+    }
+    return !records->size;
+}
+
+static int64_t dropped_value(void) {
+    return spool.dropped.count ? spool.dropped.count << PC_ERRNO_BITS | spool.dropped.error : 0;
+}
+
+/* The notice has the times of the samples, so that their loss is charged to the right windows. If
+ * it has to be written again, the one with the higher count holds. */
+static bool write_dropped(void) {
+    if (!spool.dropped.count)
+        return true;
+    struct pc_spooled_notice notice = {spool.dropped.since_ns, spool.dropped.until_ns,
+                                       PC_NOTICE_DROPPED, dropped_value()};
+    queue(PC_RECORD_NOTICE, &notice, sizeof notice);
+    if (!spool.unwritten.size || !write_queue())
+        return false;
+    spool.dropped.count = 0;
+    return true;
+}
+
+static bool evict(void) {
+    if (!pc_segments_choose_evicted(spool.limit))
+        return true;
+    pc_standing_take(&spool.unwritten, false);
+    if (!write_queue())
+        return false;
+    pc_segments_evict();
+    return true;
+}
+
+void pc_spool_write(int64_t limit) {
+    struct pc_page *page = pc_own_page();
     if (limit)
         spool.limit = limit;
-    write_dropped_notice(flush);
-    seal(PC_RECORD_FRAMES, &spool.frames);
-    seal(PC_RECORD_NODES, &spool.nodes);
-    seal(PC_RECORD_SAMPLES, &spool.samples);
-
-    pthread_mutex_lock(&spool.lock);
-    if (pc_buffer_add(&spool.writing, spool.added.bytes, spool.added.size))
-        spool.added.size = 0;
-    pthread_mutex_unlock(&spool.lock);
-
-    if (spool.writing.size && !write_all()) {
-        publish_failure(spool.error = errno);
-    } else {
-        pthread_mutex_lock(&spool.lock);
-        spool.position += (int64_t)spool.writing.size;
-        spool.writing.size = 0;
-        pthread_mutex_unlock(&spool.lock);
-        PC_STORE(pc_own_page()->written_ns, pc_now());
-        PC_STORE(pc_own_page()->write_errno, 0);
+    gather(NULL);
+    bool is_written = write_queue() && write_dropped() && evict();
+    if (spool.dropped.count) {
+        PC_STORE(page->dropped_since_ns, spool.dropped.since_ns);
+        PC_STORE(page->dropped_until_ns, spool.dropped.until_ns);
     }
-    extend_copy();
-    bool past_limit = spool.limit && spool.position > spool.limit;
-    if (past_limit)
-        spool.error = 0;
-    spool.full = past_limit || spool.writing.size > UNWRITTEN_MAX;
+    PC_STORE(page->dropped, dropped_value());
+    if (is_written)
+        PC_STORE(page->written_ns, pc_now());
+    else if (!page->write_errno)
+        PC_STORE(page->write_failed_ns, pc_now());
+    PC_STORE(page->write_errno, is_written ? 0 : spool.error);
 }
 
-size_t pc_spool_unwritten(char *out, size_t capacity, int64_t *position) {
-    pthread_mutex_lock(&spool.lock);
-    size_t size = spool.writing.size;
-    if (size && size <= capacity)
-        memcpy(out, spool.writing.bytes, size);
-    *position = spool.position;
-    pthread_mutex_unlock(&spool.lock);
-    return size;
+/* A segment is at least twice what it repeats, so that repeating never takes most of the work. */
+static bool is_tiny(void) {
+    return spool.added_size < PC_MAX(TINY_SIZE, spool.repeated_size);
 }
 
-void pc_spool_want_copy(bool wanted) {
-    pthread_mutex_lock(&spool.lock);
-    spool.copy_wanted = wanted;
-    pc_buffer_clear(&spool.copy);
-    pthread_mutex_unlock(&spool.lock);
+bool pc_spool_is_due(void) {
+    return pc_spool_has_room() && !is_tiny() &&
+           (pc_now() - spool.opened_ns >= OLD_AGE ||
+            spool.added_size >= pc_segment_size(spool.limit));
 }
 
-size_t pc_spool_copy(char *out, size_t capacity) {
-    pthread_mutex_lock(&spool.lock);
-    size_t size = spool.copy.size;
-    if (size && size <= capacity)
-        memcpy(out, spool.copy.bytes, size);
-    pthread_mutex_unlock(&spool.lock);
-    return size;
+int64_t pc_spool_patience_ns(void) {
+    if (spool.unwritten.size)
+        return RETRY_INTERVAL;
+    return is_tiny() ? 0 : PC_MAX(spool.opened_ns + OLD_AGE - pc_now(), PC_MILLISECOND);
 }

@@ -17,6 +17,7 @@ struct step {
 static struct stacks {
     struct pc_table tables[TABLE_COUNT];
     uint32_t last_code, last_frame, last_node;
+    uint32_t last_forgotten_code;
     struct pc_buffer previous; /* the last stack's steps, root first: the next shares most */
 } stacks;
 
@@ -25,7 +26,7 @@ static uint32_t intern_frame(enum pc_frame_kind kind, uint32_t owner, uint64_t v
     if (!id) {
         id = ++stacks.last_frame;
         pc_table_put(&stacks.tables[kind], value, owner, id);
-        pc_spool_frame(&(struct pc_spooled_frame){id, kind, owner, value});
+        pc_define_frame(&(struct pc_spooled_frame){id, kind, owner, value});
     }
     return id;
 }
@@ -42,14 +43,14 @@ static void write_code(struct pc_code *code) {
     code->id = ++stacks.last_code;
     struct pc_spooled_code head = {code->id, (uint32_t)code->first_line, (uint32_t)code->name_size,
                                    code->is_coroutine};
-    pc_spool_add(PC_RECORD_CODE, &head, sizeof head, code->bytes, code->text_size);
+    pc_define(PC_RECORD_CODE, &head, sizeof head, code->bytes, code->text_size);
     struct pc_spooled_bytecode compiled = {code->digest.hash, code->id, code->digest.is_rewritten};
-    pc_spool_add(PC_RECORD_BYTECODE, &compiled, sizeof compiled,
-                 code->bytes + code->text_size + code->table_size, code->bytecode_size);
+    pc_define(PC_RECORD_BYTECODE, &compiled, sizeof compiled,
+              code->bytes + code->text_size + code->table_size, code->bytecode_size);
 }
 
 uint32_t pc_python_frame(struct pc_code *code, uint64_t instruction, bool in_generator) {
-    if (!code->id)
+    if (code->id <= stacks.last_forgotten_code)
         write_code(code);
     uint64_t key = instruction << 1 | in_generator;
     uint32_t id = pc_table_get(&stacks.tables[INSTRUCTIONS], key, code->id);
@@ -71,7 +72,7 @@ uint32_t pc_stack_node(uint32_t parent, uint32_t frame) {
     if (!id) {
         id = ++stacks.last_node;
         pc_table_put(&stacks.tables[NODES], parent, frame, id);
-        pc_spool_node(&(struct pc_spooled_node){id, parent, frame});
+        pc_define_node(&(struct pc_spooled_node){id, parent, frame});
     }
     return id;
 }
@@ -106,6 +107,7 @@ void pc_stacks_trim(void) {
 void pc_stacks_clear(void) {
     clear_tables_above(0);
     pc_buffer_clear(&stacks.previous);
+    stacks.last_forgotten_code = stacks.last_code;
 }
 
 PC_RESET_AFTER_FORK(stacks) {

@@ -20,4 +20,5 @@ uint32_t pc_stack_of(const uint32_t *frames, size_t count);
 
 /* Keeps the tables' memory bounded. Call it between samples. */
 void pc_stacks_trim(void);
+/* Forgets all ids, those of code objects too. */
 void pc_stacks_clear(void);

@@ -251,8 +251,20 @@ static bool is_mapped(const struct pc_module *module) {
     return false;
 }
 
+static bool is_mapped_after(const struct pc_mapped_file *file, int64_t time_ns) {
+    for (size_t i = 0; i < COUNT; i++)
+        if (ALL[i]->until_ns > time_ns && ALL[i]->file.inode == file->inode &&
+            !strcmp(ALL[i]->file.path, file->path))
+            return true;
+    return false;
+}
+
 static void drop_retired_before(int64_t time_ns) {
     size_t kept = 0, count = COUNT;
+    for (size_t i = 0; i < count; i++)
+        if (ALL[i]->until_ns <= time_ns && ALL[i]->file.inode &&
+            !is_mapped_after(&ALL[i]->file, time_ns))
+            pc_module_unlist(&ALL[i]->file);
     for (size_t i = 0; i < count; i++)
         if (ALL[i]->until_ns <= time_ns)
             free(ALL[i]);

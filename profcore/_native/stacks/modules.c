@@ -18,12 +18,9 @@
 #include "spool/spool.h"
 #include "unwind/rules.h"
 
-#define LISTED_MAX 65536
-
 static struct modules {
     struct pc_module *first;
     uint32_t last_id;
-    struct pc_table listed;
 } modules;
 
 /* An open file, or the memory of a loaded one. */
@@ -191,20 +188,30 @@ struct pc_module *pc_module_open(const struct pc_mapped_file *mapped) {
                    (image && !ours && save_symbols(&record, &origin) ? PC_MODULE_HAS_COPY : 0);
     if (origin.fd >= 0)
         close(origin.fd);
-    pc_spool_add(PC_RECORD_MODULE, &record, sizeof record, mapped->path, path_size - 1);
+    pc_define(PC_RECORD_MODULE, &record, sizeof record, mapped->path, path_size - 1);
     return module;
 }
 
-void pc_module_list(const struct pc_mapped_file *mapped) {
-    uint32_t path_hash = 0;
-    for (const char *c = mapped->path; *c; c++)
-        path_hash = 31 * path_hash + (uint8_t)*c;
-    if (pc_table_get(&modules.listed, mapped->inode, path_hash))
-        return;
-    if (modules.listed.count > LISTED_MAX)
-        pc_table_clear(&modules.listed);
-    pc_table_put(&modules.listed, mapped->inode, path_hash, 1);
+void pc_modules_hold(void) {
+    for (const struct pc_module *module = modules.first; module; module = module->next)
+        pc_definition_hold(PC_RECORD_MODULE, module->id);
+}
 
+static struct pc_standing_key key_in_list(const struct pc_mapped_file *mapped) {
+    uint64_t hash = mapped->inode;
+    for (const char *c = mapped->path; *c; c++)
+        hash = hash * PC_HASH_FACTOR + (uint8_t)*c;
+    return (struct pc_standing_key){PC_RECORD_MODULE, hash};
+}
+
+void pc_module_unlist(const struct pc_mapped_file *mapped) {
+    pc_retire(key_in_list(mapped));
+}
+
+void pc_module_list(const struct pc_mapped_file *mapped) {
+    struct pc_standing_key key = key_in_list(mapped);
+    if (pc_is_standing(key))
+        return;
     struct pc_spooled_module record = {0};
     struct origin origin = {.fd = -1};
     struct pc_elf elf; /* a whole image would cost a thousand times as much */
@@ -215,7 +222,8 @@ void pc_module_list(const struct pc_mapped_file *mapped) {
             set_build_id(&record, &id);
         close(origin.fd);
     }
-    pc_spool_add(PC_RECORD_MODULE, &record, sizeof record, mapped->path, strlen(mapped->path));
+    pc_spool_add_standing(key.number, PC_RECORD_MODULE, &record, sizeof record, mapped->path,
+                          strlen(mapped->path));
 }
 
 void pc_modules_sweep(bool (*in_use)(const struct pc_module *module)) {
@@ -228,8 +236,6 @@ void pc_modules_sweep(bool (*in_use)(const struct pc_module *module)) {
         pc_image_free(module->image);
         free(module);
     }
-    if (!modules.first)
-        pc_table_clear(&modules.listed);
 }
 
 PC_RESET_AFTER_FORK(modules) {

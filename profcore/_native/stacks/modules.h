@@ -25,6 +25,10 @@ struct pc_mapped_file {
 struct pc_module *pc_module_open(const struct pc_mapped_file *mapped);
 /* Writes the library to the spool's list, whether or not it is ever sampled. */
 void pc_module_list(const struct pc_mapped_file *mapped);
+/* Later segments need not list it. */
+void pc_module_unlist(const struct pc_mapped_file *mapped);
+/* Keeps the ids of all modules valid in the next segment. */
+void pc_modules_hold(void);
 
 enum pc_presence { PC_PRESENT, PC_REPLACED, PC_UNMAPPED };
 /* Whether the memory at `bias` still holds this image. */

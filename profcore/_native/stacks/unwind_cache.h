@@ -28,5 +28,5 @@ void pc_unwind_cache_apply(struct pc_raw_stack *raw, const struct pc_stack_delta
 /* `cached` may be NULL. `input` uses pc_mappings_find. The result is valid until the next call. */
 struct pc_native_stack pc_unwind_cached(struct pc_cached_stack *cached,
                                         const struct pc_unwind_input *input);
-/* Drops the frames, whose ids belong to one spool. The bytes stay, as the baselines do. */
+/* Drops the frames, whose ids belong to one segment. The bytes stay, as the baselines do. */
 void pc_unwind_cache_clear(void);

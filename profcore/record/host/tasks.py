@@ -122,7 +122,7 @@ def _apply(with_existing: bool = True) -> None:
         _hooked = _hook(module)
     _followed = _wanted
     if not (_hooked and gil.follow_tasks(_wanted)):
-        gil.add_record(layout.METADATA, b'["tasks-not-followed", {}]')
+        gil.stand(layout.METADATA_KEYS, layout.METADATA, b'["tasks-not-followed", {}]')
     elif with_existing:
         _adopt_running_task()
         if _wanted == _AWAITS:
@@ -163,8 +163,6 @@ def open_scope(window: Window) -> bool:
         token = window.task_scope = 1 + next(_tokens) % layout.SCOPE_MASK
         outer = gil.set_task_scope(address, -1, token)
         window.scoped_task = address, outer
-        if outer:
-            gil.add_record(layout.TASK_SCOPE, layout.TASK_SCOPE_BODY.pack(token, outer))
     return bool(address)
 
 

@@ -37,7 +37,12 @@ def _write(tid: int, name: str, ending: bool = False) -> None:
         _written[tid] = name
     text = name if len(name) <= _LONGEST_NAME else f"{name[:_LONGEST_NAME]}…"
     head = layout.THREAD_NAME_HEAD.pack(monotonic_ns(), tid, ending)
-    gil.add_record(layout.THREAD_NAME, head + text.encode(errors="surrogatepass"))
+    record = head + text.encode(errors="surrogatepass")
+    if ending:
+        gil.add_record(layout.THREAD_NAME, record)
+        gil.retire(layout.THREAD_KEYS + tid)
+    else:
+        gil.stand(layout.THREAD_KEYS + tid, layout.THREAD_NAME, record)
     _names_written += 1
     if not _names_written % _NAMES_BEFORE_WAKING:
         lib.pc_control_notify()  # Between windows, nothing else makes the collector write.
