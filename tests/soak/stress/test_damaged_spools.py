@@ -38,6 +38,8 @@ junk = st.one_of(st.binary(min_size=1, max_size=8), st.sampled_from(EXTREMES))
 
 
 class Recorded:
+    """`data` is the control page, followed by the only segment."""
+
     def __init__(self, data, code_names):
         self.names = code_names
         self.data, self.records, position = data, [], page.SIZE
@@ -64,7 +66,9 @@ def spool(tmp_path_factory, helper_library):
     directory = SpoolDirectory(str(path.parent))
     reader = Spool(directory, path.name, directory.page(path.name))
     reader.update()
-    recorded = Recorded(path.read_bytes(), {code.name for code in reader.codes.values()})
+    reader.samples(0, 1 << 62, 0)
+    data = path.read_bytes() + Path(f"{path}.1").read_bytes()
+    recorded = Recorded(data, {code.name for code in reader.codes.values()})
     assert {"burn_a", "burn_b"} & recorded.names
     return recorded
 
@@ -72,7 +76,8 @@ def spool(tmp_path_factory, helper_library):
 def load(data):
     """None for a FormatError. What loads can be reported, saved and loaded again."""
     with tempfile.TemporaryDirectory() as folder:
-        Path(folder, "1.spool").write_bytes(data)
+        Path(folder, "1.spool").write_bytes(data[: page.SIZE])
+        Path(folder, "1.spool.1").write_bytes(data[page.SIZE :])
         try:
             profile = profcore.load(folder)
         except profcore.FormatError:
@@ -148,7 +153,8 @@ def test_a_growing_spool_reads_the_same_in_any_steps(spool, cuts):
         size = len(spool.data)
 
         def read(self, name, offset, size):
-            return spool.data[: self.size][offset : offset + size]
+            data = spool.data[page.SIZE : self.size] if name else spool.data[: page.SIZE]
+            return data[offset : offset + size]
 
         def is_collecting(self, name):
             return True
@@ -158,7 +164,10 @@ def test_a_growing_spool_reads_the_same_in_any_steps(spool, cuts):
         reader = Spool(directory, "", directory.page(""))
         for directory.size in sizes:
             reader.update()
-        return reader.damaged, reader.nodes, reader.codes, list(reader.samples(0, 1 << 62, 0))
+            samples = list(reader.samples(0, 1 << 62, 0))
+        assert samples
+        nodes = [reader.nodes[sample[5]] for sample in samples if sample[5]]
+        return reader.damaged, nodes, reader.codes, samples
 
     whole = [len(spool.data)]
     sizes = sorted(int(cut * len(spool.data)) for cut in cuts)

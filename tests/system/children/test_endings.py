@@ -106,7 +106,7 @@ def test_the_spool_of_a_killed_main_process_can_be_loaded(run):
 
 def test_a_damaged_record_costs_only_its_own_samples(run):
     run(KILLED, status=-signal.SIGKILL, PROFCORE="1", PROFCORE_NATIVE="0")
-    (path,) = run.tmp.glob("*/*.spool")
+    (path,) = run.tmp.glob("*/*.spool.1")
     whole = profcore.load(path.parent)
     data = bytearray(path.read_bytes())
     record = data.rindex(struct.pack("<2I", layout.MAGIC, layout.SAMPLES), 0, -len(data) // 5)

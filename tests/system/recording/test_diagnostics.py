@@ -27,17 +27,12 @@ VARIED = """
             "write-failed",
         ),
         (
-            """os.environ["PROFCORE_SPOOL_LIMIT_MB"] = "1000"
-        varied(400)""",
-            "samples-lost",
-        ),
-        (
             """burn(0.1); profcore.snapshot().windows; size = os.path.getsize(spool)
         burn(0.2); os.pwrite(os.open(spool, os.O_WRONLY), b"damage", size); burn(0.1)""",
             "samples-lost",
         ),
     ],
-    ids=["full disk", "limit", "damage"],
+    ids=["full disk", "damage"],
 )
 def test_a_loss_is_charged_to_its_own_window_alone(run, loss, code):
     source = f"""{VARIED}
@@ -46,15 +41,14 @@ def test_a_loss_is_charged_to_its_own_window_alone(run, loss, code):
         burn_a(0.05)
     time.sleep(0.2)
     with profcore.profile("lossy", rate=5000) as lossy:
-        spool = os.environ["PROFCORE_RUN"]
+        spool = os.environ["PROFCORE_RUN"] + ".1"
         {loss}
     time.sleep(0.2)
     with profcore.profile("after") as after:
         burn_b(0.1)
     hand_over(before=before.profile, lossy=lossy.profile, after=after.profile)
     """
-    limit = 1 if "SPOOL_LIMIT" in loss else 1000
-    result = run(source, PROFCORE=1, PROFCORE_OUTPUT="run.profcore", PROFCORE_SPOOL_LIMIT_MB=limit)
+    result = run(source, PROFCORE=1, PROFCORE_OUTPUT="run.profcore")
     whole = profcore.load(run.cwd / "run.profcore")
     assert result.after.total_seconds("burn_b") == about(0.1), result.after.report()
     for window in "before", "lossy", "after":

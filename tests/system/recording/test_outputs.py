@@ -56,11 +56,12 @@ def test_an_output_that_fails_later_is_a_diagnostic(run):
     assert "soon-gone/x.txt" in result.stderr
 
 
-def test_a_disk_that_fills_is_a_diagnostic_and_the_samples_are_returned(run):
+def test_a_disk_that_fills_is_a_diagnostic_and_the_earlier_samples_are_returned(run):
     result = run("""
         import resource
         with profcore.profile(enabled=True) as session:
             burn_a(0.1)
+            profcore.snapshot().samples
             resource.setrlimit(resource.RLIMIT_FSIZE, (5000, -1))
             burn_b(0.1)
         session.profile.total_seconds()
@@ -69,25 +70,6 @@ def test_a_disk_that_fills_is_a_diagnostic_and_the_samples_are_returned(run):
         """)
     assert codes(result.profile) & {"write-failed", "samples-lost"} == {"write-failed"}
     assert result.profile.total_seconds("burn_a") == about(0.1)
-    assert result.profile.total_seconds("burn_b") == about(0.1)
-
-
-def test_a_spool_stops_growing_at_its_limit_and_says_so(run):
-    result = run.record(
-        """
-        for number in range(400):
-            exec(compile("burn(0.003)", str(number).ljust(4000, "x"), "exec"))
-        burn_b(0.1)
-        hand_over(size=os.path.getsize(os.environ["PROFCORE_RUN"]))
-        """,
-        options="rate=5000",
-        PROFCORE_SPOOL_LIMIT_MB=1,
-    )
-    assert result.size < 1.5 * 2**20
-    (lost,) = [d for d in result.profile.diagnostics if "PROFCORE_SPOOL_LIMIT_MB" in d.message]
-    assert (lost.code, lost.count > 10) == ("samples-lost", True)
-    assert "burn" in result.profile
-    assert "burn_b" not in result.profile
 
 
 def test_a_name_that_we_choose_never_replaces_a_file(run):

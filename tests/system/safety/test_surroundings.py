@@ -9,13 +9,6 @@ from helpers.tolerances import about
 
 import profcore
 
-READ_ONCE = """
-with profcore.profile(enabled=True) as first:
-    burn(0.05)
-first.profile.save("first.profcore")
-profcore.shutdown()
-"""
-"""Imports all that reading needs, as a program must whose files will be closed to it."""
 as_root = pytest.mark.skipif(os.geteuid() != 0, reason="only root can change its user")
 
 
@@ -28,20 +21,21 @@ def assert_whole(profile, name, seconds):
     assert share(samples_in(profile, name), lambda sample: sample.complete) > 0.95
 
 
-def test_a_full_temporary_directory_costs_no_sample(run, after_mounting):
+def test_a_temporary_directory_that_is_full_for_a_while_costs_no_sample(run, after_mounting):
     result = run.record(
         """
         burn_a(0.1)
         with contextlib.suppress(OSError), open(os.environ["TMPDIR"] + "/ballast", "wb") as file:
-            file.write(bytes(4 << 20))
-        helper().c_outer(200)
+            file.write(bytes(32 << 20))
+        burn_b(0.2)
+        os.unlink(file.name)
         """,
         setup="import contextlib",
-        prefix=after_mounting('mount -t tmpfs -o size=256k none "$TMPDIR"'),
+        prefix=after_mounting('mount -t tmpfs -o size=16m none "$TMPDIR"'),
     )
     assert_whole(result.profile, "burn_a", 0.1)
-    assert_whole(result.profile, "c_outer", 0.2)
-    assert "No space left" in messages(result.profile)
+    assert_whole(result.profile, "burn_b", 0.2)
+    assert "No space left" not in messages(result.profile)
 
 
 @as_root
@@ -73,31 +67,24 @@ def test_a_read_only_temporary_directory_is_passed_over(run, after_mounting):
     assert_whole(result.profile, "burn_a", 0.1)
 
 
-def test_without_any_writable_directory_the_profile_stays_in_memory(run, after_mounting):
+def test_without_any_writable_directory_the_program_runs_and_is_warned(run, after_mounting):
     folders = '"$TMPDIR" /tmp /var/tmp /dev/shm'
     read_only = (
         f'for d in {folders}; do mount --rbind "$d" "$d"; mount -o remount,bind,ro "$d"; done'
     )
     result = run(
         """
-        for burner in (burn_a, burn_b):
-            with profcore.profile(enabled=True) as session:
-                burner(0.1)
-                if not os.fork():
-                    os._exit(0)
-                os.wait()
-            print(round(session.profile.total_seconds(burner.__name__), 1))
-        print(*(f"{d.code}: {d.message}" for d in session.profile.diagnostics))
+        with profcore.profile(enabled=True) as session:
+            burn(0.01)
+        print(session.profile)
         """,
         prefix=after_mounting(f'{read_only}; cd "$TMPDIR"'),
     )
-    assert result.stdout.startswith("0.1\n0.1\n")
-    assert "write-failed: The spool's directory could not be made" in result.stdout
-    assert "process-cut-short" not in result.stdout
-    assert result.stderr == ""
+    assert result.stdout == "None\n"
+    assert "cannot record: no directory can be written: set TMPDIR" in result.stderr
 
 
-def test_a_spool_directory_that_is_removed_costs_no_sample(run):
+def test_a_spool_directory_that_is_removed_is_named_in_the_profile(run):
     result = run(
         """
         import shutil
@@ -108,9 +95,7 @@ def test_a_spool_directory_that_is_removed_costs_no_sample(run):
         hand_over(profile=session.profile)
         """
     )
-    assert_whole(result.profile, "burn_a", 0.1)
-    assert_whole(result.profile, "burn_b", 0.1)
-    assert "was removed" in messages(result.profile)
+    assert str(run.tmp) in messages(result.profile)
 
 
 @pytest.mark.parametrize("when", ["before", "during"])
@@ -245,24 +230,22 @@ def test_a_tight_address_space_gives_a_profile_or_a_reason(run, spare_mib):
 @as_root
 @pytest.mark.parametrize("change", ["os.setuid(65534)", "os.chroot('.')"])
 def test_a_change_of_user_or_root_in_a_window_costs_no_sample(run, change):
-    result = run(
-        READ_ONCE
-        + f"""
-import pickle
-with open(os.environ["TEST_VALUES"], "wb") as values:
-    with profcore.profile(enabled=True) as session:
-        burn_a(0.1)
-        {change}
-        thread = threading.Thread(target=burn_b, args=[0.2])
-        thread.start()
-        thread.join()
-    pickle.dump(dict(profile=session.profile), values)
-"""
+    run(
+        f"""
+        with profcore.profile(enabled=True):
+            burn_a(0.1)
+            {change}
+            thread = threading.Thread(target=burn_b, args=[0.2])
+            thread.start()
+            thread.join()
+            time.sleep(0.2)
+            os.kill(os.getpid(), 9)
+        """,
+        status=-9,
     )
-    assert result.stderr == ""
-    assert_whole(result.profile, "burn_a", 0.1)
-    assert_new_thread_burnt(result.profile, "burn_b", 0.2)
-    assert "changed its user or root" in messages(result.profile)
+    profile = profcore.load(*run.tmp.iterdir())
+    assert_whole(profile, "burn_a", 0.1)
+    assert_new_thread_burnt(profile, "burn_b", 0.2)
 
 
 @as_root
