@@ -37,7 +37,7 @@ class _Segment:
         self.name = f"{spool_name}.{number}"
         self.number = number
         self.position = self.samples = 0
-        self.opened_ns = self.reach_ns = 0
+        self.opened_ns = 0
         self.is_closed = False
         self.start_ns, self.end_ns = _NEVER, 0
         """The span of its samples, and of the times at which it was written."""
@@ -119,7 +119,7 @@ class Spool:
         for number in self._new_numbers():
             self._begin(_Segment(self.name, number))
         if not self.alive:
-            self._note_gap(self.page.segment + 1, self.page.written_ns, 0)
+            self._note_gap(self.page.segment + 1, self.page.written_ns)
         while self._segments and self._segments[0].number <= self._evicted_number:
             self._forget(self._segments.pop(0))
 
@@ -139,18 +139,18 @@ class Spool:
         self._read(segment)
         if not segment.position:
             return
-        self._note_gap(segment.number, segment.opened_ns, segment.reach_ns)
+        self._note_gap(segment.number, segment.opened_ns)
         if self._newest:
             self._newest.thin_marks()
         self._segments.append(segment)
         self._newest = segment
 
-    def _note_gap(self, number: int, until_ns: int, reach_ns: int) -> None:
+    def _note_gap(self, number: int, until_ns: int) -> None:
         """Of what was deleted unread between the last known segment and the one of this number."""
         last = self._newest
         is_cut = last and not last.is_closed and not self._exists(last)
         if is_cut or number > (last.number if last else 0) + 1:
-            since_ns = last.end_ns - max(reach_ns, last.reach_ns) if last else 0
+            since_ns = last.end_ns - self.page.reach_ns if last else 0
             self._note_missing(since_ns, until_ns)
 
     def _note_missing(self, start_ns: int, end_ns: int) -> None:
@@ -189,7 +189,7 @@ class Spool:
                 # A drop is told only when there is room again.
                 segment.extend(since_ns if notice == layout.DROPPED else time_ns, time_ns)
         elif kind == layout.OPENING:
-            time_ns, _, segment.reach_ns, _ = layout.OPENING_BODY.unpack(payload)
+            time_ns = layout.OPENING_BODY.unpack(payload)[0]
             segment.opened_ns, segment.is_closed = segment.opened_ns or time_ns, False
             segment.extend(time_ns, time_ns)
         elif kind == layout.CLOSING:

@@ -18,7 +18,7 @@ PAGE = _from_c(
     "q ending role rate native frame_pointers_only spool_limit flush_request_ns",
     "64s channels",
     "q collector_tid recording flushed_ns written_ns write_errno write_failed_ns",
-    "q segment dropped dropped_since_ns dropped_until_ns",
+    "q segment reach_ns dropped dropped_since_ns dropped_until_ns",
     "q saving_cpu_ns saved_cpu_ns exit_cpu_ns last_sample_ns",
     "I4x doorbell",
 )
@@ -30,7 +30,7 @@ SAMPLES, NODES, FRAMES, CODE, MODULE, THREAD, NOTICE, TASK, BYTECODE = range(1, 
 OPENING, CLOSING, EVICTIONS, TASK_SCOPE = range(10, 14)
 WINDOW, THREAD_NAME, METADATA = range(16, 19)
 
-OPENING_BODY = _from_c("pc_spooled_opening", "q time_ns time_of_day_ns reach_ns repeated_size")
+OPENING_BODY = _from_c("pc_spooled_opening", "q time_ns time_of_day_ns repeated_size")
 CLOSING_BODY = Struct("<q")
 EVICTION = _from_c("pc_spooled_eviction", "q since_ns until_ns count segment")
 

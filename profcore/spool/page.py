@@ -38,6 +38,7 @@ class Page:
         self.write_errno: int = control["write_errno"]
         self.write_failed_ns: int = control["write_failed_ns"]
         self.segment: int = control["segment"]
+        self.reach_ns: int = control["reach_ns"]
         self.dropped: tuple[int, int, int] = (
             control["dropped_since_ns"],
             control["dropped_until_ns"],

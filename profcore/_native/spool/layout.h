@@ -37,6 +37,7 @@ struct pc_page {
     int64_t collector_tid, recording, flushed_ns, written_ns;
     int64_t write_errno, write_failed_ns; /* of a failure that still lasts */
     int64_t segment;                      /* the number of the newest; the others are finished */
+    int64_t reach_ns;                     /* the most that a sample began before its segment did */
     /* A PC_NOTICE_DROPPED that could not be written yet: its value, or 0, and its span. */
     int64_t dropped, dropped_since_ns, dropped_until_ns;
     /* Written as the process ends: what saving took, and its CPU clock then and at the very end. */
@@ -71,7 +72,6 @@ enum pc_record_kind {
 /* The first record of a segment. A file holds several where no new one could be made. */
 struct pc_spooled_opening {
     int64_t time_ns, time_of_day_ns;
-    int64_t reach_ns;      /* the most that a sample so far began before its segment did */
     int64_t repeated_size; /* of this record and of those that it repeats from earlier segments */
 };
 

@@ -20,7 +20,7 @@ static struct spool {
     struct pc_buffer samples;
     struct pc_buffer unwritten; /* sealed records, perhaps of several segments */
     int64_t limit;
-    int64_t opened_ns, reach_ns;       /* see pc_spooled_opening */
+    int64_t opened_ns, reach_ns;       /* see the control page */
     int64_t repeated_size, added_size; /* of the segment that is being filled */
     int error;                         /* of the last write that failed */
     struct {
@@ -112,8 +112,7 @@ static void queue_opening(struct pc_buffer overlap) {
     struct pc_buffer *records = &spool.unwritten;
     size_t start = records->size;
     struct pc_spooled_opening opening = {.time_ns = spool.opened_ns,
-                                         .time_of_day_ns = pc_read_clock(CLOCK_REALTIME),
-                                         .reach_ns = spool.reach_ns};
+                                         .time_of_day_ns = pc_read_clock(CLOCK_REALTIME)};
     bool opens = pc_record_append(records, PC_RECORD_OPENING, &opening, sizeof opening, NULL, 0);
     pc_buffer_add(records, overlap.bytes, overlap.size);
     pc_definitions_sweep();
@@ -207,6 +206,7 @@ void pc_spool_write(int64_t limit) {
     struct pc_page *page = pc_own_page();
     if (limit)
         spool.limit = limit;
+    PC_STORE(page->reach_ns, spool.reach_ns);
     gather(NULL);
     bool is_written = write_queue() && write_dropped() && evict();
     if (spool.dropped.count) {
