@@ -18,9 +18,9 @@ from profcore.api import (
     stop_profiling,
 )
 from profcore.errors import ConfigError, FormatError, ProfcoreError, ProfcoreWarning
-from profcore.options import own_imports as _own_imports
+from profcore.options import loaded as _loaded
 
-_own_imports.keep_loaded()
+_loaded.keep_loaded()
 
 TYPE_CHECKING = False  # Importing typing would cost more than all of the above.
 if TYPE_CHECKING:
@@ -85,7 +85,9 @@ if not TYPE_CHECKING:
     def __getattr__(name: str) -> object:
         if name not in __all__:
             raise AttributeError(f"module 'profcore' has no attribute {name!r}")
-        with _own_imports.own_imports():
+        from profcore.options.own_imports import own_imports
+
+        with own_imports():
             from profcore import profiles
             from profcore.model import values
 

@@ -1,8 +1,17 @@
-"""`python -m profcore`."""
+"""`profcore` and `python -m profcore`."""
 
 import sys
 
-from profcore.cli import main
+
+def main() -> int:
+    if sys.platform == "linux":
+        from profcore.options.namesakes import prefer_originals
+
+        prefer_originals()
+    from profcore import cli
+
+    return cli.main()
+
 
 if __name__ == "__main__":
     sys.exit(main())

@@ -1,7 +1,6 @@
 """Runs as an interpreter starts, if one of profcore's variables is set. See `profcore.pth`."""
 
 import _signal  # type: ignore[import-not-found]
-import os
 import sys
 
 from profcore.options import config
@@ -21,7 +20,7 @@ def _start() -> None:
     if sys.platform != "linux" or not _in_main_interpreter():
         return
     gate = config.read_gate()
-    if gate == config.OFF or (gate == config.UNSET and not os.environ.get(config.RUN_VARIABLE)):
+    if gate == config.OFF or (gate == config.UNSET and not config.getenv(config.RUN_VARIABLE)):
         return
     from profcore.record import process
 

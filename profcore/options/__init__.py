@@ -1,1 +1,1 @@
-"""Settings, output paths and perf's flags. With the gate closed, only `config` is imported."""
+"""Settings, output paths, perf's flags, and what keeps the program's mocks and modules away."""

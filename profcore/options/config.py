@@ -1,12 +1,15 @@
 """The gate and the options: from arguments, then from variables, then the defaults."""
 
-import os
+import _warnings
+import sys
 
 from profcore.errors import ConfigError, ProfcoreWarning
+from profcore.options.loaded import keep_loaded
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Mapping, Sequence
+    from os import PathLike
     from typing import Any, Literal, TypedDict
 
     class Options(TypedDict, total=False):
@@ -22,7 +25,7 @@ if TYPE_CHECKING:
         scope: Literal["process", "thread", "task"] | None
         probability: float | None
         source: bool | None
-        output: str | os.PathLike[str] | None
+        output: str | PathLike[str] | None
 
 
 UNSET, ON, ALL, OFF = "unset", "on", "all", "off"
@@ -34,6 +37,17 @@ _TRUTH = dict.fromkeys(("1", "true", "yes", "on"), True) | dict.fromkeys(
     ("0", "false", "no", "off"), False
 )
 _warned: set[str] = set()
+_IS_POSIX = "posix" in sys.builtin_module_names
+
+environ: dict[bytes, bytes] = __import__("posix").environ if _IS_POSIX else {}
+"""What `os.environ` keeps its variables in, even while a test has put something in its place."""
+
+
+def getenv(name: str) -> str | None:
+    if not _IS_POSIX:
+        return __import__("os").environ.get(name)  # type: ignore[no-any-return]
+    value = environ.get(name.encode())
+    return None if value is None else value.decode(sys.getfilesystemencoding(), "surrogateescape")
 
 
 class _Rule:
@@ -78,10 +92,15 @@ def _whole_number(default: int, high: int) -> _Rule:
     return _Rule(default, allowed, lambda value: _is_within(value, int, 1, high), int)
 
 
+def _is_path(value: object) -> bool:
+    return hasattr(type(value), "__fspath__")
+
+
 def _are_perf_flags(value: object) -> bool:
     """Raises a ConfigError of its own, which gives the reason."""
     from profcore.options.perf_flags import check_flags
 
+    keep_loaded()
     check_flags(value)
     return True
 
@@ -98,7 +117,7 @@ _VARIABLE_RULES = {
     "perf_timeout": _Rule(
         3.0, "seconds, above 0 and up to 3600", lambda value: 0 < value <= 3600, float
     ),
-    "perf_data": _Rule("", "a directory", bool, os.path.expanduser),
+    "perf_data": _Rule("", "a directory", bool, str),
     "probability": _Rule(
         1.0, "a number from 0 to 1", lambda value: _is_within(value, (int, float), 0, 1), float
     ),
@@ -110,7 +129,7 @@ _ARGUMENT_RULES = {
     "enabled": _switch(None),
     **{name: rule for name, rule in _VARIABLE_RULES.items() if name not in _VARIABLES_ONLY},
     "scope": _choice("process", "thread", "task"),
-    "output": _Rule(None, "a path", lambda value: isinstance(value, (str, os.PathLike))),
+    "output": _Rule(None, "a path", lambda value: isinstance(value, str) or _is_path(value)),
 }
 _VARIABLE_KEYS = tuple(f"PROFCORE_{name.upper()}".encode() for name in _VARIABLE_RULES)
 
@@ -134,7 +153,7 @@ class Settings:
     probability: float
     source: bool
     spool_limit_mb: int
-    output: "str | os.PathLike[str] | None"
+    output: "str | PathLike[str] | None"
 
 
 def check_arguments(name: object, options: "Mapping[str, object]") -> None:
@@ -153,21 +172,13 @@ def check_arguments(name: object, options: "Mapping[str, object]") -> None:
 def warn_once(message: str) -> None:
     if message not in _warned:
         _warned.add(message)
-        import warnings
-
-        warnings.warn(message, ProfcoreWarning, stacklevel=2)
-
-
-def _raw_environment() -> "Mapping[bytes, bytes] | None":
-    """os.environ takes a microsecond to miss a name. The dictionary behind it takes a twentieth."""
-    return getattr(os.environ, "_data", None) if os.supports_bytes_environ else None
+        _warnings.warn(message, ProfcoreWarning, stacklevel=2)
 
 
 def read_gate() -> str:
-    raw = _raw_environment()
-    if raw is not None and (value := raw.get(b"PROFCORE")) in (None, b"1"):
+    if _IS_POSIX and (value := environ.get(b"PROFCORE")) in (None, b"1"):
         return ON if value else UNSET
-    text = os.environ.get("PROFCORE", "")
+    text = getenv("PROFCORE") or ""
     word = text.strip().lower()
     if word in _TRUTH:
         return ON if _TRUTH[word] else OFF
@@ -178,7 +189,7 @@ def read_gate() -> str:
 
 def _from_variable(option: str, rule: _Rule) -> object:
     variable = f"PROFCORE_{option.upper()}"
-    text = os.environ.get(variable, "")
+    text = getenv(variable) or ""
     if not text.strip():
         return rule.default
     advice = f"set it to {rule.allowed_as_text}"
@@ -222,9 +233,8 @@ class Request:
         return None if gate is OFF or (gate is UNSET and not enabled) else gate
 
     def settings(self) -> Settings:
-        raw = _raw_environment()
-        variables = None if raw is None else tuple(map(raw.get, _VARIABLE_KEYS))
+        variables = tuple(map(environ.get, _VARIABLE_KEYS))
         decided = self._decided
-        if decided is None or variables is None or decided[0] != variables:
+        if decided is None or decided[0] != variables:
             decided = self._decided = variables, _decide(self.options)
         return decided[1]

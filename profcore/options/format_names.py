@@ -1,8 +1,7 @@
 """The names of the formats in which a profile can be saved, and their suffixes."""
 
-import os
-
 from profcore.errors import ConfigError
+from profcore.options import real
 
 SUFFIXES = {
     ".profcore": "profcore",
@@ -20,14 +19,14 @@ SUFFIXES = {
 FORMATS = tuple(dict.fromkeys(SUFFIXES.values()))
 
 
-def format_of(path: "str | os.PathLike[str]", format: str | None = None) -> str:
+def format_of(path: "real.Path", format: str | None = None) -> str:
     """The name of `format` or, without one, of the format that the suffix of `path` stands for."""
     if format is not None:
         name = str(format).lower().removeprefix(".")
         if name in FORMATS or f".{name}" in SUFFIXES:
             return SUFFIXES.get(f".{name}", name)
         raise ConfigError(f"unknown format {format!r}: use one of {', '.join(FORMATS)}")
-    text = os.fsdecode(path)
+    text = real.fsdecode(path)
     matches = [suffix for suffix in SUFFIXES if text.lower().endswith(suffix)]
     if not matches:
         raise ConfigError(

@@ -7,7 +7,7 @@ from profcore.options.private_modules import library_folders
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from importlib.machinery import PathFinder
+    from importlib.machinery import ModuleSpec, PathFinder
 else:
     from _frozen_importlib_external import PathFinder
 
@@ -94,3 +94,25 @@ def find() -> set[str]:
         if spec := PathFinder.find_spec(name):
             specs[name] = spec
     return {name for name, spec in specs.items() if not _is_original(name, spec, standard)}
+
+
+def prefer_originals() -> None:
+    """For a process of profcore's own, in which no namesake is to be imported at all."""
+    if not (found := find()):
+        return
+    for name in list(sys.modules):
+        if name.partition(".")[0] in found:
+            del sys.modules[name]
+    sys.meta_path.insert(0, _OriginalsFinder(found))
+
+
+class _OriginalsFinder:
+    def __init__(self, names: set[str]) -> None:
+        self._names = names
+
+    def find_spec(self, name: str, path: object, target: object = None) -> "ModuleSpec | None":
+        if name not in self._names:
+            return None
+        if spec := PathFinder.find_spec(name, homes(name)):
+            return spec
+        raise ModuleNotFoundError(f"No module named {name!r}", name=name)

@@ -1,14 +1,15 @@
 """The paths that profiles are saved to: their fields, and whether they can be written."""
 
-import os
-import stat
 from _string import formatter_parser  # type: ignore[import-not-found]
 
 from profcore.errors import ConfigError
+from profcore.options import real
 from profcore.options.format_names import format_of
+from profcore.options.private_modules import private_module
 
 _FIELDS = ("pid", "host", "name", "seq")
 _LONGEST_NAME = 120
+_NEW = real.posix.O_CREAT | real.posix.O_EXCL
 _sequence: dict[str, int] = {}
 
 
@@ -18,19 +19,18 @@ def as_file_name(name: str) -> str:
     safe = safe.encode()[:_LONGEST_NAME].decode(errors="ignore")
     if safe == name and name:
         return name
-    import zlib
+    checksum = private_module("zlib").crc32(name.encode(errors="surrogatepass"))
+    return f"{safe}-{checksum:08x}"
 
-    return f"{safe}-{zlib.crc32(name.encode(errors='surrogatepass')):08x}"
 
-
-def fill_in(template: "str | os.PathLike[str]", name: str) -> str:
+def fill_in(template: "real.Path", name: str) -> str:
     """The absolute path that `template` stands for now."""
-    text = os.fsdecode(template)
+    text = real.fsdecode(template)
     try:
         parts = list(formatter_parser(text))
     except ValueError as error:
         raise ConfigError(f"bad output {text!r}: {error}. Write a brace twice") from None
-    values = {"pid": os.getpid(), "host": os.uname().nodename, "name": as_file_name(name)}
+    values = {"pid": real.getpid(), "host": real.uname().nodename, "name": as_file_name(name)}
     path = ""
     for literal, field, spec, conversion in parts:
         if field is not None and (field not in _FIELDS or spec or conversion):
@@ -42,7 +42,7 @@ def fill_in(template: "str | os.PathLike[str]", name: str) -> str:
             values[field] = _sequence[text] = _sequence.get(text, 0) + 1
         path += literal if field is None else f"{literal}{values[field]}"
     try:
-        return os.path.abspath(os.path.expanduser(path))
+        return real.abspath(real.expanduser(path))
     except OSError as error:
         raise ConfigError(
             f"cannot write {path!r}: the working directory is gone. Give an absolute path"
@@ -54,7 +54,7 @@ def fields_of(template: str) -> set[str]:
     return {field for _, field, _, _ in formatter_parser(template) if field}
 
 
-def checked(template: "str | os.PathLike[str]", name: str) -> str:
+def checked(template: "real.Path", name: str) -> str:
     """`fill_in`, with `check_writable`."""
     check_writable(path := fill_in(template, name))
     return path
@@ -65,7 +65,7 @@ def create_unused(path: str, suffix: str, mode: int) -> tuple[str, int]:
     stem, suffix, attempt = path[: -len(suffix)], path[-len(suffix) :], 1
     while True:
         try:
-            return path, os.open(path, os.O_RDWR | os.O_CREAT | os.O_EXCL, mode)
+            return path, real.open(path, real.posix.O_RDWR | _NEW, mode)
         except FileExistsError:
             attempt += 1
             path = f"{stem}-{attempt}{suffix}"
@@ -85,15 +85,15 @@ def check_writable(path: str) -> None:
 
 def _try_writing(path: str) -> None:
     try:
-        mode = os.stat(path).st_mode
+        kind = real.stat(path).st_mode & real.S_IFMT
     except FileNotFoundError:
-        mode = None
-    if mode is not None and stat.S_ISDIR(mode):
+        kind = None
+    if kind == real.S_IFDIR:
         raise ValueError("it is a directory")
-    if mode is not None and not os.access(path, os.W_OK, effective_ids=True):
+    if kind and not real.access(path, real.posix.W_OK, effective_ids=True):
         raise ValueError("it is read-only")
-    if mode is None or stat.S_ISREG(mode):
-        folder = os.path.dirname(os.path.realpath(path))
-        trial = os.path.join(folder, f".profcore-{os.urandom(8).hex()}.tmp")
-        os.close(os.open(trial, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600))
-        os.unlink(trial)
+    if kind in (None, real.S_IFREG):
+        folder = real.dirname(real.realpath(path))
+        trial = real.join(folder, f".profcore-{real.urandom(8).hex()}.tmp")
+        real.close(real.open(trial, real.posix.O_WRONLY | _NEW, 0o600))
+        real.unlink(trial)

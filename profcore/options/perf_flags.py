@@ -1,8 +1,10 @@
 """Checks the arguments that a user adds to `perf record`."""
 
-from collections.abc import Iterator, Sequence
-
 from profcore.errors import ConfigError
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterator, Sequence
 
 CLOCK_EVENT = "profcore-clock"
 """The name of the event that profcore always adds, for kernel stacks and the time of children."""
@@ -68,12 +70,7 @@ Option = tuple[str, str | None]
 def check_flags(flags: object) -> tuple[str, ...]:
     """The words of `flags`, which is a list, or a string that is split as a shell would."""
     if isinstance(flags, str):
-        import shlex
-
-        try:
-            flags = shlex.split(flags)
-        except ValueError as exc:
-            raise ConfigError(f"perf_flags {flags!r} cannot be split into words: {exc}.") from None
+        flags = split_words(flags)
     if not isinstance(flags, list | tuple) or not all(isinstance(word, str) for word in flags):
         raise ConfigError(f"perf_flags must be a string or a list of strings, not {flags!r}.")
     if any("\0" in word for word in flags):
@@ -82,7 +79,34 @@ def check_flags(flags: object) -> tuple[str, ...]:
     return tuple(flags)
 
 
-def parse_flags(words: Sequence[str]) -> list[Option]:
+def split_words(text: str) -> list[str]:
+    """As `shlex.split`, whose imports would hide the program's modules of those names."""
+    words: list[str] = []
+    quote, is_in_word, chars = "", False, iter(text)
+    for char in chars:
+        if not quote and char in " \t\r\n":
+            is_in_word = False
+            continue
+        words += [""] * (not is_in_word)
+        is_in_word = True
+        if char == "\\" and quote != "'":
+            if not (escaped := next(chars, "")):
+                raise _unsplittable(text, "No escaped character")
+            words[-1] += char + escaped if quote and escaped not in '"\\' else escaped
+        elif char in (quote or "'\""):
+            quote = "" if quote else char
+        else:
+            words[-1] += char
+    if quote:
+        raise _unsplittable(text, "No closing quotation")
+    return words
+
+
+def _unsplittable(text: str, fault: str) -> ConfigError:
+    return ConfigError(f"perf_flags {text!r} cannot be split into words: {fault}.")
+
+
+def parse_flags(words: "Sequence[str]") -> list[Option]:
     """Reads `words` as perf would, with bundled letters and abbreviations spelled out."""
     options: list[Option] = []
     rest = iter(words)
@@ -99,7 +123,7 @@ def parse_flags(words: Sequence[str]) -> list[Option]:
     return options
 
 
-def _long_option(word: str, rest: Iterator[str]) -> Option:
+def _long_option(word: str, rest: "Iterator[str]") -> Option:
     name, equals, value = word[2:].partition("=")
     if name not in _WHOLE and name not in _WITH_VALUE:
         completions = [known for known in _WITH_VALUE if known.startswith(name)]
@@ -113,7 +137,7 @@ def _long_option(word: str, rest: Iterator[str]) -> Option:
     return name, _next_value(word, rest) if name in _WITH_VALUE else None
 
 
-def _short_options(word: str, rest: Iterator[str]) -> Iterator[Option]:
+def _short_options(word: str, rest: "Iterator[str]") -> "Iterator[Option]":
     for end, letter in enumerate(word[1:], 2):
         name = _SHORT.get(letter, letter)
         if name in _REFUSED:
@@ -127,7 +151,7 @@ def _short_options(word: str, rest: Iterator[str]) -> Iterator[Option]:
         yield name, None
 
 
-def _next_value(option: str, rest: Iterator[str]) -> str:
+def _next_value(option: str, rest: "Iterator[str]") -> str:
     value = next(rest, None)
     if value is None:
         raise ConfigError(f"{option} in perf_flags needs a value.")

@@ -7,6 +7,7 @@ have the constants, and the rarer functions. Away from Linux, what the system la
 import sys
 from _functools import partial  # type: ignore[import-not-found]
 
+from profcore.options import config
 from profcore.options.private_modules import private_module
 
 TYPE_CHECKING = False
@@ -35,9 +36,9 @@ if sys.platform == "linux":  # time-machine replaces the C function behind each 
 if not TYPE_CHECKING:
     del posix.__getattr__, time.__getattr__
 
-environ: dict[bytes, bytes] = sys.modules.get("posix", posix).environ
-"""What `os.environ` keeps its variables in, even while a test has put something in its place."""
+environ, getenv = config.environ, config.getenv
 
+S_IFMT, S_IFDIR, S_IFREG = 0o170000, 0o040000, 0o100000
 _MAX_LINKS = 40
 _FLOCK = "hhqqi4x"
 
@@ -60,17 +61,35 @@ def fsdecode(path: "Path") -> str:
     return name.decode(sys.getfilesystemencoding(), sys.getfilesystemencodeerrors())
 
 
-def getenv(name: str) -> str | None:
-    if "posix" not in sys.builtin_module_names:
-        return sys.modules["os"].environ.get(name)  # type: ignore[no-any-return]
-    value = environ.get(fsencode(name))
-    return None if value is None else fsdecode(value)
+def public_os() -> object:
+    """The program's `os`, for hooks. pyfakefs replaces it everywhere but in `posixpath`."""
+    return __import__("posixpath").os
+
+
+def is_path(value: object) -> bool:
+    return isinstance(value, (str, bytes)) or hasattr(type(value), "__fspath__")
+
+
+def kind_of(path: str) -> int:
+    """One of the `S_IF` constants, behind any link. 0 for what is not there or is out of reach."""
+    try:
+        return stat(path).st_mode & S_IFMT
+    except (OSError, ValueError):
+        return 0
 
 
 def read_file(path: str) -> bytes:
     descriptor = open(path, posix.O_RDONLY)
     try:
         return b"".join(iter(partial(read, descriptor, 1 << 16), b""))
+    finally:
+        close(descriptor)
+
+
+def read_part(path: str, offset: int, size: int) -> bytes:
+    descriptor = open(path, posix.O_RDONLY)
+    try:
+        return pread(descriptor, size, offset)
     finally:
         close(descriptor)
 

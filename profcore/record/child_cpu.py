@@ -1,17 +1,15 @@
 """The kernel's times of this process and its descendants, to compare with what was captured."""
 
-from __future__ import annotations
-
-import os
-import resource
-import time
-
-from profcore.record import clock, procfs
+from profcore.options import real
+from profcore.options.private_modules import private_module
+from profcore.options.real import posix, time
+from profcore.record import procfs
 
 RESOLUTION_NS = 20_000_000
 """In a shorter window, what the kernel counts for a child means nothing."""
-_NS_PER_TICK = 1_000_000_000 // os.sysconf("SC_CLK_TCK")
+_NS_PER_TICK = 1_000_000_000 // posix.sysconf("SC_CLK_TCK")
 _FORKED_WITHOUT_EXEC = 0x40
+_resource = private_module("resource")
 
 
 def _children_of(pid: int) -> list[int]:
@@ -21,7 +19,7 @@ def _children_of(pid: int) -> list[int]:
 
 def _has_children() -> bool:
     try:
-        os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+        posix.waitid(posix.P_ALL, 0, posix.WEXITED | posix.WNOHANG | posix.WNOWAIT)
     except ChildProcessError:
         return False
     return True
@@ -30,7 +28,7 @@ def _has_children() -> bool:
 def descendants() -> dict[int, int]:
     """Those that live, each with its parent."""
     parents = {}
-    pending = [os.getpid()] if _has_children() else []
+    pending = [real.getpid()] if _has_children() else []
     while pending:
         parent = pending.pop()
         for child in _children_of(parent):
@@ -49,19 +47,19 @@ def program_start_ns() -> int:
     fields = procfs.stat_fields("self")
     if len(fields) <= procfs.START_TICK or int(fields[procfs.FLAGS]) & _FORKED_WITHOUT_EXEC:
         return 0
-    booted_ns = clock.time_ns() - time.clock_gettime_ns(time.CLOCK_BOOTTIME)
+    booted_ns = real.time_ns() - time.clock_gettime_ns(time.CLOCK_BOOTTIME)
     return booted_ns + (int(fields[procfs.START_TICK]) + 1) * _NS_PER_TICK  # It was rounded down.
 
 
-def _reaped_ns() -> int:
-    reaped = resource.getrusage(resource.RUSAGE_CHILDREN)
+def reaped_ns() -> int:
+    reaped = _resource.getrusage(_resource.RUSAGE_CHILDREN)
     return int((reaped.ru_utime + reaped.ru_stime) * 1e9)
 
 
 def own_and_reaped_ns() -> int:
-    return time.process_time_ns() + _reaped_ns()
+    return time.process_time_ns() + reaped_ns()
 
 
 def descendants_cpu_ns() -> int:
     """Of those that were reaped, and of those that live."""
-    return _reaped_ns() + sum(map(process_cpu_ns, descendants()))
+    return reaped_ns() + sum(map(process_cpu_ns, descendants()))

@@ -1,7 +1,5 @@
 """`profile()` as a decorator. It imports nothing, and its wrappers are left out of stacks."""
 
-from __future__ import annotations
-
 from _functools import partial  # type: ignore[import-not-found]
 from _thread import get_ident
 
@@ -33,12 +31,12 @@ class Tally:
         self.inside: set[int] = set()
         """The threads that are in a call, so that recursion counts once."""
 
-    def __reduce__(self) -> tuple[type[Tally], tuple[()]]:
+    def __reduce__(self) -> "tuple[type[Tally], tuple[()]]":
         return Tally, ()  # cloudpickle sends a wrapper by value, with all that it refers to.
 
 
-_Function: Any = type(Tally.__init__)
-_Method: Any = type(Tally().__init__)  # type: ignore[misc]
+_Function: "Any" = type(Tally.__init__)
+_Method: "Any" = type(Tally().__init__)  # type: ignore[misc]
 _GENERATOR, _COROUTINE, _ASYNC_GENERATOR = 0x20, 0x80, 0x200
 _COROUTINE_MARKS = ("_is_coroutine_marker", "_is_coroutine_mark")
 """What `inspect.markcoroutinefunction` sets."""
@@ -52,7 +50,7 @@ _NOT_FORWARDED = {
 }
 
 
-def _code_flags(function: Any) -> int:
+def _code_flags(function: "Any") -> int:
     while isinstance(function, (partial, _Method)):
         function = function.func if isinstance(function, partial) else function.__func__
     if isinstance(function, _Function) and any(map(vars(function).get, _COROUTINE_MARKS)):
@@ -61,13 +59,13 @@ def _code_flags(function: Any) -> int:
     return flags if isinstance(flags, int) else 0
 
 
-def _is_async(function: Any) -> bool:
+def _is_async(function: "Any") -> bool:
     return bool((_code_flags(function) or _code_flags(type(function).__call__)) & _COROUTINE)
 
 
 @calls_user_code
-def _wrapper(function: Any, request: Request, tally: Tally, open_window: _Opener) -> Any:
-    def call(*args: Any, **kwargs: Any) -> Any:
+def _wrapper(function: "Any", request: Request, tally: Tally, open_window: "_Opener") -> "Any":
+    def call(*args: "Any", **kwargs: "Any") -> "Any":
         caller, inside = get_ident(), tally.inside
         window = None if caller in inside else open_window(request, tally)
         if window is None:
@@ -79,7 +77,7 @@ def _wrapper(function: Any, request: Request, tally: Tally, open_window: _Opener
             inside.discard(caller)
             window.close()
 
-    async def call_and_await(*args: Any, **kwargs: Any) -> Any:
+    async def call_and_await(*args: "Any", **kwargs: "Any") -> "Any":
         window = open_window(request, tally)
         try:
             return await function(*args, **kwargs)
@@ -98,19 +96,19 @@ def _wrapper(function: Any, request: Request, tally: Tally, open_window: _Opener
 
 
 @calls_user_code
-def _proxy(target: Any, wrap: Callable[[Any], Any]) -> Any:
+def _proxy(target: "Any", wrap: "Callable[[Any], Any]") -> "Any":
     """Stands in for a callable that is no function: all but the call itself goes to `target`."""
     kind, call = type(target), wrap(target)
 
-    def forward(name: str) -> Callable[..., Any]:
+    def forward(name: str) -> "Callable[..., Any]":
         return lambda self, /, *args, **kwargs: getattr(target, name)(*args, **kwargs)
 
-    def get_attribute(self: Any, name: str) -> Any:
+    def get_attribute(self: "Any", name: str) -> "Any":
         if name == "__call__":
             return call
         return bind.__get__(self) if name == "__get__" and binds else getattr(target, name)
 
-    def bind(self: Any, instance: object, owner: type | None = None) -> Any:
+    def bind(self: "Any", instance: object, owner: type | None = None) -> "Any":
         bound = kind.__get__(target, instance, owner)
         if bound is target:
             return self
@@ -118,7 +116,7 @@ def _proxy(target: Any, wrap: Callable[[Any], Any]) -> Any:
             return _Method(self, bound.__self__)
         return _proxy(bound, wrap) if callable(bound) else bound
 
-    def equals(self: Any, other: object) -> Any:
+    def equals(self: "Any", other: object) -> "Any":
         return target == (target if other is self else other)
 
     # The interpreter looks for special methods in the type alone.
@@ -136,7 +134,7 @@ def _proxy(target: Any, wrap: Callable[[Any], Any]) -> Any:
     return type(kind.__name__, (), members)()
 
 
-def decorate(function: _F, request: Request, open_window: _Opener) -> _F:
+def decorate(function: "_F", request: Request, open_window: "_Opener") -> "_F":
     given: Any = function
     if isinstance(given, (staticmethod, classmethod)):
         decorated: Any = type(given)(decorate(given.__func__, request, open_window))

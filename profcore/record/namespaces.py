@@ -1,12 +1,8 @@
 """Ends the collector for a moment: the kernel refuses some namespaces to a process with threads."""
 
-from __future__ import annotations
-
 import errno
-import os
-import time
 
-from profcore.record.clock import monotonic_ns
+from profcore.options import real
 from profcore.record.host.patches import Patches
 from profcore.record.native import lib
 from profcore.record.recorder import Recorder
@@ -22,28 +18,28 @@ _THREAD_EXIT_ATTEMPTS = 50
 _THREAD_EXIT_POLL_SECONDS = 0.002
 
 
-def _without_collector(recorder: Recorder, call: Callable[[], None]) -> None:
+def _without_collector(recorder: Recorder, call: "Callable[[], None]") -> None:
     with recorder.lock:
         try:
             lib.pc_collector_stop()
             # The kernel counts a thread for a moment after it has been joined.
             for _ in range(_THREAD_EXIT_ATTEMPTS):
                 try:
-                    os.sched_getscheduler(recorder.page.collector_tid)
+                    real.posix.sched_getscheduler(recorder.page.collector_tid)
                 except OSError:
                     break
-                time.sleep(_THREAD_EXIT_POLL_SECONDS)
+                real.sleep(_THREAD_EXIT_POLL_SECONDS)
             call()
         finally:
             if error := lib.pc_collector_start():
-                recorder.page.write_failed_ns = monotonic_ns()
+                recorder.page.write_failed_ns = real.monotonic_ns()
                 recorder.page.write_errno = page.NO_COLLECTOR
-                say(f"recording has ended, as no thread can be started: {os.strerror(error)}")
+                say(f"recording has ended, as no thread can be started: {real.strerror(error)}")
 
 
-def install(patches: Patches, own_recorder: Callable[[], Recorder | None]) -> None:
-    def wrap(original: Callable[..., None]) -> Callable[..., None]:
-        def enter(*args: Any, **kwargs: Any) -> None:
+def install(patches: Patches, own_recorder: "Callable[[], Recorder | None]") -> None:
+    def wrap(original: "Callable[..., None]") -> "Callable[..., None]":
+        def enter(*args: "Any", **kwargs: "Any") -> None:
             try:
                 return original(*args, **kwargs)
             except OSError as error:
@@ -56,4 +52,4 @@ def install(patches: Patches, own_recorder: Callable[[], Recorder | None]) -> No
         return enter
 
     for name in ("unshare", "setns"):
-        patches.wrap(os, name, wrap)
+        patches.wrap(real.public_os(), name, wrap)

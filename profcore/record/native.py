@@ -1,10 +1,6 @@
 """Loads the extension, and checks that it reads this interpreter's frames correctly."""
 
-from __future__ import annotations
-
 import sys
-from importlib import import_module
-from types import ModuleType
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -12,10 +8,10 @@ if TYPE_CHECKING:
     from types import FrameType
     from typing import Any
 
-_core = import_module("profcore._native._core")
-ffi: Any = _core.ffi
-lib: Any = _core.lib
-gil: Any = ModuleType("profcore")
+_core = __import__("profcore._native._core", fromlist=["lib"])
+ffi: "Any" = _core.ffi
+lib: "Any" = _core.lib
+gil: "Any" = type(sys)("profcore")
 """The functions of `_native/gil/`. Unlike those of `lib`, they keep the GIL during a call."""
 
 _CHECKED_FRAMES = 4
@@ -33,10 +29,10 @@ def _layout_matches(stack_top: int) -> bool:
     def call() -> bool:
         return walk()
 
-    def generate() -> Iterator[bool]:
+    def generate() -> "Iterator[bool]":
         yield call()
 
-    def enter_from_c() -> Iterator[bool]:
+    def enter_from_c() -> "Iterator[bool]":
         yield all(generate())
 
     # Before 3.13, the frames of one evaluator are read together with its caller's entry frame.

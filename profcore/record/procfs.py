@@ -1,7 +1,6 @@
 """Reads /proc. What cannot be read is empty."""
 
-import os
-from io import FileIO
+from profcore.options import real
 
 # Positions in `stat_fields`.
 FLAGS, CPU_TIMES, THREAD_COUNT, START_TICK = 6, slice(11, 15), 17, 19
@@ -9,8 +8,7 @@ FLAGS, CPU_TIMES, THREAD_COUNT, START_TICK = 6, slice(11, 15), 17, 19
 
 def read(path: str) -> bytes:
     try:
-        with FileIO(f"/proc/{path}") as file:  # A test may have put a mock in the place of `open`.
-            return file.read()
+        return real.read_file(f"/proc/{path}")
     except OSError:
         return b""
 
@@ -27,6 +25,6 @@ def stat_number(pid: int | str, position: int) -> int | None:
 
 def thread_ids(pid: int | str = "self") -> set[int]:
     try:
-        return set(map(int, os.listdir(f"/proc/{pid}/task")))
+        return set(map(int, real.listdir(f"/proc/{pid}/task")))
     except OSError:
         return set()

@@ -1,7 +1,5 @@
 """Finishes a block's work while its event loop goes on, however the block was left."""
 
-from __future__ import annotations
-
 import sys
 
 TYPE_CHECKING = False
@@ -9,15 +7,17 @@ if TYPE_CHECKING:
     from collections.abc import Awaitable, Callable
 
 
-async def run_in_thread(work: Callable[[], object], *, may_suspend: bool = True) -> None:
+async def run_in_thread(work: "Callable[[], object]", *, may_suspend: bool = True) -> None:
     """A cancellation is raised once `work` is done. A coroutine being closed may not suspend.
 
     The loop's own executor would not do: it drops a job that is cancelled before it has begun.
     """
-    asyncio = sys.modules.get("asyncio")
-    if not (may_suspend and asyncio and asyncio._get_running_loop()):
+    events = sys.modules.get("asyncio.events")
+    if not (may_suspend and events and events._get_running_loop()):
         work()
         return
+    # The program has imported asyncio, and that has imported all the others.
+    import asyncio
     from concurrent.futures import Future
     from threading import Thread
 
@@ -41,7 +41,7 @@ async def run_in_thread(work: Callable[[], object], *, may_suspend: bool = True)
         thread.join()
 
 
-async def wait_uncancelled(awaitable: Awaitable[object]) -> None:
+async def wait_uncancelled(awaitable: "Awaitable[object]") -> None:
     """A cancellation is raised once `awaitable` is done."""
     import asyncio
     from contextlib import nullcontext

@@ -4,8 +4,6 @@ Analysis leaves a marked frame out of a stack, and ends the stack at any other o
 mark is in the code's name, which is all that a spool knows of it.
 """
 
-from __future__ import annotations
-
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from types import CodeType
@@ -16,12 +14,12 @@ if TYPE_CHECKING:
 MARK = " [calls user code]"
 
 
-def _marked(code: CodeType) -> CodeType:
+def _marked(code: "CodeType") -> "CodeType":
     constants = tuple(_marked(c) if type(c) is type(code) else c for c in code.co_consts)
     return code.replace(co_qualname=code.co_qualname + MARK, co_consts=constants)
 
 
-def calls_user_code(function: _F) -> _F:
+def calls_user_code(function: "_F") -> "_F":
     """Marks `function`, and those that are defined inside it."""
     given: Any = function
     given.__code__ = _marked(given.__code__)

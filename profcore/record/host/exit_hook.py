@@ -4,8 +4,6 @@ atexit does not call a handler that is registered while it runs them. But it dro
 handlers afterwards, while the interpreter is still whole, so the work is done in a finalizer.
 """
 
-from __future__ import annotations
-
 import atexit
 import sys
 
@@ -17,7 +15,7 @@ _is_registered = False
 
 
 class _Hook:
-    def __init__(self, work: Callable[[], None], *, is_due: bool) -> None:
+    def __init__(self, work: "Callable[[], None]", *, is_due: bool) -> None:
         self._work = work
         self._is_due = is_due
         self._has_successor = False
@@ -36,7 +34,7 @@ class _Hook:
             self._work()
 
 
-def call_last(work: Callable[[], None]) -> None:
+def call_last(work: "Callable[[], None]") -> None:
     global _is_registered
     if not _is_registered:
         atexit.register(_Hook(work, is_due=False))

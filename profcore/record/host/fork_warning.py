@@ -5,11 +5,9 @@ count threads only after every hook has run. So a filter takes the one warning t
 fork, removes itself, and raises that warning again if the program has threads of its own.
 """
 
-from __future__ import annotations
-
 import _thread
+import _warnings
 import sys
-import warnings
 
 from profcore.record import procfs
 
@@ -25,8 +23,11 @@ def _count_threads() -> int | None:
     return procfs.stat_number("self", procfs.THREAD_COUNT)
 
 
-def _filters() -> Any:
-    return getattr(warnings, "_get_filters", lambda: warnings.filters)()
+def _filters() -> "Any":
+    """The interpreter looks in `warnings` once that is imported, and else in its own list."""
+    module = sys.modules.get("warnings")
+    filters = getattr(module, "_get_filters", lambda: getattr(module, "filters", None))()
+    return filters if isinstance(filters, list) else _warnings.filters
 
 
 class _ForkMessage:
@@ -38,7 +39,7 @@ class _ForkMessage:
         remove_filter()
         count = _count_threads()
         if count is None or count > _WITH_COLLECTOR:
-            warnings.warn(text, DeprecationWarning, stacklevel=2)
+            _warnings.warn(text, DeprecationWarning, stacklevel=2)
         return True
 
 

@@ -1,7 +1,5 @@
 """Learns of the program's imports, so that profcore need not import a module to hook it."""
 
-from __future__ import annotations
-
 import _thread
 import sys
 
@@ -12,23 +10,23 @@ if TYPE_CHECKING:
     from types import ModuleType
     from typing import Any
 
-before_any: list[Callable[[str], None]] = []
+before_any: "list[Callable[[str], None]]" = []
 """Each gets the name of every module that is about to be imported."""
-after: dict[str, Callable[[], None]] = {}
+after: "dict[str, Callable[[], None]]" = {}
 """By the name of a module: what to call once it has run."""
 
 
 class _Loader:
     """Stands in for a module's loader until the module runs."""
 
-    def __init__(self, spec: ModuleSpec) -> None:
+    def __init__(self, spec: "ModuleSpec") -> None:
         self._spec = spec
         self._loader: Any = spec.loader
 
-    def __getattr__(self, name: str) -> Any:
+    def __getattr__(self, name: str) -> "Any":
         return getattr(self._loader, name)
 
-    def exec_module(self, module: ModuleType) -> None:
+    def exec_module(self, module: "ModuleType") -> None:
         module.__loader__ = self._spec.loader = self._loader
         self._loader.exec_module(module)
         if callback := after.get(self._spec.name):
@@ -37,7 +35,7 @@ class _Loader:
 
 class _Finder:
     @classmethod
-    def find_spec(cls, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
+    def find_spec(cls, name: str, path: "Any" = None, target: "Any" = None) -> "ModuleSpec | None":
         for callback in before_any:
             callback(name)
         finders: list[Any] = sys.meta_path[:] if name in after else []

@@ -1,7 +1,5 @@
 """Wraps attributes of the standard library, and puts them back."""
 
-from __future__ import annotations
-
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
@@ -11,17 +9,17 @@ if TYPE_CHECKING:
 class _Function:
     """Stands in for a module's function. Like a built-in one, it never becomes a method."""
 
-    def __init__(self, wrapper: Callable[..., Any], original: object, module: str, name: str):
+    def __init__(self, wrapper: "Callable[..., Any]", original: object, module: str, name: str):
         self._wrapper = wrapper
         self.__wrapped__ = original
         self.__doc__ = original.__doc__
         self.__module__ = module
         self.__name__ = self.__qualname__ = name
 
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, /, *args: "Any", **kwargs: "Any") -> "Any":
         return self._wrapper(*args, **kwargs)
 
-    def __getattr__(self, name: str) -> Any:
+    def __getattr__(self, name: str) -> "Any":
         return getattr(self.__wrapped__, name)
 
     def __reduce__(self) -> str:
@@ -35,7 +33,7 @@ class Patches:
     def __init__(self) -> None:
         self._applied: dict[tuple[object, str], tuple[object, object]] = {}
 
-    def wrap(self, owner: Any, name: str, make: Callable[[Any], Any]) -> None:
+    def wrap(self, owner: "Any", name: str, make: "Callable[[Any], Any]") -> None:
         """`make` gets the original, and returns what takes its place."""
         original = getattr(owner, name, None)
         if original is None or self._applied.get((owner, name), (None, None))[1] is original:

@@ -4,8 +4,6 @@ The collector notices either by itself, but some milliseconds late, and C code g
 that. Python code waits until the collector has acted, so it never sees one of our signals.
 """
 
-from __future__ import annotations
-
 import _signal  # type: ignore[import-not-found]
 import sys
 
@@ -44,8 +42,8 @@ def admit_signal_under_uwsgi() -> None:
         report_mask(before)
 
 
-def _wrap_mask(original: Callable[..., Any]) -> Callable[..., Any]:
-    def set_mask(*args: Any, **kwargs: Any) -> Any:
+def _wrap_mask(original: "Callable[..., Any]") -> "Callable[..., Any]":
+    def set_mask(*args: "Any", **kwargs: "Any") -> "Any":
         before = original(*args, **kwargs)
         if isinstance(before, set):
             report_mask(_SIGNALS.intersection(before))
@@ -54,8 +52,8 @@ def _wrap_mask(original: Callable[..., Any]) -> Callable[..., Any]:
     return set_mask
 
 
-def _wrap_signal(original: Callable[..., Any]) -> Callable[..., Any]:
-    def set_handler(*args: Any, **kwargs: Any) -> Any:
+def _wrap_signal(original: "Callable[..., Any]") -> "Callable[..., Any]":
+    def set_handler(*args: "Any", **kwargs: "Any") -> "Any":
         if not (args and isinstance(args[0], int) and args[0] in _SIGNALS):
             return original(*args, **kwargs)
         replaced = False

@@ -1,7 +1,5 @@
 """Has the extension follow asyncio's tasks, whenever the program imports asyncio."""
 
-from __future__ import annotations
-
 import gc
 import sys
 from itertools import count
@@ -38,9 +36,9 @@ imports.before_any.append(_before_import)
 class _ProbeLoop:
     """Keeps what a task schedules, and runs nothing."""
 
-    scheduled: Callable[[], None]
+    scheduled: "Callable[[], None]"
 
-    def call_soon(self, callback: Callable[[], None], context: object = None) -> None:
+    def call_soon(self, callback: "Callable[[], None]", context: object = None) -> None:
         self.scheduled = callback
 
     def get_debug(self) -> bool:
@@ -51,16 +49,16 @@ class _ProbeLoop:
 
 
 class _BareYield:
-    def __await__(self) -> Generator[None]:
+    def __await__(self) -> "Generator[None]":
         yield
 
 
-def _probe(module: Any) -> tuple[type, object]:
+def _probe(module: "Any") -> tuple[type, object]:
     """The type of a task's steps and its waker, which asyncio shows only to loops and futures."""
     loop, running_loop = _ProbeLoop(), module._get_running_loop()
     future = module.Future(loop=loop)
 
-    async def wait(awaitable: Any) -> None:
+    async def wait(awaitable: "Any") -> None:
         await awaitable
 
     # Since 3.12, only an eager step may run within that of another task.
@@ -79,14 +77,14 @@ def _probe(module: Any) -> tuple[type, object]:
     return type(vars(loop).pop("scheduled")), waker
 
 
-def _hook(module: Any) -> bool:
+def _hook(module: "Any") -> bool:
     try:
         return bool(gil.hook_tasks(module.Task, *_probe(module)))
     except Exception:
         return False
 
 
-def _existing_tasks(module: Any) -> Iterable[Any]:
+def _existing_tasks(module: "Any") -> "Iterable[Any]":
     if sys.version_info < (3, 14):
         registry = getattr(module, "_scheduled_tasks", None) or getattr(module, "_all_tasks", None)
         return [reference() for reference in list(registry.data)] if registry else ()
@@ -99,7 +97,7 @@ def _existing_tasks(module: Any) -> Iterable[Any]:
     return gc.get_referrers(*types)
 
 
-def _register_existing_tasks(module: Any) -> None:
+def _register_existing_tasks(module: "Any") -> None:
     living = list(getattr(sys.modules.get("threading"), "_active", {}).items())
     tids = {ident: thread.native_id for ident, thread in living}
     for task in _existing_tasks(module):
@@ -155,7 +153,7 @@ def unfollow() -> None:
     gil.follow_tasks(_NOTHING)
 
 
-def open_scope(window: Window) -> bool:
+def open_scope(window: "Window") -> bool:
     """Gives the window the running task, and those that it creates. False outside a task."""
     _apply()
     address = _adopt_running_task() if _followed else 0
@@ -166,6 +164,6 @@ def open_scope(window: Window) -> bool:
     return bool(address)
 
 
-def close_scope(window: Window) -> None:
+def close_scope(window: "Window") -> None:
     address, outer = window.scoped_task
     gil.set_task_scope(address, window.task_scope, outer)

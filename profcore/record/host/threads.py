@@ -1,12 +1,9 @@
 """Tells the spool the names of Python threads, and the collector of their start and end."""
 
-from __future__ import annotations
-
-import os
 import sys
 from _thread import get_native_id
 
-from profcore.record.clock import monotonic_ns
+from profcore.options import real
 from profcore.record.host import imports, signals
 from profcore.record.host.patches import Patches
 from profcore.record.native import gil, lib
@@ -36,7 +33,7 @@ def _write(tid: int, name: str, ending: bool = False) -> None:
     else:
         _written[tid] = name
     text = name if len(name) <= _LONGEST_NAME else f"{name[:_LONGEST_NAME]}…"
-    head = layout.THREAD_NAME_HEAD.pack(monotonic_ns(), tid, ending)
+    head = layout.THREAD_NAME_HEAD.pack(real.monotonic_ns(), tid, ending)
     record = head + text.encode(errors="surrogatepass")
     if ending:
         gil.add_record(layout.THREAD_NAME, record)
@@ -48,18 +45,18 @@ def _write(tid: int, name: str, ending: bool = False) -> None:
         lib.pc_control_notify()  # Between windows, nothing else makes the collector write.
 
 
-def _name_of(thread: Thread) -> str:
+def _name_of(thread: "Thread") -> str:
     """A subclass's `name` may run any code, and an error in a start hook would hang `start`."""
     name = vars(thread).get("_name")
     return name if isinstance(name, str) else ""
 
 
-def _is_real(thread: Thread) -> bool:
+def _is_real(thread: "Thread") -> bool:
     """Under gevent, a Thread is a greenlet that shares a real thread with others."""
     return bool(thread.ident == gil.thread_ident())
 
 
-def _threading() -> Any:
+def _threading() -> "Any":
     """The module, once the program has imported all of it."""
     module = sys.modules.get("threading")
     return module if hasattr(module, "main_thread") else None
@@ -69,8 +66,8 @@ def name_all() -> None:
     if not _following:
         return
     if not (threading := _threading()):
-        if get_native_id() == os.getpid():
-            _write(os.getpid(), "MainThread")
+        if get_native_id() == real.getpid():
+            _write(real.getpid(), "MainThread")
         return
     # Without threading's lock, which a signal handler's caller might hold.
     living = list(threading._active.values())
@@ -83,10 +80,10 @@ def name_all() -> None:
             _write(tid, _name_of(thread))
 
 
-def _before(original: Callable[..., None], ending: bool) -> Callable[..., None]:
+def _before(original: "Callable[..., None]", ending: bool) -> "Callable[..., None]":
     dummy = _threading()._DummyThread
 
-    def hook(thread: Thread) -> None:
+    def hook(thread: "Thread") -> None:
         if _following and isinstance(thread, dummy) and not ending:
             signals.admit_signal_under_uwsgi()  # It names each request thread as it starts.
         elif _following and _is_real(thread) and not isinstance(thread, dummy):

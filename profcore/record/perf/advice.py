@@ -1,17 +1,17 @@
 """Says what went wrong with perf, in its own words, and what would help."""
 
-from __future__ import annotations
+import _signal  # type: ignore[import-not-found]
 
-import os
-import resource
-import signal
-
+from profcore.options import real
+from profcore.options.private_modules import private_module
+from profcore.options.real import posix
 from profcore.record.perf import system
 
 INSTALL = (
     "Install it: the package is linux-perf on Debian and conda-forge, linux-tools-$(uname -r) "
     "on Ubuntu, and perf on Fedora, Arch and Alpine."
 )
+_resource = private_module("resource")
 _LOG_BYTES = 1 << 16
 _MAX_WORDS = 500
 _ROUTINE = (
@@ -27,9 +27,8 @@ _REFUSALS = ("perf_event_paranoid", "No permission", "not permitted", "Permissio
 def log_lines(log_path: str, offset: int = 0) -> list[str]:
     """The last lines that perf printed, from `offset` on."""
     try:
-        with open(log_path, "rb") as log:
-            log.seek(max(offset, os.fstat(log.fileno()).st_size - _LOG_BYTES))
-            return os.fsdecode(log.read(_LOG_BYTES)).splitlines()
+        start = max(offset, real.stat(log_path).st_size - _LOG_BYTES)
+        return real.fsdecode(real.read_part(log_path, start, _LOG_BYTES)).splitlines()
     except OSError:
         return []
 
@@ -58,10 +57,10 @@ def quote(words: str) -> str:
 def ending(status: int | None) -> str:
     if status is None:
         return "ended"
-    if os.WIFSIGNALED(status):
-        number = os.WTERMSIG(status)
-        return f"was ended by signal {number} ({signal.strsignal(number)})"
-    return f"ended with status {os.WEXITSTATUS(status)}"
+    if posix.WIFSIGNALED(status):
+        number = posix.WTERMSIG(status)
+        return f"was ended by signal {number} ({_signal.strsignal(number)})"
+    return f"ended with status {posix.WEXITSTATUS(status)}"
 
 
 def remedy(words: str, status: int | None = None) -> str:
@@ -69,11 +68,12 @@ def remedy(words: str, status: int | None = None) -> str:
     if "Too many" in words:
         return (
             "perf needs a descriptor for each thread, processor and event, and RLIMIT_NOFILE "
-            f"is {_limit(resource.RLIMIT_NOFILE)}: raise it with `ulimit -n`."
+            f"is {_limit(_resource.RLIMIT_NOFILE)}: raise it with `ulimit -n`."
         )
     if "perf_event_mlock_kb" in words or "failed to mmap" in words:
         return (
-            f"perf's buffers are locked memory: RLIMIT_MEMLOCK is {_limit(resource.RLIMIT_MEMLOCK)}"
+            "perf's buffers are locked memory: "
+            f"RLIMIT_MEMLOCK is {_limit(_resource.RLIMIT_MEMLOCK)}"
             f" and kernel.perf_event_mlock_kb is {system.setting('perf_event_mlock_kb')}. "
             "Raise one (`ulimit -l`), or ask for smaller buffers with perf_flags='-m 8'."
         )
@@ -83,7 +83,11 @@ def remedy(words: str, status: int | None = None) -> str:
         return "Check perf_flags against `perf record -h`; profcore needs perf 5.12 or later."
     if "not found for kernel" in words:
         return INSTALL
-    killed = status is not None and os.WIFSIGNALED(status) and os.WTERMSIG(status) == signal.SIGSYS
+    killed = (
+        status is not None
+        and posix.WIFSIGNALED(status)
+        and posix.WTERMSIG(status) == _signal.SIGSYS
+    )
     if killed or is_refusal(words) or "not implemented" in words or "sys_perf_event_open" in words:
         sandbox = "A seccomp filter is in force: it must allow perf_event_open. "
         return (sandbox if system.is_filtered() else "") + (
@@ -95,6 +99,6 @@ def remedy(words: str, status: int | None = None) -> str:
 
 def _limit(which: int) -> str:
     soft, hard = (
-        "unlimited" if n == resource.RLIM_INFINITY else str(n) for n in resource.getrlimit(which)
+        "unlimited" if n == _resource.RLIM_INFINITY else str(n) for n in _resource.getrlimit(which)
     )
     return soft if soft == hard else f"{soft} (hard limit {hard})"

@@ -1,18 +1,16 @@
 """One perf process: spawning it, talking to it, ending it and reaping it."""
 
-from __future__ import annotations
+import _signal as signal  # type: ignore[import-not-found]
 
-import fcntl
-import os
-import posix
-import resource
-import signal
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
-
-from profcore.record import child_cpu, clock, procfs
+from profcore.errors import suppress
+from profcore.options import real
+from profcore.options.private_modules import private_module
+from profcore.options.real import posix
+from profcore.record import child_cpu, procfs
 from profcore.record.perf import descriptor, system
-from profcore.record.perf.descriptor import Descriptor
+from profcore.record.perf.descriptor import Descriptor, fcntl
+
+resource = private_module("resource")
 
 CONTROL_FD, ACK_FD = 3, 4
 """The numbers under which perf finds the control pipes."""
@@ -30,7 +28,7 @@ class Silent(Exception):
 
 
 class Child:
-    def __init__(self, argv: Sequence[str], environment: Mapping[str, str], log_path: str) -> None:
+    def __init__(self, argv: list[str], environment: dict[bytes, bytes], log_path: str) -> None:
         self.status: int | None = None
         """Its wait status. It stays `None` if the program reaped it."""
         self._cpu_ns = self._reported_cpu_ns = 0
@@ -45,7 +43,7 @@ class Child:
             self.close()
             raise
 
-    def _spawn(self, argv: Sequence[str], environment: Mapping[str, str], log_path: str) -> None:
+    def _spawn(self, argv: list[str], environment: dict[bytes, bytes], log_path: str) -> None:
         # The program keeps the read end too, so that writing to a dead perf raises no SIGPIPE.
         commands_out, self._commands = descriptor.pipe(self._owned)
         self._acks, acks_in = descriptor.pipe(self._owned)
@@ -63,7 +61,7 @@ class Child:
         # A group of its own keeps the terminal's Ctrl-C from it.
         self.pid = posix.posix_spawn(
             argv[0],
-            list(argv),
+            argv,
             environment,
             file_actions=actions,
             setpgroup=0,
@@ -92,11 +90,11 @@ class Child:
             fcntl.fcntl(lifeline, fcntl.F_SETSIG, signal.SIGINT)
             fcntl.fcntl(lifeline, fcntl.F_SETFL, posix.O_ASYNC)
 
-    def ask(self, commands: Sequence[str], timeout: float) -> None:
+    def ask(self, commands: list[str], timeout: float) -> None:
         """Sends the commands and waits until perf has acknowledged each."""
-        deadline = clock.monotonic() + timeout
+        deadline = real.monotonic() + timeout
         try:
-            posix.write(self._commands.fileno(), os.fsencode("\n".join((*commands, ""))))
+            posix.write(self._commands.fileno(), real.fsencode("\n".join((*commands, ""))))
             received = b""
             while received.count(_ACK) < len(commands):
                 received += self._receive(deadline)
@@ -104,10 +102,10 @@ class Child:
             raise Ended(exc.strerror) from exc
 
     def _receive(self, deadline: float) -> bytes:
-        while not self._acks.wait_readable(min(deadline - clock.monotonic(), _LIVENESS_SECONDS)):
+        while not self._acks.wait_readable(min(deadline - real.monotonic(), _LIVENESS_SECONDS)):
             if self.reap():  # A concurrent fork may have kept the pipe from closing.
                 raise Ended
-            if clock.monotonic() >= deadline:
+            if real.monotonic() >= deadline:
                 raise Silent
         received = posix.read(self._acks.fileno(), 256)
         if not received:
@@ -126,15 +124,15 @@ class Child:
         return self.wait(timeout if self._signal(signal.SIGKILL) else 0)
 
     def wait(self, timeout: float) -> bool:
-        deadline = clock.monotonic() + timeout
+        deadline = real.monotonic() + timeout
         while not self.reap():
-            remaining = deadline - clock.monotonic()
+            remaining = deadline - real.monotonic()
             if remaining <= 0:
                 return False
             if self._pidfd is not None and self._pidfd.is_open:
                 self._pidfd.wait_readable(remaining)
             else:
-                descriptor.sleep(_POLL_SECONDS)
+                real.sleep(_POLL_SECONDS)
         return True
 
     def reap(self) -> bool:
@@ -143,14 +141,15 @@ class Child:
             return True
         self._reaped = not self._is_ours()
         if not self._reaped:
+            before_ns = child_cpu.reaped_ns()  # wait4 would import `resource` through sys.path.
             try:
-                pid, status, usage = posix.wait4(self.pid, posix.WNOHANG)
+                pid, status = posix.waitpid(self.pid, posix.WNOHANG)
             except ChildProcessError:
                 self._reaped = True
             else:
                 if pid:
                     self._reaped, self.status = True, status
-                    self._cpu_ns = round((usage.ru_utime + usage.ru_stime) * 1e9)
+                    self._cpu_ns = child_cpu.reaped_ns() - before_ns
         return self._reaped
 
     def new_cpu_ns(self) -> int:
@@ -170,7 +169,7 @@ class Child:
                 return not isinstance(exc, ProcessLookupError)
             return True
         birth = procfs.stat_number(self.pid, procfs.START_TICK)
-        # Where /proc does not say, wait4 still tells a child from a stranger.
+        # Where /proc does not say, waitpid still tells a child from a stranger.
         return birth is None or self._birth is None or birth == self._birth
 
     def _signal(self, number: int) -> bool:

@@ -1,10 +1,6 @@
 """perf's command line and environment."""
 
-from __future__ import annotations
-
-import os
-from typing import NamedTuple
-
+from profcore.options import real
 from profcore.options.perf_flags import CLOCK_EVENT, parse_flags
 from profcore.record.perf.child import ACK_FD, CONTROL_FD
 
@@ -19,28 +15,35 @@ _RING_SIZE = "256K"
 _PRIVILEGED_DWARF_RING_SIZE = "4M"
 
 
-class Plan(NamedTuple):
-    flags: tuple[str, ...]
-    rate: int
-    limit_mb: int
-    kernel: bool
-    """Whether to ask for kernel call chains."""
-    parents: dict[int, int]
-    """The descendants that already live and are to be recorded too, each with its parent."""
+class Plan:
+    def __init__(
+        self,
+        flags: tuple[str, ...],
+        rate: int,
+        limit_mb: int,
+        kernel: bool,
+        parents: dict[int, int],
+    ) -> None:
+        self.flags, self.rate, self.limit_mb = flags, rate, limit_mb
+        self.kernel = kernel
+        """Whether to ask for kernel call chains."""
+        self.parents = parents
+        """The descendants that already live and are to be recorded too, each with its parent."""
 
 
 def find_perf() -> str | None:
-    for directory in os.get_exec_path():
-        path = os.path.join(directory, "perf")
-        if os.path.isfile(path) and os.access(path, os.X_OK):
+    search_path = real.getenv("PATH")
+    for directory in ("/bin:/usr/bin" if search_path is None else search_path).split(":"):
+        path = real.join(directory, "perf")
+        if real.kind_of(path) == real.S_IFREG and real.access(path, real.posix.X_OK):
             return path
     return None
 
 
 def arguments(plan: Plan, data_path: str) -> list[str]:
     """What follows `perf` on its command line."""
-    flags, rate, limit_mb, kernel, parents = plan
-    options = parse_flags(flags)
+    rate, kernel = plan.rate, plan.kernel
+    options = parse_flags(plan.flags)
     given = dict(options)
     call_graph = "fp"
     words = []
@@ -66,24 +69,24 @@ def arguments(plan: Plan, data_path: str) -> list[str]:
             words.append("--user-callchains")
     if "user-regs" not in given and not call_graph.startswith("dwarf"):
         # These tell from where the kernel was entered, and for what.
-        is_arm = os.uname().machine == "aarch64"
+        is_arm = real.uname().machine == "aarch64"
         words.append("--user-regs=pc,sp,x8,x2" if is_arm else "--user-regs=ip,sp,di,dx")
     if "mmap-pages" not in given:
         if not call_graph.startswith("dwarf"):
             words.append(f"--mmap-pages={_RING_SIZE}")
-        elif os.geteuid() == 0 and kernel:
+        elif real.geteuid() == 0 and kernel:
             words.append(f"--mmap-pages={_PRIVILEGED_DWARF_RING_SIZE}")
     if "max-size" not in given:
-        words.append(f"--max-size={limit_mb}M")
-    pids = ",".join(map(str, (os.getpid(), *parents)))
+        words.append(f"--max-size={plan.limit_mb}M")
+    pids = ",".join(map(str, (real.getpid(), *plan.parents)))
     return ["record", *words, *_MANAGED, f"--pid={pids}", f"--output={data_path}"]
 
 
-def environment() -> dict[str, str]:
+def environment() -> dict[bytes, bytes]:
     """The program's, less what would make perf join the run, read a configuration or translate."""
     inherited = {
         name: value
-        for name, value in os.environ.items()
-        if not name.startswith(("PROFCORE", "_PROFCORE", "DEBUGINFOD"))
+        for name, value in real.environ.copy().items()
+        if not name.startswith((b"PROFCORE", b"_PROFCORE", b"DEBUGINFOD"))
     }
-    return {**inherited, "PERF_CONFIG": os.devnull, "LC_ALL": "C"}
+    return {**inherited, b"PERF_CONFIG": b"/dev/null", b"LC_ALL": b"C"}

@@ -1,21 +1,17 @@
-"""Descriptors that stay safe to use in a program that closes or replaces them.
-
-`posix` stands in for `os` in this package, because gevent replaces functions of `os`.
-"""
-
-from __future__ import annotations
+"""Descriptors that stay safe to use in a program that closes or replaces them."""
 
 import errno
-import fcntl
-import posix
-import select
-import sys
+
+from profcore.options.private_modules import private_module
+from profcore.options.real import posix
+
+fcntl, select = private_module("fcntl"), private_module("select")
 
 LOWEST = 10
 """Above the standard streams, which the program may have closed, and the numbers that perf gets."""
 
 
-_open: set[Descriptor] = set()
+_open: "set[Descriptor]" = set()
 
 
 class Descriptor:
@@ -23,7 +19,7 @@ class Descriptor:
 
     def __init__(self, fd: int) -> None:
         try:
-            self._fd = fcntl.fcntl(fd, fcntl.F_DUPFD_CLOEXEC, LOWEST)
+            self._fd: int = fcntl.fcntl(fd, fcntl.F_DUPFD_CLOEXEC, LOWEST)
         finally:
             posix.close(fd)
         self._identity = _identity(self._fd)
@@ -39,7 +35,7 @@ class Descriptor:
         return self._fd
 
     def wait_readable(self, seconds: float) -> bool:
-        poller = _poller()
+        poller = select.poll()
         poller.register(self.fileno(), select.POLLIN)
         return bool(poller.poll(max(seconds, 0) * 1000))
 
@@ -55,17 +51,6 @@ def close_all() -> None:
     """For a forked child, whose parent may have been in the middle of starting perf."""
     for descriptor in list(_open):
         descriptor.close()
-
-
-def _poller() -> select.poll:
-    # gevent's poll would run other greenlets while the recorder's lock is held.
-    monkey = sys.modules.get("gevent.monkey")
-    poller: select.poll = (monkey.get_original("select", "poll") if monkey else select.poll)()
-    return poller
-
-
-def sleep(seconds: float) -> None:
-    _poller().poll(seconds * 1000)
 
 
 def _identity(fd: int) -> tuple[int, int] | None:

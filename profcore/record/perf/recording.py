@@ -1,18 +1,18 @@
 """One perf process from its handshake to its finished file."""
 
-from __future__ import annotations
-
 import errno
-import os
-import time
-from contextlib import suppress
+from _io import FileIO
 
+from profcore.errors import suppress
+from profcore.options import real
 from profcore.options.outputs import create_unused
+from profcore.options.own_imports import own_imports
 from profcore.options.perf_flags import CLOCK_EVENT
 from profcore.record import procfs
 from profcore.record.perf import advice, command, system
 from profcore.record.perf.child import Child
 
+_BLOCK = 1 << 20
 _LONGEST_COMMAND = 62
 _CLOCK_MONOTONIC_COARSE = 6
 
@@ -41,7 +41,7 @@ class Recording:
         # perf prints a line for `enable` after its answer, and the list before it.
         self.child.ask(["ping"], timeout)
         with suppress(OSError):
-            offset = os.stat(self._log_path).st_size
+            offset = real.stat(self._log_path).st_size
             self.child.ask(["evlist"], timeout)
             self.events = advice.log_lines(self._log_path, offset)
 
@@ -69,13 +69,15 @@ class Recording:
         """What analysis needs to know beside the file."""
         flags = " ".join(self.flags)
         return {
-            "file": os.path.basename(self.data_path),
+            "file": real.basename(self.data_path),
             # perf adds `:u` when it may not count the kernel, and `kernel-hidden` says so.
             "events": [name if name in flags else name.removesuffix(":u") for name in self.events],
             "wants_kernel": "--all-user" not in self.flags,
             "parents": list(self._parents.items()),
             "doubtful_tids": self._doubtful_tids,
-            "tick_ns": round((time.clock_getres(_CLOCK_MONOTONIC_COARSE) + 1 / self.rate) * 1e9),
+            "tick_ns": round(
+                (real.time.clock_getres(_CLOCK_MONOTONIC_COARSE) + 1 / self.rate) * 1e9
+            ),
             "boot_id": system.setting("random/boot_id"),
             "paranoia": system.setting("perf_event_paranoid"),
         }
@@ -86,28 +88,35 @@ class Recording:
     def is_complete(self) -> bool:
         """The header says so. The status cannot, since the program may have reaped perf."""
         try:
-            with open(self.data_path, "rb") as file:
-                return any(file.read(56)[48:])
+            return any(real.read_part(self.data_path, 48, 8))
         except OSError as exc:
             return exc.errno in (errno.EMFILE, errno.ENFILE) and self.child.status in (0, 2)
 
     def remove_log(self) -> None:
         with suppress(OSError):
-            os.unlink(self._log_path)
+            real.unlink(self._log_path)
 
     def keep_copy(self, directory: str) -> None:
         """Puts the data file into `directory`, under a name that is not taken."""
-        import shutil
-
-        from profcore.analyze.perf.datafile import DataFile, NotPerfData
-
-        os.makedirs(directory, exist_ok=True)
-        path = os.path.join(directory, os.path.basename(self.data_path))
+        _make_directories(directory)
+        path = real.join(directory, real.basename(self.data_path))
         with (
-            open(self.data_path, "rb") as source,
-            open(create_unused(path, ".data", 0o600)[1], "w+b") as copy,
-            suppress(NotPerfData),
+            FileIO(self.data_path) as source,
+            FileIO(create_unused(path, ".data", 0o600)[1], "r+") as copy,
         ):
-            shutil.copyfileobj(source, copy)
+            while block := source.read(_BLOCK):
+                while block:
+                    block = block[copy.write(block) :]
             if not self.is_complete():
-                DataFile.repair(copy)
+                with own_imports():
+                    from profcore.analyze.perf.datafile import DataFile, NotPerfData
+
+                    with suppress(NotPerfData):
+                        DataFile.repair(copy)
+
+
+def _make_directories(path: str) -> None:
+    if not real.kind_of(parent := real.dirname(path)) and parent != path:
+        _make_directories(parent)
+    with suppress(FileExistsError):
+        real.mkdir(path)

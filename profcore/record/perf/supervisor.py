@@ -4,19 +4,18 @@ A *span* lasts while at least one such window is open. Trouble is recorded again
 window in it gets the diagnostic. The caller serializes all calls.
 """
 
-from __future__ import annotations
-
-import os
-from collections.abc import Callable
-from typing import NamedTuple
-
+from profcore.options import real
 from profcore.options.config import Settings
 from profcore.options.perf_flags import check_flags
-from profcore.record import child_cpu, clock
+from profcore.record import child_cpu
 from profcore.record.perf import advice, command, descriptor, system
 from profcore.record.perf.child import Child, Ended, Silent
 from profcore.record.perf.command import Plan
 from profcore.record.perf.recording import Recording
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
 
 _GRACE_SECONDS = 0.1
 _KILL_SECONDS = 1.0
@@ -26,18 +25,20 @@ _GAVE_UP = 255 << 8
 _WITHOUT_PERF = "The profile holds profcore's own samples alone."
 
 
-class Request(NamedTuple):
-    flags: tuple[str, ...] = ()
-    rate: int = 0
-    keep: bool = False
-    children: bool = False
-    limit_mb: int = 0
-    timeout: float = 0
-    data_directory: str | None = None
+class Request:
+    def __init__(self, settings: Settings) -> None:
+        self.flags = check_flags(settings.perf_flags)
+        self.rate = settings.rate
+        self.keep = settings.perf_keep
+        self.children = settings.children
+        self.limit_mb = settings.spool_limit_mb
+        self.timeout = settings.perf_timeout
+        folder = real.expanduser(settings.perf_data)
+        self.data_directory = real.abspath(folder) if folder else None
 
 
 class Supervisor:
-    def __init__(self, directory: str, add_metadata: Callable[..., None]) -> None:
+    def __init__(self, directory: str, add_metadata: "Callable[..., None]") -> None:
         self._directory = directory
         self._add_metadata = add_metadata
         self._recording: Recording | None = None
@@ -46,31 +47,24 @@ class Supervisor:
         self._span = 0
         self._hang: str | None = None
         """What happened when perf hung, after which it is not started again."""
-        self._request = Request()
+        self._request: Request
+        """That of the latest span."""
 
     def open_window(self, settings: Settings) -> None:
         """Returns once perf is recording, or the reason why not is recorded."""
-        request = Request(
-            check_flags(settings.perf_flags),
-            settings.rate,
-            settings.perf_keep,
-            settings.children,
-            settings.spool_limit_mb,
-            settings.perf_timeout,
-            os.path.abspath(settings.perf_data) if settings.perf_data else None,
-        )
+        request = Request(settings)
         if self._open_windows:
             self._join(request)
         else:
             try:
                 self._begin_span(request)
             except BaseException:  # such as Ctrl-C, after which the window does not open
-                self._add_metadata("perf-end", span=self._span, end_ns=clock.monotonic_ns())
+                self._add_metadata("perf-end", span=self._span, end_ns=real.monotonic_ns())
                 self._release(_GRACE_SECONDS)
                 raise
         self._open_windows += 1
         if self._recording is not None:
-            self._record_cpu(self._recording.child, clock.monotonic_ns())
+            self._record_cpu(self._recording.child, real.monotonic_ns())
 
     def close_window(self, end_ns: int) -> None:
         """Returns once perf's samples up to now are in its file."""
@@ -92,12 +86,12 @@ class Supervisor:
 
     def end(self) -> None:
         """Ends and reaps perf, if there is one."""
-        self._end(self._request.timeout)
+        self._end(self._request.timeout if self._span else 0)
 
     def restart(self) -> None:
         """Undoes `end` for the windows that are still open, after an `exec` has failed."""
         if self._open_windows:
-            self._add_metadata("perf-end", span=self._span, end_ns=clock.monotonic_ns())
+            self._add_metadata("perf-end", span=self._span, end_ns=real.monotonic_ns())
             self._begin_span(self._request)
 
     def reset_after_fork(self) -> None:
@@ -112,19 +106,17 @@ class Supervisor:
                 f"perf_flags={list(request.flags)} was ignored, because perf was already running "
                 f"with {list(self._request.flags)}. Give overlapping windows the same flags.",
             )
-        self._request = self._request._replace(
-            keep=self._request.keep or request.keep,
-            timeout=request.timeout,
-            data_directory=self._request.data_directory or request.data_directory,
-        )
+        self._request.keep |= request.keep
+        self._request.timeout = request.timeout
+        self._request.data_directory = self._request.data_directory or request.data_directory
 
     def _begin_span(self, request: Request) -> None:
         kept = self._recording
         if kept is not None and (kept.flags, kept.rate) != (request.flags, request.rate):
             self._end(self._request.timeout)
-        self._span += 1
         self._request = request
-        self._add_metadata("perf-span", span=self._span, start_ns=clock.monotonic_ns())
+        self._span += 1
+        self._add_metadata("perf-span", span=self._span, start_ns=real.monotonic_ns())
         had_hung = self._hang is not None
         self._tell(Recording.resume)
         if self._recording is None and self._hang is None:
@@ -132,7 +124,7 @@ class Supervisor:
         elif had_hung:
             self._problem("perf-killed", f"perf was not started again. Earlier, {self._hang}")
         if self._recording is not None:
-            file = os.path.basename(self._recording.data_path)
+            file = real.basename(self._recording.data_path)
             self._add_metadata("perf-on", span=self._span, file=file)
 
     def _start(self) -> None:
@@ -152,14 +144,14 @@ class Supervisor:
     def _try_start(self, perf: str, plan: Plan, *, may_retry: bool) -> Plan | None:
         """Returns the plan to try next, if perf failed and there is one."""
         request = self._request
-        stem = os.path.join(self._directory, f"perf-{os.getpid()}-{clock.monotonic_ns()}")
+        stem = real.join(self._directory, f"perf-{real.getpid()}-{real.monotonic_ns()}")
         try:
             recording = Recording(perf, stem, plan)
         except Exception as exc:
             self._unavailable(f"{perf} could not be started: {exc}. {advice.remedy(str(exc))}")
             return None
         self._recording = recording
-        self._add_metadata("perf-process", pid=recording.child.pid, time_ns=clock.monotonic_ns())
+        self._add_metadata("perf-process", pid=recording.child.pid, time_ns=real.monotonic_ns())
         try:
             recording.shake_hands(request.timeout)
         except Silent:
@@ -172,9 +164,9 @@ class Supervisor:
             if may_retry and (recording.has_lost_threads() or (status == _GAVE_UP and not words)):
                 return plan
             if plan.parents:  # One may have ended meanwhile, or belong to another user.
-                return plan._replace(parents={})
+                return Plan(plan.flags, plan.rate, plan.limit_mb, plan.kernel, parents={})
             if plan.kernel and advice.is_refusal(words):  # So it goes for root in a user namespace.
-                return plan._replace(kernel=False)
+                return Plan(plan.flags, plan.rate, plan.limit_mb, kernel=False, parents={})
             self._unavailable(
                 f"perf {advice.ending(status)} before it recorded. {advice.quote(words)} "
                 f"{advice.remedy(words, status)}"
@@ -183,7 +175,7 @@ class Supervisor:
             self._add_metadata("perf-file", span=self._span, **recording.description())
         return None
 
-    def _tell(self, action: Callable[[Recording, float], None]) -> None:
+    def _tell(self, action: "Callable[[Recording, float], None]") -> None:
         recording = self._recording
         if recording is None:
             return
@@ -251,7 +243,7 @@ class Supervisor:
         for child in [child for child in self._unreaped if child.reap()]:
             self._unreaped.remove(child)
             child.close()
-            self._record_cpu(child, clock.monotonic_ns())
+            self._record_cpu(child, real.monotonic_ns())
 
     def _record_cpu(self, child: Child, time_ns: int) -> None:
         """So that perf is not taken for a child that nothing captured."""
@@ -260,7 +252,7 @@ class Supervisor:
 
     def _keep_data(self, recording: Recording) -> None:
         directory = self._request.data_directory
-        if directory is None or not os.path.exists(recording.data_path):
+        if directory is None or not real.kind_of(recording.data_path):
             return
         try:
             recording.keep_copy(directory)

@@ -1,9 +1,6 @@
 """What /proc says about this process's rights."""
 
-from __future__ import annotations
-
-import os
-
+from profcore.options import real
 from profcore.record import procfs
 
 _CAP_SYS_ADMIN, _CAP_PERFMON = 21, 38
@@ -34,6 +31,6 @@ def may_see_kernel(perf_path: str) -> bool:
     if int(_own_status("CapEff"), 16) & (1 << _CAP_SYS_ADMIN | 1 << _CAP_PERFMON):
         return True
     try:
-        return bool(os.getxattr(perf_path, "security.capability"))
+        return bool(real.posix.getxattr(perf_path, "security.capability"))
     except OSError:
         return False

@@ -1,8 +1,12 @@
+import shlex
+
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 import profcore
 from profcore.options.config import Request
-from profcore.options.perf_flags import check_flags, parse_flags
+from profcore.options.perf_flags import check_flags, parse_flags, split_words
 
 
 @pytest.mark.parametrize(
@@ -53,3 +57,14 @@ def test_values_are_not_taken_for_options():
         ("call-graph", "dwarf"),
         ("timestamp", None),
     ]
+
+
+@given(st.text("ab \t\n\\'\"#$"))
+def test_words_are_split_as_shlex_splits_them(text):
+    try:
+        expected = shlex.split(text)
+    except ValueError as error:
+        with pytest.raises(profcore.ConfigError, match=str(error)):
+            split_words(text)
+    else:
+        assert split_words(text) == expected
