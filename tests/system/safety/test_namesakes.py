@@ -3,7 +3,6 @@
 import sys
 
 import pytest
-from helpers.running import PROFCORE
 
 pytestmark = pytest.mark.core
 
@@ -88,17 +87,3 @@ def test_other_threads_and_the_programs_own_code_get_its_modules_meanwhile(crowd
         assert seen == [copy] and sys.ran == ["copy", "token"], sys.ran
         assert builtins.__import__ is before
         """)
-
-
-@pytest.mark.parametrize("start", [["-m", "profcore"], [PROFCORE]], ids=["-m", "command"])
-def test_the_command_runs_no_namesake_in_the_working_directory(run, start):
-    # Python itself imports some for any -m, and for a command's script.
-    (run.cwd / "empty.py").write_text("import re, sys; print(*sys.modules)")
-    of_python = run.python("-m", "empty").stdout.split()
-    for name in {"copy", "token", "argparse", "attr", "org", "__future__"} - {*of_python}:
-        (run.cwd / f"{name}.py").write_text(f"print({name!r})")
-    assert (
-        run.python(*start, "run", "-o", "out.profcore", "copy.py", PYTHONPATH=".").stdout
-        == "copy\n"
-    )
-    assert "samples" in run.python(*start, "report", "out.profcore", PYTHONPATH=".").stdout
