@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 from _thread import RLock, get_ident
+from _weakref import ref
 
 from profcore.options import config
 
@@ -64,7 +65,7 @@ def _start_lock() -> RLock:
 class Session:
     """What `with profcore.profile() as session` yields."""
 
-    __slots__ = ("_window",)
+    __slots__ = ("__weakref__", "_window")
 
     def __init__(self, window: _Recording | None) -> None:
         self._window = window
@@ -91,7 +92,7 @@ class Entry:
     It holds no frame, which would keep the caller's locals alive.
     """
 
-    __slots__ = ("frame", "task", "thread", "window")
+    __slots__ = ("frame", "session", "task", "thread", "window")
 
     def __init__(self) -> None:
         frame = sys._getframe(1)
@@ -100,6 +101,11 @@ class Entry:
         self.frame = id(frame), id(frame.f_code)
         self.thread, self.task = get_ident(), _current_task()
         self.window: Any = None
+        self.session: Callable[[], Session | None] = type(None)
+
+    def save(self) -> None:
+        """Where nobody holds the session, its profile need not come back to this process."""
+        self.window.save(may_be_read=self.session() is not None)
 
 
 def leaving(entries: list[Entry]) -> Entry:
@@ -134,6 +140,7 @@ class _Block:
     def __enter__(self) -> Session:
         # No call follows the opening, as a KeyboardInterrupt could follow the call.
         session, entry = Session(None), Entry()
+        entry.session = ref(session)
         session._window = entry.window = _open(self._request)
         self._entries += (entry,)
         return session
@@ -152,17 +159,17 @@ class _Block:
             if entry:
                 self._entries.remove(entry)
         if must_save:
-            entry.window.save()
+            entry.save()
 
     async def __aenter__(self) -> Session:
         return self.__enter__()
 
     async def __aexit__(self, kind: type[BaseException] | None, *exception: object) -> None:
         self._entries.remove(entry := leaving(self._entries))
-        if entry.window and entry.window.close() and entry.window.output:
+        if entry.window and entry.window.close() and entry.window.group:
             from profcore.record.uncancellable import run_in_thread
 
-            await run_in_thread(entry.window.save, may_suspend=kind is not GeneratorExit)
+            await run_in_thread(entry.save, may_suspend=kind is not GeneratorExit)
 
     def __call__(self, function: Callable[_P, _R]) -> Callable[_P, _R]:
         from profcore.record.decorator import decorate

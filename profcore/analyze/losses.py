@@ -4,27 +4,21 @@ from __future__ import annotations
 
 import errno
 import os
-from bisect import bisect_left, bisect_right
-from collections.abc import Mapping, Sequence
-from itertools import takewhile
+from bisect import bisect_left
+from collections.abc import Sequence
 from operator import attrgetter
 
 from profcore.analyze import causes
 from profcore.analyze.causes import Cause
 from profcore.analyze.coverage import Coverage
 from profcore.analyze.diagnostics import Diagnostics
-from profcore.model.select import ancestors
-from profcore.model.tables import Tables
-from profcore.model.values import Process, State, Window
+from profcore.model.spans import Span, overlaps
+from profcore.model.values import Process
 from profcore.spool import layout
 from profcore.spool.file import Notice, Spool
-from profcore.spool.page import EXITED, NO_COLLECTOR, Page
+from profcore.spool.page import NO_COLLECTOR
 
 _DRAIN_INTERVAL_NS = 100_000_000
-_UNEXPLAINED_NS = 20_000_000
-"""The kernel counts a living child's time in hundredths of a second."""
-_EXIT_COST_NS = 10_000_000
-_UNCERTAINTY = 0.05
 
 
 def _reason(code: int) -> str:
@@ -103,86 +97,16 @@ def find_in_process(
         diagnostics.add(causes.FROZEN, process, span=(page.written_ns, end_ns))
 
 
-def find_evicted(
-    spool: Spool, process: Process | None, coverage: Coverage | None, diagnostics: Diagnostics
+def find_missing_records(
+    spool: Spool, process: Process | None, spans: Sequence[Span], diagnostics: Diagnostics
 ) -> None:
-    """Without a coverage all count, as the records of whole windows went with them."""
-    first_ns, last_ns = (coverage.spans[0][0], coverage.spans[-1][1]) if coverage else (0, 1 << 62)
+    """Those that were damaged or deleted. They may have been the records of whole windows."""
+    for span in spool.damaged_spans():
+        if overlaps(spans, *span):
+            diagnostics.add(causes.DAMAGED, process, span=span)
     for since_ns, until_ns, count, segment in spool.evictions:
-        if coverage is None or coverage.overlaps(since_ns, until_ns):
-            span = max(since_ns, first_ns), min(until_ns, last_ns)
+        if overlaps(spans, since_ns, until_ns):
+            span = max(since_ns, spans[0][0]), min(until_ns, spans[-1][1])
             share = (span[1] - span[0] + 1) / max(until_ns - since_ns + 1, 1)
             cause = causes.SPOOL_LIMIT if segment else causes.VANISHED
             diagnostics.add(cause, process, count=round(count * share), span=span)
-
-
-def find_damage(
-    spool: Spool, process: Process | None, coverage: Coverage | None, diagnostics: Diagnostics
-) -> None:
-    """Without a coverage all of it counts: it may have taken the record of a whole window."""
-    for span in spool.damaged_spans():
-        if coverage is None or coverage.overlaps(*span):
-            diagnostics.add(causes.DAMAGED, process, span=span)
-
-
-def find_uncaptured(
-    tables: Tables,
-    child_cpu: Sequence[tuple[Window, int]],
-    spools: Mapping[int, Spool],
-    diagnostics: Diagnostics,
-) -> None:
-    """Compares what descendants used in each window, by the kernel's count, with their samples.
-
-    `spools` holds those of the Python processes, by their id.
-    """
-    processes = {process.id: process for process in tables.processes}
-    lineages = {
-        process.id: {process.id, *ancestors(process, processes)} for process in tables.processes
-    }
-    series = tables.samples
-    counted_until: dict[int, int] = {}
-    for window, used_ns in sorted(child_cpu, key=lambda w: (w[0].start_ns, -w[0].end_ns)):
-        owner = window.process
-        if any(counted_until.get(id, 0) > window.start_ns for id in lineages[owner.id]):
-            continue  # A window around this one has counted the same children.
-        counted_until[owner.id] = window.end_ns
-        if used_ns <= _UNEXPLAINED_NS:
-            continue
-        below = {
-            id for id, p in processes.items() if p.pid != owner.pid and owner.id in lineages[id]
-        }
-        captured_ns, seen = 0, set()
-        first = bisect_right(series.time_ns, window.start_ns)
-        for row in range(first, bisect_right(series.time_ns, window.end_ns)):
-            context = tables.contexts[series.context[row]]
-            if context.process.id in below and context.state is State.RUNNING:
-                captured_ns += series.weight[row]
-                seen.add(context.process.id)
-        epoch_ns = spools[owner.id].page.epoch_ns
-        span = window.start_ns - epoch_ns, window.end_ns - epoch_ns
-        children = [spools[id] for id in below & spools.keys()]
-        ended = [child.page for child in children if _was_ending(child.page, *span)]
-        own_ns = sum(_own_cpu_ns(child, *span) for child in children)
-        own_ns += sum(page.saving_cpu_ns for page in ended)
-        teardown_ns = sum(page.teardown_cpu_ns for page in ended)
-        missing_ns = used_ns - captured_ns - own_ns - teardown_ns
-        allowed_ns = _UNEXPLAINED_NS + _EXIT_COST_NS * len(seen) + int(_UNCERTAINTY * captured_ns)
-        if missing_ns > allowed_ns:
-            cause = causes.UNCAPTURED.saying(seconds=missing_ns / 1e9)
-            diagnostics.add(cause, owner, weight_ns=missing_ns, span=span)
-        if allowed_ns < teardown_ns <= used_ns:
-            diagnostics.add(
-                causes.TEARDOWN, owner, count=len(ended), weight_ns=teardown_ns, span=span
-            )
-
-
-def _was_ending(page: Page, start_ns: int, end_ns: int) -> bool:
-    ending_ns = page.saving_cpu_ns + page.teardown_cpu_ns
-    return page.ending == EXITED and start_ns - ending_ns <= page.written_ns <= end_ns
-
-
-def _own_cpu_ns(child: Spool, start_ns: int, end_ns: int) -> int:
-    """What profcore itself used there: to join, and to unwind and write."""
-    first = bisect_left(child.own_cpu, start_ns, key=attrgetter("time_ns"))
-    notices = takewhile(lambda notice: notice.since_ns < end_ns, child.own_cpu[first:])
-    return sum(max(notice.value, 0) for notice in notices)

@@ -10,6 +10,7 @@ from attrs import evolve
 
 from profcore.analyze import causes, losses
 from profcore.analyze.causes import Cause
+from profcore.analyze.children import Accounts
 from profcore.analyze.coverage import Coverage
 from profcore.analyze.diagnostics import Diagnostics
 from profcore.analyze.perf.files import PerfFiles
@@ -23,8 +24,9 @@ from profcore.errors import FormatError
 from profcore.model.recount import recounted
 from profcore.model.select import select_windows
 from profcore.model.series import TASK_TIME, Series
+from profcore.model.spans import Span
 from profcore.model.tables import Tables, TablesBuilder
-from profcore.model.values import Diagnostic, Library, Process, Stage, Window, joined_libraries
+from profcore.model.values import Library, Process, Stage, Window, joined_libraries
 from profcore.spool import layout
 from profcore.spool.directory import SpoolDirectory
 from profcore.spool.file import Spool, SpooledWindow
@@ -38,10 +40,12 @@ _SAMPLES_AT_ONCE = 100_000
 """A raw sample takes twenty times the memory of a finished one."""
 
 
-def failure(directory: SpoolDirectory, error: Exception) -> Tables:
-    """An empty profile that says why it is empty."""
-    cause = causes.failed_analysis(directory.path, error)
-    return Tables(diagnostics=(Diagnostic(cause.code, cause.stage, 1, cause.message),))
+class Progress:
+    """What the parts of one profile hand on, when it is made a span of time after the other."""
+
+    def __init__(self, symbolizer: Symbolizer) -> None:
+        self.namer = Namer(TablesBuilder(), symbolizer)
+        self.accounts = Accounts()
 
 
 class Run:
@@ -53,27 +57,38 @@ class Run:
         *,
         sources: Sources | None = None,
         make_unwinder: Callable[[], Unwinder] | None = None,
+        new_id: Callable[[], int] | None = None,
     ) -> None:
+        """`new_id` numbers the processes that only perf sees."""
         self.directory = directory
         self.perf_files = PerfFiles(directory, make_unwinder)
         self.spools: dict[str, Spool] = {}
         self.symbolizer = Symbolizer()
         self._sources = sources
         self._children: dict[str, list[Spool]] = defaultdict(list)
-        self._ids: dict[str, int] = {}
+        self._ids: dict[str, int] = defaultdict(new_id or self._unused_id)
 
     def discover(self) -> None:
         names = [name for name in self.directory.names() if name not in self.spools]
         pages = [(page, name) for name in names if (page := self.directory.page(name))]
         for page, name in sorted(pages, key=lambda pair: pair[0].started_ns):
             spool = self.spools[name] = Spool(self.directory, name, page)
-            self.process_id(name)
+            self._ids[name] = page.process_id
             # A parent starts before its child, so no damage can make a cycle.
             has_parent = page.parent in self.spools and page.parent != name
             self._children[page.parent if has_parent else ""].append(spool)
 
-    def process_id(self, key: str) -> int:
-        return self._ids.setdefault(key, len(self._ids))
+    def forget(self, spool: Spool) -> bool:
+        """False while it has descendants, whose ancestry it is part of."""
+        if self._children.get(spool.name) or spool not in self._children.get(spool.page.parent, ()):
+            return False
+        self._children[spool.page.parent].remove(spool)
+        self._children.pop(spool.name, None)
+        del self.spools[spool.name], self._ids[spool.name]
+        return True
+
+    def _unused_id(self) -> int:
+        return max(self._ids.values(), default=-1) + 1
 
     def subtree(self, top: str, follow: Callable[[Spool], bool] | None = None) -> list[Spool]:
         """`top` and its descendants, parents first. The empty name stands for all spools."""
@@ -87,19 +102,28 @@ class Run:
             spool.update()
 
     def windows(self, spools: Iterable[Spool]) -> list[tuple[Spool, SpooledWindow]]:
-        """One that was never closed ends where its spool does."""
-        found = [
-            (spool, w if w.end_ns else w._replace(end_ns=max(w.start_ns, spool.page.written_ns)))
-            for spool in spools
-            for w in spool.windows.values()
-        ]
+        """One that is still open has the end 0. An heir's begins when it took over, if it did."""
+        found = []
+        for spool in spools:
+            page = spool.page
+            for w in spool.windows.values():
+                if not w.end_ns and (page.ending or not spool.alive):
+                    w = w._replace(end_ns=max(w.start_ns, page.written_ns))
+                if w.flags & layout.INHERITED:
+                    if not page.inherited_ns or 0 < w.end_ns <= page.inherited_ns:
+                        continue
+                    w = w._replace(start_ns=max(w.start_ns, page.inherited_ns))
+                found.append((spool, w))
         return sorted(found, key=lambda pair: pair[1].start_ns)
 
-    def _coverages(self, chosen: Chosen) -> dict[str, Coverage]:
+    def _coverages(self, chosen: Chosen, since_ns: int) -> dict[str, Coverage]:
         """For each process that a window reached while it lived, and those that link them."""
         own: dict[str, list[SpooledWindow]] = defaultdict(list)
         for spool, window in chosen:
-            own[spool.name].append(window)
+            start_ns = max(window.start_ns, since_ns)
+            own[spool.name].append(
+                window._replace(start_ns=start_ns, end_ns=max(window.end_ns, start_ns))
+            )
         handed_down: dict[str, tuple[list[SpooledWindow], Coverage]] = {}
         coverages = {}
         for spool in self.subtree(""):
@@ -130,17 +154,35 @@ class Run:
         )
 
     def tables(
-        self, chosen: Chosen, late: Collection[str] = (), *, is_whole_run: bool = False
+        self,
+        chosen: Chosen,
+        span: Span,
+        progress: Progress,
+        late: Collection[str] = (),
+        *,
+        is_whole_run: bool = False,
     ) -> Tables:
-        """`late` names the spools of processes that did not hand in their latest samples."""
-        coverages = self._coverages(chosen)
+        """The part of the windows that lies in `span`. A window that goes on ends with that.
+
+        `late` names the spools of processes that did not hand in their latest samples.
+        """
+        since_ns, until_ns = span
+        has_ended = [0 < w.end_ns <= until_ns for _, w in chosen]
+        chosen = [(s, w._replace(end_ns=min(w.end_ns or until_ns, until_ns))) for s, w in chosen]
+        coverages = self._coverages(chosen, since_ns)
         processes = {name: self._process(name, coverages) for name in coverages}
-        namer = Namer(TablesBuilder(), self.symbolizer)
+        namer = progress.namer
         epoch_ns = chosen[0][0].page.epoch_ns if chosen else 0
         diagnostics = Diagnostics((window.start_ns for _, window in chosen), epoch_ns)
         series, task_series = Series(), Series(TASK_TIME)
         perf = PerfMerge(
-            self.perf_files, self.spools, chosen, processes, self.process_id, namer, diagnostics
+            self.perf_files,
+            self.spools,
+            chosen,
+            processes,
+            self._ids.__getitem__,
+            namer,
+            diagnostics,
         )
         for name, coverage in coverages.items():
             spool, process = self.spools[name], processes[name]
@@ -153,16 +195,18 @@ class Run:
                     perf.add_process(samples, range(first_row, len(series)))
                     samples.add_tasks_to(task_series, diagnostics)
                 losses.find_in_process(spool, process, coverage, diagnostics, name in late)
-                for find in (losses.find_damage, losses.find_evicted):
-                    find(spool, process, None if is_whole_run else coverage, diagnostics)
+                losses.find_missing_records(
+                    spool, process, [span] if is_whole_run else coverage.spans, diagnostics
+                )
+            except MemoryError:
+                raise
             except Exception as error:
                 for each in (series, task_series):
                     del each.time_ns[len(each.context) :], each.weight[len(each.context) :]
-                diagnostics.add(causes.failed_analysis(self.directory.path, error), process)
+                diagnostics.add(causes.failed_analysis(self.directory.top, error), process)
         for spool in self.spools.values() if is_whole_run else ():
             if spool.name not in coverages and _may_have_lost_windows(spool):
-                losses.find_damage(spool, None, None, diagnostics)
-                losses.find_evicted(spool, None, None, diagnostics)
+                losses.find_missing_records(spool, None, [span], diagnostics)
         import_files(perf, series)
         self._explain_names(namer, diagnostics)
 
@@ -180,17 +224,17 @@ class Run:
         if is_narrowed := any(window.tid or window.task_scope for window in windows):
             tables = select_windows(tables, windows)
         child_cpu = [
-            (window, w.child_cpu_ns - perf.own_cpu_ns(s, w))
-            for window, (s, w) in zip(windows, chosen, strict=True)
+            (window, w.child_cpu_ns - perf.own_cpu_ns(s, w) if ended else None)
+            for window, (s, w), ended in zip(windows, chosen, has_ended, strict=True)
         ]
         spools = {process.id: self.spools[name] for name, process in processes.items()}
-        losses.find_uncaptured(tables, child_cpu, spools, diagnostics)
+        progress.accounts.settle(tables, child_cpu, spools, since_ns, diagnostics)
         for spool, w in chosen:
-            if w.flags & layout.OPTIONS_IGNORED:
+            if w.flags & layout.OPTIONS_IGNORED and w.start_ns >= since_ns:
                 cause = causes.OPTIONS_IGNORED.saying(rate=w.rate)
                 diagnostics.add(cause, processes[spool.name], span=(w.start_ns + 1, w.end_ns))
         if self._sources and windows and all(w.flags & layout.SOURCE for _, w in chosen):
-            tables = self._sources.add_to(tables, namer.codes)
+            tables = self._sources.add_to(tables, namer.code)
         tables = evolve(tables, diagnostics=diagnostics.finish())
         return recounted(tables) if is_narrowed else tables
 
@@ -244,7 +288,7 @@ def _libraries(spools: Iterable[Spool]) -> Iterator[Library]:
 
 def read_directory(path: str | os.PathLike[str]) -> Tables:
     """All windows in the spool directory that a crashed run left."""
-    run = Run(SpoolDirectory(os.path.abspath(path)))
+    run = Run(SpoolDirectory.within(os.path.abspath(path)))
     run.discover()
     if not run.spools:
         raise FormatError(
@@ -255,4 +299,7 @@ def read_directory(path: str | os.PathLike[str]) -> Tables:
     for spool in run.spools.values():
         if not spool.windows and _may_have_lost_windows(spool):
             spool.windows[0] = _whole_life(spool)
-    return run.tables(run.windows(run.subtree("")), is_whole_run=True)
+    until_ns = max(max(s.page.written_ns, s.page.started_ns) for s in run.spools.values())
+    chosen = run.windows(run.subtree(""))
+    until_ns = max([until_ns, *(max(w.start_ns, w.end_ns) for _, w in chosen)])
+    return run.tables(chosen, (0, until_ns), Progress(run.symbolizer), is_whole_run=True)

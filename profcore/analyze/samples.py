@@ -11,7 +11,7 @@ from operator import itemgetter
 from profcore.analyze import causes
 from profcore.analyze.coverage import Coverage
 from profcore.analyze.diagnostics import Diagnostics
-from profcore.analyze.stacks import Namer, Stack, Stacks, note
+from profcore.analyze.stacks import Namer, Stack, note
 from profcore.analyze.tasks import Tasks
 from profcore.analyze.weights import Weighed, cut_at_edges, weigh_running
 from profcore.model.context import GIL_HOLDER, TASK, Context, as_pairs
@@ -37,7 +37,7 @@ class ProcessSamples:
         self.spool = spool
         self.process = process
         self.coverage = coverage
-        self.stacks = Stacks(spool, namer)
+        self.stacks = namer.stacks_of(spool)
         self._builder = namer.builder
         self._contexts: dict[tuple[int, State, bool, str | None, int], int] = {}
         self._running_by_tid: dict[int, list[Weighed]] = defaultdict(list)

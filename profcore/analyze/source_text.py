@@ -15,7 +15,7 @@ import sys
 import tokenize
 import warnings
 from collections import defaultdict
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import suppress
 from functools import cached_property
 from importlib.util import decode_source
@@ -32,6 +32,9 @@ from profcore.model.values import Frame
 from profcore.spool.file import Bytecode
 
 _LONGEST_LINE = 500
+_MATCHES_KEPT = 2000
+_BYTES_KEPT = 2 << 20
+"""Of source text. Its code and lines take about ten times as much."""
 _TRIAL = "<profcore source>"
 _NO_WARNINGS = ("ignore", None, Warning, re.compile(re.escape(_TRIAL)), 0)
 _HIDES_ITS_OPCODE = {n for n, name in enumerate(dis.opname) if name.startswith("INSTRUMENTED_")}
@@ -44,6 +47,9 @@ class Sampled(NamedTuple):
 
     bytecode: Bytecode | None
     loaded_since_ns: int
+
+
+_Frames = Mapping[Frame, Collection[Sampled]]
 
 
 def _has_instructions(code: CodeType, running: bytes) -> bool:
@@ -81,6 +87,7 @@ class _Text:
         self._text = file.content if isinstance(file.content, str) else decode_source(file.content)
         self._lines = dict(enumerate(self._text.split("\n"), 1))
         self._compiled: dict[int, list[CodeType]] = {}
+        self._matches: dict[tuple[str, int | None, Bytecode], CodeType | None] = {}
 
     def _codes(self, optimize: int) -> list[CodeType]:
         if optimize not in self._compiled:
@@ -92,6 +99,13 @@ class _Text:
         return self._compiled[optimize]
 
     def _match(self, frame: Frame, bytecode: Bytecode) -> CodeType | None:
+        if len(self._matches) > _MATCHES_KEPT:
+            self._matches.clear()
+        if (key := (frame.name, frame.first_line, bytecode)) not in self._matches:
+            self._matches[key] = self._find(frame, bytecode)
+        return self._matches[key]
+
+    def _find(self, frame: Frame, bytecode: Bytecode) -> CodeType | None:
         """A child may have run with -O."""
         for optimize in dict.fromkeys((sys.flags.optimize, 0, 1, 2)):
             for code in self._codes(optimize):
@@ -117,31 +131,50 @@ class _Text:
                 found[line].add(code)
         return found
 
-    def proved_lines(self, frames: Mapping[Frame, Collection[Sampled]]) -> dict[int, str]:
-        wanted = {number for frame in frames for number in lines_of(frame, self._lines)}
-        wanted &= self._lines.keys()
+    def lines_of(self, frames: Iterable[Frame]) -> set[int]:
+        return {number for frame in frames for number in lines_of(frame, self._lines)}
+
+    def proved_lines(self, new: _Frames, earlier: _Frames) -> dict[int, str]:
+        """Those of the `new` frames. The `earlier` ones may share a line with them."""
+        wanted = self.lines_of(new) & self._lines.keys()
         if self.file.is_cell:
             return {number: self._lines[number] for number in wanted}
-        everything = [(frame, each) for frame, sampled in frames.items() for each in sampled]
-        is_old = all(self.file.changed_ns < each.loaded_since_ns for _, each in everything)
-        matches: dict[tuple[str, int | None, Bytecode | None], CodeType | None] = {}
-        for frame, (bytecode, _) in everything:
-            key = frame.name, frame.first_line, bytecode
-            if key not in matches:
-                matches[key] = None
-                # No text compiles to what pytest has rewritten, so there the file's age decides.
-                if bytecode and (is_old or not bytecode.is_rewritten):
-                    matches[key] = self._match(frame, bytecode)
-            if not matches[key]:
-                wanted.difference_update(lines_of(frame, self._lines))
+        since_ns = min(each.loaded_since_ns for sampled in new.values() for each in sampled)
+        is_old = self.file.changed_ns < since_ns
+        proved = set()
+        for frames in (new,) if is_old else (new, earlier):
+            for frame, sampled in frames.items():
+                for bytecode, _ in sampled:
+                    # No text compiles to what pytest has rewritten, so there its age decides.
+                    usable = bytecode and (is_old or not bytecode.is_rewritten)
+                    proved.add(
+                        code := self._match(frame, bytecode) if bytecode and usable else None
+                    )
+                    if not code:
+                        wanted.difference_update(lines_of(frame, self._lines))
         if is_old:
             return {number: self._lines[number] for number in wanted}
-        proved = set(matches.values())
         return {
             number: self._lines[number][: self._comment_columns.get(number)]
             for number in wanted
             if number in self._codes_by_line and self._codes_by_line[number] <= proved
         }
+
+
+class SampledCode:
+    """What ran as each Python frame of one builder."""
+
+    def __init__(self) -> None:
+        self.unchecked: dict[int, set[Sampled]] = {}
+        """By the frame's index."""
+        self.checked: dict[str, dict[Frame, set[Sampled]]] = defaultdict(dict)
+        """By file."""
+        self.unproved: dict[str, set[int]] = {}
+        """The lines that failed the last check, whatever an earlier one gave for them."""
+
+    def add(self, index: int, frame: Frame, sampled: Sampled) -> None:
+        if frame.file and sampled not in self.checked[frame.file].get(frame, ()):
+            self.unchecked.setdefault(index, set()).add(sampled)
 
 
 class Sources:
@@ -152,25 +185,36 @@ class Sources:
         self._texts: dict[str, _Text] = {}
 
     def _text(self, name: str) -> _Text | None:
-        file = source_files.read(name)
-        if file and (name not in self._texts or self._texts[name].file != file):
-            self._texts[name] = _Text(name, file, self._digest)
-        return self._texts[name] if file else None
+        file, text = source_files.read(name), self._texts.pop(name, None)
+        if not file:
+            return None
+        if not text or text.file != file:
+            text = _Text(name, file, self._digest)
+        self._texts[name] = text
+        while sum(len(each.file.content) for each in self._texts.values()) > _BYTES_KEPT:
+            del self._texts[next(iter(self._texts))]
+        return text
 
-    def add_to(self, tables: Tables, codes: Mapping[int, Collection[Sampled]]) -> Tables:
-        """`codes` has what ran as each Python frame, by the frame's index."""
-        by_file: dict[str, dict[Frame, Collection[Sampled]]] = defaultdict(dict)
-        for index in sampled_frames(tables):
+    def add_to(self, tables: Tables, code: SampledCode) -> Tables:
+        """With the text of those sampled frames that no earlier call has checked."""
+        by_file: dict[str, dict[int, Frame]] = defaultdict(dict)
+        for index in code.unchecked.keys() & sampled_frames(tables) if code.unchecked else ():
             frame = tables.frames[index]
-            if frame.file and index in codes:
-                by_file[frame.file][frame] = codes[index]
-        sources, private = {}, set()
+            by_file[frame.file or ""][index] = frame
+        sources, private, code.unproved = {}, set(), {}
         for name, frames in by_file.items():
+            new, earlier = {f: code.unchecked[i] for i, f in frames.items()}, code.checked[name]
             try:
                 text = self._text(name)
-                lines = text.proved_lines(frames) if text else {}
+                lines = text.proved_lines(new, earlier) if text else {}
             except Exception:
-                continue  # It is unreadable, or no longer Python. Its lines go without their text.
+                text, lines = None, {}  # It is unreadable, or no longer Python.
+            if not (text or earlier):
+                continue  # A notebook's cell may be known later.
+            needed = text.lines_of(new) if text else {frame.line for frame in new if frame.line}
+            code.unproved[name] = needed - lines.keys()
+            for index, frame in frames.items():
+                earlier.setdefault(frame, set()).update(code.unchecked.pop(index))
             if text and lines:
                 sources[name] = {n: lines[n].rstrip()[:_LONGEST_LINE] for n in sorted(lines)}
                 private |= {name} if text.file.is_private else set()

@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import os
 import re
-from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from functools import cached_property, reduce
 from typing import NamedTuple
 
 from profcore.analyze import causes
 from profcore.analyze.causes import Cause
-from profcore.analyze.source_text import Sampled
+from profcore.analyze.source_text import Sampled, SampledCode
 from profcore.model.tables import ROOT, TablesBuilder
 from profcore.model.values import Frame, FrameKind
 from profcore.spool import layout, wrappers
@@ -61,13 +60,24 @@ def _with_last(
 
 
 class Namer:
-    """What naming the frames of one profile shares among its processes."""
+    """What naming shares among the processes of one profile, and among its parts in time."""
 
     def __init__(self, builder: TablesBuilder, symbolizer: Symbolizer) -> None:
         self.builder = builder
         self.native = NativeFrames(builder, symbolizer)
-        self.codes: dict[int, set[Sampled]] = defaultdict(set)
-        """What ran as each Python frame, by the frame's index."""
+        self.code = SampledCode()
+        self._stacks: dict[str, Stacks] = {}
+
+    def stacks_of(self, spool: Spool) -> Stacks:
+        if spool.name not in self._stacks:
+            self._stacks[spool.name] = Stacks(spool, self)
+        vars(self._stacks[spool.name]).pop("_jit", None)  # Its map may have grown.
+        return self._stacks[spool.name]
+
+    def size(self) -> int:
+        """How many entries it holds, each of some hundred bytes."""
+        builder, named = self.builder, sum(len(each._stacks) for each in self._stacks.values())
+        return len(builder.frames) + len(builder.node_frame) + len(builder.contexts) + named
 
 
 class Stacks:
@@ -146,7 +156,8 @@ class Stacks:
                 )
             )
             bytecode = self._spool.bytecodes.get(code_id)
-            self._namer.codes[index].add(Sampled(bytecode, self._spool.page.loaded_since_ns))
+            sampled = Sampled(bytecode, self._spool.page.loaded_since_ns)
+            self._namer.code.add(index, self._builder.frames[index], sampled)
         return Stack(self._builder.node(stack.node, index), stack.gaps, stack.unnamed, True)
 
     def _file_of(self, module_id: int, module: Module) -> LibraryFile:

@@ -22,7 +22,7 @@ def write_file(
     """
     name = os.path.expanduser(os.fsdecode(path))
     try:
-        _write_or_replace(name, chunks, 0o700 if private else 0o7777)
+        _write_or_replace(name, chunks, private=private)
     except OSError as error:
         if error.errno is None:
             raise
@@ -30,8 +30,8 @@ def write_file(
         raise OSError(error.errno, error.strerror, name) from None
 
 
-def _write_or_replace(name: str, chunks: Iterable[bytes], allowed: int) -> None:
-    target = _follow_links(name)
+def _write_or_replace(name: str, chunks: Iterable[bytes], *, private: bool) -> None:
+    target = follow_links(name)
     if isinstance(target, int):
         for stream in (sys.stdout, sys.stderr):
             with suppress(AttributeError, ValueError):
@@ -39,20 +39,15 @@ def _write_or_replace(name: str, chunks: Iterable[bytes], allowed: int) -> None:
         with open(target, "wb", closefd=False) as file:
             file.writelines(chunks)
         return
-    try:
-        old = os.stat(target)
-    except FileNotFoundError:
-        old = None
+    old = _status(target)
     if old and not stat.S_ISREG(old.st_mode):
         with open(target, "wb") as file:
             file.writelines(chunks)
-    elif old and not os.access(target, os.W_OK, effective_ids=_HAS_USER_IDS):
-        raise OSError(errno.EACCES, os.strerror(errno.EACCES))
     else:
-        _write_beside(target, chunks, old, allowed)
+        _write_beside(target, chunks, private=private)
 
 
-def _follow_links(name: str) -> str | int:
+def follow_links(name: str) -> str | int:
     """The file that `name` leads to, or the descriptor of this process that it stands for."""
     descriptors = os.path.realpath("/proc/self/fd")
     for _ in range(_MAX_LINKS):
@@ -65,25 +60,46 @@ def _follow_links(name: str) -> str | int:
     raise OSError(errno.ELOOP, os.strerror(errno.ELOOP))
 
 
-def _write_beside(
-    target: str, chunks: Iterable[bytes], old: os.stat_result | None, allowed: int
-) -> None:
+def _status(path: str) -> os.stat_result | None:
+    try:
+        return os.stat(path)
+    except FileNotFoundError:
+        return None
+
+
+def _write_beside(target: str, chunks: Iterable[bytes], *, private: bool) -> None:
     temporary = os.path.join(os.path.dirname(target), f".profcore-{os.urandom(8).hex()}.tmp")
-    mode = 0o600 if old else 0o666 & allowed
+    mode = 0o600 if private or os.path.exists(target) else 0o666
     descriptor = os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode)
     try:
         with open(descriptor, "wb") as file:
             file.writelines(chunks)
             file.flush()
-            if old:
-                # Windows lacks both calls.
-                with suppress(OSError, AttributeError):
-                    os.fchown(descriptor, old.st_uid, old.st_gid)
-                with suppress(OSError, AttributeError):
-                    os.fchmod(descriptor, stat.S_IMODE(old.st_mode) & allowed)
-                os.fsync(descriptor)
+            _take_over(descriptor, target, private=private)
         os.replace(temporary, target)
     except BaseException:
         with suppress(OSError):
             os.unlink(temporary)
         raise
+
+
+def put_in_place(descriptor: int, path: str, target: str, mode: int, *, private: bool) -> None:
+    """Renames a whole file, which is open, as `write_file` would have. A new one gets `mode`."""
+    with suppress(OSError):
+        os.fchmod(descriptor, mode & 0o700 if private else mode)
+    _take_over(descriptor, target, private=private)
+    os.replace(path, target)
+
+
+def _take_over(descriptor: int, target: str, *, private: bool) -> None:
+    """Readies a file for the place of `target`, if there is one."""
+    if not (old := _status(target)):
+        return
+    if not os.access(target, os.W_OK, effective_ids=_HAS_USER_IDS):
+        raise OSError(errno.EACCES, os.strerror(errno.EACCES))
+    # Windows lacks both calls.
+    with suppress(OSError, AttributeError):
+        os.fchown(descriptor, old.st_uid, old.st_gid)
+    with suppress(OSError, AttributeError):
+        os.fchmod(descriptor, stat.S_IMODE(old.st_mode) & (0o700 if private else 0o7777))
+    os.fsync(descriptor)

@@ -31,6 +31,8 @@ if TYPE_CHECKING:
 UNSET, ON, ALL, OFF = "unset", "on", "all", "off"
 RUN_VARIABLE = "PROFCORE_RUN"
 """Tells a child where the spool of its nearest recording ancestor is."""
+DEBUG_VARIABLES = ("PROFCORE_DEBUG_DIRS", "DEBUGINFOD_CACHE_PATH", "XDG_CACHE_HOME")
+"""Those by which debug files are found."""
 MAX_RATE = 10_000
 
 _TRUTH = dict.fromkeys(("1", "true", "yes", "on"), True) | dict.fromkeys(

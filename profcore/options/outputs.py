@@ -1,5 +1,6 @@
 """The paths that profiles are saved to: their fields, and whether they can be written."""
 
+import sys
 from _string import formatter_parser  # type: ignore[import-not-found]
 
 from profcore.errors import ConfigError
@@ -97,3 +98,41 @@ def _try_writing(path: str) -> None:
         trial = real.join(folder, f".profcore-{real.urandom(8).hex()}.tmp")
         real.close(real.open(trial, real.posix.O_WRONLY | _NEW, 0o600))
         real.unlink(trial)
+
+
+def program_name() -> str:
+    path = sys.argv[0] if getattr(sys, "argv", None) else ""
+    if path == "-m" and "-m" in sys.orig_argv[:-1]:
+        return sys.orig_argv[sys.orig_argv.index("-m") + 1]
+    folder, name = real.split(path.rstrip("/"))
+    name = real.basename(folder) if name == "__main__.py" else name.removesuffix(".py")
+    return "python" if not name or name.startswith("-") else name
+
+
+def default_name(program: str, pid: int) -> str:
+    """That of a run's file."""
+    return f"profcore-{as_file_name(program)}-{pid}.profcore"
+
+
+def new_group() -> int:
+    """A number that tells one output of a tree of processes from all others."""
+    return 1 + int.from_bytes(real.urandom(7))
+
+
+def version_of(path: str) -> tuple[int, int] | None:
+    """Changes when the file is replaced or written. None if there is none."""
+    try:
+        status = real.stat(path)
+    except OSError:
+        return None
+    is_regular = status.st_mode & real.S_IFMT == real.S_IFREG
+    return (status.st_ino, status.st_mtime_ns) if is_regular else (0, 0)
+
+
+def own_view() -> tuple[int, ...]:
+    """Equal in two processes if a path means the same to both."""
+    root = real.stat("/")
+    try:
+        return root.st_dev, root.st_ino, real.stat("/proc/self/ns/mnt").st_ino
+    except OSError:
+        return root.st_dev, root.st_ino

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+from profcore.native import gil, lib
 from profcore.record import child_cpu
-from profcore.record.native import gil, lib
 from profcore.spool import layout
 
 TYPE_CHECKING = False
@@ -11,8 +11,6 @@ if TYPE_CHECKING:
     from profcore.record.decorator import Tally
     from profcore.record.window import Window
 
-ANNOUNCED = 1 << 16
-"""A flag of our own for a window whose opening is in the spool."""
 _SHORTEST_WAIT_NS = 50_000
 _MOST_UNWRITTEN = 64
 """A program may decorate without end, so no more tallies than this are kept alive."""
@@ -28,18 +26,15 @@ class Calls:
         """Each with the latest of its calls that are not in the spool yet."""
         self._first_page = lib.pc_control_first_page()
 
-    def register(self, tally: Tally, output: str | None) -> None:
-        tally.group = self.outputs.setdefault(output, len(self.outputs) + 1) if output else 0
-        tally.calls = tally.folded_ns = 0
-
     def count(self, window: Window, tally: Tally) -> None:
         elapsed_ns = window.end_ns - window.start_ns
         is_wall = window.settings.mode == "wall"
         tally.calls += 1
+        was_announced = gil.retire(window.key)
         if (
             self._first_page.last_sample_ns > window.start_ns
             or elapsed_ns > (_SHORTEST_WAIT_NS if is_wall else child_cpu.RESOLUTION_NS)
-            or window.flags & ANNOUNCED
+            or was_announced
         ):
             self._unwritten.pop(tally, None)
             _write(window, tally)

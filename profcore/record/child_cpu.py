@@ -1,5 +1,6 @@
 """The kernel's times of this process and its descendants, to compare with what was captured."""
 
+from profcore.native import lib
 from profcore.options import real
 from profcore.options.private_modules import private_module
 from profcore.options.real import posix, time
@@ -26,12 +27,12 @@ def _has_children() -> bool:
 
 
 def descendants() -> dict[int, int]:
-    """Those that live, each with its parent."""
-    parents = {}
+    """Those that live, each with its parent. The reader and its keeper are not the program's."""
+    parents, first_page = {}, lib.pc_control_first_page()
     pending = [real.getpid()] if _has_children() else []
     while pending:
         parent = pending.pop()
-        for child in _children_of(parent):
+        for child in set(_children_of(parent)) - {first_page.keeper_pid if first_page else 0}:
             parents[child] = parent
             pending.append(child)
     return parents

@@ -2,9 +2,9 @@
 
 import errno
 
+from profcore.native import lib
 from profcore.options import real
 from profcore.record.host.patches import Patches
-from profcore.record.native import lib
 from profcore.record.recorder import Recorder
 from profcore.record.stderr import say
 from profcore.spool import page

@@ -8,16 +8,13 @@ import sys
 from _thread import RLock
 
 from profcore.errors import reason
-from profcore.options import config, outputs
-from profcore.record import exit_helper, namespaces
+from profcore.native import gil, lib
+from profcore.options import config, outputs, real
+from profcore.record import namespaces, orders
 from profcore.record.host import exit_hook, fork_warning, imports, signals, tasks
-from profcore.record.host.exit_status import keep_interrupted_status
 from profcore.record.host.patches import Patches
-from profcore.record.native import gil, lib
 from profcore.record.own_spool import OwnSpool
 from profcore.record.recorder import OpenWindow, Recorder
-from profcore.record.run_file import RunFile
-from profcore.record.stderr import say
 from profcore.spool import layout, page
 
 TYPE_CHECKING = False
@@ -26,16 +23,13 @@ if TYPE_CHECKING:
     from typing import Any
 
     from profcore.record.decorator import Tally
-    from profcore.record.results import Output
 
 _EXIT_PATIENCE_SECONDS = 5
-_EXIT_SWITCH_SECONDS = 0.0001
 _RANDOM_BYTES = 7
 _BY_C = 2
 """What `claim_fork` says of a fork that ran none of Python's hooks."""
 
 _recorder: Recorder | None = None
-_run_file: RunFile | None = None
 _lock = RLock()
 _patches = Patches()
 _fork_hooks_registered = False
@@ -69,7 +63,7 @@ def _install(spool: OwnSpool) -> Recorder:
 def _ensure_recorder() -> Recorder:
     global _changing
     with _lock:
-        if _recorder and not _recorder.page.role and not _recorder.spool.can_be_read():
+        if _recorder and not _recorder.page.role and _recorder.spool.is_gone():
             _finish(may_be_read=True)  # Its tree has ended without it.
         if _changing:
             raise BlockingIOError("a signal handler has interrupted the recorder's start or end")
@@ -92,7 +86,6 @@ def _is_drawn(probability: float) -> bool:
 
 def open_window(request: config.Request, for_run: bool, tally: Tally | None) -> OpenWindow | None:
     """None when the entry is not drawn, or nothing can be recorded."""
-    global _run_file
     _handle_fork()
     settings = request.settings()
     if _exiting or (settings.probability < 1 and not _is_drawn(settings.probability)):
@@ -101,16 +94,19 @@ def open_window(request: config.Request, for_run: bool, tally: Tally | None) -> 
     is_known_call = tally and recorder and tally.recorder is recorder
     template = None if is_known_call else settings.output
     output = None if template is None else outputs.checked(template, request.name or "profile")
-    run_file = RunFile() if for_run and not _run_file else None
     try:
         if not recorder or not recorder.collecting or not recorder.page.role:
             recorder = _ensure_recorder()
+        if for_run and not recorder.run_group:
+            recorder.order_run(*orders.run_path())
         signals.admit_signal_under_uwsgi()
         window = OpenWindow(recorder, request.name, settings, tally)
-        if tally is None:
-            window.output = output
-        elif not is_known_call:
-            recorder.register(tally, output)
+        if tally:
+            if not is_known_call:
+                recorder.register(tally, output)
+            window.group = tally.group
+        elif output:
+            window.group = recorder.order_output(output)
         window.flags = layout.FOR_RUN if for_run else 0
         if not recorder.open(window):
             return open_window(request, for_run, tally)
@@ -118,9 +114,6 @@ def open_window(request: config.Request, for_run: bool, tally: Tally | None) -> 
         if not _changing:
             config.warn_once(f"profcore cannot record: {error}")
         return None
-    if run_file:
-        _run_file = run_file
-        recorder.page.role |= page.SAVES
     return window
 
 
@@ -129,22 +122,26 @@ def current_recorder() -> Recorder:
     return _recorder or _ensure_recorder()
 
 
-def claim_run(run_file: RunFile) -> bool:
+def claim_run(output: str | None) -> bool:
     """Begins a run that has no window yet. False when this process is already part of one."""
-    global _run_file
     _handle_fork()
     recorder = _ensure_recorder()
-    is_new = not _run_file and not recorder.spool.ancestor_has_role(page.SAVES)
+    is_new = not recorder.run_group and not recorder.spool.ancestor_has_role(page.SAVES)
     recorder.spool.share()
-    _run_file = _run_file or run_file
-    recorder.page.role |= page.SAVES | page.HAS_WINDOWS
+    if not recorder.run_group:
+        recorder.order_run(*orders.run_path(output))
     return is_new
 
 
-def release_run() -> None:
-    """Ends a claimed run without saving it. The program's own open windows stay open."""
-    global _run_file
-    _run_file = None
+def release_run(*, saves: bool, even_empty: bool) -> None:
+    """Ends a claimed run. The program's own open windows stay open."""
+    recorder = current_recorder()
+    recorder.results.meet_claims()
+    with recorder.lock:
+        recorder.calls.flush()
+    group, recorder.run_group = recorder.run_group, 0
+    recorder.results.deliver(group, real.monotonic_ns() if saves else None, even_empty=even_empty)
+    recorder.page.role = recorder.page.role & ~page.SAVES | page.HAS_OUTPUTS
     if not newest_window():
         shutdown()
 
@@ -176,18 +173,18 @@ def start_with_interpreter(gate: str) -> None:
 
 
 def _take_over_run(recorder: Recorder) -> None:
-    """After an `exec`, this program saves what the one before it would have."""
-    global _run_file
+    """After an `exec`, this program waits at its exit for the file of the one before it."""
     before = next(reversed(recorder.spool.ancestors.values()))
     if before.pid == recorder.spool.pid and before.role & page.SAVES:
-        _run_file = RunFile()
         recorder.page.role |= page.SAVES | page.HAS_WINDOWS
+        recorder.want_reader()
 
 
 def _before_fork() -> None:
     gil.announce_fork()
     if _recorder and _recorder.collecting and not _forks_for_subprocess():
         fork_warning.add_filter()
+        _recorder.announce_fork()
 
 
 def _forks_for_subprocess() -> bool:
@@ -198,11 +195,11 @@ def _forks_for_subprocess() -> bool:
 
 def _handle_fork() -> None:
     """Makes a forked child a process of its own, whoever forked it. Does nothing elsewhere."""
-    global _recorder, _run_file, _lock, _changing
+    global _recorder, _lock, _changing
     if not (forked_by := gil.claim_fork()):
         return
     _changing = False
-    parent, _recorder, _run_file, _lock = _recorder, None, None, RLock()
+    parent, _recorder, _lock = _recorder, None, RLock()
     fork_warning.remove_filter()
     if not parent:
         return
@@ -216,6 +213,7 @@ def _handle_fork() -> None:
             tasks.follow(awaits=True, with_existing=False)  # Those are the parent's.
             recorder = _install(spool)
             recorder.is_worker = forked_by == _BY_C
+            recorder.succeed(parent)
             recorder.start_collecting()
             recorder.record_setup_cpu()
     except OSError:
@@ -286,28 +284,28 @@ def _must_finish_before_exec(recorder: Recorder) -> bool:
 
 
 def _finish(*, may_be_read: bool, is_exit: bool = False) -> None:
-    global _recorder, _run_file, _changing
-    recorder, run_file = _own_recorder(), _run_file
+    """With `may_be_read`, living sessions keep their data."""
+    global _recorder, _changing
+    recorder = _own_recorder()
     if not recorder or _changing:
         return
     try:
         with recorder.lock:
-            _recorder = _run_file = None
+            _recorder = None
             _changing = recorder.ended = True
             recorder.close_all()
-            recorder.stop_collecting()
-        _save_all(recorder, run_file, is_exit=is_exit)
-    except BaseException as error:
-        has_own = run_file or recorder.unsaved or recorder.calls.outputs
-        if recorder.ended and (has_own or recorder.spool.has_runs_to_adopt()):
+        if may_be_read:
+            recorder.results.meet_claims()
+        with recorder.lock:
+            recorder.stop_sampling(is_exit=is_exit)
+        recorder.deliver()
+    except Exception as error:
+        if recorder.results.orders.open:
             recorder.results.give_up(f"the profile could not be saved ({reason(error)})")
-        if not isinstance(error, Exception):
-            raise
     finally:
         try:
             if recorder.ended:
-                recorder.stop_collecting()  # again, should that have been interrupted
-                recorder.leave(may_be_read=may_be_read, is_exit=is_exit)
+                recorder.leave(is_exit=is_exit)
                 _undo_hooks()
         finally:
             _changing = False
@@ -321,63 +319,24 @@ def _undo_hooks() -> None:
         gc.callbacks.remove(gil.on_collection)
 
 
-def _due_run_file(recorder: Recorder, run_file: RunFile | None) -> RunFile | None:
-    spool = recorder.spool
-    # A released run has the role but no file: the tool that claimed it did the saving.
-    if not run_file and not recorder.page.role & page.SAVES and spool.has_runs_to_adopt():
-        run_file = RunFile(since_ns=spool.joined_ns)
-    if not run_file or spool.ancestor_has_role(page.SAVES):
-        return None
-    if recorder.is_worker and spool.has_living_parent():
-        recorder.page.role |= page.LEFT_TO_PARENT
-        return None
-    return run_file
-
-
-def _save_all(recorder: Recorder, run_file: RunFile | None, *, is_exit: bool) -> None:
-    run_file = _due_run_file(recorder, run_file)
-    windows = list(recorder.unsaved.values())
-    calls: list[Output] = [(group, path) for path, group in recorder.calls.outputs.items()]
-    outputs = calls + [(w.pack(w.end_ns, w.child_cpu_ns), w.output) for w in windows if w.output]
-    answer = None
-    if is_exit and (outputs or run_file) and exit_helper.other_threads_are_busy():
-        answer = exit_helper.save(recorder.results, outputs, run_file)
-    if answer:
-        saved, lines = answer
-        for line in lines:
-            say(line)
-    else:
-        for window in windows:
-            window.save()
-        saved = recorder.results.save_all(calls, run_file)
-    if saved:
-        recorder.page.role |= page.HAS_SAVED
-
-
 def _finish_safely(*, may_be_read: bool) -> None:
     """On the way out, neither an error nor a thread that holds the lock may hold the process."""
     if not (recorder := _own_recorder()):
         return
     if not _lock.acquire(timeout=_EXIT_PATIENCE_SECONDS):
-        recorder.results.give_up("the profile could not be saved, as another thread holds it")
-        return
-    switch_seconds = sys.getswitchinterval()
+        return  # The reader saves the run once the process has gone.
     try:
-        # Busy daemon threads would keep the GIL for a whole interval at each system call.
-        sys.setswitchinterval(min(switch_seconds, _EXIT_SWITCH_SECONDS))
         _finish(may_be_read=may_be_read, is_exit=True)
     except Exception as error:
         recorder.results.give_up(f"the run could not be ended ({reason(error)})")
     finally:
-        sys.setswitchinterval(switch_seconds)
         _lock.release()
 
 
 def _at_exit() -> None:
     global _exiting
     _exiting = True
-    _finish_safely(may_be_read=True)
-    keep_interrupted_status()
+    _finish_safely(may_be_read=False)
 
 
 def shutdown() -> None:

@@ -1,22 +1,21 @@
 """The recorder of one process, which all of its windows share."""
 
-from __future__ import annotations
-
-import os
-import time
+import sys
 from _thread import RLock, get_native_id
-from _weakref import ref
 
+from profcore.native import gil, lib
+from profcore.options import real
 from profcore.options.config import Settings, warn_once
+from profcore.options.real import monotonic_ns
 from profcore.record import child_cpu
-from profcore.record.calls import ANNOUNCED, Calls
-from profcore.record.clock import monotonic_ns
+from profcore.record.calls import Calls
+from profcore.record.heirs import Inheritance, is_heritable
 from profcore.record.host import tasks, threads
-from profcore.record.native import gil, lib
 from profcore.record.own_spool import OwnSpool
-from profcore.record.results import Results
-from profcore.record.window import Window
+from profcore.record.results import Claim, Results
+from profcore.record.window import Window, new_key
 from profcore.spool import layout, page
+from profcore.spool.directory import ORDER
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -43,28 +42,27 @@ class Recorder:
     def __init__(self, spool: OwnSpool) -> None:
         self.page = spool.map_pages()
         self.spool = spool
-        self.results = Results(
-            spool.directory, spool.name, spool.first_program(), self.flush, self._keep_spool
-        )
+        self.results = Results(spool, self.page, self.flush)
+        self.results.current = self._current_results
         self.lock = RLock()
         self.collecting = False
         self.ended = False
         self.is_worker = False
         """Whether C code forked the process, as a server's master does."""
+        self.is_forked = False
         self._abandoned = False
+        self._successor: Recorder | None = None
         self.open_windows: dict[int, OpenWindow] = {}
-        self.unsaved: dict[int, OpenWindow] = {}
-        """The windows whose `output` is still to be written. The recorder's end makes up for it."""
+        self.inheritance = Inheritance(self.page)
+        self.run_group = 0
+        """That of the order for its run, if it has one."""
         self.calls = Calls()
         self._has_left = False
-        self._stopped_cpu_ns = 0
+        self._stopped_ns = self._stopped_cpu_ns = 0
         self.perf: Supervisor | None = None
-        self._closed_windows: set[ref[OpenWindow]] = set()
-        """Not a WeakSet, whose callback is Python code and would swallow a KeyboardInterrupt."""
         self._channels = list(self.page.channels)
         self._sampling: tuple[int, bool, str] = (0, False, "")
         self._metadata_keys: dict[tuple[str, object], int] = {}
-        self._serial = 0
         self._child_cpu = (0, 0)
 
     @property
@@ -80,6 +78,54 @@ class Recorder:
         threads.unfollow()
         tasks.unfollow()
 
+    def succeed(self, parent: "Recorder") -> None:
+        """In a forked child, which is inside the same windows."""
+        parent._successor, self.is_forked = self, True
+        self.inheritance.take(parent.open_windows.values(), parent.inheritance)
+        for window in self.inheritance.windows:
+            self._sample_by(parent._sampling)
+            self.page.spool_limit = window.settings.spool_limit_mb << 20
+
+    def _current(self) -> "Recorder | None":
+        """The one of this very process, unless that has left the tree."""
+        recorder: Recorder | None = self
+        while recorder and recorder.inherited:
+            recorder = recorder._successor
+        return None if not recorder or recorder._has_left else recorder
+
+    def _current_results(self) -> Results | None:
+        return recorder.results if (recorder := self._current()) else None
+
+    def announce_fork(self) -> None:
+        """So that a process which exits at once is not taken for one without heirs."""
+        if self.inheritance.windows or any(map(is_heritable, list(self.open_windows.values()))):
+            self.page.forked_ns = monotonic_ns()
+
+    def order_run(self, path: str, is_named: bool) -> None:
+        process = sys.modules.get("multiprocessing.process")
+        is_pooled = self.is_forked or getattr(process, "_parent_process", None) is not None
+        with self.lock:
+            if not self.run_group and not self.ended:
+                self.page.role |= page.SAVES | page.HAS_WINDOWS
+                self.run_group = self.results.orders.post(
+                    path,
+                    is_run=True,
+                    is_named=is_named,
+                    is_worker=self.is_worker,
+                    is_pooled=is_pooled,
+                )
+                self.want_reader()
+
+    def order_output(self, path: str) -> int:
+        self.page.role |= page.HAS_OUTPUTS
+        return self.results.orders.post(path)
+
+    def want_reader(self) -> None:
+        """It starts before perf does, and before the program can give up its privileges."""
+        if not self.page.wants_reader:
+            self.results.mailbox.want_reader()
+            lib.pc_collector_sync()
+
     def start_collecting(self) -> None:
         if self.collecting:
             return
@@ -91,11 +137,11 @@ class Recorder:
             self.collecting = False
             threads.unfollow()
             tasks.unfollow()
-            raise OSError(error, f"cannot start the collector thread: {os.strerror(error)}")
+            raise OSError(error, f"cannot start the collector thread: {real.strerror(error)}")
 
     def record_setup_cpu(self) -> None:
         """In a new child. Its thread's time so far is in no sample, but for its start-up."""
-        used_ns = time.thread_time_ns() - self.spool.startup_cpu_ns
+        used_ns = real.thread_time_ns() - self.spool.startup_cpu_ns
         notice = self.spool.started_ns, monotonic_ns(), layout.OWN_CPU, used_ns
         gil.add_record(layout.NOTICE, layout.NOTICE_BODY.pack(*notice))
 
@@ -117,7 +163,7 @@ class Recorder:
             key = keys.setdefault((kind, fields.get("code")), layout.METADATA_KEYS + 1 + len(keys))
             gil.stand(key, layout.METADATA, record)
 
-    def open(self, window: OpenWindow) -> bool:
+    def open(self, window: "OpenWindow") -> bool:
         """False when the recorder has ended meanwhile."""
         try:
             with self.lock:
@@ -125,19 +171,17 @@ class Recorder:
                     self._add(window)
                 if self.ended:  # A signal handler may have ended it just now.
                     return False
-                self.open_windows[window.serial] = window
-                if window.output:
-                    self.unsaved[window.serial] = window
+                self.open_windows[window.key] = window
         except BaseException:
             self._close_after_interrupt(window)
             raise
         return True
 
-    def _add(self, window: OpenWindow) -> None:
+    def _add(self, window: "OpenWindow") -> None:
         settings = window.settings
-        self._serial = window.serial = self._serial + 1
-        if not self.page.role & page.HAS_WINDOWS:
+        if not self.page.wants_reader or not self.page.role & page.HAS_WINDOWS:
             self.page.role |= page.HAS_WINDOWS
+            self.want_reader()
         if settings.mode == "wall":
             tasks.follow(awaits=True)
         if settings.scope != "process":
@@ -153,18 +197,18 @@ class Recorder:
             must_sync |= count == 1 and monotonic_ns() - channel.closed_ns > _LINGERING_NS
         self._begin(window, must_sync)
 
-    def _supervisor(self) -> Supervisor:
+    def _supervisor(self) -> "Supervisor":
         if self.perf is None:
             from profcore.record.perf.supervisor import Supervisor
 
             self.perf = Supervisor(self.spool.directory.path, self.add_metadata)
         return self.perf
 
-    def _close_perf(self, window: OpenWindow) -> None:
+    def _close_perf(self, window: "OpenWindow") -> None:
         if self.perf and window.settings.perf:
             self.perf.close_window(window.end_ns)
 
-    def _narrow(self, window: OpenWindow) -> None:
+    def _narrow(self, window: "OpenWindow") -> None:
         if window.settings.scope == "task":
             if tasks.open_scope(window):
                 return
@@ -174,21 +218,23 @@ class Recorder:
             )
         window.tid = get_native_id()
 
-    def _apply_options(self, window: OpenWindow) -> bool:
+    def _apply_options(self, window: "OpenWindow") -> bool:
         """The first open window decides how to sample. Returns whether that changed."""
         settings = window.settings
         sampling = settings.rate, settings.native, settings.unwind
         changed = sampling != self._sampling and not self.open_windows
         if changed:
-            self._sampling = sampling
-            self.page.rate, self.page.native = settings.rate, settings.native
-            self.page.frame_pointers_only = settings.unwind == "fp"
+            self._sample_by(sampling)
         elif sampling != self._sampling:
             window.flags |= layout.OPTIONS_IGNORED
         window.rate = self._sampling[0]
         return changed
 
-    def _begin(self, window: OpenWindow, must_sync: bool) -> None:
+    def _sample_by(self, sampling: tuple[int, bool, str]) -> None:
+        self._sampling = self.page.rate, self.page.native, unwind = sampling
+        self.page.frame_pointers_only = unwind == "fp"
+
+    def _begin(self, window: "OpenWindow", must_sync: bool) -> None:
         settings = window.settings
         if settings.children:
             if must_sync or not window.tally:
@@ -198,9 +244,7 @@ class Recorder:
             self.page.spool_limit = settings.spool_limit_mb << 20
             lib.pc_collector_sync()
         window.start_ns = monotonic_ns()
-        if not window.tally or must_sync:  # Should the process be killed, this is all there is.
-            gil.add_record(layout.WINDOW, window.pack(0, 0))
-            window.flags |= ANNOUNCED
+        gil.stand(window.key, layout.WINDOW, window.pack(0, 0))
 
     def _descendants_cpu(self, tolerated_age_ns: int) -> int:
         now = monotonic_ns()
@@ -208,18 +252,20 @@ class Recorder:
             self._child_cpu = now, child_cpu.descendants_cpu_ns()
         return self._child_cpu[1]
 
-    def child_cpu_since_start(self, window: OpenWindow, now: int) -> int:
+    def child_cpu_since_start(self, window: "OpenWindow", now: int) -> int:
         if not window.settings.children or now - window.start_ns < child_cpu.RESOLUTION_NS:
             return 0
         return self._descendants_cpu(0) - window.child_cpu_ns
 
-    def close(self, window: OpenWindow) -> bool:
+    def close(self, window: "OpenWindow") -> bool:
         if self.inherited:
+            if heir := self._current():
+                heir.inheritance.leave(window)
             return False
         with self.lock:
-            if window.serial not in self.open_windows:
+            if window.key not in self.open_windows:
                 return False
-            del self.open_windows[window.serial]
+            del self.open_windows[window.key]
             try:
                 self._end(window)
             except BaseException:
@@ -228,7 +274,7 @@ class Recorder:
             self._close_perf(window)
         return True
 
-    def _end(self, window: OpenWindow) -> None:
+    def _end(self, window: "OpenWindow") -> None:
         window.end_ns = now = monotonic_ns()
         for index in window.channels:
             channel = self._channels[index]
@@ -240,13 +286,16 @@ class Recorder:
         if window.tally:
             self.calls.count(window, window.tally)
         else:
-            self._closed_windows.add(ref(window, self._closed_windows.discard))
-            gil.add_record(layout.WINDOW, window.pack(now, window.child_cpu_ns))
+            self._record_end(window)
 
-    def _close_after_interrupt(self, window: OpenWindow) -> None:
+    def _record_end(self, window: "OpenWindow") -> None:
+        gil.add_record(layout.WINDOW, packed := window.pack(window.end_ns, window.child_cpu_ns))
+        window.claim = window.claim or self.results.claim(packed, window.key)
+
+    def _close_after_interrupt(self, window: "OpenWindow") -> None:
         """Whatever step a KeyboardInterrupt cut short, the counts are right after this."""
         with self.lock:
-            self.open_windows.pop(window.serial, None)
+            self.open_windows.pop(window.key, None)
             window.end_ns, window.child_cpu_ns = monotonic_ns(), 0
             for index in window.channels:
                 channel = self._channels[index]
@@ -255,21 +304,25 @@ class Recorder:
             if window.task_scope:
                 tasks.close_scope(window)
             if window.start_ns:
-                self._closed_windows.add(ref(window, self._closed_windows.discard))
-                gil.add_record(layout.WINDOW, window.pack(window.end_ns, 0))
+                self._record_end(window)
             if window.channels:
                 self._close_perf(window)
 
-    def register(self, tally: Tally, output: str | None) -> None:
+    def register(self, tally: "Tally", output: str | None) -> None:
         with self.lock:
             if tally.recorder is not self:
-                self.calls.register(tally, output)
+                if output and output not in self.calls.outputs:
+                    self.calls.outputs[output] = self.order_output(output)
+                tally.group = self.calls.outputs.get(output or "", 0)
+                tally.calls = tally.folded_ns = 0
                 tally.recorder = self
 
     def close_all(self) -> None:
         for window in reversed(list(self.open_windows.values())):
             self.close(window)
         self.calls.flush()
+        for original in list(self.inheritance.windows):
+            self.inheritance.leave(original)
 
     def flush(self, until_ns: int) -> None:
         """Has this process's samples written, and asks the same of its descendants."""
@@ -301,35 +354,59 @@ class Recorder:
             with self.lock:
                 self.perf.restart()
 
-    def stop_collecting(self) -> None:
+    def stop_sampling(self, *, is_exit: bool) -> None:
+        """After `close_all`. The collector stays, to see to a reader."""
+        self._stopped_cpu_ns = child_cpu.own_and_reaped_ns()
+        self._stopped_ns = monotonic_ns()
+        if is_exit:
+            self.page.bequeathed_ns = self._stopped_ns
         if self.perf:
             self.perf.end()
-        if self.collecting:
-            self._stopped_cpu_ns = child_cpu.own_and_reaped_ns()
-            threads.name_all()
-            threads.unfollow()
-            self.page.flush_request_ns = self.results.stopped_ns = monotonic_ns()
-            lib.pc_collector_stop()
-            tasks.unfollow()
-            self.collecting = False
-
-    def _keep_spool(self) -> bool:
-        """Keeps the whole tree from removing it. False when it is not there to be read."""
-        if not self._has_left and not self.inherited:
-            self.page.role |= page.UNSAVED
-        return os.path.exists(self.spool.path)
-
-    def leave(self, *, may_be_read: bool, is_exit: bool) -> None:
-        """After `stop_collecting`. With `may_be_read`, living sessions keep their data."""
-        living = [reference() for reference in list(self._closed_windows)]
-        unasked = any(window and not window.has_profile() for window in living)
-        if may_be_read and (unasked or self.results.has_unread()):
-            self.results.detach(is_first_process=not self.spool.ancestors)
-        self.page.saved_cpu_ns = time.process_time_ns()
-        self.page.saving_cpu_ns = child_cpu.own_and_reaped_ns() - self._stopped_cpu_ns
+        threads.name_all()
+        threads.unfollow()
+        if self._is_owed_a_file():
+            self.results.mailbox.want_reader()
+        else:
+            self.page.wants_reader = False
+        self.page.flush_request_ns = monotonic_ns()
         self.page.ending = page.EXITED
+        lib.pc_collector_sync() if self.collecting else lib.pc_control_notify()
+
+    def _is_owed_a_file(self) -> bool:
+        """Or else is to see the reader out. A run that an ancestor saves is not waited for."""
+        spool, own = self.spool, self.page
+        if self.results.orders.open - {self.run_group} or own.inherited_ns or own.has_keeper:
+            return True
+        if spool.is_first:
+            return bool(
+                self.results.orders.open
+                or self.results.mailbox.first_page.reader_pid
+                or spool.directory.names(ORDER)
+            )
+        if spool.ancestor_has_role(page.SAVES):
+            return False
+        if own.role & page.SAVES:
+            return not (self.is_worker and spool.has_living_parent())
+        return bool(gil.has_forked() and spool.directory.names(ORDER))
+
+    def deliver(self) -> None:
+        """After `stop_sampling`."""
+        if self.page.wants_reader:
+            self.results.finish(self._stopped_ns)
+
+    def leave(self, *, is_exit: bool) -> None:
+        self.page.ending, self.page.wants_reader = page.EXITED, False
+        if self.perf:
+            self.perf.end()
+        threads.unfollow()
+        lib.pc_collector_stop()
+        tasks.unfollow()
+        self.collecting = False
+        self.page.saved_cpu_ns = real.process_time_ns()
+        self.page.saving_cpu_ns = child_cpu.own_and_reaped_ns() - self._stopped_cpu_ns
         self._has_left = True
         self.spool.unshare()
+        lib.pc_mailbox_ring()
         if not is_exit and not lib.pc_collector_is_running():  # The exit writes to the page too.
             lib.pc_control_leave()
         self.spool.remove_if_last()
@@ -338,13 +415,14 @@ class Recorder:
 class OpenWindow(Window):
     """What the opener of a window holds, also once it is closed."""
 
-    __slots__ = ("_profile", "recorder")
+    __slots__ = ("_profile", "claim", "recorder")
 
     def __init__(
-        self, recorder: Recorder, name: str | None, settings: Settings, tally: Tally | None
+        self, recorder: Recorder, name: str | None, settings: Settings, tally: "Tally | None"
     ) -> None:
         super().__init__(name, settings, tally)
         self.recorder = recorder
+        self.claim: Claim | None = None
         self._profile: Profile | None = None
 
     def is_open(self) -> bool:
@@ -354,26 +432,39 @@ class OpenWindow(Window):
         """False when it was closed before, or belongs to the parent of this forked process."""
         return self.recorder.close(self)
 
-    def has_profile(self) -> bool:
-        return self._profile is not None
-
-    def profile(self) -> Profile | None:
-        if self._profile is None and self.end_ns:
-            packed = self.pack(self.end_ns, self.child_cpu_ns)
+    def profile(self) -> "Profile | None":
+        if self._profile is None and self.claim:
             try:
-                self._profile = self.recorder.results.profile(packed)
+                self._profile = self.claim.profile()
             except _IMPORT_FAILURES as error:
                 self.recorder.results.give_up(f"the profile cannot be read now ({error!r})")
         return self._profile
 
-    def snapshot(self) -> Profile | None:
-        if not self.is_open():
-            return self.profile()
+    def so_far(self) -> Claim:
         now, recorder = monotonic_ns(), self.recorder
-        return recorder.results.profile(self.pack(now, recorder.child_cpu_since_start(self, now)))
+        packed = self.pack(now, recorder.child_cpu_since_start(self, now))
+        return recorder.results.claim(packed, new_key())
 
-    def save(self) -> None:
-        """Writes its `output`. A failure becomes a diagnostic of its profile."""
-        if self.output and (profile := self.profile()):
-            self._profile = self.recorder.results.save(profile, self.output)
-        self.recorder.unsaved.pop(self.serial, None)
+    def cut(self) -> Claim | None:
+        """The part since the last cut. The next begins in the nanosecond in which this one ends."""
+        with self.recorder.lock:
+            if not self.is_open():
+                claim, self.claim = self.claim, None
+                return claim
+            claim = self.so_far()
+            self.start_ns = layout.WINDOW_HEAD.unpack_from(claim.packed)[2]
+            self.child_cpu_ns = child_cpu.descendants_cpu_ns()
+            gil.stand(self.key, layout.WINDOW, self.pack(0, 0))
+            return claim
+
+    def snapshot(self) -> "Profile | None":
+        return self.so_far().profile() if self.is_open() else self.profile()
+
+    def save(self, *, may_be_read: bool = True) -> None:
+        """Has its `output` written. A failure becomes a diagnostic of its profile."""
+        results = self.recorder.results
+        if self.group in results.orders.open and not self.tally:
+            answer = results.deliver(self.group, self.end_ns, wants_data=may_be_read)
+            if self.claim and may_be_read and (answer.get("data") or answer.get("failure")):
+                found = {} if answer.get("data") else results.window(self.claim.packed)
+                self.claim.meet(found | {key: value for key, value in answer.items() if value})

@@ -1,228 +1,154 @@
-"""From a recorder's spool directory to profiles and files. Analysis is imported at first need."""
+"""Gets profiles and files from the reader. Only a `Profile` that is asked for imports anything."""
 
-from __future__ import annotations
-
-import os
-import time
-from _thread import RLock
+from _functools import partial  # type: ignore[import-not-found]
 from _weakref import ref
 
-from profcore.errors import ProfcoreError, reason
-from profcore.record.clock import monotonic_ns
+from profcore.errors import reason
+from profcore.native import gil
+from profcore.options.own_imports import own_imports
+from profcore.record import orders
+from profcore.record.host.exit_status import keep_interrupted_status
+from profcore.record.mailbox import Mailbox, checked
+from profcore.record.orders import Orders
+from profcore.record.own_spool import OwnSpool
 from profcore.record.stderr import say
 from profcore.spool import layout, page
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
+    from typing import Any
 
-    from profcore.analyze.perf.unwinding import Unwinder
-    from profcore.analyze.run import Run
-    from profcore.model.tables import Tables
     from profcore.profiles import Profile
-    from profcore.record.run_file import RunFile
-    from profcore.spool.directory import SpoolDirectory
-    from profcore.spool.file import Spool, SpooledWindow
+    from profcore.record.mailbox import Message
 
-    Choice = Callable[[Run], list[tuple[Spool, SpooledWindow]]]
-    Output = tuple[bytes | int, str]
-    """A packed window or a decorated function's group, and the path to save it to."""
-
-_FLUSH_TIMEOUT_NS = 800_000_000
-_FLUSH_POLL_SECONDS = 0.002
+_LONGEST_WINDOW = 500
+"""In a request. The reader has the rest of a long name."""
 
 
-def _make_unwinder() -> Unwinder:
-    from profcore.record.perf.unwinder import NativeUnwinder
+class Claim:
+    """On a closed window's samples, which stay in the spool until it is met or dropped."""
 
-    return NativeUnwinder()
+    __slots__ = ("__weakref__", "answer", "key", "packed", "results")
 
+    def __init__(self, results: "Results", packed: bytes, key: int) -> None:
+        self.results = results
+        self.packed = packed
+        self.key = key
+        self.answer: Message | None = None
 
-def _make_run(directory: SpoolDirectory) -> Run:
-    from profcore.analyze.run import Run
-    from profcore.analyze.source_text import Sources
-    from profcore.record.native import gil
+    def meet(self, answer: "Message | None" = None) -> "Message":
+        if self.answer is None:
+            self.answer = answer or self.results.window(self.packed)
+            gil.retire(self.key)
+        return self.answer
 
-    return Run(directory, sources=Sources(gil.code_digest), make_unwinder=_make_unwinder)
+    def profile(self) -> "Profile":
+        """The work is done when it is first read."""
+        with own_imports():
+            from profcore.record.answers import deferred_profile
+
+        return deferred_profile(self.meet)
 
 
 class Results:
-    def __init__(
-        self,
-        directory: SpoolDirectory,
-        own: str,
-        first_program: str,
-        flush: Callable[[int], None],
-        keep_spool: Callable[[], bool],
-    ) -> None:
-        """`own` and `first_program` are names of spools, as `OwnSpool` gives them."""
-        self.directory = directory
-        self.own = own
-        self.first_program = first_program
+    def __init__(self, spool: OwnSpool, own_page: "Any", flush: "Callable[[int], None]") -> None:
+        self._spool = spool
+        self._page = own_page
         self._flush = flush
-        self.keep_spool = keep_spool
-        self._run: Run | None = None
-        self._locks: dict[int, RLock] = {}
-        self._unread: set[ref[Callable[[], Tables]]] = set()
-        self._detached = False
-        self.amend_run: Callable[[Tables], Tables] | None = None
-        """Adds to the run's profile what was recorded outside this tree of processes."""
-        self.stopped_ns = 0
-        """When the recorder stopped, and asked its descendants for all that they have."""
+        self.mailbox = Mailbox(spool, own_page)
+        self.orders = Orders(spool.name, self.mailbox)
+        self.current: Callable[[], Results | None] = lambda: self
+        """Those that have this process's mailbox, which in a forked child are others."""
+        self._claims: dict[ref[Claim], ref[Claim]] = {}
+        """Their callbacks are no Python code, which would swallow a KeyboardInterrupt."""
 
-    def profile(self, packed_window: bytes) -> Profile:
-        """The profile of one of this process's windows. The work is done when it is first read."""
-        from profcore.profiles import Profile
+    def claim(self, packed: bytes, key: int) -> Claim:
+        claim = Claim(self, packed, key)
+        self._claims[ref(claim, self._claims.pop)] = ref(claim, partial(gil.retire, key))
+        gil.stand(key, layout.WINDOW, packed)
+        return claim
 
-        def build() -> Tables:
-            from profcore.spool.file import parse_window
+    def meet_claims(self) -> None:
+        """Before the samples go."""
+        for reference in list(self._claims):
+            if claim := reference():
+                claim.meet()
 
-            window = parse_window(packed_window)
-            own = self.own
-            return self._tables(own, window.end_ns, lambda run: [(run.spools[own], window)])
+    def _ask(self, kind: str, **fields: object) -> "Message":
+        self.orders.post_again()
+        self.orders.post_texts()
+        return self.mailbox.ask({"kind": kind, "place": orders.place(), **fields})
 
-        self._unread.add(ref(build, self._unread.discard))
-        return Profile._deferred(build)
+    def window(self, packed: bytes) -> "Message":
+        """The answer has the profile's `data`, or else a `failure`."""
+        fields = {"owner": self._spool.name, "packed": packed[:_LONGEST_WINDOW]}
+        try:
+            self._flush(layout.WINDOW_HEAD.unpack_from(packed)[2])
+            if current := self.current():
+                return current._ask("window", **fields)
+            with own_imports():
+                from profcore.reader.service import InProgram
 
-    def profile_of_calls(self, group: int) -> Profile:
-        own = self.own
-        return self._read(
-            own, lambda run: [(s, w) for s, w in run.windows([run.spools[own]]) if w.group == group]
-        )
+                return checked(InProgram(self._spool.directory).read({"kind": "window", **fields}))
+        except Exception as error:
+            return {"failure": self.keep_spool(f"Samples could not be analysed: {reason(error)}")}
 
-    def profile_of_run(self, until_ns: int | None = None) -> Profile:
-        """All windows that the gate opened here and in descendants, unless those saved them."""
-        first = self.first_program
+    def run_so_far(self, group: int, until_ns: int) -> "Message":
+        """All windows that the gate opened here and in descendants."""
+        self._flush(until_ns)
+        return self._ask("run", until_ns=until_ns, unposted=self.orders.unposted.get(group))
 
-        def choose(run: Run) -> list[tuple[Spool, SpooledWindow]]:
-            spools = run.subtree(first, lambda spool: not spool.page.role & page.HAS_SAVED)
-            return [(s, w) for s, w in run.windows(spools) if w.flags & layout.FOR_RUN]
+    def deliver(self, group: int, until_ns: int | None, **wishes: bool) -> "Message":
+        """Has one order's file written or, without `until_ns`, cancels it."""
+        try:
+            if until_ns:
+                self._flush(until_ns)
+            unposted = self.orders.unposted.pop(group, None)
+            fields = {"group": group, "until_ns": until_ns, "umask": orders.umask()}
+            answer = self._take(self._ask("output", unposted=unposted, **fields, **wishes))
+        except Exception as error:
+            answer = {"failure": self.give_up(f"the profile could not be saved ({reason(error)})")}
+        self.orders.open.discard(group)
+        return answer
 
-        profile = self._read(first, choose, until_ns, is_whole_run=True)
-        return profile._of(self.amend_run(profile._tables)) if self.amend_run else profile
+    def finish(self, until_ns: int) -> None:
+        """Has all files written that are still due."""
+        for group in list(self.orders.unposted):
+            self.deliver(group, until_ns)
+        answer = self._take(self._ask("finish", until_ns=until_ns, umask=orders.umask()))
+        self.orders.open.clear()
+        if answer["is_last"]:
+            self.mailbox.await_keeper()
 
-    def _read(
-        self, top: str, choose: Choice, until_ns: int | None = None, *, is_whole_run: bool = False
-    ) -> Profile:
-        from profcore.profiles import Profile
-
-        return Profile._of(self._tables(top, until_ns, choose, is_whole_run=is_whole_run))
-
-    def _lock(self) -> RLock:
-        # One for each process: a forked child may inherit its parent's while it is held.
-        return self._locks.setdefault(os.getpid(), RLock())
-
-    def _tables(
-        self, top: str, until_ns: int | None, choose: Choice, *, is_whole_run: bool = False
-    ) -> Tables:
-        from profcore.analyze import causes
-        from profcore.analyze.run import failure
-
-        if until_ns is not None:
-            self._flush(until_ns)
-        with self._lock():
-            run, self._run = self._run, None  # One that failed may be left half updated.
+    def _take(self, answer: "Message") -> "Message":
+        for line in answer["lines"]:
+            say(line)
+        for order, data in answer["handed_back"]:
             try:
-                run = run or _make_run(self.directory)
-                run.discover()
-                late = self._await_descendants(run, top, until_ns)
-                run.update(top)
-                tables = run.tables(choose(run), late, is_whole_run=is_whole_run)
-                self._run = run
+                with own_imports():
+                    from profcore.record.answers import write_handed_back
+
+                    path = write_handed_back(order, data)
+                if order["is_run"]:
+                    say(f"saved {path}")
             except Exception as error:
-                run = error.__traceback__ = None  # Memory may be what is short.
-                tables = failure(self.directory, error)
-        if any(d.code == causes.ANALYSIS_FAILED for d in tables.diagnostics):
-            self.keep_spool()
-        return tables
+                what = f"{order['path']} could not be written ({reason(error)})"
+                answer["failure"] = self.give_up(what)
+            keep_interrupted_status()
+        return answer
 
-    def _await_descendants(self, run: Run, top: str, until_ns: int | None) -> list[str]:
-        if self._detached:
-            return []
-        living = [spool.name for spool in run.subtree(top) if spool.alive]
-        return self._await_flush(living, until_ns or self.stopped_ns)
-
-    def _await_flush(self, names: list[str], until_ns: int) -> list[str]:
-        """Waits until those spools hold all up to `until_ns`. Returns the ones that do not."""
-        deadline_ns = monotonic_ns() + _FLUSH_TIMEOUT_NS
-        while True:
-            names = [name for name in names if self._is_behind(name, until_ns)]
-            if not names or monotonic_ns() > deadline_ns:
-                return names
-            time.sleep(_FLUSH_POLL_SECONDS)
-
-    def _is_behind(self, name: str, until_ns: int) -> bool:
-        now = self.directory.page(name)
-        behind = now is not None and now.recording and now.flushed_ns < until_ns
-        return behind and self.directory.is_collecting(name)
-
-    def is_all_on_disk(self) -> bool:
-        return not self.amend_run
-
-    def has_unread(self) -> bool:
-        return bool(self._unread)
-
-    def detach(self, *, is_first_process: bool) -> None:
-        """Takes what unread profiles need into memory, before the directory goes."""
-        with self._lock():
-            if is_first_process:
-                self._await_flush(self.directory.names(), self.stopped_ns)
-            try:
-                self.directory.detach()
-                self._detached = True
-            except MemoryError:
-                self.give_up("a profile that nobody has read yet does not fit into memory")
+    def keep_spool(self, what: str) -> str:
+        """Keeps the whole tree from removing it. Returns `what`, and where the samples stay."""
+        if self.current() is self:
+            self._page.role |= page.UNSAVED
+        if self._spool.is_gone():
+            return f"{what}. Its spool, {self._spool.directory.top}, has been removed."
+        return (
+            f"{what}. The samples stay in {self._spool.directory.top}, which profcore.load() reads."
+        )
 
     def give_up(self, what: str) -> str:
         """Says that something was not saved, and where its samples stay. Returns those words."""
-        where = f"The samples stay in {self.directory.path}, which profcore.load() reads."
-        say(message := f"{what}. {where if self.keep_spool() else 'No spool holds the samples.'}")
+        say(message := self.keep_spool(what))
         return message
-
-    def check(self, profile: Profile) -> None:
-        """Raises for a profile that analysis left empty, which must not pass for a saved one."""
-        from profcore.analyze import causes
-
-        failures = [d.message for d in profile.diagnostics if d.code == causes.ANALYSIS_FAILED]
-        if failures and not profile.samples:
-            raise ProfcoreError(failures[0].partition(". ")[0])
-        if failures:
-            self.give_up("a part of the profile is missing, as its analysis failed")
-
-    def save(self, profile: Profile, path: str) -> Profile:
-        """Returns the profile, with a diagnostic if it could not be saved."""
-        try:
-            self.check(profile)
-            profile.save(path)
-            return profile
-        except Exception as error:
-            message = self.give_up(f"{path} could not be written ({reason(error)})")
-
-        def with_diagnostic() -> Tables:
-            from attrs import evolve
-
-            from profcore.model.values import Diagnostic, Stage
-
-            failed = Diagnostic("write-failed", Stage.CAPTURE, 1, message)
-            return evolve(profile._tables, diagnostics=(*profile.diagnostics, failed))
-
-        return profile._deferred(with_diagnostic)
-
-    def save_run(self, run_file: RunFile, profile: Profile | None = None) -> bool:
-        try:
-            profile = profile or self.profile_of_run()
-            self.check(profile)
-            say(f"saved {run_file.save(profile)}")
-        except Exception as error:
-            self.give_up(f"the profile could not be saved ({reason(error)})")
-            return False
-        return True
-
-    def save_all(self, outputs: list[Output], run_file: RunFile | None) -> bool:
-        """Whether the run's file was written."""
-        for source, path in outputs:
-            if isinstance(source, int):
-                self.save(self.profile_of_calls(source), path)
-            else:
-                self.save(self.profile(source), path)
-        return run_file is not None and self.save_run(run_file)

@@ -1,6 +1,6 @@
 """What is known of one window, and its record in the spool."""
 
-from __future__ import annotations
+from itertools import count
 
 from profcore.spool import layout
 
@@ -10,30 +10,40 @@ if TYPE_CHECKING:
     from profcore.record.decorator import Tally
 
 
+_next_serial = count(1).__next__
+_FIRST_KEY = 1 << 62
+
+
+def new_key() -> int:
+    """For a standing record of a window."""
+    return _FIRST_KEY | _next_serial()
+
+
 class Window:
     __slots__ = (
-        *("__weakref__", "channels", "child_cpu_ns", "end_ns", "flags", "name", "output", "rate"),
-        *("scoped_task", "serial", "settings", "start_ns", "tally", "task_scope", "tid"),
+        *("channels", "child_cpu_ns", "end_ns", "flags", "group", "key", "name", "rate"),
+        *("scoped_task", "settings", "start_ns", "tally", "task_scope", "tid"),
     )
     rate: int
     scoped_task: tuple[int, int]
     """With a `task_scope`: the address of the task, and the scope that it had before."""
 
-    def __init__(self, name: str | None, settings: Settings, tally: Tally | None) -> None:
+    def __init__(self, name: str | None, settings: "Settings", tally: "Tally | None") -> None:
         self.name = name
         self.settings = settings
         self.tally = tally
-        self.output: str | None = None
         self.start_ns = self.end_ns = self.flags = self.tid = self.task_scope = 0
+        self.group = 0
+        """That of the order for its `output`."""
         self.channels: tuple[int, ...] = ()
-        self.serial = 0
+        self.key = new_key()
         self.child_cpu_ns = 0
         """While it is open, the count at its start. Then, the difference."""
 
     def pack(self, end_ns: int, child_cpu_ns: int, calls: int = 1, folded_ns: int = 0) -> bytes:
         """Its record for the spool."""
         head = layout.WINDOW_HEAD.pack(
-            self.serial,
+            self.key,
             self.start_ns,
             end_ns,
             self.flags
@@ -44,7 +54,7 @@ class Window:
             self.rate,
             self.tid,
             self.task_scope,
-            self.tally.group if self.tally else 0,
+            self.group,
             calls,
             folded_ns,
             child_cpu_ns,

@@ -111,9 +111,8 @@ class Spool:
         if not self.alive:
             return
         # Asked first: what a dead process wrote is all there by now.
-        collecting = self.directory.is_collecting(self.name)
+        self.alive = self.directory.is_alive(self.name, self.page)
         self.page = self.directory.page(self.name) or self.page
-        self.alive = collecting or (not self.page.collector_tid and not self.page.ending)
         if self._newest:
             self._read(self._newest)
         for number in self._new_numbers():

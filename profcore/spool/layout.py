@@ -1,6 +1,6 @@
 """The layout of a spool. `_native/spool/layout.h` explains what the collector writes."""
 
-from struct import Struct
+from struct import Struct as Struct
 
 C_FIELDS: dict[str, dict[str, str]] = {}
 """For each struct of that header, the formats of its fields. A test compares the two."""
@@ -17,10 +17,16 @@ PAGE = _from_c(
     "8s magic",
     "q ending role rate native frame_pointers_only spool_limit flush_request_ns",
     "64s channels",
+    "q process_id wants_reader forked_ns bequeathed_ns heir_of heir_of_wall",
     "q collector_tid recording flushed_ns written_ns write_errno write_failed_ns",
     "q segment reach_ns dropped dropped_since_ns dropped_until_ns",
-    "q saving_cpu_ns saved_cpu_ns exit_cpu_ns last_sample_ns",
-    "I4x doorbell",
+    "q inherited_ns adopts_orphans has_keeper readers_started reader_errno",
+    "q saving_cpu_ns saved_cpu_ns exit_cpu_ns last_sample_ns processes",
+    "q reader_pid keeper_pid reader_rounds reader_flush_ns",
+    "I doorbell reader_bell asked answered request_size answer_size",
+    "3696s identity",
+    "4096x request",
+    "24576x answer",
 )
 
 MAGIC = 0x52C0F0A5
@@ -67,8 +73,8 @@ ERRNO_BITS = 16
 UNTRIED, FILTER, SHARED_TABLE = 1, 2, 3
 
 WINDOW_HEAD = Struct("<11q")
-"""The fields of `records.SpooledWindow`, then its name. An open window has the end 0."""
-NAMED, WALL, CHILDREN, FOR_RUN, OPTIONS_IGNORED, SOURCE = 1, 2, 4, 8, 16, 32
+"""The fields of `file.SpooledWindow`, then its name. An open window has the end 0."""
+NAMED, WALL, CHILDREN, FOR_RUN, OPTIONS_IGNORED, SOURCE, INHERITED = 1, 2, 4, 8, 16, 32, 64
 
 THREAD_NAME_HEAD = Struct("<2q?")
 """time_ns, tid, whether the thread is ending; then its name."""

@@ -1,37 +1,46 @@
-"""The first page of a spool file: the control page, then the identity of the process."""
-
-from __future__ import annotations
-
-import struct
+"""A process's control page, which also holds its identity."""
 
 from profcore.spool import layout
 
 MAGIC = b"PCSPOOL3"
-"""A spool is private to one version: change this with any layout."""
-SIZE = 4096
+"""A spool is private to one version: change this with any layout. It is written last."""
+SIZE = layout.PAGE.size
+HEAD_SIZE = 4096
+"""The page without its mailbox."""
 SUFFIX = ".spool"
+COLLECTING, MAPPED = 0, 1
+"""The bytes of its file that are locked. See `pc_lock`."""
 
 RUNNING, EXITED, EXECUTED = 0, 1, 2
 """The values of `ending`. A dead process that is still RUNNING was cut short."""
-SAVES, HAS_SAVED, WHOLE_PROGRAM, HAS_WINDOWS, LEFT_TO_PARENT, UNSAVED = 1, 2, 4, 8, 16, 32
+SAVES, HAS_OUTPUTS, WHOLE_PROGRAM, HAS_WINDOWS, UNSAVED = 1, 2, 4, 8, 16
 """The bits of `role`. UNSAVED keeps the directory: a save has failed, and named it."""
 NO_COLLECTOR = -1
 """A value of `write_errno` that is no errno."""
 
-_IDENTITY = struct.Struct("<6q")
-_IDENTITY_OFFSET = 256
 LONGEST_COMMAND = 3000
+_LONGEST_PROGRAM = 200
+_FIELDS = [name for name, kind in layout.C_FIELDS["pc_page"].items() if not kind.endswith("x")]
+_HEAD = layout.Struct(layout.PAGE.format.partition("4096x")[0])
+_NUMBERS = layout.Struct("<6q")
 
 
 class Page:
     """The page as it was at one moment."""
 
     def __init__(self, data: bytes) -> None:
-        if len(data) < SIZE or not data.startswith(MAGIC):
+        if len(data) < HEAD_SIZE or not data.startswith(MAGIC):
             raise ValueError("it is not a spool of this version of profcore")
-        control = dict(zip(layout.C_FIELDS["pc_page"], layout.PAGE.unpack_from(data), strict=True))
+        control = dict(zip(_FIELDS, _HEAD.unpack_from(data), strict=True))
         self.ending: int = control["ending"]
         self.role: int = control["role"]
+        self.process_id: int = control["process_id"] % 2**32
+        self.wants_reader = bool(control["wants_reader"])
+        self.forked_ns: int = control["forked_ns"]
+        self.is_heir = bool(control["heir_of"])
+        self.inherited_ns: int = control["inherited_ns"]
+        self.has_keeper = bool(control["has_keeper"])
+        self.is_asking: bool = control["asked"] != control["answered"]
         self.collector_tid: int = control["collector_tid"]
         self.flushed_ns: int = control["flushed_ns"]
         self.written_ns: int = control["written_ns"]
@@ -49,26 +58,28 @@ class Page:
         self.recording = bool(control["recording"])
         saved_ns = control["saved_cpu_ns"]
         self.teardown_cpu_ns: int = max(control["exit_cpu_ns"] - saved_ns, 0) if saved_ns else 0
-        identity = _IDENTITY.unpack_from(data, _IDENTITY_OFFSET)
-        self.pid: int = identity[0]
-        self.parent_pid: int = identity[1]
-        self.started_ns: int = identity[2]
-        self.epoch_ns: int = identity[3]
+        numbers = _NUMBERS.unpack_from(control["identity"])
+        self.pid: int = numbers[0]
+        self.parent_pid: int = numbers[1]
+        self.started_ns: int = numbers[2]
+        self.epoch_ns: int = numbers[3]
         """What to add to the monotonic clock for the time of day."""
-        self.startup_cpu_ns: int = identity[4]
-        self.loaded_since_ns: int = identity[5]
+        self.startup_cpu_ns: int = numbers[4]
+        self.loaded_since_ns: int = numbers[5]
         """The time of day before which it compiled no code, or 0 if that is unknown."""
-        texts = data[_IDENTITY_OFFSET + _IDENTITY.size : SIZE].split(b"\0")
-        self.parent, self.host, self.command = (
-            text.decode(errors="surrogateescape") for text in texts[:3]
+        texts = control["identity"][_NUMBERS.size :].split(b"\0", 4)
+        self.parent, self.host, self.program, self.command = (
+            text.decode(errors="surrogateescape") for text in texts[:4]
         )
 
 
-def new_page(numbers: tuple[int, ...], parent: str, host: str, command: bytes) -> bytes:
+def identity(
+    numbers: tuple[int, ...], parent: str, host: str, program: str, command: bytes
+) -> bytes:
     """`numbers` are pid, parent_pid, started_ns, epoch_ns, startup_cpu_ns and loaded_since_ns."""
     if len(command) > LONGEST_COMMAND:
         command = command[:LONGEST_COMMAND] + "…".encode()
-    texts = b"\0".join((parent.encode(), host.encode(errors="surrogateescape"), command))
-    return (MAGIC.ljust(_IDENTITY_OFFSET, b"\0") + _IDENTITY.pack(*numbers) + texts).ljust(
-        SIZE, b"\0"
-    )
+    texts = [
+        text.encode(errors="surrogateescape")[:_LONGEST_PROGRAM] for text in (parent, host, program)
+    ]
+    return _NUMBERS.pack(*numbers) + b"\0".join((*texts, command, b""))

@@ -89,7 +89,7 @@ class Runner(contextlib.ExitStack):
 
 
 class Process(subprocess.Popen):
-    """It leads a session of its own, by which its descendants can be found."""
+    """Its descendants are found by its session or, like the reader, by its environment."""
 
     def __init__(self, words, values, **options):
         pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
@@ -120,10 +120,21 @@ class Process(subprocess.Popen):
                 with contextlib.suppress(ProcessLookupError):
                     os.kill(pid, signal.SIGKILL)
 
+    def readers(self):
+        return [pid for pid in self._members() if b"reader/start.py" in _proc(pid, "cmdline")]
+
     def _members(self):
-        members = []
+        members, mark = [], f"TEST_VALUES={self._values}\0".encode()
         for pid in map(int, filter(str.isdigit, os.listdir("/proc"))):
             with contextlib.suppress(ProcessLookupError):
-                if os.getsid(pid) == self.pid and not has_ended(pid):
+                is_ours = os.getsid(pid) == self.pid or mark in _proc(pid, "environ")
+                if is_ours and not has_ended(pid):
                     members.append(pid)
         return members
+
+
+def _proc(pid, name):
+    try:
+        return Path(f"/proc/{pid}/{name}").read_bytes()
+    except OSError:
+        return b""

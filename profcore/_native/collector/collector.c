@@ -13,6 +13,7 @@
 #include "capture/wake.h"
 #include "collector/drain.h"
 #include "collector/rotation.h"
+#include "collector/reader.h"
 #include "collector/sideband.h"
 #include "collector/signals.h"
 #include "collector/wall.h"
@@ -185,6 +186,7 @@ static bool run_round(void) {
     pc_wake.woken = false;
     uint32_t doorbell = pc_control_doorbell(), question = PC_LOAD(collector.asked);
     bool stopping = collector.stopping;
+    pc_reader_supervise(pc_now());
     int64_t now = pc_now(), sleep_ns = 0;
     struct pc_request request = pc_control_request(now);
     bool flush = request.flush_ns > page->flushed_ns;

@@ -62,8 +62,7 @@ static PyObject *retire(PyObject *Py_UNUSED(module), PyObject *const *arguments,
     struct pc_standing_key key;
     if (!parse_key(arguments, count, &key))
         return NULL;
-    pc_retire(key);
-    Py_RETURN_NONE;
+    return PyBool_FromLong(pc_retire(key));
 }
 
 static PyObject *set_variable(PyObject *Py_UNUSED(module), PyObject *arguments) {

@@ -36,17 +36,17 @@ static bool unshare_and_close_all(void) {
     return true;
 }
 
-static bool is_emulated(void) {
-    /* Valgrind keeps descriptors of its own in the table, and needs them on every thread. */
+bool pc_is_under_valgrind(void) {
     const char *preload = getenv("LD_PRELOAD");
     return preload && strstr(preload, "vgpreload");
 }
 
 void pc_descriptors_isolate(void) {
-    private_table =
-        !is_emulated() && ((pc_seccomp_survives(PC_CALL_CLOSE_RANGE) &&
-                            syscall(PC_SYS_CLOSE_RANGE, 0, ~0U, PC_CLOSE_RANGE_UNSHARE) == 0) ||
-                           unshare_and_close_all());
+    /* Valgrind keeps descriptors of its own in the table, and needs them on every thread. */
+    private_table = !pc_is_under_valgrind() &&
+                    ((pc_seccomp_survives(PC_CALL_CLOSE_RANGE) &&
+                      syscall(PC_SYS_CLOSE_RANGE, 0, ~0U, PC_CLOSE_RANGE_UNSHARE) == 0) ||
+                     unshare_and_close_all());
     /* Whatever libc might print on this thread must not land in the spool. */
     for (int standard = 0; private_table && standard <= STDERR_FILENO; standard++)
         open("/", O_PATH | O_CLOEXEC);

@@ -12,6 +12,7 @@
 #define PC_SYS_CLOSE_RANGE 436
 #define PC_CLOSE_RANGE_UNSHARE 2U
 
+bool pc_is_under_valgrind(void);
 void pc_descriptors_isolate(void);
 bool pc_descriptors_are_private(void);
 

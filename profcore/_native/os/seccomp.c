@@ -1,6 +1,8 @@
 #include "os/seccomp.h"
 
 #include <errno.h>
+#include <linux/filter.h>
+#include <linux/seccomp.h>
 #include <sched.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -39,6 +41,11 @@ static void try_call(enum pc_optional_call call) {
         break;
     case PC_CALL_PROCESS_VM_READV:
         syscall(SYS_process_vm_readv, getpid(), NULL, 0, NULL, 0, 0);
+        break;
+    case PC_CALL_EXECVE:
+        syscall(SYS_setsid);
+        syscall(SYS_flock, -1, 0);
+        syscall(SYS_execve, "", NULL, NULL);
         break;
     default:
         syscall(SYS_perf_event_open, NULL, 0, -1, -1, 0);
@@ -112,4 +119,18 @@ bool pc_seccomp_survives(enum pc_optional_call call) {
 
 bool pc_seccomp_same_filters(const char *status) {
     return !strstr(status, "\nSeccomp:") || count_filters(status) == filters_tried;
+}
+
+void pc_seccomp_only_wait(void) {
+    struct sock_filter steps[] = {
+        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
+        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_wait4, 3, 0),
+        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_futex, 2, 0),
+        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_exit, 1, 0),
+        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | EPERM),
+        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
+    };
+    struct sock_fprog filter = {PC_LENGTH(steps), steps};
+    prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0);
+    prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &filter);
 }

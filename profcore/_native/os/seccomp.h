@@ -9,6 +9,7 @@ enum pc_optional_call {
     PC_CALL_UNSHARE,
     PC_CALL_PROCESS_VM_READV,
     PC_CALL_PERF_EVENT_OPEN,
+    PC_CALL_EXECVE,
     PC_CALL_COUNT,
 };
 
@@ -23,3 +24,5 @@ int pc_seccomp_probe_error(void);
 bool pc_seccomp_survives(enum pc_optional_call call);
 /* Whether a thread with this text in its /proc status file has just the filters that were tried. */
 bool pc_seccomp_same_filters(const char *status);
+/* For a child of the collector: leaves it no system calls but wait4, futex and exit. */
+void pc_seccomp_only_wait(void);

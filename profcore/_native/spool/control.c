@@ -11,6 +11,7 @@
 #include "base/futex.h"
 #include "os/descriptors.h"
 #include "spool/standing.h"
+#include "os/spawn.h"
 
 #define LIVENESS_INTERVAL (250 * PC_MILLISECOND)
 /* A period a little off the round number avoids lockstep with the tick and with periodic work. */
@@ -18,7 +19,7 @@
 
 /* Never unmapped: a handler on another thread may be reading it at any time. */
 static char *arena;
-static size_t page_size;
+static size_t page_size; /* a control page's, rounded up to the machine's */
 static int page_count;
 static char *paths[PC_MAX_PAGES];
 static bool dead[PC_MAX_PAGES];
@@ -59,12 +60,16 @@ static bool map_page(int index, const char *path) {
     bool mapped = paths[index] && lseek(fd, 0, SEEK_END) >= (off_t)sizeof(struct pc_page) &&
                   mmap(page_at(index), page_size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED,
                        fd, 0) != MAP_FAILED;
+    /* The mapping keeps this lock when the descriptor is closed. */
+    struct flock lock = {.l_type = F_WRLCK, .l_start = PC_LOCK_MAPPED, .l_len = 1};
+    if (index == page_count - 1)
+        fcntl(fd, F_OFD_SETLK, &lock);
     close(fd);
     return mapped;
 }
 
 struct pc_page *pc_control_join(char **spool_paths, int count) {
-    page_size = (size_t)sysconf(_SC_PAGESIZE);
+    page_size = PC_MAX((size_t)sysconf(_SC_PAGESIZE), PC_PAGE_SIZE);
     void *zeros = map_zeros(arena);
     if (zeros == MAP_FAILED || count < 1 || count > PC_MAX_PAGES)
         return NULL;
@@ -74,7 +79,13 @@ struct pc_page *pc_control_join(char **spool_paths, int count) {
     for (int i = 0; i < count; i++)
         if (!map_page(i, spool_paths[i]))
             return NULL;
+    PC_STORE(pc_own_page()->adopts_orphans, pc_adopts_orphans());
+    PC_STORE(pc_own_page()->process_id, pc_page_new_process_id(page_at(0)));
     return pc_own_page();
+}
+
+int64_t pc_page_new_process_id(struct pc_page *first) {
+    return __atomic_fetch_add(&first->processes, 1, __ATOMIC_SEQ_CST);
 }
 
 struct pc_page *pc_control_first_page(void) {
@@ -100,12 +111,34 @@ PC_SIGNAL_SAFE static struct pc_channel *channel_of(int index, int wall) {
     return &page_at(index)->channels[wall | (own ? 0 : PC_CHANNEL_CHILDREN)];
 }
 
+/* The index of the page whose window this process is an heir of, if that process has gone. */
+PC_SIGNAL_SAFE static int departed_testator(void) {
+    int own = PC_LOAD(page_count) - 1;
+    int64_t generations = own > 0 ? PC_LOAD(page_at(own)->heir_of) : 0;
+    if (generations <= 0)
+        return -1;
+    int index = (int)PC_MAX(own - generations, 0);
+    return PC_LOAD(dead[index]) || PC_LOAD(page_at(index)->bequeathed_ns) ? index : -1;
+}
+
+/* Whether a page's process has taken over a window, which covers its descendants too. */
+PC_SIGNAL_SAFE static bool has_inherited(int index) {
+    return PC_LOAD(page_at(index)->heir_of) && PC_LOAD(page_at(index)->inherited_ns);
+}
+
 PC_SIGNAL_SAFE bool pc_control_take_sample(int64_t now) {
-    for (int i = PC_LOAD(page_count) - 1; i >= 0; i--)
-        if (PC_LOAD(channel_of(i, 0)->open) > 0 && !PC_LOAD(dead[i])) {
-            PC_STORE(page_at(0)->last_sample_ns, now);
+    bool is_covered = departed_testator() >= 0;
+    for (int i = PC_LOAD(page_count) - 1; i >= 0 && !is_covered; i--)
+        is_covered = (PC_LOAD(channel_of(i, 0)->open) > 0 || has_inherited(i)) && !PC_LOAD(dead[i]);
+    if (is_covered)
+        PC_STORE(page_at(0)->last_sample_ns, now);
+    return is_covered;
+}
+
+bool pc_control_any_adopts_orphans(void) {
+    for (int i = 0; i < page_count; i++)
+        if (PC_LOAD(page_at(i)->adopts_orphans))
             return true;
-        }
     return false;
 }
 
@@ -115,7 +148,7 @@ static bool wants_samples(struct pc_channel *channel, int64_t now) {
 
 /* A collector holds a lock on its spool, which the kernel drops however the process ends. */
 static bool has_died(int index) {
-    struct flock lock = {.l_type = F_WRLCK};
+    struct flock lock = {.l_type = F_WRLCK, .l_start = PC_LOCK_COLLECTING, .l_len = 1};
     int fd = pc_open(paths[index], O_RDONLY | O_NOFOLLOW);
     if (fd < 0)
         return false;
@@ -124,21 +157,34 @@ static bool has_died(int index) {
     return unlocked;
 }
 
+static void inherit(void) {
+    struct pc_page *own = pc_own_page();
+    int index = departed_testator();
+    if (index < 0 || own->inherited_ns)
+        return;
+    int64_t since_ns = PC_LOAD(page_at(index)->bequeathed_ns);
+    PC_STORE(own->inherited_ns, since_ns ? since_ns : PC_LOAD(page_at(index)->written_ns));
+    pc_control_notify();
+}
+
 struct pc_request pc_control_request(int64_t now) {
-    struct pc_request request = {0};
+    struct pc_request request = {.flush_ns = PC_LOAD(page_at(0)->reader_flush_ns)};
     bool check_liveness = now - liveness_checked_ns > LIVENESS_INTERVAL;
     if (check_liveness)
         liveness_checked_ns = now;
     for (int i = 0; i < page_count; i++) {
         struct pc_page *page = page_at(i);
+        if (page == pc_own_page())
+            inherit();
         request.flush_ns = PC_MAX(request.flush_ns, PC_LOAD(page->flush_request_ns));
-        if (dead[i] || !wants_samples(channel_of(i, 0), now))
+        if (dead[i] || !(wants_samples(channel_of(i, 0), now) || has_inherited(i)))
             continue;
         if (check_liveness && page != pc_own_page() && has_died(i)) {
             PC_STORE(dead[i], true);
             continue;
         }
-        request.wall |= wants_samples(channel_of(i, PC_CHANNEL_WALL), now);
+        request.wall |= wants_samples(channel_of(i, PC_CHANNEL_WALL), now) ||
+                        (has_inherited(i) && PC_LOAD(page->heir_of_wall));
         /* The nearest process with a window decides. */
         int64_t rate = PC_LOAD(page->rate);
         request.settings.period_ns = PERIOD_AT_ONE_HERTZ / PC_MAX(1, PC_MIN(rate, 10000));

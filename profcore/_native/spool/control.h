@@ -16,6 +16,8 @@ bool pc_copies_on_write(const char *directory);
  * Returns its own page, or NULL. Call it while no collector runs. */
 struct pc_page *pc_control_join(char **paths, int count);
 struct pc_page *pc_control_first_page(void);
+/* One that no other process of the tree has, whichever reader asks. */
+int64_t pc_page_new_process_id(struct pc_page *first);
 /* Unmaps the files. The pages stay readable, as zeros. */
 void pc_control_leave(void);
 /* Wakes the idle collectors of the whole tree. */
@@ -45,6 +47,8 @@ bool pc_control_take_sample(int64_t now);
 
 /* Collector only. */
 struct pc_request pc_control_request(int64_t now);
+/* Whether this process or an ancestor would become the parent of an orphan. */
+bool pc_control_any_adopts_orphans(void);
 uint32_t pc_control_doorbell(void);
 /* Sleeps until pc_control_notify has moved the doorbell, a futex word, on from `seen`. A timeout
  * of 0 is none. */

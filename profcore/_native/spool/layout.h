@@ -7,11 +7,14 @@
 
 #include "base/common.h"
 
-#define PC_PAGE_SIZE 4096
+#define PC_PAGE_SIZE 32768
 #define PC_RECORD_MAGIC 0x52c0f0a5
 #define PC_SCOPE_BITS 24
 #define PC_ERRNO_BITS 16 /* of a notice's value */
 
+/* The bytes of a page's file that are locked while its collector runs, and while its process has it
+ * mapped. The kernel drops both locks however the process ends. */
+enum pc_lock { PC_LOCK_COLLECTING, PC_LOCK_MAPPED };
 enum pc_ending { PC_ENDING_RUNNING, PC_ENDING_EXITED, PC_ENDING_EXECUTED };
 
 /* cffi: begin */
@@ -33,6 +36,12 @@ struct pc_page {
     int64_t rate, native, frame_pointers_only, spool_limit;
     int64_t flush_request_ns;
     struct pc_channel channels[4];
+    int64_t process_id, wants_reader;
+    int64_t forked_ns;     /* when it last forked inside a window */
+    int64_t bequeathed_ns; /* when it began to exit, and so left its windows to its heirs */
+    /* A forked child is an heir while it is inside a window of the process that is this many
+     * generations above it. It records for that window once that process has gone. */
+    int64_t heir_of, heir_of_wall;
     /* Written by its collector. */
     int64_t collector_tid, recording, flushed_ns, written_ns;
     int64_t write_errno, write_failed_ns; /* of a failure that still lasts */
@@ -40,11 +49,20 @@ struct pc_page {
     int64_t reach_ns;                     /* the most that a sample began before its segment did */
     /* A PC_NOTICE_DROPPED that could not be written yet: its value, or 0, and its span. */
     int64_t dropped, dropped_since_ns, dropped_until_ns;
+    int64_t inherited_ns;               /* since when it has recorded as an heir */
+    int64_t adopts_orphans, has_keeper; /* see os/spawn.h */
+    int64_t readers_started, reader_errno;
     /* Written as the process ends: what saving took, and its CPU clock then and at the very end. */
     int64_t saving_cpu_ns, saved_cpu_ns, exit_cpu_ns;
-    /* Used in the first page of the tree alone, by all of its processes. */
-    int64_t last_sample_ns;
-    uint32_t doorbell;
+    /* Used in the first page of the tree alone, by all of its processes and by the reader. */
+    int64_t last_sample_ns, processes;
+    int64_t reader_pid, keeper_pid, reader_rounds, reader_flush_ns;
+    uint32_t doorbell, reader_bell;
+    /* The mailbox, see spool/mailbox.h. */
+    uint32_t asked, answered, request_size, answer_size;
+    char identity[3696]; /* see profcore/spool/page.py */
+    char request[4096];
+    char answer[24576];
 };
 /* cffi: end */
 

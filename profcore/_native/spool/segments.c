@@ -5,6 +5,7 @@
 #include <limits.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <sys/vfs.h>
 
 #include "base/clock.h"
@@ -67,7 +68,8 @@ static bool hold_lock(void) {
         return true;
     pc_fd_own(&segments.control, open_in_directory(segments.stem, O_RDWR));
     if (segments.control.open)
-        fcntl(segments.control.fd, F_OFD_SETLK, &(struct flock){.l_type = F_WRLCK});
+        fcntl(segments.control.fd, F_OFD_SETLK,
+              &(struct flock){.l_type = F_WRLCK, .l_start = PC_LOCK_COLLECTING, .l_len = 1});
     return segments.control.open;
 }
 
@@ -146,6 +148,7 @@ static bool begin_file(void) {
     int fd = open_in_directory(name_of(number), O_WRONLY | O_CREAT | O_EXCL);
     if (fd < 0)
         return false;
+    fchmod(fd, 0644); /* The directory is private, and the reader may be another user. */
     recount(false);
     if (number > 1)
         pc_buffer_add(&segments.finished, &segments.present, sizeof(struct file));

@@ -14,6 +14,7 @@ struct entry {
     struct entry *next_in_bucket, *previous, *next;
     struct pc_standing_key key;
     uint32_t kind, size;
+    bool was_taken;
     uint8_t payload[];
 };
 
@@ -80,11 +81,14 @@ bool pc_is_standing(struct pc_standing_key key) {
     return stands;
 }
 
-void pc_retire(struct pc_standing_key key) {
+bool pc_retire(struct pc_standing_key key) {
     pthread_mutex_lock(&standing.lock);
-    if (standing.buckets)
-        remove_entry(place_of(key));
+    struct entry **place = standing.buckets ? place_of(key) : NULL;
+    bool was_taken = place && *place && (*place)->was_taken;
+    if (place)
+        remove_entry(place);
     pthread_mutex_unlock(&standing.lock);
+    return was_taken;
 }
 
 void pc_retire_all(void) {
@@ -100,7 +104,8 @@ void pc_standing_take(struct pc_buffer *records, bool all) {
         pthread_mutex_lock(&standing.lock);
         struct entry *entry = all ? standing.first : standing.unwritten;
         for (taken = 0; entry && taken < TAKEN_AT_ONCE; taken++, entry = entry->next)
-            if (!pc_record_append(records, entry->kind, entry->payload, entry->size, NULL, 0))
+            if (!(entry->was_taken =
+                      pc_record_append(records, entry->kind, entry->payload, entry->size, NULL, 0)))
                 break;
         standing.unwritten = entry;
         pthread_mutex_unlock(&standing.lock);

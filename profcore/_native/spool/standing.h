@@ -17,8 +17,8 @@ struct pc_standing_key {
 void pc_stand(struct pc_standing_key key, bool is_written, uint32_t kind, const void *head,
               size_t head_size, const void *tail, size_t tail_size);
 bool pc_is_standing(struct pc_standing_key key);
-/* The key may be unknown. */
-void pc_retire(struct pc_standing_key key);
+/* The key may be unknown. Returns whether the collector has taken its record for the spool. */
+bool pc_retire(struct pc_standing_key key);
 /* For a new spool. */
 void pc_retire_all(void);
 

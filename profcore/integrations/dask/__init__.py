@@ -1,7 +1,7 @@
 """The parts of `profcore.dask`.
 
 The client (`cluster`) registers two Dask plugins (`plugins`) on its *peers*: the workers and the
-scheduler. In each process they start an *agent* (`agent`), which records, labels samples by task
-(`tasks`), and sends the profile in consecutive *pieces*, as Dask events. The client collects those
-(`inbox`) and makes one profile of them (`join`).
+scheduler. In each process they start an *agent* (`agent`), which records, notes which thread runs
+which task (`tasks`), and passes on what its reader makes, in consecutive *pieces*, as Dask events.
+The client collects those (`inbox`), labels them (`labels`) and makes one profile of them (`join`).
 """

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import copy
 import os
 import threading
 import time
@@ -15,7 +14,7 @@ import psutil
 from profcore.errors import ProfcoreError
 from profcore.integrations.dask import lease
 from profcore.integrations.dask.job import Job, Peer
-from profcore.integrations.dask.tasks import TaskLog, with_task_labels
+from profcore.integrations.dask.tasks import TaskLog
 from profcore.options import config
 from profcore.record import child_cpu, process
 
@@ -85,7 +84,6 @@ class RecordingAgent(Agent):
             if window is None:
                 raise ProfcoreError("its recorder did not start, and its log says why")
             self._window = window
-            self._since = window.start_ns, window.child_cpu_ns
             self._epoch_ns = lease.epoch_of(window)
             self._first_collector_ns = self._collector_cpu_ns()
             self._thread.start()
@@ -135,33 +133,20 @@ class RecordingAgent(Agent):
         try:
             cpu_ns = time.process_time_ns() + child_cpu.descendants_cpu_ns() - self._first_cpu_ns
             collector_ns = max(0, self._collector_cpu_ns() - self._first_collector_ns)
-            self._send("piece", data=self._next_piece(), cpu_ns=cpu_ns, collector_ns=collector_ns)
+            self._send("piece", **self._next_piece(), cpu_ns=cpu_ns, collector_ns=collector_ns)
         except Exception as error:
             self._send("failed", reason=ascii(error))
 
-    def _next_piece(self) -> bytes:
-        from attrs import evolve
-
-        from profcore.formats.profcore.file import to_bytes
-
-        # A piece begins in the very nanosecond in which the one before it ended.
-        piece = copy.copy(self._window)
-        piece.start_ns, piece.child_cpu_ns = self._since
-        children_ns = child_cpu.descendants_cpu_ns()
-        profile = piece.snapshot()
-        if profile is None or not profile.windows:
-            reasons = [d.message for d in profile.diagnostics] if profile else []
-            raise ProfcoreError(*reasons)
-        end_ns = profile.windows[0].end_ns - self._epoch_ns
-        if self._window.end_ns and end_ns == piece.start_ns:
+    def _next_piece(self) -> dict[str, object]:
+        """The reader's bytes go to the client as they are."""
+        claim = self._window.cut()
+        if claim is None:
             raise ProfcoreError("profcore.shutdown() was called there")
-        self._since = end_ns, children_ns
-        during = piece.start_ns, end_ns
-        spans = self.tasks.all()
-        tables = with_task_labels(profile._tables, spans, os.getpid(), self._epoch_ns, during)
-        self.tasks.drop_before(end_ns)
-        # The lines of native code would take the tasks' GIL for seconds.
-        return to_bytes(evolve(tables, locate=None))
+        if "failure" in (answer := claim.meet()):
+            raise ProfcoreError(answer["failure"])
+        tasks = self.tasks.all()
+        self.tasks.drop_before(self._window.start_ns)
+        return {"data": answer["data"], "tasks": tasks}
 
     async def detach(self, peer: Peer) -> None:
         with _lock:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import os
+import pickle
 import weakref
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
@@ -13,6 +14,7 @@ from typing import Any
 import cloudpickle
 
 from profcore import __version__, api
+from profcore.errors import reason
 from profcore.integrations.dask import causes, lease, plugins
 from profcore.integrations.dask.agent import Agent
 from profcore.integrations.dask.inbox import Inbox
@@ -20,9 +22,10 @@ from profcore.integrations.dask.job import Job
 from profcore.integrations.dask.join import Block, join
 from profcore.options import config
 from profcore.profiles import Profile
+from profcore.record.answers import with_failure
 from profcore.record.clock import monotonic_ns
 from profcore.record.recorder import OpenWindow
-from profcore.record.results import Results
+from profcore.record.stderr import say
 from profcore.record.uncancellable import run_in_thread, wait_uncancelled
 from profcore.spool import layout
 
@@ -30,8 +33,6 @@ cloudpickle.register_pickle_by_value(plugins)
 
 _CLIENT_ONLY = ("enabled", "output", "probability", "scope")
 _REPLY_SECONDS = 2.0
-
-_blocks_of_run: weakref.WeakKeyDictionary[Results, list[Block]] = weakref.WeakKeyDictionary()
 
 
 def open_cluster(
@@ -205,15 +206,24 @@ class ClusterWindow:
             own = self._window.profile()
             assert own is not None
             tables = own._tables  # Now, while the spool directory is there.
+            self._profile = Profile._deferred(lambda: join(tables, [block]))
+            is_for_run = self._window.flags & layout.FOR_RUN
+            if is_for_run and not results.orders.post_news(amendment=pickle.dumps((join, block))):
+                say("the run's file will lack the cluster's samples, as its spool's disk is full")
+            if self._output:
+                self._save(self._profile, self._output)
         finally:
             lease.release()
-        if self._window.flags & layout.FOR_RUN:
-            blocks = _blocks_of_run.setdefault(results, [])
-            blocks.append(block)
-            results.amend_run = partial(join, blocks=blocks)
-        self._profile = Profile._deferred(lambda: join(tables, [block]))
-        if self._output:
-            self._profile = results.save(self._profile, self._output)
+
+    def _save(self, profile: Profile, path: str) -> None:
+        try:
+            profile.save(path)
+        except Exception as error:
+            what = f"{path} could not be written ({reason(error)})"
+            message = self._window.recorder.results.give_up(what)
+            self._profile = Profile._deferred(
+                lambda: with_failure(profile._tables, "write-failed", message)
+            )
 
     def profile(self) -> Profile | None:
         return self._profile

@@ -14,6 +14,7 @@ from attrs import Factory, define, frozen
 from profcore import __version__
 from profcore.analyze.causes import Cause
 from profcore.integrations.dask import causes
+from profcore.integrations.dask.labels import Span
 
 _GRACE_SECONDS = 2
 
@@ -43,7 +44,7 @@ class HandIns:
     """All that one agent has sent."""
 
     info: AgentInfo | None = None
-    pieces: list[bytes] = Factory(list)
+    pieces: list[tuple[bytes, list[Span]]] = Factory(list)
     cpu_ns: int = 0
     """What the process and its descendants have used in the block, by the kernel's count."""
     collector_ns: int = 0
@@ -85,6 +86,10 @@ class Inbox:
         self._listed = False
         self._changed = asyncio.Event()
 
+    def __getstate__(self) -> dict[str, Any]:
+        """A closed one goes to the reader, for the run's file."""
+        return vars(self) | {"_changed": None}
+
     def receive(self, message: dict[str, Any]) -> None:
         if not self.is_open:
             return
@@ -115,7 +120,7 @@ class Inbox:
                 )
             case "piece":
                 hand_ins = self.hand_ins[message["agent"]]
-                hand_ins.pieces.append(bytes(message["data"]))
+                hand_ins.pieces.append((bytes(message["data"]), list(map(tuple, message["tasks"]))))
                 hand_ins.cpu_ns, hand_ins.collector_ns = message["cpu_ns"], message["collector_ns"]
             case "failed":
                 cause = causes.PIECE_LOST.saying(who=peer.title, reason=message["reason"])

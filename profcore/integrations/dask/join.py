@@ -25,9 +25,8 @@ from profcore.analyze.causes import UNCAPTURED, Cause
 from profcore.analyze.diagnostics import Diagnostics
 from profcore.errors import FormatError
 from profcore.formats.profcore.file import from_bytes
-from profcore.integrations.dask import causes
+from profcore.integrations.dask import causes, labels
 from profcore.integrations.dask.inbox import AgentInfo, HandIns, Inbox
-from profcore.integrations.dask.tasks import TaskSpan, with_task_labels
 from profcore.model.select import ancestors, select_processes
 from profcore.model.series import Series
 from profcore.model.spans import Span, holds, union
@@ -51,7 +50,7 @@ class Block:
     epoch_ns: int
     clock: tuple[int, int] | None
     during: Span
-    tasks: Sequence[TaskSpan]
+    tasks: Sequence[labels.Span]
     """Those of workers that are threads of the client."""
 
     def agents(self) -> list[tuple[AgentInfo, HandIns]]:
@@ -70,7 +69,9 @@ class Block:
 
 def join(client: Tables, blocks: Sequence[Block]) -> Tables:
     for block in blocks:
-        client = with_task_labels(client, block.tasks, block.pid, block.epoch_ns, block.during)
+        client = labels.with_task_labels(
+            client, block.tasks, block.pid, block.epoch_ns, block.during
+        )
         client = _without_workers_seen_by_perf(client, block)
     return _Joiner(client, blocks).tables()
 
@@ -139,10 +140,12 @@ class _Joiner:
         client = evolve(self.client, diagnostics=tuple(self._client_diagnostics()))
         yield self._uncovered(client, self.client_ids, 0)
 
-    def _pieces(self, pieces: list[bytes], info: AgentInfo, shift_ns: int) -> Iterator[Tables]:
+    def _pieces(
+        self, pieces: list[tuple[bytes, list[labels.Span]]], info: AgentInfo, shift_ns: int
+    ) -> Iterator[Tables]:
         """Their windows follow one another without a gap, and become one."""
         whole = None
-        for data in pieces:
+        for data, tasks in pieces:
             try:
                 piece = from_bytes(data, "a piece")
             except FormatError as error:
@@ -150,6 +153,8 @@ class _Joiner:
                 self.problems.append((causes.PIECE_LOST.saying(who=who, reason=error), None))
                 continue
             (window,) = piece.windows
+            during = window.start_ns - info.epoch_ns, window.end_ns - info.epoch_ns
+            piece = labels.with_task_labels(piece, tasks, info.pid, info.epoch_ns, during)
             owner = self._joined_id(window.process, info.agent, info.spool, info.process_key)
             ids = {p.id: self._joined_id(p, info.agent, info.spool) for p in piece.processes}
             self.agent_threads.add((owner, info.tid))

@@ -16,16 +16,12 @@ _was_recording = False
 
 def spool_of(window: OpenWindow) -> str:
     """The same for all processes that share a spool directory."""
-    return window.recorder.spool.directory.path
+    return window.recorder.spool.directory.top
 
 
 def epoch_of(window: OpenWindow) -> int:
     """What the times of its profile are ahead of the monotonic clock."""
-    spool = window.recorder.spool
-    page = spool.directory.page(spool.name)
-    if page is None:
-        raise OSError(f"cannot read {spool.path}")
-    return page.epoch_ns
+    return window.recorder.spool.epoch_ns
 
 
 def acquire(temporary_spool: str | None = None) -> None:
@@ -34,12 +30,12 @@ def acquire(temporary_spool: str | None = None) -> None:
     with _lock:
         if not _holders:
             recorder = process._recorder
-            _was_recording = bool(recorder and recorder.spool.directory.path != temporary_spool)
+            _was_recording = bool(recorder and recorder.spool.directory.top != temporary_spool)
         _holders += 1
 
 
 def is_temporary() -> bool:
-    return not _was_recording and not process._run_file
+    return not _was_recording and not (process._recorder and process._recorder.run_group)
 
 
 def release() -> None:

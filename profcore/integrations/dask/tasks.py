@@ -5,11 +5,9 @@ from __future__ import annotations
 import asyncio
 import inspect
 import threading
-from array import array
-from bisect import bisect_left, bisect_right
-from collections import defaultdict, deque
-from collections.abc import Callable, Hashable, Iterable
-from functools import cache, wraps
+from collections import deque
+from collections.abc import Callable, Hashable
+from functools import wraps
 from typing import TYPE_CHECKING, Any
 
 import distributed.worker
@@ -19,10 +17,8 @@ from profcore.record.clock import monotonic_ns
 from profcore.spool.wrappers import calls_user_code
 
 if TYPE_CHECKING:
-    from profcore.model.series import Series
-    from profcore.model.tables import Tables
+    from profcore.integrations.dask.labels import Span
 
-_LABEL = "dask_task"
 _STILL_RUNNING = 1 << 62
 _POLL_SECONDS = 0.02
 
@@ -108,8 +104,9 @@ class TaskLog:
             if not _logs and _wrapper and vars(distributed.worker)["_run_task"] is _wrapper:
                 distributed.worker._run_task, _wrapper = _wrapper.__wrapped__, None
 
-    def all(self) -> list[TaskSpan]:
-        return [*self._watched.copy().values(), *self.spans.copy()]
+    def all(self) -> list[Span]:
+        spans = (*self._watched.copy().values(), *self.spans.copy())
+        return [(span.start_ns, span.end_ns, span.tid, key_split(span.key)) for span in spans]
 
     def drop_before(self, until_ns: int) -> None:
         """Drops those that ended before then, while other threads go on adding."""
@@ -117,40 +114,3 @@ class TaskLog:
             span = self.spans.popleft()
             if span.end_ns > until_ns:
                 self.spans.append(span)
-
-
-def with_task_labels(
-    tables: Tables, spans: Iterable[TaskSpan], pid: int, epoch_ns: int, during: tuple[int, int]
-) -> Tables:
-    """Labels each sample of that time with the prefix of the Dask task that its thread was in.
-
-    The prefix is also its `task`, unless the Dask task was running an asyncio task just then.
-    """
-    from attrs import evolve
-
-    from profcore.model.context import TASK, as_pairs
-
-    by_thread: dict[int, list[TaskSpan]] = defaultdict(list)
-    for span in sorted(spans, key=lambda span: span.start_ns):
-        by_thread[span.tid].append(span)
-    starts = {tid: [span.start_ns for span in own] for tid, own in by_thread.items()}
-    contexts = list(tables.contexts)
-
-    @cache
-    def labelled(index: int, prefix: str) -> int:
-        pairs = as_pairs({TASK: prefix, **dict(contexts[index].pairs), _LABEL: prefix})
-        contexts.append(evolve(contexts[index], pairs=pairs))
-        return len(contexts) - 1
-
-    def label(series: Series) -> Series:
-        times, column = series.time_ns, array("i", series.context)
-        for row in range(*(bisect_right(times, edge_ns + epoch_ns) for edge_ns in during)):
-            context, time_ns = contexts[column[row]], times[row] - epoch_ns
-            if context.process.pid == pid and context.tid in starts:
-                begun = bisect_left(starts[context.tid], time_ns)
-                span = by_thread[context.tid][begun - 1]
-                if begun and time_ns <= span.end_ns:
-                    column[row] = labelled(column[row], key_split(span.key))
-        return evolve(series, context=column)
-
-    return evolve(tables.map_series(label), contexts=contexts)

@@ -167,12 +167,9 @@ class Suite:
         with self._cleanup, _harmless("the profile is not saved"):
             if not self._run or (self._is_worker and not self._run.is_ours):
                 return
-            wants_file = self._run.is_ours or self._suite_file or self._test_files
-            profile = self._read() if wants_file else None
-            if profile and self._test_files:
+            if self._test_files and (profile := self._read()):
                 self._save_each(profile, self._test_files)
-                profile = None
-            self._run.end(profile if profile and (profile.windows or self._suite_file) else None)
+            self._run.end(saves=not self._test_files)
 
     def _save_each(self, profile: Profile, template: str) -> None:
         names = {window.name for window in profile.windows}

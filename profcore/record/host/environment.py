@@ -1,7 +1,7 @@
 """Sets environment variables in a process whose other threads may be reading them."""
 
+from profcore.native import gil
 from profcore.options import real
-from profcore.record.native import gil
 
 
 def set_variable(name: str, value: str | None) -> None:

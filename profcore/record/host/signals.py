@@ -7,8 +7,8 @@ that. Python code waits until the collector has acted, so it never sees one of o
 import _signal  # type: ignore[import-not-found]
 import sys
 
+from profcore.native import lib
 from profcore.record.host.patches import Patches
-from profcore.record.native import lib
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

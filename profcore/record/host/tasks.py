@@ -4,8 +4,8 @@ import gc
 import sys
 from itertools import count
 
+from profcore.native import gil
 from profcore.record.host import imports
-from profcore.record.native import gil
 from profcore.spool import layout
 
 TYPE_CHECKING = False

@@ -3,10 +3,10 @@
 import sys
 from _thread import get_native_id
 
+from profcore.native import gil, lib
 from profcore.options import real
 from profcore.record.host import imports, signals
 from profcore.record.host.patches import Patches
-from profcore.record.native import gil, lib
 from profcore.spool import layout
 
 TYPE_CHECKING = False

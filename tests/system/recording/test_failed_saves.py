@@ -10,7 +10,7 @@ STARVED = """
     import resource
     def starve():
         # Too little memory for the samples, with the code of the analysis loaded.
-        import profcore.analyze.run, profcore.profiles, profcore.record.perf.unwinder
+        import profcore.analyze.run, profcore.profiles, profcore.reader.unwinder
         status = open("/proc/self/status").read()
         used = int(status.partition("VmData:")[2].split()[0]) << 10
         resource.setrlimit(resource.RLIMIT_DATA, (used + (1 << 20), -1))

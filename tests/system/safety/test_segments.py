@@ -17,7 +17,7 @@ from profcore.spool.file import Spool
 FOREVER = 1 << 62
 SETUP = """
     import asyncio, contextlib, glob
-    from profcore.record.native import gil, lib
+    from profcore.native import gil, lib
     from profcore.spool import layout
 
     def files():

@@ -7,7 +7,7 @@ from helpers.call_graph import HANDLER, reached_from
 from helpers.compiling import compile_library
 from helpers.machine import tool
 
-from profcore.record import native
+from profcore import native
 
 SAFE = {
     *("__errno_location", "__stack_chk_fail", "clock_gettime", "pthread_self", "syscall"),

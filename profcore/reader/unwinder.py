@@ -7,7 +7,7 @@ from contextlib import suppress
 from typing import Any
 
 from profcore.analyze.perf.unwinding import IS_AARCH64, PC, SP, Code, FramePointer, Unwound
-from profcore.record.native import ffi, lib
+from profcore.native import ffi, lib
 from profcore.symbols import LibraryFile
 from profcore.symbols.library_file import VDSO, open_original
 

@@ -1,0 +1,111 @@
+"""Compares what descendants used in a window, by the kernel's count, with their samples."""
+
+from __future__ import annotations
+
+from bisect import bisect_left, bisect_right
+from collections.abc import Mapping, Sequence
+from itertools import takewhile
+from operator import attrgetter
+
+from attrs import define
+
+from profcore.analyze import causes
+from profcore.analyze.diagnostics import Diagnostics
+from profcore.model.select import ancestors
+from profcore.model.spans import Span
+from profcore.model.tables import Tables
+from profcore.model.values import State, Window
+from profcore.spool.file import Spool
+from profcore.spool.page import EXITED
+
+_UNEXPLAINED_NS = 20_000_000
+"""The kernel counts a living child's time in hundredths of a second."""
+_EXIT_COST_NS = 10_000_000
+_UNCERTAINTY = 0.05
+
+
+@define
+class _Account:
+    captured_ns: int = 0
+    own_ns: int = 0
+    """What profcore itself used there: to join, to unwind and write, and to end."""
+    teardown_ns: int = 0
+    sampled: int = 0
+    ended: int = 0
+    """These two count processes."""
+
+
+class Accounts:
+    """One for each open window, which the parts of a profile add to in order of time."""
+
+    def __init__(self) -> None:
+        self._open: dict[tuple[int, int], _Account] = {}
+
+    def settle(
+        self,
+        tables: Tables,
+        used: Sequence[tuple[Window, int | None]],
+        spools: Mapping[int, Spool],
+        since_ns: int,
+        diagnostics: Diagnostics,
+    ) -> None:
+        """`used` has the kernel's count, or None for a window that goes on.
+
+        `tables` begin at `since_ns`, and `spools` are those of their Python processes, by id.
+        """
+        processes = {process.id: process for process in tables.processes}
+        lineages = {p.id: {p.id, *ancestors(p, processes)} for p in tables.processes}
+        counted_until: dict[int, int] = {}
+        earlier, self._open = self._open, {}
+        for window, used_ns in sorted(used, key=lambda w: (w[0].start_ns, -w[0].end_ns)):
+            owner, key = window.process, (window.process.id, window.start_ns)
+            if any(counted_until.get(id, 0) > window.start_ns for id in lineages[owner.id]):
+                continue  # A window around this one has counted the same children.
+            counted_until[owner.id] = window.end_ns
+            epoch_ns = spools[owner.id].page.epoch_ns
+            span = window.start_ns - epoch_ns, window.end_ns - epoch_ns
+            account = earlier.get(key) if span[0] < since_ns else _Account()
+            if not account or (used_ns is not None and used_ns <= _UNEXPLAINED_NS):
+                continue  # Without its earlier parts, nothing can be said.
+            below = {
+                id for id, p in processes.items() if p.pid != owner.pid and owner.id in lineages[id]
+            }
+            if below:
+                _add_samples(account, tables, window, below)
+            for id in below & spools.keys():
+                _add_child(account, spools[id], span, since_ns)
+            if used_ns is None:
+                self._open[key] = account
+                continue
+            missing_ns = used_ns - account.captured_ns - account.own_ns - account.teardown_ns
+            allowed_ns = _UNEXPLAINED_NS + _EXIT_COST_NS * account.sampled
+            allowed_ns += int(_UNCERTAINTY * account.captured_ns)
+            if missing_ns > allowed_ns:
+                cause = causes.UNCAPTURED.saying(seconds=missing_ns / 1e9)
+                diagnostics.add(cause, owner, weight_ns=missing_ns, span=span)
+            if allowed_ns < (weight_ns := account.teardown_ns) <= used_ns:
+                count = account.ended
+                diagnostics.add(causes.TEARDOWN, owner, count=count, weight_ns=weight_ns, span=span)
+
+
+def _add_samples(account: _Account, tables: Tables, window: Window, below: set[int]) -> None:
+    series, sampled = tables.samples, set()
+    first = bisect_right(series.time_ns, window.start_ns)
+    for row in range(first, bisect_right(series.time_ns, window.end_ns)):
+        context = tables.contexts[series.context[row]]
+        if context.process.id in below and context.state is State.RUNNING:
+            account.captured_ns += series.weight[row]
+            sampled.add(context.process.id)
+    account.sampled += len(sampled)
+
+
+def _add_child(account: _Account, child: Spool, span: Span, since_ns: int) -> None:
+    page, (start_ns, end_ns) = child.page, span
+    first = bisect_left(child.own_cpu, max(start_ns, since_ns), key=attrgetter("time_ns"))
+    notices = takewhile(lambda notice: notice.since_ns < end_ns, child.own_cpu[first:])
+    account.own_ns += sum(max(notice.value, 0) for notice in notices)
+    earliest_ns = max(start_ns - page.saving_cpu_ns - page.teardown_cpu_ns, since_ns)
+    if page.ending == EXITED and earliest_ns <= page.written_ns <= end_ns:
+        account.own_ns += page.saving_cpu_ns
+        account.teardown_ns += page.teardown_cpu_ns
+        account.ended += 1

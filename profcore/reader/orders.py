@@ -1,0 +1,90 @@
+"""What is to be delivered, and how far that has got.
+
+A process posts an order as a file in the spool's folder, and the reader notes its progress there.
+So a new reader knows all that the last one did. Its owner tells whose order a file is.
+"""
+
+from __future__ import annotations
+
+import os
+from ast import literal_eval
+from contextlib import suppress
+from typing import Any
+
+from attrs import asdict, define
+
+from profcore.spool import layout
+from profcore.spool.directory import ORDER, SpoolDirectory
+from profcore.spool.file import SpooledWindow
+
+
+@define(eq=False)
+class Order:
+    owner: str
+    """The name of a process's spool."""
+    group: int
+    """Tells it from all others. The windows of an output carry it."""
+    is_run: bool
+    since_ns: int
+    path: str
+    is_named: bool
+    """A name that profcore chose never replaces a file."""
+    version: tuple[int, int] | None
+    """Of the file that a run may replace. One that has changed since is another run's."""
+    umask: int
+    view: tuple[int, ...]
+    """See `outputs.own_view`."""
+    place: dict[str, Any]
+    """See `Surroundings.take_place`."""
+    is_worker: bool = False
+    """C code forked the process, as a server's master does, so the run is its parent's."""
+    is_pooled: bool = False
+    """Being killed is its usual end, and then the run is the first process's."""
+    is_sequel: bool = False
+    """It has been delivered, and now waits for the heirs of its windows."""
+    partial: str | None = None
+    target: str | None = None
+    """Where it is being put."""
+    kept: tuple[int, int] | None = None
+    """A span whose samples did not reach a file, and so stay in the spool."""
+    has_failed: bool = False
+    is_foreign: bool = False
+    """The reader cannot write for its process, which is another user's or sees other files."""
+
+    @property
+    def file(self) -> str:
+        return f"{self.group}{ORDER}"
+
+    def covers(self, window: SpooledWindow) -> bool:
+        """For a window of its process, or of a descendant."""
+        return bool(window.flags & layout.FOR_RUN) if self.is_run else window.group == self.group
+
+    def store(self, directory: SpoolDirectory) -> None:
+        """Without room on the disk, only this reader knows."""
+        with suppress(OSError):
+            write_new(path := os.path.join(directory.path, f"{self.group}.new"), asdict(self))
+            os.rename(path, os.path.join(directory.path, self.file))
+
+
+def write_new(path: str, fields: object) -> None:
+    with suppress(FileNotFoundError):
+        os.unlink(path)
+    with open(path, "x", encoding="ascii") as file:
+        os.fchmod(file.fileno(), 0o644)
+        file.write(ascii(fields))
+
+
+def read_posted(directory: SpoolDirectory, name: str) -> tuple[Any, bool] | None:
+    """What the file says, and whether this user wrote it. None while it is not whole."""
+    try:
+        with open(directory.open(name), encoding="ascii") as file:
+            return literal_eval(file.read()), os.fstat(file.fileno()).st_uid == os.geteuid()
+    except (OSError, ValueError, SyntaxError):
+        return None
+
+
+def parse_order(fields: dict[str, Any], *, is_trusted: bool, view: tuple[int, ...]) -> Order:
+    order = Order(**fields)
+    if not is_trusted or order.view != view:
+        order.is_foreign, order.partial, order.target = True, None, None
+    return order

@@ -1,0 +1,158 @@
+"""The reader's life: as a process of its own, or for one request inside the program."""
+
+from __future__ import annotations
+
+import fcntl
+import gc
+import marshal
+import os
+import resource
+from ast import literal_eval
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import Any
+
+from profcore.native import ffi, lib
+from profcore.options import real
+from profcore.reader.parts import cuts
+from profcore.reader.requests import Answer, Reader
+from profcore.reader.tree import Tree
+from profcore.spool.directory import SpoolDirectory
+from profcore.spool.removal import remove_if_unneeded
+
+_POLL_NS = 250_000_000
+_CHUNK_INTERVAL_NS = 7_000_000_000
+_BACKLOG = 4000
+"""With this many samples waiting, a chunk is due earlier, so that little is left for the exit."""
+_DISCARD_INTERVAL_NS = 2_000_000_000
+_LOCK = "/proc/self/fd/3"
+_LIMITS = ("AS", "CPU", "DATA", "FSIZE", "NOFILE")
+
+
+def serve(folder: str) -> None:
+    """Every signal stays blocked, as it was in the collector that started this process."""
+    for limit in (getattr(resource, f"RLIMIT_{name}") for name in _LIMITS):
+        with suppress(OSError, ValueError):
+            resource.setrlimit(limit, (resource.getrlimit(limit)[1],) * 2)
+    with suppress(OSError):
+        Path("/proc/self/comm").write_text("profcore-reader")
+    top = os.path.dirname(folder)
+    with suppress(OSError):  # systemd-tmpfiles leaves a locked directory alone.
+        fcntl.flock(os.open(top, os.O_RDONLY | os.O_DIRECTORY), fcntl.LOCK_SH | fcntl.LOCK_NB)
+    path = folder if os.access(folder, os.R_OK) else _LOCK
+    tree = Tree(SpoolDirectory(path, top, keeps_open=True))
+    gc.freeze()
+    gc.set_threshold(100_000)
+    if tree.first:
+        with tree.mapped(tree.first.name) as first:
+            _Service(tree, first).run()
+            first.reader_pid = 0
+    os._exit(0)
+
+
+class _Service:
+    def __init__(self, tree: Tree, first: Any) -> None:
+        self._tree, self._first = tree, first
+        self._reader = Reader(tree, is_in_program=False)
+        self._answers: dict[str, memoryview] = {}
+        """What is left of each answer that takes more than one trip."""
+        self._is_over = False
+        self._advanced_ns = self._discarded_ns = real.monotonic_ns()
+        self._request = ffi.new("char[]", len(first.request))
+
+    def run(self) -> None:
+        while True:
+            bell, now = self._first.reader_bell, real.monotonic_ns()
+            self._first.reader_rounds += 1
+            self._reader.catch_up()
+            self._reader.surroundings.enter_folder()
+            for spool in list(self._tree.spools.values()):
+                if spool.alive and spool.page.is_asking:
+                    self._serve(spool.name)
+            if self._is_over:
+                return
+            self._reader.deliveries.finish_ended()
+            if not self._reader.is_needed():
+                remove_if_unneeded(self._tree.directory)
+                return
+            self._keep_up(now)
+            os.chdir("/")  # To stay would keep the program's disk busy.
+            lib.pc_mailbox_listen(self._first, bell, _POLL_NS)
+
+    def _keep_up(self, now: int) -> None:
+        deliveries, spools = self._reader.deliveries, self._tree.spools.values()
+        if not deliveries.streams:
+            self._advanced_ns = now
+        elif now - self._advanced_ns > _CHUNK_INTERVAL_NS or cuts(
+            spools, self._advanced_ns, now, _BACKLOG
+        ):
+            deliveries.advance(now)
+            self._advanced_ns = now
+        if now - self._discarded_ns > _DISCARD_INTERVAL_NS:
+            self._reader.discard(now)
+            self._discarded_ns = now
+            for name in self._answers.keys() - {s.name for s in spools if s.alive}:
+                del self._answers[name]
+
+    def _serve(self, name: str) -> None:
+        """An answer begins with a byte that says whether more of it follows."""
+        with suppress(OSError), self._tree.mapped(name) as page:
+            size = ffi.new("uint32_t *")
+            while True:
+                bell = self._first.reader_bell
+                if number := lib.pc_mailbox_take(page, self._request, size):
+                    if size[0]:
+                        self._answers[name] = self._answer(
+                            name, ffi.buffer(self._request, size[0])[:]
+                        )
+                    rest = self._answers.pop(name, memoryview(b""))
+                    room = len(page.answer) - 1
+                    if len(rest) > room:
+                        self._answers[name] = rest[room:]
+                    piece = bytes([name in self._answers]) + rest[:room]
+                    bell = self._first.reader_bell
+                    lib.pc_mailbox_answer(page, number, piece, len(piece))
+                if not number or name not in self._answers:
+                    return
+                lib.pc_mailbox_listen(self._first, bell, _POLL_NS)
+
+    def _answer(self, name: str, request: bytes) -> memoryview:
+        self._reader.catch_up()  # All that the process did before it asked is there by now.
+        try:
+            answer = self._reader.answer(name, literal_eval(request.decode()))
+        except (ValueError, SyntaxError) as error:
+            answer = {"error": repr(error)}
+        self._is_over = answer.get("is_last", False)
+        return memoryview(marshal.dumps(answer))
+
+
+class InProgram:
+    """For a process that can start no reader. It keeps only names between two requests."""
+
+    def __init__(self, directory: SpoolDirectory) -> None:
+        self._tree = Tree(directory)
+        self._reader = Reader(self._tree, is_in_program=True)
+
+    def read(self, request: dict[str, Any]) -> Answer:
+        """For one that is not part of the tree, and so leaves its orders alone."""
+        self._tree.refresh()
+        return self._reader.answer("", request)
+
+    def answer(self, name: str, request: dict[str, Any]) -> Answer | None:
+        """None while another process does the reader's work."""
+        with ExitStack() as stack:
+            lock = os.open(self._tree.directory.path, os.O_RDONLY | os.O_DIRECTORY)
+            stack.callback(os.close, lock)
+            try:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                stack.callback(fcntl.flock, lock, fcntl.LOCK_UN)  # A fork may hold a copy.
+            except BlockingIOError:
+                return None
+            except OSError:
+                pass  # The file system has no such locks.
+            stack.callback(self._reader.deliveries.close)
+            self._reader.catch_up()
+            answer = self._reader.answer(name, dict(request))
+            if request["kind"] != "finish":
+                self._reader.discard(real.monotonic_ns())
+            return answer

@@ -1,0 +1,217 @@
+"""One order's profile, from its first chunk to the finished file."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import suppress
+from itertools import chain
+
+from attrs import asdict, define
+
+from profcore.analyze import causes
+from profcore.analyze.run import Run
+from profcore.errors import ProfcoreError
+from profcore.formats.atomic import put_in_place, write_file
+from profcore.formats.profcore.chunks import END, HEADER, ChunkWriter
+from profcore.formats.profcore.file import from_bytes
+from profcore.formats.save import save
+from profcore.model.tables import Tables
+from profcore.options import outputs
+from profcore.options.format_names import format_of
+from profcore.reader import destination
+from profcore.reader.orders import Order
+from profcore.reader.partial import Partial, regular_target
+from profcore.reader.parts import Chosen, Part, Parts
+from profcore.spool import layout
+
+_MODE = 0o666
+
+
+@define
+class _Note:
+    """What each chunk tells of all up to itself."""
+
+    until_ns: int
+    weight_ns: int = 0
+    has_windows: bool = False
+    is_private: bool = False
+
+
+class Stream:
+    def __init__(self, order: Order, run: Run) -> None:
+        self.order = order
+        self._run = run
+        self._partial: Partial | None = None
+        self._note = _Note(order.since_ns)
+        if resumed := order.partial and Partial.resume(order.partial):
+            self._partial, note = resumed
+            self._note = _Note(**note) if note else self._note
+        self.was_long = bool(self._partial)
+        """Whether it had chunks before its end, whose segments may be gone."""
+        self._parts = self._new_parts()
+        self._last: list[bytes] = []
+        """Final chunks for which the disk had no room."""
+
+    def restart(self, since_ns: int) -> None:
+        """Before its first chunk: leaves out the time up to `since_ns`."""
+        self._note.until_ns = self.order.since_ns = since_ns
+        self._parts = self._new_parts()
+
+    def _new_parts(self) -> Parts:
+        return Parts(self._run, self._note.until_ns, is_whole_run=self.order.is_run)
+
+    @property
+    def until_ns(self) -> int:
+        return self._note.until_ns
+
+    @property
+    def has_windows(self) -> bool:
+        return self._note.has_windows
+
+    @property
+    def weight_ns(self) -> int:
+        return self._note.weight_ns
+
+    @property
+    def was_put(self) -> bool:
+        """By a reader that died before it could say so."""
+        return bool(self.order.target and self.order.partial and not self._partial)
+
+    def _windows(self) -> Chosen:
+        windows = self._run.windows(self._run.subtree(self.order.owner))
+        since_ns = self.order.since_ns
+        return [
+            (spool, w)
+            for spool, w in windows
+            if self.order.covers(w) and not 0 < w.end_ns <= since_ns
+        ]
+
+    def has_later_heirs(self) -> bool:
+        """Whether one has recorded after the last chunk, even if it has ended by now."""
+        return any(
+            w.flags & layout.INHERITED and w.end_ns > self.until_ns for _, w in self._windows()
+        )
+
+    def advance(self, until_ns: int, late: Collection[str] = (), *, is_last: bool = False) -> None:
+        """If it raises, the next call does what this one has not."""
+        try:
+            for part in self._parts.make(self.order.owner, self._windows(), until_ns, late):
+                self._add(part, is_last)
+        except BaseException:
+            self._parts = self._new_parts()
+            raise
+        self._note.until_ns = self._parts.until_ns
+
+    def sync(self) -> None:
+        """Called as it goes, so that its end need not wait for the disk."""
+        if self._partial:
+            self.was_long = True
+            os.fdatasync(self._partial.descriptor)
+
+    def _add(self, part: Part, is_last: bool) -> None:
+        tables, before = part.tables, self._note
+        if any(d.code == causes.ANALYSIS_FAILED for d in tables.diagnostics):
+            self.order.kept = (self.order.kept or (before.until_ns,))[0], part.until_ns
+            self.order.store(self._run.directory)
+        is_private = before.is_private or bool(tables.private_sources)
+        note = _Note(part.until_ns, before.weight_ns + sum(tables.samples.weight), True, is_private)
+        self._append(part.chunk(asdict(note)), is_private, is_last)
+        self._note = note
+
+    def _append(self, chunks: bytes, is_private: bool, is_last: bool) -> None:
+        try:
+            if not self._last:
+                partial = self._partial = self._partial or self._create()
+                if is_private:
+                    partial.make_private()
+                partial.append(chunks, is_last=is_last)
+                return
+        except OSError:
+            if not is_last:
+                raise
+        self._last.append(chunks)
+
+    def _create(self) -> Partial:
+        order, partial = self.order, None
+        if target := not order.is_foreign and regular_target(order.path):
+            with suppress(OSError):
+                partial = Partial.create(target, _MODE & ~order.umask)
+        partial = partial or Partial.create(f"{self._run.directory.path}/{order.group}", 0o600)
+        order.partial = partial.path
+        order.store(self._run.directory)
+        return partial
+
+    def absorb(self, other: Stream) -> None:
+        """Takes the chunks of a descendant's run, which end where this one's begin."""
+        is_private = self._note.is_private or other._note.is_private
+        for piece in other._chunks():
+            self._append(piece, is_private, True)
+        self._note.weight_ns += other.weight_ns
+        self._note.has_windows |= other.has_windows
+        self._note.is_private = is_private
+        self.was_long |= other.was_long
+        self._parts = self._new_parts()
+
+    def _chunks(self) -> Iterator[bytes]:
+        return chain(self._partial.chunks() if self._partial else (), self._last)
+
+    def _pieces(self, earlier: Iterable[bytes] = ()) -> Iterator[bytes]:
+        empty = [] if self.has_windows else [ChunkWriter().chunk(Tables())]
+        return chain([HEADER], earlier, self._chunks(), empty, [END])
+
+    def content(self) -> bytes:
+        """As a whole file."""
+        return b"".join(self._pieces())
+
+    def put(self, amend: Callable[[Tables], Tables] | None = None) -> str:
+        """Returns the path that it got."""
+        order = self.order
+        if order.kept and not self.weight_ns:
+            raise ProfcoreError("its samples could not be analysed")
+        is_plain = format_of(order.path) == "profcore"
+        if order.is_sequel and not (is_plain and outputs.version_of(order.path) == order.version):
+            order.version = (0, 0)  # It cannot take the earlier part's place.
+
+        def write(path: str) -> None:
+            partial, is_private = self._partial, self._note.is_private
+            if amend or not is_plain:
+                tables = from_bytes(self.content())
+                save(amend(tables) if amend else tables, path)
+            elif order.is_sequel and path == order.path and (earlier := Partial.resume(path)):
+                try:
+                    write_file(path, self._pieces(earlier[0].chunks()), private=is_private)
+                finally:
+                    earlier[0].close(remove=False)
+            elif partial and self._is_whole_beside(partial, target := regular_target(path) or path):
+                partial.seal()
+                put_in_place(
+                    partial.descriptor,
+                    partial.path,
+                    target,
+                    _MODE & ~order.umask,
+                    private=is_private,
+                )
+            else:
+                write_file(path, self._pieces(), private=is_private)
+
+        return destination.put(order, write, lambda: order.store(self._run.directory))
+
+    def _is_whole_beside(self, partial: Partial, target: str) -> bool:
+        is_beside = os.path.dirname(partial.path) == os.path.dirname(target)
+        return is_beside and partial.is_in_place() and self.has_windows and not self._last
+
+    def rescue(self) -> str | None:
+        """After a failure: the file that holds its chunks, which is in the spool if need be."""
+        if self._partial and not self._partial.is_in_place():
+            with suppress(OSError):
+                path = f"{self._run.directory.path}/{self.order.group}.profcore"
+                write_file(path, self._pieces())
+                return path
+            return None
+        return self._partial.path if self._partial and self._partial.size else None
+
+    def close(self, *, remove: bool) -> None:
+        if self._partial:
+            self._partial.close(remove=remove)
+            self._partial = None
