@@ -46,6 +46,7 @@ class Dwarf:
         if name not in self._unpacked:
             self._unpacked[name] = b""  # A failure is not worth repeating.
             self._unpacked[name] = _unpack(section, self._elf.content(section))
+            self._elf.bytes_read += len(self._unpacked[name])
         return self._unpacked[name][offset : offset + limit]
 
     def value(self, cursor: Cursor, form: int, offset_size: int) -> int | bytes:

@@ -8,16 +8,17 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from profcore.symbols.cursor import Cursor
-from profcore.symbols.elf import PT_GNU_EH_FRAME, Elf
+from profcore.symbols.elf import PT_GNU_EH_FRAME, Elf, Region
 
 _POINTER_SIZES = {0: 8, 2: 2, 3: 4, 4: 8}
 _ULEB, _SIGNED, _PC_RELATIVE = 0x01, 0x08, 0x10
 # Version 1, then the encodings that every linker uses for .eh_frame_hdr.
 _USUAL_INDEX = b"\x01\x1b\x03\x3b"
+_LONGEST_HEAD = 256  # of a record, before its instructions
 
 
 class FdeRanges:
-    def __init__(self, frames: bytes, address: int, index: tuple[bytes, int] | None) -> None:
+    def __init__(self, frames: Region, address: int, index: tuple[bytes, int] | None) -> None:
         self._frames = frames
         self._address = address
         self._encodings: dict[int, int] = {}
@@ -44,26 +45,27 @@ class FdeRanges:
 
     def _scan(self) -> list[tuple[int, int]]:
         records = []
-        cursor = Cursor(self._frames)
+        cursor = Cursor(self._frames.read(0, self._frames.size))
         with suppress(ValueError, LookupError):
             while True:
                 position = cursor.position
                 end, _ = cursor.record()
                 if end > cursor.position and cursor.number(4):
-                    start, size = self._range(position)
+                    start, size = self._range(position, cursor.data[position:end])
                     if size:
                         records.append((start, position))
                 cursor.position = end
         return records
 
-    def _range(self, position: int) -> tuple[int, int]:
-        cursor = Cursor(self._frames, position)
+    def _range(self, position: int, data: bytes | None = None) -> tuple[int, int]:
+        cursor = Cursor(data or self._frames.read(position, _LONGEST_HEAD))
         cursor.record()
-        common = cursor.position - cursor.number(4)
+        common = position + cursor.position - cursor.number(4)
         if common not in self._encodings:
-            self._encodings[common] = _address_encoding(Cursor(self._frames, common))
+            cie = Cursor(self._frames.read(common, _LONGEST_HEAD))
+            self._encodings[common] = _address_encoding(cie)
         encoding = self._encodings[common]
-        origin = self._address + cursor.position if encoding & _PC_RELATIVE else 0
+        origin = self._address + position + cursor.position if encoding & _PC_RELATIVE else 0
         return origin + _pointer(cursor, encoding), _pointer(cursor, encoding)
 
 
@@ -104,5 +106,6 @@ def read_fde_ranges(elf: Elf) -> FdeRanges | None:
             address = segment.address + 4 + header.number(4, signed=True)
             index = header.take(8 * header.number(4))
             size = section.size if section and section.address == address else None
-            return FdeRanges(elf.read_loaded(address, size), address, (index, segment.address))
-    return FdeRanges(elf.content(section), section.address, None) if section else None
+            frames = Region(elf, *elf.place_of(address, size))
+            return FdeRanges(frames, address, (index, segment.address))
+    return section and FdeRanges(Region(elf, section.offset, section.size), section.address, None)

@@ -7,25 +7,26 @@ import os
 import struct
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from functools import cache, cached_property
+from functools import cached_property
 from typing import BinaryIO, NamedTuple
+
+# Its parsers import pdb, and so readline, which would take over the program's terminal.
+from elftools.elf.constants import P_FLAGS, SH_FLAGS, SHN_INDICES
 
 from profcore.symbols.cursor import Cursor, string_at
 from profcore.symbols.files import Identity, UnusableFile, identity_of, open_regular
-from profcore.symbols.late_pdb import late_pdb
-
-with late_pdb():
-    from elftools.elf.structs import ELFStructs
 
 PT_LOAD, PT_DYNAMIC, PT_NOTE, PT_GNU_EH_FRAME = 1, 2, 4, 0x6474E550
 SHT_SYMTAB, SHT_RELA, SHT_DYNAMIC, SHT_NOTE, SHT_NOBITS, SHT_DYNSYM = 2, 4, 6, 7, 8, 11
-PF_X, SHF_EXECINSTR, SHF_COMPRESSED = 1, 4, 0x800
+PF_X, SHF_EXECINSTR, SHF_COMPRESSED = P_FLAGS.PF_X, SH_FLAGS.SHF_EXECINSTR, SH_FLAGS.SHF_COMPRESSED
+EM_X86_64, EM_AARCH64 = 62, 183
 
 _SEGMENT = struct.Struct("<IIQQ8xQQ8x")
 _SECTION = struct.Struct("<IIQQQQI12xQ")
-_HEADER_SIZE, _NOTE_HEADER_SIZE = 64, 12
-_SHN_XINDEX = 0xFFFF
+_HEADER = struct.Struct("<18xH12xQQ8xH2xHH")
+_NT_GNU_BUILD_ID = 3
 _NOTES_LIMIT = 1 << 16
+_READ_AT_ONCE = 2 << 20
 
 
 class Segment(NamedTuple):
@@ -55,18 +56,21 @@ class Elf:
         self.path = path
         self.identity: Identity | None = None
         self.has_lost_sections = False
+        self.bytes_read = 0
+        """A measure of the memory that was parsed from it."""
         self._content = content
         with self.open() as stream:
-            start = stream.read(_HEADER_SIZE)
+            start = stream.read(_HEADER.size)
             self.size = stream.seek(0, os.SEEK_END)
         if not start.startswith(b"\x7fELF\x02\x01"):
             raise UnusableFile("is not a 64-bit little-endian ELF file")
-        header = _structs().Elf_Ehdr.parse(start)
-        self.machine = str(header.e_machine)
-        table = self.read(header.e_phoff, header.e_phnum * _SEGMENT.size)
+        if len(start) < _HEADER.size:
+            raise UnusableFile("is truncated")
+        self.machine, segments_at, sections_at, segments, sections, names = _HEADER.unpack(start)
+        table = self.read(segments_at, segments * _SEGMENT.size)
         self.segments = [Segment(*fields) for fields in _SEGMENT.iter_unpack(table)]
         self.loads = [segment for segment in self.segments if segment.type == PT_LOAD]
-        self.sections = self._read_sections(header.e_shoff, header.e_shnum, header.e_shstrndx)
+        self.sections = self._read_sections(sections_at, sections, names)
         self.build_id = self._read_build_id()
 
     @contextmanager
@@ -86,21 +90,28 @@ class Elf:
         except OSError:
             return False
 
-    def read(self, offset: int, size: int) -> bytes:
+    def check_range(self, offset: int, size: int) -> None:
         if not 0 <= offset <= offset + size <= self.size:
             raise UnusableFile("is truncated")
+
+    def read(self, offset: int, size: int) -> bytes:
+        self.check_range(offset, size)
+        self.bytes_read += size
         with self.open() as stream:
             stream.seek(offset)
             return stream.read(size)
 
-    def read_loaded(self, address: int, size: int | None = None) -> bytes:
-        """The bytes at an ELF address; without a size, all up to the end of their segment."""
+    def place_of(self, address: int, size: int | None = None) -> tuple[int, int]:
+        """The offset and size of the bytes at an ELF address, by default to their segment's end."""
         for segment in self.loads:
             skipped = address - segment.address
             if 0 <= skipped < segment.file_size:
                 wanted = segment.file_size - skipped if size is None else size
-                return self.read(segment.offset + skipped, wanted)
+                return segment.offset + skipped, wanted
         raise UnusableFile("is damaged")
+
+    def read_loaded(self, address: int, size: int | None = None) -> bytes:
+        return self.read(*self.place_of(address, size))
 
     def content(self, section: Section) -> bytes:
         return self.read(section.offset, section.size)
@@ -131,7 +142,7 @@ class Elf:
             first = Section(*_SECTION.unpack(self.read(offset, _SECTION.size)))
             table = self.read(offset, (count or first.size) * _SECTION.size)
             rows = list(_SECTION.iter_unpack(table))
-            names_index = first.link if names_index == _SHN_XINDEX else names_index
+            names_index = first.link if names_index == SHN_INDICES.SHN_XINDEX else names_index
             names = self.content(Section(*rows[names_index]))
             return [Section(string_at(names, row[0]), *row[1:]) for row in rows]
         except (UnusableFile, ValueError, IndexError):
@@ -145,20 +156,40 @@ class Elf:
             with suppress(UnusableFile, ValueError):  # Another note may be sound.
                 notes = Cursor(self.read(offset, min(size, _NOTES_LIMIT)))
                 while notes.position < len(notes.data):
-                    note = _structs().Elf_Nhdr.parse(notes.take(_NOTE_HEADER_SIZE))
-                    owner = notes.take(note.n_namesz)
+                    owner_size, value_size, kind = (notes.number(4) for _ in range(3))
+                    owner = notes.take(owner_size)
                     notes.take(-notes.position % 4)
-                    value = notes.take(note.n_descsz)
-                    if note.n_type == "NT_GNU_BUILD_ID" and owner == b"GNU\0":
+                    value = notes.take(value_size)
+                    if kind == _NT_GNU_BUILD_ID and owner == b"GNU\0":
                         return value.hex()
                     notes.take(-notes.position % 4)
         return None
 
 
-@cache
-def _structs() -> ELFStructs:
-    """Shared by all files: `ELFFile` builds its parsers anew, and imports all of DWARF."""
-    structs = ELFStructs(little_endian=True, elfclass=64)
-    structs.create_basic_structs()
-    structs.create_advanced_structs()
-    return structs
+class Region:
+    """Bytes of a file. Many are left there and read in pieces, which raises once it has changed."""
+
+    def __init__(self, elf: Elf, offset: int, size: int) -> None:
+        elf.check_range(offset, size)
+        self._elf, self._offset, self.size = elf, offset, size
+        self._whole = elf.read(offset, size) if size <= _READ_AT_ONCE else None
+
+    def read(self, position: int, most: int) -> bytes:
+        if not 0 <= position < self.size:
+            return b""
+        if self._whole is not None:
+            return self._whole[position : position + most]
+        return self._elf.read(self._offset + position, min(most, self.size - position))
+
+    def string(self, position: int) -> bytes:
+        """Empty unless one ends there."""
+        for most in (1 << 10, 1 << 16):
+            text, end, _ = self.read(position, most).partition(b"\0")
+            if end:
+                return text
+        return b""
+
+    def pieces(self, row_size: int) -> Iterator[bytes]:
+        """All of it, in pieces of whole rows."""
+        step = _READ_AT_ONCE // row_size * row_size
+        return (self.read(position, step) for position in range(0, self.size, step))

@@ -31,6 +31,8 @@ class NativeFrames:
         self.symbolizer = symbolizer
         self._builder = builder
         self.by_library: dict[LibraryFile, dict[int, tuple[int, ...]]] = defaultdict(dict)
+        self._unlocated: dict[LibraryFile, list[int]] = defaultdict(list)
+        self._located: list[Frame] = []
 
     def expand(self, location: Location) -> tuple[int, ...]:
         """The indexes of its frames, outermost first. That one is the symbol table's function."""
@@ -49,13 +51,17 @@ class NativeFrames:
             if is_file_offset:
                 return (self._builder.frame(frame),)
             known[address] = (self._builder.distinct_frame(frame),)
+            self._unlocated[code].append(address)
         return known[address]
 
     def locate(self) -> Sequence[Frame]:
         """All frames of the builder, with the files and lines of these."""
-        frames = list(self._builder.frames)
-        for file, known in self.by_library.items():
-            for address, (path, line) in self.symbolizer.library(file).lines(known).items():
-                innermost = known[address][-1]
+        frames = self._located
+        frames += self._builder.frames[len(frames) :]
+        for file, addresses in self._unlocated.items():
+            for address, (path, line) in self.symbolizer.library(file).lines(addresses).items():
+                innermost = self.by_library[file][address][-1]
                 frames[innermost] = evolve(frames[innermost], file=path, line=line)
-        return frames
+        self._unlocated.clear()
+        self.symbolizer.trim()
+        return list(frames)

@@ -5,14 +5,16 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Collection, Iterator
 from functools import cached_property
+from itertools import count
 from mmap import PAGESIZE
+from operator import attrgetter
 from typing import Any, NamedTuple, TypeVar, cast
 
 from profcore.symbols import debugfiles
 from profcore.symbols.demangle import display_name
 from profcore.symbols.eh_frame import read_fde_ranges
 from profcore.symbols.elf import PF_X, Elf
-from profcore.symbols.files import describe
+from profcore.symbols.files import UnusableFile, describe
 from profcore.symbols.library_file import VDSO, Copies, LibraryFile
 from profcore.symbols.lines import LineTables, read_line_tables
 from profcore.symbols.origins import Origin, origin_of
@@ -20,6 +22,11 @@ from profcore.symbols.plt import Stubs, stub_sections
 from profcore.symbols.symtab import SymbolTable, dynamic_table, full_table
 
 T = TypeVar("T")
+
+_MOST_LIBRARIES = 1024
+_MOST_BYTES = 32 << 20
+_BYTES_PER_ANSWER = 200
+_uses = count()
 
 _IF_PUBLISHED = (
     "Only its publisher can change that. The named frames above show what the time was used for."
@@ -50,17 +57,44 @@ class LibrarySymbols:
         self.copies = copies
         self._path = copies.file.path
         self._label = os.path.basename(self._path)
-        self._parts: dict[object, Any] = {}
         self._refused_debug_files: dict[str, str] = {}
         self._damaged_lines: str | None = None
+        self._was_asked = self._has_unnamed = False
+        self.last_use = next(_uses)
+        self._parts: dict[object, Any] = {}
         self._functions: dict[int, Function] = {}
-        self._has_unnamed = False
+        self._by_symbol: dict[str, Function] = {}
+        self._lines: dict[int, tuple[str, int] | None] = {}
+
+    def parsed_size(self) -> int:
+        debug_file = vars(self).get("_debug_file")
+        return self.copies.bytes_read() + (debug_file.bytes_read if debug_file else 0)
+
+    def answers_size(self) -> int:
+        names = len(self._functions) + 4 * len(self._by_symbol)
+        return _BYTES_PER_ANSWER * (names + len(self._lines))
+
+    def shed(self) -> None:
+        """Forgets all that can be read again."""
+        self._functions, self._by_symbol, self._lines = {}, {}, {}
+        self._reread()
+
+    def _reread(self) -> None:
+        self._parts = {}
+        vars(self).pop("_debug_file", None)
+        self.copies.look_again()
 
     def function(self, elf_address: int) -> Function:
         """The function that holds the address. For a return address, pass the byte before."""
-        if elf_address not in self._functions:
-            self._functions[elf_address] = self._find_function(elf_address)
-        return self._functions[elf_address]
+        self._was_asked, self.last_use = True, next(_uses)
+        for _ in range(2):
+            try:
+                if elf_address not in self._functions:
+                    self._functions[elf_address] = self._find_function(elf_address)
+                return self._functions[elf_address]
+            except (OSError, UnusableFile):  # A large table's file has gone, or changed.
+                self._reread()
+        return self.unnamed(elf_address)
 
     def unnamed(self, offset: int) -> Function:
         self._has_unnamed = True
@@ -81,15 +115,12 @@ class LibrarySymbols:
 
     def lines(self, addresses: Collection[int]) -> dict[int, tuple[str, int]]:
         """The source file and line of those addresses that DWARF describes."""
-        if not addresses:
-            return {}
-        tables = self._part(self._own_lines) or self._debug_part(read_line_tables)
-        if tables is None:
-            return {}
-        lines = {address: line for address in addresses if (line := tables.find(address))}
-        if tables.damaged:
-            self._damaged_lines = tables.path
-        return lines
+        new = [address for address in addresses if address not in self._lines]
+        if new and (tables := self._part(self._own_lines) or self._debug_part(read_line_tables)):
+            self._lines.update((address, tables.find(address)) for address in new)
+            if tables.damaged:
+                self._damaged_lines = tables.path
+        return {address: line for address in addresses if (line := self._lines.get(address))}
 
     @property
     def problems(self) -> list[Problem]:
@@ -105,7 +136,7 @@ class LibrarySymbols:
                 f"lack their file and line. {self._remedy_for_damage}"
             )
         problems = [Problem("debug-file-mismatch", message) for message in messages]
-        if self.copies.is_lost() and (self._has_unnamed or not self._functions):
+        if (self._has_unnamed or not self._was_asked) and self.copies.is_lost():
             message = (
                 f"{self._path} {self.copies.original_fault}, and its symbols were not copied in "
                 "time. Leave libraries in place and readable, and a container running, until the "
@@ -130,7 +161,7 @@ class LibrarySymbols:
         if self.copies.damage:
             return f"{self._path} {self.copies.damage}. {self._remedy_for_damage}"
         origin = origin_of(self._path)
-        if self._part(full_table) or self._debug_part(full_table):
+        if self._has_full_table:
             return f"No symbol of {self._path} covers this code. " + (
                 "Link it without discarding local symbols, and give functions in assembly a "
                 ".type and a .size."
@@ -139,6 +170,10 @@ class LibrarySymbols:
             )
         build = f" (build id {self.copies.file.build_id})" if self.copies.file.build_id else ""
         return f"{self._path} is stripped{build}. {_IF_STRIPPED[origin]}"
+
+    @cached_property
+    def _has_full_table(self) -> bool:
+        return bool(self._part(full_table) or self._debug_part(full_table))
 
     def _part(self, parse: Callable[[Elf], T | None]) -> T | None:
         """What `parse` finds in the library. It runs once."""
@@ -163,7 +198,9 @@ class LibrarySymbols:
                 return Function(name, True)
         for table in filter(None, self._symbol_tables()):
             if symbol := table.covering(address) or table.unsized(self._start_of(address), address):
-                return Function(display_name(symbol), True)
+                if symbol not in self._by_symbol:
+                    self._by_symbol[symbol] = Function(display_name(symbol), True)
+                return self._by_symbol[symbol]
         return self.unnamed(self._start_of(address))
 
     def _start_of(self, address: int) -> int:
@@ -195,7 +232,7 @@ class LibrarySymbols:
         link = self._part(debugfiles.read_debug_link)
         build_id = self.copies.read(lambda elf: elf.build_id) or self.copies.file.build_id
         refused: dict[str, str] = {}
-        for file in self.copies.by_root.values():
+        for file in {file.root: file for file in self.copies.files}.values():
             if elf := debugfiles.find_debug_file(file, build_id, link, refused):
                 return elf  # A stale file elsewhere has cost nothing.
         self._refused_debug_files |= refused
@@ -207,16 +244,35 @@ class Symbolizer:
 
     def __init__(self) -> None:
         self._libraries: dict[object, LibrarySymbols] = {}
-        self._files: set[LibraryFile] = set()
 
     def library(self, file: LibraryFile) -> LibrarySymbols:
         key = file.path, file.build_id or file.identity or file.symbol_copy
-        if file not in self._files:
-            self._files.add(file)
-            earlier = self._libraries.get(key)
-            copies = earlier.copies if earlier else Copies(file)
+        earlier = self._libraries.get(key)
+        if not earlier:
+            self._libraries[key] = LibrarySymbols(Copies(file))
+            self._libraries[key].copies.add(file)
+        elif file not in (copies := earlier.copies).files:
             was_lost = copies.is_lost()
             copies.add(file)
-            if not earlier or (was_lost and not copies.is_lost()):
+            if was_lost and not copies.is_lost():
                 self._libraries[key] = LibrarySymbols(copies)
         return self._libraries[key]
+
+    def trim(self) -> None:
+        """Keeps memory bounded: those that were asked least lately are read again at need."""
+        by_use = sorted(self._libraries.values(), key=attrgetter("last_use"), reverse=True)
+        if len(by_use) > _MOST_LIBRARIES:
+            oldest = by_use[_MOST_LIBRARIES].last_use
+            self._libraries = {
+                key: library
+                for key, library in self._libraries.items()
+                if library.last_use > oldest or library.copies.is_held()
+            }
+        # The largest needs its memory whenever it is asked, and would take longest to read again.
+        largest, total = max(by_use, key=LibrarySymbols.parsed_size, default=None), 0
+        for library in by_use:
+            weight = library.answers_size() + (0 if library is largest else library.parsed_size())
+            if total + weight > _MOST_BYTES:
+                library.shed()
+            else:
+                total += weight

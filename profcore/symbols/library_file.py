@@ -13,6 +13,7 @@ from profcore.symbols.files import Identity, UnusableFile, describe
 T = TypeVar("T")
 
 VDSO = "[vdso]"
+_MOST_FILES = 16
 
 
 @frozen(cache_hash=True)
@@ -45,25 +46,45 @@ class Copies:
 
     def __init__(self, file: LibraryFile) -> None:
         self.file = file
-        self.by_root: dict[str, LibraryFile] = {}
+        self.files: dict[LibraryFile, None] = {}
+        """As the latest processes mapped it. Each may know another way to it."""
         self.original_fault = "does not exist"
         self.damage: str | None = None
+        self._descriptors: list[str] = []
         self._originals: dict[str, None] = {}
         self._symbol_copies: dict[str, None] = {}
         self._opened: dict[str, Elf | None] = {}
 
     def add(self, file: LibraryFile) -> None:
-        """Each process that maps the library may know another way to it."""
-        self.by_root[file.root] = file
-        self._originals |= dict.fromkeys(file.places(file.path))
-        if file.symbol_copy:
-            self._symbol_copies[file.symbol_copy] = None
+        self.files = dict.fromkeys([*self.files, file][-_MOST_FILES:])
+        self._list_paths()
+
+    def set_descriptors(self, paths: list[str]) -> None:
+        """The paths, under /proc, of descriptors that should be open on the original."""
+        self._descriptors = paths
+        self._list_paths()
+
+    def is_held(self) -> bool:
+        return bool(self._descriptors)
+
+    def _list_paths(self) -> None:
+        places = [place for file in self.files for place in file.places(file.path)]
+        self._originals = dict.fromkeys(self._descriptors + places)
+        self._symbol_copies = dict.fromkeys(f.symbol_copy for f in self.files if f.symbol_copy)
+        known = self._originals | self._symbol_copies
+        self._opened = {path: elf for path, elf in self._opened.items() if path in known}
+
+    def bytes_read(self) -> int:
+        return sum(elf.bytes_read for elf in self._opened.values() if elf)
+
+    def look_again(self) -> None:
+        self._opened = {}
 
     def __iter__(self) -> Iterator[Elf]:
         for paths in (self._originals, self._symbol_copies):
             for elf in filter(None, map(self._open, paths)):
                 yield elf
-                if self._opened[elf.path] and self._is_whole(elf):
+                if self._opened.get(elf.path) and self._is_whole(elf):
                     break  # The others of this kind are the same.
 
     def is_lost(self) -> bool:

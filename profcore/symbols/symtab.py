@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import struct
+from array import array
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterable
-from itertools import accumulate
-from operator import add, itemgetter
+from collections.abc import Iterable, Iterator
+from functools import cached_property
+from itertools import accumulate, compress
+from operator import add
 
-from profcore.symbols.cursor import string_at
-from profcore.symbols.elf import SHF_EXECINSTR, SHT_DYNSYM, SHT_SYMTAB, Elf, Section
+from profcore.symbols.elf import SHF_EXECINSTR, SHT_DYNSYM, SHT_SYMTAB, Elf, Region, Section
 
 _SYMBOL = struct.Struct("<IBxHQQ")
 _STT_NOTYPE, _STT_FUNC, _STT_GNU_IFUNC = 0, 2, 10
@@ -18,60 +19,72 @@ _DT_HASH, _DT_STRTAB, _DT_SYMTAB, _DT_STRSZ, _DT_GNU_HASH = 4, 5, 6, 10, 0x6FFFF
 # aarch64's mapping symbols, and an assembler's or annobin's labels.
 _NOT_FUNCTIONS = (b"$", b".L", b".annobin")
 
+_BLOCK = 16
+_MAY_BE_CODE = bytes(info & 15 in (_STT_NOTYPE, _STT_FUNC, _STT_GNU_IFUNC) for info in range(256))
+
 _Entry = tuple[int, int, int, int]  # address, size, offset of the name, binding and type
 
 
 class SymbolTable:
-    """Names stay bytes in their string table until an address asks for one."""
+    """There may be half a million symbols, so each stays bytes until an address is near it."""
 
-    def __init__(self, entries: bytes, strings: bytes, sections: list[Section]) -> None:
-        self._raw = entries[: len(entries) // _SYMBOL.size * _SYMBOL.size]
+    def __init__(self, entries: bytes, strings: Region, sections: list[Section]) -> None:
+        self._raw = raw = entries[: len(entries) // _SYMBOL.size * _SYMBOL.size]
         self._strings = strings
-        code = {index for index, section in enumerate(sections) if section.flags & SHF_EXECINSTR}
-        self._entries: list[_Entry] = [
-            (address, size, name, info)
-            for name, info, section, address, size in _SYMBOL.iter_unpack(self._raw)
-            if section
-            and (
-                (kind := info & 15) in (_STT_FUNC, _STT_GNU_IFUNC)
-                or (kind == _STT_NOTYPE and section in code)
-            )
-        ]
-        self._entries.sort(key=itemgetter(0))
-        self._starts = [entry[0] for entry in self._entries]
-        ends = map(add, self._starts, map(itemgetter(1), self._entries))
-        self._furthest_ends: list[int] = list(accumulate(ends, max))
+        self._code = {i for i, section in enumerate(sections) if section.flags & SHF_EXECINSTR}
+        words = memoryview(raw).cast("Q")
+        self._start_of, self._size_of = words[1::3].__getitem__, words[2::3].__getitem__
+        infos = raw[4 :: _SYMBOL.size]
+        chosen = compress(range(len(infos)), infos.translate(_MAY_BE_CODE))
+        self._order = array("I", sorted(chosen, key=self._start_of))
+
+    @cached_property
+    def _furthest_ends(self) -> list[int]:
+        """For each block of the order, of all symbols up to its end. Most addresses need none."""
+        blocks = (self._order[i : i + _BLOCK] for i in range(0, len(self._order), _BLOCK))
+        ends = (max(map(add, map(self._start_of, b), map(self._size_of, b))) for b in blocks)
+        return list(accumulate(ends, max))
+
+    def _before(self, address: int) -> int:
+        return bisect_left(self._order, address, key=self._start_of)
+
+    def _after(self, address: int) -> int:
+        return bisect_right(self._order, address, key=self._start_of)
+
+    def _entries(self, first: int, after: int) -> Iterator[_Entry]:
+        for index in self._order[first:after]:
+            name, info, section, start, size = _SYMBOL.unpack_from(self._raw, index * _SYMBOL.size)
+            if section and (info & 15 != _STT_NOTYPE or section in self._code):
+                yield start, size, name, info
 
     def covering(self, address: int) -> str | None:
         """The innermost symbol whose size proves that it holds `address`."""
-        index = bisect_right(self._starts, address) - 1
-        while index >= 0 and self._furthest_ends[index] > address:
-            first = bisect_left(self._starts, self._starts[index])
-            aliases = self._entries[first : index + 1]
+        after = self._after(address)
+        while after:
+            first = self._before(self._start_of(self._order[after - 1]))
+            aliases = self._entries(first, after)
             if name := self._best(entry for entry in aliases if entry[0] + entry[1] > address):
                 return name
-            index = first - 1
+            after = first if first and self._furthest_ends[(first - 1) // _BLOCK] > address else 0
         return None
 
     def unsized(self, start: int, address: int) -> str | None:
         """A symbol without a size, as assembly leaves them, at the `start` of the address's FDE."""
-        first, after = bisect_left(self._starts, start), bisect_right(self._starts, start)
-        between = self._entries[after : bisect_right(self._starts, address)]
-        if any(info & 15 == _STT_FUNC for *_, info in between):
+        first, after = self._before(start), self._after(start)
+        if any(info & 15 == _STT_FUNC for *_, info in self._entries(after, self._after(address))):
             return None  # One FDE can span several functions.
-        return self._best(entry for entry in self._entries[first:after] if entry[1] == 0)
+        return self._best(entry for entry in self._entries(first, after) if entry[1] == 0)
 
     def name_of(self, index: int) -> str:
         """The name of any symbol, by the index that relocations use."""
         offset = _SYMBOL.unpack_from(self._raw, index * _SYMBOL.size)[0]
-        return string_at(self._strings, offset).decode(errors="backslashreplace")
+        return self._strings.string(offset).decode(errors="backslashreplace")
 
     def _best(self, aliases: Iterable[_Entry]) -> str | None:
         ranked = []
         for _, _, offset, info in aliases:
-            end = self._strings.find(0, offset)
-            name = self._strings[offset:end]
-            if end > offset and not name.startswith(_NOT_FUNCTIONS):
+            name = self._strings.string(offset)
+            if name and not name.startswith(_NOT_FUNCTIONS):
                 ranked.append((_alias_rank(name, info), name))
         return min(ranked)[1].decode(errors="backslashreplace") if ranked else None
 
@@ -101,7 +114,10 @@ def _from_section(elf: Elf, kind: int) -> SymbolTable | None:
     section = elf.section_of_type(kind)
     if section is None:
         return None
-    return SymbolTable(elf.content(section), elf.content(elf.sections[section.link]), elf.sections)
+    strings = elf.sections[section.link]
+    return SymbolTable(
+        elf.content(section), Region(elf, strings.offset, strings.size), elf.sections
+    )
 
 
 def _from_dynamic_segment(elf: Elf) -> SymbolTable | None:
@@ -109,7 +125,7 @@ def _from_dynamic_segment(elf: Elf) -> SymbolTable | None:
     if _DT_SYMTAB not in tags:
         return None
     entries = elf.read_loaded(tags[_DT_SYMTAB], _count_dynamic_symbols(elf) * _SYMBOL.size)
-    return SymbolTable(entries, elf.read_loaded(tags[_DT_STRTAB], tags[_DT_STRSZ]), [])
+    return SymbolTable(entries, Region(elf, *elf.place_of(tags[_DT_STRTAB], tags[_DT_STRSZ])), [])
 
 
 def _count_dynamic_symbols(elf: Elf) -> int:
