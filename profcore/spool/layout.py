@@ -62,9 +62,13 @@ GARBAGE_COLLECTION, RUNNABLE, NO_PYTHON, STATE_UNREADABLE, NO_FRAME_POINTER = ra
 CODE_HEAD = _from_c("pc_spooled_code", "I id first_line name_size is_coroutine")
 BYTECODE_HEAD = _from_c("pc_spooled_bytecode", "Q digest", "I code is_rewritten")
 MODULE_HEAD = _from_c(
-    "pc_spooled_module", "I id", "H flags build_id_size", "32s build_id", "q inode size mtime_ns"
+    "pc_spooled_module",
+    "I id",
+    "H flags build_id_size",
+    "32s build_id",
+    "q inode size mtime_ns descriptor",
 )
-INTERPRETER, OURS, HAS_COPY, LOST = 1, 2, 4, 8
+INTERPRETER, OURS, LOST = 1, 2, 4
 THREAD_HEAD = _from_c("pc_spooled_thread", "I serial tid", "q since_ns")
 NOTICE_BODY = _from_c("pc_spooled_notice", "q since_ns time_ns notice value")
 NO_EVENT, NO_TIMER, NO_SIGNAL, UNSEEN_CPU, NO_PROC, DROPPED, OWN_CPU = range(7)

@@ -42,7 +42,9 @@ class Module(NamedTuple):
     build_id: str | None
     identity: tuple[int, int, int] | None
     copy_name: str | None
+    """Of the copy of its symbols, which a large library gets only once it is deleted."""
     flags: int
+    descriptor: int
 
 
 class Thread(NamedTuple):
@@ -100,11 +102,11 @@ def text(data: bytes) -> str:
 
 def parse_module(payload: bytes) -> tuple[int, Module]:
     """The id is 0 for a library that is only listed."""
-    id, flags, id_size, id_bytes, inode, size, mtime = layout.MODULE_HEAD.unpack_from(payload)
+    id, flags, id_size, id_bytes, inode, size, mtime, fd = layout.MODULE_HEAD.unpack_from(payload)
     path = payload[layout.MODULE_HEAD.size :].decode(errors="surrogateescape")
-    build_id = id_bytes[:id_size].hex()
-    copy = f"{build_id}-{inode}-{size}-{mtime}.elf" if flags & layout.HAS_COPY else None
-    return id, Module(path, build_id or None, (inode, size, mtime) if inode else None, copy, flags)
+    build_id, identity = id_bytes[:id_size].hex(), (inode, size, mtime) if inode else None
+    copy = f"{build_id}-{inode}-{size}-{mtime}.elf" if build_id or inode else None
+    return id, Module(path, build_id or None, identity, copy, flags, fd)
 
 
 def span_of_samples(payload: bytes) -> tuple[int, int]:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+import os
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from typing import TypeVar
 
 from attrs import frozen
@@ -133,6 +135,14 @@ def open_original(file: LibraryFile, path: str) -> Elf:
     if not file.build_id and elf.identity != file.identity:
         raise UnusableFile("has no build id, and may have been replaced")
     return elf
+
+
+def open_descriptor(file: LibraryFile, paths: Iterable[str]) -> int | None:
+    """A new descriptor of the first that provably holds the library."""
+    for path in paths:
+        with suppress(Exception), open_original(file, path).open() as stream:
+            return os.dup(stream.fileno())
+    return None
 
 
 def _own_vdso() -> bytes:

@@ -15,6 +15,14 @@ def build(output, *flags, source=WORK, compiler="gcc", kind=("-shared", "-fPIC")
     return Path(output)
 
 
+def ballast(path, mebibytes):
+    """Assembly whose symbols take that much room."""
+    names = (f"b{number}".ljust(1 << 14, "x") for number in range(mebibytes << 6))
+    lines = ['.section .note.GNU-stack,"",%progbits', ".data", *(f"{n}: .byte 0" for n in names)]
+    path.write_text("\n".join(lines) + "\n")
+    return path
+
+
 def stripped(path, output, *flags):
     tool("objcopy", "--strip-all", *flags, path, output)
     return Path(output)

@@ -11,18 +11,20 @@
 /* Sections may overlap, so a small file could otherwise ask for endless copying. */
 #define WRITTEN_MAX (UINT64_C(1) << 30)
 #define OFFSET_MAX (UINT64_C(1) << 36)
+/* The headers, and the blocks that sections fill only in part. */
+#define OVERHEAD (32 * 1024)
 #define VDSO_SIZE_MAX (64 * 1024)
 
 struct copier {
     struct pc_elf elf;
-    int fd;
+    int fd; /* -1: only count */
     void *chunk;
     uint64_t copied;
     bool write_failed;
 };
 
 static void put(struct copier *copier, uint64_t offset, const void *bytes, size_t size) {
-    for (size_t done = 0; done < size && !copier->write_failed;) {
+    for (size_t done = 0; copier->fd >= 0 && done < size && !copier->write_failed;) {
         ssize_t written =
             pwrite(copier->fd, (const char *)bytes + done, size - done, (off_t)(offset + done));
         if (written > 0)
@@ -45,6 +47,10 @@ static bool names_a_target(const Elf64_Rela *relocations, size_t count) {
 static bool copy_section(struct copier *copier, const Elf64_Shdr *section, uint64_t position) {
     if (section->sh_offset > OFFSET_MAX || section->sh_size > WRITTEN_MAX - copier->copied)
         return false;
+    if (copier->fd < 0) {
+        copier->copied += section->sh_size;
+        return true;
+    }
     for (uint64_t done = 0; done < section->sh_size && !copier->write_failed; done += CHUNK_SIZE) {
         bool last = section->sh_size - done <= CHUNK_SIZE;
         size_t size = last ? section->sh_size - done : CHUNK_SIZE;
@@ -228,11 +234,20 @@ static bool copy_by_segments(struct copier *copier) {
     return true;
 }
 
-bool pc_copy_symbols(pc_read_fn read, void *source, enum pc_image_layout layout, int out_fd) {
-    struct copier copier = {.fd = out_fd};
-    if (!pc_elf_open(&copier.elf, read, source, layout) || !(copier.chunk = malloc(CHUNK_SIZE)))
+static bool run(struct copier *copier, pc_read_fn read, void *source, enum pc_image_layout layout) {
+    if (!pc_elf_open(&copier->elf, read, source, layout) || !(copier->chunk = malloc(CHUNK_SIZE)))
         return false;
-    bool copied = copy_by_sections(&copier) || copy_by_segments(&copier);
-    free(copier.chunk);
-    return copied && !copier.write_failed;
+    bool copied = copy_by_sections(copier) || copy_by_segments(copier);
+    free(copier->chunk);
+    return copied && !copier->write_failed;
+}
+
+bool pc_copy_symbols(pc_read_fn read, void *source, enum pc_image_layout layout, int out_fd) {
+    return run(&(struct copier){.fd = out_fd}, read, source, layout);
+}
+
+uint64_t pc_symbol_copy_size(pc_read_fn read, void *source, enum pc_image_layout layout) {
+    struct copier copier = {.fd = -1};
+    run(&copier, read, source, layout);
+    return copier.copied + OVERHEAD;
 }

@@ -8,3 +8,5 @@
  * headers, notes, symbols, debug links, PLT stubs with their relocations, and unwind tables.
  * Other sections become SHT_NOBITS. From a loaded library it keeps what the segments prove. */
 bool pc_copy_symbols(pc_read_fn read, void *source, enum pc_image_layout layout, int out_fd);
+/* About the most that such a copy takes on a disk. */
+uint64_t pc_symbol_copy_size(pc_read_fn read, void *source, enum pc_image_layout layout);

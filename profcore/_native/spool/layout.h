@@ -173,8 +173,7 @@ struct pc_spooled_bytecode {
 enum pc_module_flag {
     PC_MODULE_INTERPRETER = 1,
     PC_MODULE_OURS = 2,
-    PC_MODULE_HAS_COPY = 4, /* its symbols are in the directory of the spool */
-    PC_MODULE_LOST = 8,     /* it could not be read: its frames hold file offsets */
+    PC_MODULE_LOST = 4, /* it could not be read: its frames hold file offsets */
 };
 
 struct pc_spooled_module {
@@ -182,6 +181,7 @@ struct pc_spooled_module {
     uint16_t flags, build_id_size;
     uint8_t build_id[32];
     int64_t inode, size, mtime_ns;
+    int64_t descriptor; /* the collector's, open on a library that has no copy; or 0 */
 };
 
 struct pc_spooled_thread {

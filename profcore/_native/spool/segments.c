@@ -33,7 +33,7 @@ static struct segments {
     struct file present;       /* with the number 0 before the first */
     struct pc_buffer finished; /* struct file, oldest first; the reader may have deleted any */
     size_t chosen;             /* this many of them are to be evicted */
-    int64_t finished_size, recounted_ns;
+    int64_t finished_size, others_size, recounted_ns;
     bool is_torn; /* a write has failed, perhaps halfway: the same bytes must go there again */
     struct pc_spooled_eviction evictions[EVICTIONS_MAX];
     size_t eviction_count;
@@ -131,9 +131,14 @@ static int64_t free_size(void) {
 
 int64_t pc_disk_room(void) {
     int64_t available = free_size();
-    if (available - own_size() < 4 * LARGEST_SEGMENT)
+    int64_t spare = available - segments.others_size;
+    if (spare - own_size() < 4 * LARGEST_SEGMENT)
         recount(false);
-    return PC_MAX(0, PC_MIN(available - LEAST_FREE, (available - own_size()) / 2));
+    return PC_MAX(0, PC_MIN(available - LEAST_FREE, (spare - own_size()) / 2));
+}
+
+void pc_disk_count_others(int64_t size) {
+    segments.others_size = size;
 }
 
 int64_t pc_segment_size(int64_t limit) {

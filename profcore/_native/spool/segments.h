@@ -17,6 +17,8 @@ int pc_spool_directory(void);
 /* How many bytes may be written now. As much stays free as this process's files take, and never
  * less than a megabyte. */
 int64_t pc_disk_room(void);
+/* Sets the size of the files that this process has made besides its segments. */
+void pc_disk_count_others(int64_t size);
 /* The size at which a segment should end, for a limit on all of them. */
 int64_t pc_segment_size(int64_t limit);
 

@@ -277,6 +277,7 @@ static void drop_retired_before(int64_t time_ns) {
 
 void pc_mappings_end_pass(int64_t horizon_ns) {
     mappings.pass++;
+    pc_modules_end_pass(horizon_ns);
     drop_retired_before(horizon_ns - RETIRED_KEPT_FOR);
 }
 

@@ -1,26 +1,31 @@
 #include "stacks/modules.h"
 
 #include <fcntl.h>
-#include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 
 #include "base/clock.h"
 #include "base/fork_reset.h"
 #include "base/table.h"
 #include "cpython/interpreter.h"
-#include "elf/symbol_copy.h"
 #include "os/descriptors.h"
 #include "os/safe_read.h"
-#include "spool/control.h"
 #include "spool/spool.h"
+#include "stacks/symbol_files.h"
 #include "unwind/rules.h"
+
+#define DESCRIPTORS_MAX 64
+/* Time for the reader to take a descriptor over. */
+#define KEPT_AFTER_UNLOADING (3 * PC_SECOND)
 
 static struct modules {
     struct pc_module *first;
     uint32_t last_id;
+    int descriptors;
+    int64_t checked_ns;
 } modules;
 
 /* An open file, or the memory of a loaded one. */
@@ -30,11 +35,20 @@ struct origin {
     struct stat status;
 };
 
+static int64_t nanoseconds(struct timespec time) {
+    return time.tv_sec * PC_SECOND + time.tv_nsec;
+}
+
+/* Fails once the file is being overwritten, or one library would get the other's names. */
 static bool read_origin(void *source, uint64_t position, void *out, size_t size) {
     const struct origin *origin = source;
+    struct stat now;
     if (origin->fd < 0)
         return pc_safe_read(origin->header + position, out, size);
-    return position <= INT64_MAX && pread(origin->fd, out, size, (off_t)position) == (ssize_t)size;
+    return position <= INT64_MAX &&
+           pread(origin->fd, out, size, (off_t)position) == (ssize_t)size &&
+           fstat(origin->fd, &now) == 0 &&
+           nanoseconds(now.st_mtim) == nanoseconds(origin->status.st_mtim);
 }
 
 static enum pc_image_layout layout_of(const struct origin *origin) {
@@ -54,10 +68,6 @@ enum pc_presence pc_image_presence(const struct pc_image *image, uint64_t bias) 
     if (!pc_safe_read(print->address + bias, live, print->size))
         return PC_UNMAPPED;
     return memcmp(live, print->bytes, print->size) ? PC_REPLACED : PC_PRESENT;
-}
-
-static int64_t nanoseconds(struct timespec time) {
-    return time.tv_sec * PC_SECOND + time.tv_nsec;
 }
 
 /* A file's times lag by up to a tick. */
@@ -108,34 +118,54 @@ static struct pc_image *load(const struct pc_mapped_file *mapped, struct origin 
     return mapped->gone ? NULL : load_checked(origin, mapped);
 }
 
-/* profcore/spool/file.py makes the same name. */
-static bool copy_path(const struct pc_spooled_module *record, char path[PATH_MAX]) {
-    char id[2 * sizeof record->build_id + 1] = "";
-    for (size_t i = 0; i < record->build_id_size; i++)
-        sprintf(id + 2 * i, "%02x", record->build_id[i]);
-    const char *spool = pc_own_spool_path();
-    return snprintf(path, PATH_MAX, "%.*s/%s-%lld-%lld-%lld.elf",
-                    (int)(strrchr(spool, '/') - spool), spool, id, (long long)record->inode,
-                    (long long)record->size, (long long)record->mtime_ns) < PATH_MAX;
+/* Only in a table of our own, and far from its limit, which the timers need. */
+static bool may_keep(int fd) {
+    struct rlimit limit;
+    return fd > 0 && pc_descriptors_are_private() && modules.descriptors < DESCRIPTORS_MAX &&
+           getrlimit(RLIMIT_NOFILE, &limit) == 0 && (rlim_t)fd < limit.rlim_cur / 2;
 }
 
-/* One copy serves all processes of the run. Unlike a hard link, it leaves the program's file as it
- * is, works across file systems, and survives being overwritten. */
-static bool save_symbols(const struct pc_spooled_module *record, struct origin *origin) {
-    char path[PATH_MAX], partial[PATH_MAX + 32];
-    if (!(record->build_id_size || record->inode) || !copy_path(record, path))
-        return false;
-    if (access(path, F_OK) == 0)
-        return true;
-    snprintf(partial, sizeof partial, "%s.%d", path, pc_tid());
-    int fd = pc_open(partial, O_WRONLY | O_CREAT | O_EXCL);
-    if (fd < 0)
-        return false;
-    bool copied = pc_copy_symbols(read_origin, origin, layout_of(origin), fd);
-    copied = close(fd) == 0 && copied && rename(partial, path) == 0;
-    if (!copied)
-        unlink(partial);
-    return copied;
+/* Takes over the origin's descriptor. */
+static void keep_symbols(struct pc_spooled_module *record, struct origin *origin) {
+    bool is_deleted = origin->fd < 0 || !origin->status.st_nlink;
+    bool can_keep = may_keep(origin->fd);
+    bool is_urgent = is_deleted && !can_keep;
+    if (!pc_symbols_save(record, read_origin, origin, layout_of(origin), is_urgent) && can_keep) {
+        record->descriptor = origin->fd;
+        origin->fd = -1;
+        modules.descriptors++;
+    }
+}
+
+static bool is_as_recorded(const struct pc_spooled_module *record, const struct stat *status) {
+    return record->inode == (int64_t)status->st_ino && record->size == status->st_size &&
+           record->mtime_ns == nanoseconds(status->st_mtim);
+}
+
+/* The descriptor may be the last way to a deleted library, and the reader may not have come yet. */
+static void close_descriptor(struct pc_spooled_module *record) {
+    struct origin origin = {.fd = (int)record->descriptor};
+    if (!origin.fd)
+        return;
+    if (fstat(origin.fd, &origin.status) == 0 && !origin.status.st_nlink &&
+        is_as_recorded(record, &origin.status))
+        pc_symbols_save(record, read_origin, &origin, PC_LAYOUT_FILE, true);
+    close(origin.fd);
+    record->descriptor = 0;
+    modules.descriptors--;
+}
+
+void pc_modules_end_pass(int64_t now) {
+    if (now - modules.checked_ns < PC_SECOND)
+        return;
+    modules.checked_ns = now;
+    pc_symbols_recount(now);
+    for (struct pc_module *module = modules.first; module; module = module->next)
+        if (module->record.descriptor &&
+            pc_image_presence(module->image, module->bias) == PC_PRESENT)
+            module->present_ns = now;
+        else if (now - module->present_ns > KEPT_AFTER_UNLOADING)
+            close_descriptor(&module->record);
 }
 
 static bool holds(const struct pc_mapped_file *mapped, uint64_t address) {
@@ -147,8 +177,7 @@ static struct pc_module *find_unchanged(const struct pc_mapped_file *mapped) {
     if (!mapped->inode || stat(mapped->path, &status) || status.st_ino != mapped->inode)
         return NULL;
     for (struct pc_module *module = modules.first; module; module = module->next)
-        if (module->inode == (int64_t)status.st_ino && module->size == status.st_size &&
-            module->mtime_ns == nanoseconds(status.st_mtim) && !strcmp(module->path, mapped->path))
+        if (is_as_recorded(&module->record, &status) && !strcmp(module->path, mapped->path))
             return module;
     return NULL;
 }
@@ -170,25 +199,27 @@ struct pc_module *pc_module_open(const struct pc_mapped_file *mapped) {
                                  .id = ++modules.last_id,
                                  .is_interpreter = holds(mapped, pc_interpreter_address()),
                                  .image = image,
-                                 .inode = (int64_t)origin.status.st_ino,
-                                 .size = origin.status.st_size,
-                                 .mtime_ns = nanoseconds(origin.status.st_mtim),
+                                 .present_ns = pc_now(),
                                  .path = memcpy(module + 1, mapped->path, path_size)};
     modules.first = module;
 
-    struct pc_spooled_module record = {.id = module->id,
-                                       .inode = module->inode,
-                                       .size = module->size,
-                                       .mtime_ns = module->mtime_ns};
-    if (image && image->fingerprint.is_build_id)
-        set_build_id(&record, &image->fingerprint);
+    struct pc_spooled_module *record = &module->record;
     bool ours = holds(mapped, (uint64_t)pc_module_open);
-    record.flags = (module->is_interpreter ? PC_MODULE_INTERPRETER : 0) |
-                   (ours ? PC_MODULE_OURS : 0) | (image ? 0 : PC_MODULE_LOST) |
-                   (image && !ours && save_symbols(&record, &origin) ? PC_MODULE_HAS_COPY : 0);
+    *record = (struct pc_spooled_module){
+        .id = module->id,
+        .flags = (module->is_interpreter ? PC_MODULE_INTERPRETER : 0) |
+                 (ours ? PC_MODULE_OURS : 0) | (image ? 0 : PC_MODULE_LOST),
+        .inode = (int64_t)origin.status.st_ino,
+        .size = origin.status.st_size,
+        .mtime_ns = nanoseconds(origin.status.st_mtim)};
+    if (image && image->fingerprint.is_build_id)
+        set_build_id(record, &image->fingerprint);
+    if (image && !ours &&
+        pc_image_bias(image, mapped->start, mapped->end, mapped->offset, &module->bias))
+        keep_symbols(record, &origin);
     if (origin.fd >= 0)
         close(origin.fd);
-    pc_define(PC_RECORD_MODULE, &record, sizeof record, mapped->path, path_size - 1);
+    pc_define(PC_RECORD_MODULE, record, sizeof *record, mapped->path, path_size - 1);
     return module;
 }
 
@@ -233,6 +264,7 @@ void pc_modules_sweep(bool (*in_use)(const struct pc_module *module)) {
             continue;
         }
         *link = module->next;
+        close_descriptor(&module->record);
         pc_image_free(module->image);
         free(module);
     }

@@ -1,6 +1,7 @@
 /* The files that sampled code came from. Collector only; it never calls the loader. */
 #pragma once
 
+#include "spool/layout.h"
 #include "unwind/image.h"
 
 struct pc_module {
@@ -8,7 +9,9 @@ struct pc_module {
     uint32_t id;
     bool is_interpreter;
     struct pc_image *image; /* NULL when neither the file nor its memory could be read */
-    int64_t inode, size, mtime_ns;
+    struct pc_spooled_module record;
+    uint64_t bias;      /* of its first mapping */
+    int64_t present_ns; /* when it was last seen there, while it has a descriptor */
     char *path;
 };
 
@@ -21,7 +24,8 @@ struct pc_mapped_file {
     char *path;
 };
 
-/* Finds or makes the module, and saves a copy of its symbols. NULL when memory is short. */
+/* Finds or makes the module, and keeps its symbols within reach: in a copy, or else by a
+ * descriptor, which the reader takes over. NULL when memory is short. */
 struct pc_module *pc_module_open(const struct pc_mapped_file *mapped);
 /* Writes the library to the spool's list, whether or not it is ever sampled. */
 void pc_module_list(const struct pc_mapped_file *mapped);
@@ -34,5 +38,7 @@ enum pc_presence { PC_PRESENT, PC_REPLACED, PC_UNMAPPED };
 /* Whether the memory at `bias` still holds this image. */
 enum pc_presence pc_image_presence(const struct pc_image *image, uint64_t bias);
 
+/* Closes the descriptors of unloaded libraries, which would keep their disks busy. */
+void pc_modules_end_pass(int64_t now);
 /* Frees the modules that `in_use` does not claim. */
 void pc_modules_sweep(bool (*in_use)(const struct pc_module *module));

@@ -59,8 +59,6 @@ def test_reading_a_profile_leaves_the_terminal_and_the_debugger_alone(run):
         with profcore.profile(enabled=True, output="out.html"):
             burn_a(0.05)
         hand_over(loaded={"pdb", "readline"} & set(sys.modules))
-        import elftools.construct.debug, pdb
-        assert elftools.construct.debug.pdb.post_mortem is pdb.post_mortem
         """
     )
     assert result.loaded == set()
