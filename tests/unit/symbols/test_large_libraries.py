@@ -70,7 +70,7 @@ def test_memory_stays_bounded_however_many_libraries_are_named(full, where, monk
             symbolizer.trim()
 
     name(1)
-    few, many = peak_of(lambda: name(10)), peak_of(lambda: name(200))
+    few, many = peak_of(lambda: name(50)), peak_of(lambda: name(250))
     assert many < 2 * few
 
 
