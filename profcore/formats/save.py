@@ -66,9 +66,9 @@ def _render(tables: Tables, format: str, plumbing: bool) -> Iterable[bytes]:
 
         return [report(tables, plumbing=plumbing).encode(), b"\n"]
     if format == "html":
-        from profcore.formats.html.page import render
+        from profcore.formats.html.page import render_in_pieces
 
-        return [render(tables.located()).encode(errors="backslashreplace")]
+        return map(str.encode, render_in_pieces(tables))
     module = import_module(f"profcore.formats.{format}")
     chunks: Iterable[bytes] = module.render(Stacks(tables.located(), plumbing=plumbing))
     return chunks

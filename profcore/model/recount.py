@@ -34,7 +34,7 @@ def _gap_behind(diagnostic: Diagnostic) -> _Gap:
 def _weights(tables: Tables) -> Counter[_Gap]:
     """Of a stack's nameless libraries, the innermost has its time."""
     by_stack: Counter[int] = Counter()
-    for (_, stack), weight in tables.samples.totals().items():
+    for stack, weight in zip(tables.samples.stack, tables.samples.weight, strict=True):
         by_stack[stack] += weight
     weights: Counter[_Gap] = Counter()
     gaps: dict[int, dict[str, _Gap]] = {ROOT: {}}

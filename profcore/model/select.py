@@ -62,10 +62,9 @@ def select_contexts(tables: Tables, keep: Callable[[Context], bool]) -> Tables:
     """The samples whose context passes `keep`."""
 
     def narrow(series: Series) -> Series:
-        dropped = {index for index in set(series.context) if not keep(tables.contexts[index])}
-        if not dropped:
-            return series
-        return series.take([row for row, i in enumerate(series.context) if i not in dropped])
+        used = set(series.context)
+        kept = {index for index in used if keep(tables.contexts[index])}
+        return series if kept == used else series.of_contexts(kept)
 
     return tables.map_series(narrow)
 

@@ -5,8 +5,9 @@ from __future__ import annotations
 from array import array
 from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from enum import StrEnum
+from itertools import compress
 
 from attrs import Factory, define
 
@@ -61,6 +62,11 @@ class Series:
 
     def take(self, rows: Sequence[int]) -> Series:
         columns = (array(c.typecode, map(c.__getitem__, rows)) for c in self.columns)
+        return Series(self.name, self.unit, *columns)
+
+    def of_contexts(self, contexts: Set[int]) -> Series:
+        kept = bytes(map(contexts.__contains__, self.context))
+        columns = (array(c.typecode, compress(c, kept)) for c in self.columns)
         return Series(self.name, self.unit, *columns)
 
     def part(self, start: int, end: int | None = None) -> Series:

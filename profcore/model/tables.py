@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from array import array
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from itertools import compress
 
 from attrs import Factory, evolve, frozen
 
@@ -89,22 +90,29 @@ class Tables:
         if self.mode != "mixed":
             return self
         first, *others = self.series
-        used = first.context
-        running = {index for index in set(used) if self.contexts[index].state is State.RUNNING}
-        rows = [row for row, index in enumerate(used) if index in running]
-        return evolve(self, series=(first.take(rows), *others))
+        running = {i for i in set(first.context) if self.contexts[i].state is State.RUNNING}
+        return evolve(self, series=(first.of_contexts(running), *others))
 
     def leaves(self) -> set[int]:
         return set().union(*(series.stack for series in self.series))
 
-    def nodes_under(self, leaves: Iterable[int]) -> list[int]:
+    def nodes_under(self, leaves: Iterable[int]) -> array[int]:
         """Every node of the stacks that end at `leaves`, once, with parents first."""
-        seen = {ROOT}
+        parents, found = self.node_parent, array("i")
+        seen = bytearray(len(parents) + 1)
+        seen[ROOT] = True
         for node in leaves:
-            while node not in seen:
-                seen.add(node)
-                node = self.node_parent[node]
-        return sorted(seen)[1:]
+            while not seen[node]:
+                seen[node] = True
+                found.append(node)
+                node = parents[node]
+        if len(found) > len(parents) // 8:
+            return array("i", compress(range(len(parents)), seen))
+        return array("i", sorted(found))
+
+    def per_node(self, value: int) -> array[int]:
+        """A place for each node, and the last for ROOT."""
+        return array("i", [value]) * (len(self.node_parent) + 1)
 
     def frame_indexes(self, node: int) -> list[int]:
         """The stack that ends at `node`, root first."""
@@ -140,7 +148,8 @@ class TablesBuilder:
         return len(self.frames) - 1
 
     def node(self, parent: int, frame_index: int) -> int:
-        key = parent << 32 | frame_index
+        # A dict tells keys apart by their low bits first, and few nodes share a parent.
+        key = (frame_index << 32) + parent
         node = self._nodes.get(key)
         if node is None:
             node = self._nodes[key] = len(self.node_frame)

@@ -43,19 +43,20 @@ def spare_lines(tables: Tables) -> dict[str, set[int]]:
     return spare
 
 
-def _sources_of(frames: Iterable[Frame], tables: Tables) -> dict[str, dict[int, str]]:
-    """Without the lines that only the other frames of `tables` need."""
+def with_used_sources(tables: Tables, frames: Iterable[Frame] | None = None) -> Tables:
+    """Without the lines that only frames other than `frames` need, and files that none is in."""
     spare = spare_lines(tables)
     kept: dict[str, set[int]] = {}
-    for frame in frames:
+    for frame in tables.frames if frames is None else frames:
         if frame.file and frame.file in spare:
             lines = lines_of(frame, tables.sources[frame.file])
             kept.setdefault(frame.file, spare[frame.file]).update(lines)
-    return {
+    sources = {
         file: {number: text for number, text in lines.items() if number in kept[file]}
         for file, lines in tables.sources.items()
         if file in kept
     }
+    return evolve(tables, sources=sources, private_sources=tables.private_sources & set(sources))
 
 
 class Copier:
@@ -107,14 +108,11 @@ def trimmed(tables: Tables) -> Tables:
     tables = tables.located()
     builder = TablesBuilder()
     series = copy_series(tables, builder)
-    sources = _sources_of(builder.frames, tables)
     return evolve(
-        tables,
+        with_used_sources(tables, builder.frames),
         frames=builder.frames,
         node_parent=builder.node_parent,
         node_frame=builder.node_frame,
         contexts=builder.contexts,
         series=series,
-        sources=sources,
-        private_sources=tables.private_sources.intersection(sources),
     )

@@ -266,7 +266,7 @@ class Profile:
         return weights
 
     @cached_property
-    def _nodes(self) -> list[int]:
+    def _nodes(self) -> Sequence[int]:
         return self._tables.nodes_under(self._weights)
 
     @cached_property

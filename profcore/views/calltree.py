@@ -11,6 +11,7 @@ from profcore.model.values import FrameKind
 
 _K = TypeVar("_K", bound=Hashable)
 _LONGEST_CYCLE = 12
+_NONE = -1
 
 
 class CallTree:
@@ -53,17 +54,64 @@ class CallTree:
 
 def own_by_frame(tables: Tables, by_stack: Mapping[int, int]) -> dict[int, int]:
     """Charges each stack to its innermost Python frame and, if that is not its leaf, to both."""
-    innermost: dict[int, int | None] = {ROOT: None}
-    for node in tables.nodes_under(by_stack):
-        index = tables.node_frame[node]
-        is_python = tables.frames[index].kind is FrameKind.PYTHON
-        innermost[node] = index if is_python else innermost[tables.node_parent[node]]
+    parents, indexes, frames = tables.node_parent, tables.node_frame, tables.frames
+    python = FrameKind.PYTHON
     own: dict[int, int] = defaultdict(int)
+    known = {ROOT: _NONE}
     for stack, weight in by_stack.items():
-        for charged in {innermost[stack], tables.node_frame[stack]}:
-            if charged is not None:
-                own[charged] += weight
+        own[indexes[stack]] += weight
+        if frames[indexes[stack]].kind is python:
+            continue
+        node, climbed = parents[stack], []
+        while node not in known and frames[indexes[node]].kind is not python:
+            climbed.append(node)
+            node = parents[node]
+        innermost = known[node] if node in known else indexes[node]
+        for node in climbed:
+            known[node] = innermost
+        own[innermost] += weight
+    own.pop(_NONE, None)
     return own
+
+
+def passing_by_frame(tables: Tables, by_stack: Mapping[int, int]) -> dict[int, int]:
+    """Charges each stack to each of its frames, as often as it has that frame."""
+    parents, indexes = tables.node_parent, tables.node_frame
+    is_dense = len(by_stack) > len(parents) // 16
+    below: list[int] | dict[int, int] = [0] * (len(parents) + 1) if is_dense else defaultdict(int)
+    for stack, weight in by_stack.items():
+        below[stack] = weight
+    passing: dict[int, int] = defaultdict(int)
+    for node in reversed(range(len(parents)) if is_dense else tables.nodes_under(by_stack)):
+        if weight := below[node]:
+            below[parents[node]] += weight
+            passing[indexes[node]] += weight
+    return passing
+
+
+def totals_of(tables: Tables, by_stack: Mapping[int, int], keys: Mapping[int, _K]) -> Counter[_K]:
+    """The weight of the stacks that have each key, which `keys` gives to a few frames."""
+    bit_of = {key: 1 << number for number, key in enumerate(set(keys.values()))}
+    bits = {index: bit_of[key] for index, key in keys.items()}
+    parents, indexes = tables.node_parent, tables.node_frame
+    numbers: dict[int, int] = {0: 0}
+    sets, set_at = [0], tables.per_node(0)
+    for node in tables.nodes_under(by_stack):
+        number = set_at[parents[node]]
+        if indexes[node] in bits:
+            found = sets[number] | bits[indexes[node]]
+            if (number := numbers.setdefault(found, len(sets))) == len(sets):
+                sets.append(found)
+        set_at[node] = number
+    weights = [0] * len(sets)
+    for stack, weight in by_stack.items():
+        weights[set_at[stack]] += weight
+    return Counter(
+        {
+            key: sum(weight for found, weight in zip(sets, weights, strict=True) if found & bit)
+            for key, bit in bit_of.items()
+        }
+    )
 
 
 def sum_upwards(parents: Sequence[int], own: Sequence[int]) -> list[int]:

@@ -40,6 +40,11 @@ def thread_of(context: Context) -> Thread:
     return context.process.id, context.tid
 
 
+def may_be_idle(context: Context) -> bool:
+    is_main = context.tid == context.process.pid
+    return context.state is State.WAITING and not is_main and context.label(TASK) is None
+
+
 def _waits_for_work(stack: Sequence[Frame], alike: int) -> bool:
     """`alike` is the number of threads that wait with this stack."""
     python = [frame for frame in stack if frame.kind is FrameKind.PYTHON]
@@ -65,17 +70,19 @@ def _waits_for_work(stack: Sequence[Frame], alike: int) -> bool:
     return len(own) == 1 and (is_in(_SLEEPS) or is_a_helper or is_a_pool)
 
 
-def idle_threads(tables: Tables, totals: Mapping[tuple[int, int], int]) -> dict[Thread, int]:
+def idle_threads(
+    tables: Tables, by_context: Mapping[int, int], by_stack: Mapping[int, Mapping[int, int]]
+) -> dict[Thread, int]:
     """The threads, other than main ones, that waited for work throughout, with that stack."""
     lived: Counter[Thread] = Counter()
     longest_wait: dict[Thread, tuple[int, int]] = {}
-    for (index, stack), weight in totals.items():
+    for index, weight in by_context.items():
         context = tables.contexts[index]
         thread = thread_of(context)
         lived[thread] += weight
-        waiting = context.state is State.WAITING and context.label(TASK) is None
-        if waiting and context.tid != context.process.pid:
-            longest_wait[thread] = max(longest_wait.get(thread, (0, 0)), (weight, stack))
+        if may_be_idle(context):
+            for stack, waited in by_stack[index].items():
+                longest_wait[thread] = max(longest_wait.get(thread, (0, 0)), (waited, stack))
     longest_life: Counter[int] = Counter()
     for (process, _), weight in lived.items():
         longest_life[process] = max(longest_life[process], weight)

@@ -9,10 +9,9 @@ itself, such as a sort, and its first and last telling frames stay.
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from enum import Enum, auto
 from functools import cache
-from typing import NamedTuple
 
 from profcore.model.tables import ROOT, Tables, TablesBuilder
 from profcore.model.values import Frame, FrameKind
@@ -54,56 +53,67 @@ class _Role(Enum):
     INTERPRETER_UNNAMED = auto()
 
 
-class _Folded(NamedTuple):
-    """A stack so far: the part that is surely shown, and frames that depend on what follows."""
-
-    node: int
-    work: tuple[int, ...] = ()
-    unnamed: tuple[int, ...] = ()
-    """The latest frame without a name. It stands in when no work has one."""
+_Pending = tuple[tuple[int, ...], tuple[int, ...]]
+"""Frames that depend on what follows: work, and the latest without a name, to stand in for it."""
+_NOTHING: _Pending = (), ()
 
 
-def fold_stacks(tables: Tables, leaves: Iterable[int], builder: TablesBuilder) -> dict[int, int]:
-    """Maps each leaf to the node in `builder` of its folded stack, which is never empty.
+def fold_stacks(tables: Tables, leaves: Iterable[int], builder: TablesBuilder) -> Sequence[int]:
+    """At the index of each leaf, the node in `builder` of its folded stack, which is never empty.
 
     The new nodes hold indexes into `tables.frames`, not into the builder's frames.
     """
     leaves = set(leaves)
-    role_of = cache(lambda index: _role(tables.frames[index]))
+    frames, parents, indexes, add = (
+        tables.frames,
+        tables.node_parent,
+        tables.node_frame,
+        builder.node,
+    )
+    role_of = cache(lambda index: _role(frames[index]))
+    plain = _Role.SHOWN  # A member of an Enum is slow to look up.
 
-    def with_work(stack: _Folded) -> int:
-        node = stack.node
-        for index in stack.work or stack.unnamed:
-            node = builder.node(node, index)
+    def extended(node: int, more: Iterable[int]) -> int:
+        for index in more:
+            node = add(node, index)
         return node
 
-    stacks = {ROOT: _Folded(ROOT)}
+    # For each node, the part of its stack that is surely shown, and the rest.
+    shown = tables.per_node(ROOT)
+    pending: dict[int, _Pending] = {}
     for node in tables.nodes_under(leaves):
-        stack, index = stacks[tables.node_parent[node]], tables.node_frame[node]
+        index, above = indexes[node], shown[parents[node]]
         role = role_of(index)
-        if role is _Role.SHOWN:
-            stack = _Folded(builder.node(stack.node, index))
-        elif role is _Role.GLUE:
+        if role is plain:
+            shown[node] = add(above, index)
+            continue
+        rest = pending.get(parents[node], _NOTHING)
+        work = rest[0]
+        if role is _Role.GLUE:
             pass
         elif role is _Role.INTERPRETER_WORK:
             # `list_sort` only checks the arguments of `list_sort_impl`: one of them says it all.
-            name = tables.frames[index].name.removesuffix("_impl")
-            if all(tables.frames[kept].name != name for kept in stack.work):
-                stack = _Folded(stack.node, (*stack.work[: _MAX_WORK_FRAMES - 1], index))
+            name = frames[index].name.removesuffix("_impl")
+            if all(frames[kept].name != name for kept in work):
+                rest = (*work[: _MAX_WORK_FRAMES - 1], index), ()
         elif role is _Role.INTERPRETER_UNNAMED:
-            stack = _Folded(stack.node, stack.work, (index,))
+            rest = work, (index,)
         elif role is _Role.FOREIGN_CALL:
-            stack = _Folded(stack.node, (), (index,) if node in leaves else ())
+            rest = ((), (index,)) if node in leaves else _NOTHING
         elif role is _Role.HIDDEN:
-            stack = _Folded(stack.node)
-        elif stack.node != ROOT or stack.work or tables.frames[index].kind is FrameKind.KERNEL:
-            stack = _Folded(builder.node(with_work(stack._replace(unnamed=())), index))
-        stacks[node] = stack
-    folded = {leaf: with_work(stacks[leaf]) for leaf in leaves}
-    return {
-        leaf: builder.node(ROOT, tables.node_frame[leaf]) if node == ROOT else node
-        for leaf, node in folded.items()
-    }
+            rest = _NOTHING
+        elif above != ROOT or work or frames[index].kind is FrameKind.KERNEL:
+            above, rest = add(extended(above, work), index), _NOTHING
+        shown[node] = above
+        if rest is not _NOTHING:
+            pending[node] = rest
+    for leaf in sorted(leaves.intersection(pending)):
+        work, unnamed = pending[leaf]
+        shown[leaf] = extended(shown[leaf], work or unnamed)
+    for leaf in leaves:
+        if shown[leaf] == ROOT:
+            shown[leaf] = add(ROOT, indexes[leaf])
+    return shown
 
 
 def is_detail(frame: Frame) -> bool:

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
+from collections import defaultdict
+from collections.abc import Mapping
 
 from attrs import frozen
 
-from profcore.model.tables import ROOT, Tables
+from profcore.model.tables import Tables
 from profcore.model.values import Diagnostic, FrameKind, Stage, State
+from profcore.views.calltree import passing_by_frame
+from profcore.views.sums import Sums, joined, sums_of
 from profcore.views.text import plural
 
 _MOSTLY_WAITING = 0.5
@@ -59,25 +62,23 @@ class Quality:
         ]
 
 
-def quality_of(tables: Tables, totals: dict[tuple[int, int], int] | None = None) -> Quality:
-    """Pass `tables.samples.totals()` as `totals` if it is at hand."""
-    totals = tables.samples.totals() if totals is None else totals
-    by_context: Counter[int] = Counter()
-    by_stack: Counter[int] = Counter()
-    for (context, stack), weight in totals.items():
-        by_context[context] += weight
-        by_stack[stack] += weight
+def quality_of(tables: Tables, sums: Sums | None = None) -> Quality:
+    """Pass the `sums` of `tables` if they are at hand."""
+    sums = sums_of(tables) if sums is None else sums
+    by_context = sums.by_context
     running = {index for index in by_context if tables.contexts[index].state is State.RUNNING}
     running_ns = sum(by_context[index] for index in running)
     whole_ns = sum(weight for i, weight in by_context.items() if tables.contexts[i].complete)
-    running_samples = sum(map(running.__contains__, tables.samples.context))
+    running_samples = len(tables.samples)
+    if len(running) < len(by_context):
+        running_samples = sum(map(running.__contains__, tables.samples.context))
     is_event = tables.samples.is_event
     return Quality(
         samples=len(tables.samples),
         rate_asked=tables.rate,
         rate_reached=None if is_event else _ratio(running_samples * 10**9, running_ns),
-        whole_stacks=_ratio(whole_ns, by_context.total()),
-        named_frames=_named_share(tables, by_stack),
+        whole_stacks=_ratio(whole_ns, sums.total),
+        named_frames=_named_share(tables, joined(sums.by_stack.values())),
         problems=_problems(tables.diagnostics),
         hints=() if is_event else _hints(tables, running_ns),
     )
@@ -94,14 +95,10 @@ def _ratio(part: int, whole: int) -> float | None:
     return part / whole if whole else None
 
 
-def _named_share(tables: Tables, by_stack: Counter[int]) -> float | None:
-    below: dict[int, int] = defaultdict(int, by_stack)
+def _named_share(tables: Tables, by_stack: Mapping[int, int]) -> float | None:
     named = every = 0
-    for node in reversed(tables.nodes_under(by_stack)):
-        weight, frame = below[node], tables.frames[tables.node_frame[node]]
-        if (parent := tables.node_parent[node]) != ROOT:
-            below[parent] += weight
-        if frame.kind is not FrameKind.NOTE:
+    for index, weight in passing_by_frame(tables, by_stack).items():
+        if (frame := tables.frames[index]).kind is not FrameKind.NOTE:
             every += weight
             named += weight * frame.named
     return _ratio(named, every)

@@ -39,7 +39,8 @@ class Stacks:
         self.totals = tables.samples.totals()
         """The weight of each pair of context and original stack."""
         leaves = {stack for _, stack in self.totals}
-        nodes = self._copy(leaves) if plumbing else fold_stacks(tables, leaves, builder)
+        new = self._copy(leaves) if plumbing else fold_stacks(tables, leaves, builder)
+        nodes = {leaf: new[leaf] for leaf in leaves}
         notes = {state: self._note(name) for state, name in STATE_NOTES.items()}
         by_state: dict[State, dict[int, int]] = {State.RUNNING: nodes} | {s: {} for s in notes}
         self._leaves: dict[int, dict[int, int]] = {}

@@ -46,6 +46,6 @@ def body_of(chunk):
     return chunk[32:]
 
 
-def planes(values):
+def planes(values, version=2):
     raw, width = values.tobytes(), values.itemsize
-    return b"".join(raw[byte::width] for byte in range(width))
+    return bytes([width]) * (version > 1) + b"".join(raw[byte::width] for byte in range(width))

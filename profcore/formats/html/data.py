@@ -10,16 +10,18 @@ from typing import Any
 
 from attrs import evolve
 
+from profcore.model.columns import plane_of
 from profcore.model.context import GIL_HOLDER, telling_labels
 from profcore.model.series import Series, Unit
-from profcore.model.tables import ROOT, Tables, TablesBuilder
-from profcore.model.trim import copy_series, trimmed
+from profcore.model.tables import Tables, TablesBuilder
+from profcore.model.trim import copy_series, trimmed, with_used_sources
 from profcore.model.values import Frame, Process
 from profcore.views.functions import Function
 from profcore.views.idle import idle_threads
 from profcore.views.noise import DEVIATIONS, LONGEST_WAIT_STEP_NS
 from profcore.views.plumbing import fold_stacks
 from profcore.views.quality import Quality, file_faults, quality_of
+from profcore.views.sums import Sums, sums_of
 from profcore.views.text import plural, printable, short_path
 from profcore.views.units import heading
 
@@ -27,14 +29,14 @@ Data = dict[str, Any]
 
 _LONGEST_TEXT = 300
 _MESSAGES_OF_A_CODE = 5
+_LONG_COLUMN = 1 << 20
 
 
 def profile_data(tables: Tables) -> Data:
-    tables = trimmed(tables)
-    totals = tables.samples.totals()
-    quality = quality_of(tables, totals)
+    tables, sums, leaves = _without_unused(tables)
+    quality = quality_of(tables, sums)
     threads = _thread_indexes(tables)
-    sleepers = idle_threads(tables, totals)
+    sleepers = idle_threads(tables, *sums)
     idle = [index for (process, tid, _), index in threads.items() if (process.id, tid) in sleepers]
     origin, end = _span(tables)
     series = [_series(tables.samples, origin) | {"idle": idle}]
@@ -53,9 +55,26 @@ def profile_data(tables: Tables) -> Data:
                 *_explanation(quality),
             ],
         },
-        **_stacks(tables),
+        **_stacks(tables, leaves),
         **_who_and_when(tables, threads, origin),
     }
+
+
+def _without_unused(tables: Tables) -> tuple[Tables, Sums, set[int]]:
+    """With their sums and leaves. A file that was loaded whole is spared a copy of its samples."""
+    tables = tables.located()
+    if len(tables.samples) > len(tables.node_frame):
+        sums, others = sums_of(tables), tables.series[1:]
+        leaves = set().union(*sums.by_stack.values(), *(series.stack for series in others))
+        contexts = set(sums.by_context).union(*(series.context for series in others))
+        if (
+            len(contexts) == len(tables.contexts)
+            and len(set(tables.node_frame)) == len(tables.frames) == len(set(tables.frames))
+            and len(tables.nodes_under(leaves)) == len(tables.node_frame)
+        ):
+            return with_used_sources(tables), sums, leaves
+    tables = trimmed(tables)
+    return tables, sums_of(tables), tables.leaves()
 
 
 def comparison_data(before: Tables, after: Tables) -> Data:
@@ -90,7 +109,7 @@ def comparison_data(before: Tables, after: Tables) -> Data:
             "warnings": warnings,
             "lines": lines,
         },
-        **_stacks(both),
+        **_stacks(both, both.leaves()),
         **_who_and_when(both, _thread_indexes(both), origin),
     }
 
@@ -104,14 +123,36 @@ def _span(tables: Tables) -> tuple[int, int]:
     return max(min(times, default=0), -(2**63)), max(times, default=0)
 
 
-def _pack(column: array[int]) -> Data:
-    """The lowest byte of each number, then the next, and so on until the rest are zero."""
-    raw, width = column.tobytes(), column.itemsize
-    planes = [raw[plane::width] for plane in range(width)]
-    while planes and not planes[-1].strip(b"\0"):
-        planes.pop()
-    packed = zlib.compress(b"".join(planes), 1)
-    return {"length": len(column), "planes": base64.b64encode(packed).decode()}
+class Packed:
+    """A column, which becomes text only while the page is written."""
+
+    def __init__(self, column: array[int], origin: int | None = None) -> None:
+        """With `origin`, the page gets distances from it: its numbers cannot hold a date."""
+        self._column, self._origin = column, origin
+
+    def data(self) -> Data:
+        """The lowest byte of each number, then the next, until the rest are as in `base`."""
+        column = self._column
+        first = column[0] if column and self._origin is not None else 0
+        base = first.to_bytes(8, "little", signed=True)
+        count = column.itemsize
+        while count and not any(
+            p.translate(None, base[count - 1 : count]) for p in plane_of(column, count - 1)
+        ):
+            count -= 1
+        # In a long column, the search for repeats takes most of the time and finds little.
+        strategy = zlib.Z_RLE if len(column) > _LONG_COLUMN else zlib.Z_DEFAULT_STRATEGY
+        deflater, packed = zlib.compressobj(1, strategy=strategy), bytearray()
+        for plane in range(count):
+            for piece in plane_of(column, plane):
+                packed += deflater.compress(piece)
+        packed += deflater.flush()
+        return {
+            "length": len(column),
+            "base": list(base),
+            "offset": first - (self._origin or 0),
+            "planes": base64.b64encode(packed).decode(),
+        }
 
 
 def _records(fields: str, rows: Iterable[Sequence[object]]) -> Data:
@@ -131,15 +172,14 @@ def _series(series: Series, origin: int) -> Data:
         "name": _text(series.name),
         "unit": series.unit,
         "idle": [],
-        # A JavaScript number cannot hold a date in nanoseconds.
-        "time": _pack(array("Q", [time - origin for time in series.time_ns])),
-        "weight": _pack(series.weight),
-        "stack": _pack(series.stack),
-        "context": _pack(series.context),
+        "time": Packed(series.time_ns, origin),
+        "weight": Packed(series.weight),
+        "stack": Packed(series.stack),
+        "context": Packed(series.context),
     }
 
 
-def _stacks(tables: Tables) -> Data:
+def _stacks(tables: Tables, leaves: set[int]) -> Data:
     functions: dict[Function, int] = {}
     files: dict[str | None, int] = {}
     rows: list[Sequence[object]] = []
@@ -152,9 +192,7 @@ def _stacks(tables: Tables) -> Data:
         frame_file.append(files.setdefault(frame.file, len(files)))
 
     folded = TablesBuilder()
-    folded_leaf = array("i", [ROOT]) * len(tables.node_frame)
-    for leaf, node in fold_stacks(tables, tables.leaves(), folded).items():
-        folded_leaf[leaf] = node
+    folded_leaf = array("i", fold_stacks(tables, leaves, folded))[:-1]
     columns = {
         "frameFunction": frame_function,
         "frameFile": frame_file,
@@ -168,7 +206,7 @@ def _stacks(tables: Tables) -> Data:
     return {
         "functions": _records("name kind place path firstLine", rows),
         "files": [_file(tables, path or "") for path in files],
-        "columns": {name: _pack(column) for name, column in columns.items()},
+        "columns": {name: Packed(column).data() for name, column in columns.items()},
     }
 
 

@@ -5,11 +5,12 @@ from __future__ import annotations
 import base64
 import hashlib
 import json
+from collections.abc import Iterator
 from html import escape
 from pkgutil import get_data
 from string import Template
 
-from profcore.formats.html.data import Data, comparison_data, profile_data
+from profcore.formats.html.data import Data, Packed, comparison_data, profile_data
 from profcore.model.tables import Tables
 
 _ESCAPES = {"css": "\\{:06x}", "js": "\\u{:04x}", "html": "&#{};"}
@@ -22,12 +23,16 @@ _SCRIPTS = (
 
 
 def render(tables: Tables) -> str:
+    return "".join(render_in_pieces(tables))
+
+
+def render_in_pieces(tables: Tables) -> Iterator[str]:
     return _page(profile_data(tables))
 
 
 def render_diff(before: Tables, after: Tables) -> str:
     """A differential flame graph, of two profiles whose frames have been aligned."""
-    return _page(comparison_data(before, after))
+    return "".join(_page(comparison_data(before, after)))
 
 
 def render_embedded(tables: Tables) -> str:
@@ -40,18 +45,27 @@ def render_embedded(tables: Tables) -> str:
     )
 
 
-def _page(data: Data) -> str:
+def _page(data: Data) -> Iterator[str]:
     style = "\n".join(_source(f"{name}.css") for name in _STYLES)
     script = "\n".join(_source(f"{name}.js") for name in _SCRIPTS)
     policy = (
         f"default-src 'none'; script-src {_digest(script)}; style-src {_digest(style)}; "
         "img-src data:; base-uri 'none'; form-action 'none'"
     )
+    head, _, tail = _source("page.html").partition("$profile")
+    yield Template(head).substitute(policy=policy, style=style)
     # Without "<", no name can end the element or start a comment in it.
-    profile = json.dumps(data, separators=(",", ":")).replace("<", "\\u003c")
-    return Template(_source("page.html")).substitute(
-        policy=policy, style=style, script=script, profile=profile
-    )
+    yield from (piece.replace("<", "\\u003c") for piece in _json(data))
+    yield Template(tail).substitute(script=script)
+
+
+def _json(data: Data) -> Iterator[str]:
+    """Only one column of samples is held as text at a time."""
+    encoder = json.JSONEncoder(separators=(",", ":"), default=Packed.data)
+    yield encoder.encode({key: value for key, value in data.items() if key != "series"})[:-1]
+    yield ',"series":'
+    yield from encoder.iterencode(data["series"])
+    yield "}"
 
 
 def _source(name: str) -> str:

@@ -6,8 +6,7 @@ import io
 from array import array
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
-from itertools import chain, islice
-from operator import sub
+from itertools import chain
 from typing import IO, Any
 
 from profcore.errors import FormatError
@@ -21,9 +20,9 @@ from profcore.formats.profcore.sections import (
     TooLarge,
     read_up_to,
 )
+from profcore.model.columns import is_sorted
 from profcore.model.context import Context
-from profcore.model.series import Series
-from profcore.model.tables import Tables, TablesBuilder
+from profcore.model.tables import ROOT, Tables, TablesBuilder
 from profcore.model.trim import Copier, lines_of
 from profcore.model.values import Diagnostic, Frame, Library, Process, Window
 
@@ -63,7 +62,9 @@ class ChunkWriter:
         number, self._number = self._number, self._number + 1
         tables, written = tables.located(), self._written
         had = len(written.frames), len(written.node_frame), len(written.contexts)
-        copies = self._copier.copy(tables)
+        copies = [
+            s if is_sorted(s.time_ns) else s.in_time_order() for s in self._copier.copy(tables)
+        ]
         frames, contexts = written.frames[had[0] :], written.contexts[had[2] :]
         if until_ns is None:
             ends = [window.end_ns for window in tables.windows]
@@ -91,9 +92,9 @@ class ChunkWriter:
                 "sources": encode(StoredSource, list(self._new_text(tables, frames, unproved))),
             }
         )
-        writer.column(written.node_parent[had[1] :])
+        writer.column(array("i", [parent - ROOT for parent in written.node_parent[had[1] :]]))
         writer.column(written.node_frame[had[1] :])
-        for column in chain.from_iterable(map(_columns, copies)):
+        for column in chain.from_iterable(series.columns for series in copies):
             writer.column(column)
         data, self._link = framed(number, self._link, b"".join(writer.pieces))
         return data
@@ -152,13 +153,6 @@ class _SourceFile:
         new = {number: texts[number] for number in sorted(changed) if number in self._needed}
         self.texts.update(new)
         return new
-
-
-def _columns(series: Series) -> tuple[array[int], ...]:
-    steps = array("q", map(sub, series.time_ns, chain((0,), series.time_ns)))
-    if min(islice(steps, 1, None), default=0) < 0:
-        return _columns(series.in_time_order())
-    return steps, series.weight, series.stack, series.context
 
 
 def scan(file: IO[bytes]) -> tuple[int, dict[str, Any] | None]:

@@ -2,20 +2,17 @@
 
 from __future__ import annotations
 
-from array import array
 from collections import ChainMap
 from collections.abc import Mapping
-from itertools import accumulate, islice
-from operator import lt
 from typing import Any
 
 from attrs import frozen
 
 from profcore.formats.profcore.records import Damaged, decode
-from profcore.formats.profcore.sections import SectionReader
+from profcore.model.columns import has_negative, is_sorted
 from profcore.model.context import GIL_HOLDER, TASK, Context, as_pairs
-from profcore.model.series import Series, Unit
-from profcore.model.tables import ROOT, Tables
+from profcore.model.series import TASK_TIME, THREAD_TIME, Series, Unit
+from profcore.model.tables import Tables
 from profcore.model.values import Diagnostic, Library, Process, State, Window
 
 _UNIT_NAMES = {Unit.SECONDS: "nanoseconds", Unit.BYTES: "bytes", Unit.COUNT: "count"}
@@ -32,9 +29,10 @@ class StoredSeries:
     def of(cls, series: Series) -> StoredSeries:
         return cls(series.name, _UNIT_NAMES[series.unit])
 
-    def empty(self) -> Series:
-        series = Series(self.name)
-        return Series(self.name, _UNITS.get(self.unit, Unit.COUNT)) if series.is_event else series
+    @property
+    def key(self) -> tuple[str, Unit]:
+        is_time = self.name in (THREAD_TIME, TASK_TIME)
+        return self.name, Unit.SECONDS if is_time else _UNITS.get(self.unit, Unit.COUNT)
 
 
 @frozen
@@ -110,34 +108,10 @@ def decode_sources(table: object) -> tuple[StoredSource, ...]:
     return sources
 
 
-def read_nodes(reader: SectionReader, first: int, frames: int) -> tuple[array[int], array[int]]:
-    """The parents and frames of the nodes from number `first` on."""
-    parents, indexes = map(reader.column, "ii")
-    if len(parents) != len(indexes):
-        raise Damaged("the columns of its stacks differ in length")
-    numbers = range(first, first + len(parents))
-    if min(parents, default=ROOT) < ROOT or not all(map(lt, parents, numbers)):
-        raise Damaged("a stack node does not come after its parent")
-    _check_indexes(indexes, frames, "frame")
-    return parents, indexes
-
-
-def read_series(reader: SectionReader, kind: Series, nodes: int, contexts: int) -> Series:
-    steps, weight, stack, context = map(reader.column, "qqii")
-    if not len(steps) == len(weight) == len(stack) == len(context):
+def check_series(series: Series) -> None:
+    if len(set(map(len, series.columns))) > 1:
         raise Damaged("the columns of its samples differ in length")
-    if min(islice(steps, 1, None), default=0) < 0:
+    if not is_sorted(series.time_ns):
         raise Damaged("its samples are not in order of time")
-    if min(weight, default=0) < 0:
+    if has_negative(series.weight):
         raise Damaged("a sample has a negative weight")
-    _check_indexes(stack, nodes, "stack")
-    _check_indexes(context, contexts, "context")
-    try:
-        return Series(kind.name, kind.unit, array("q", accumulate(steps)), weight, stack, context)
-    except OverflowError:
-        raise Damaged("a sample's time is out of range") from None
-
-
-def _check_indexes(indexes: array[int], count: int, what: str) -> None:
-    if indexes and not 0 <= min(indexes) <= max(indexes) < count:
-        raise Damaged(f"it refers to a {what} that it does not hold")

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from array import array
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from attrs import evolve
 
 from profcore.formats.profcore import content
-from profcore.formats.profcore.records import decode
+from profcore.formats.profcore.records import Damaged, Repeated, decode
 from profcore.formats.profcore.sections import SectionReader
+from profcore.model.columns import looked_up
 from profcore.model.series import Series, SeriesJoiner, Unit
 from profcore.model.sources import SourceJoiner
 from profcore.model.tables import ROOT, Tables, TablesBuilder
@@ -20,44 +21,75 @@ from profcore.model.values import Frame, Process
 class Bodies:
     def __init__(self) -> None:
         self._builder = TablesBuilder()
+        self._frame_records = Repeated(Frame, self._builder.frame)
+        self._calls: dict[int, dict[int, int]] = defaultdict(dict)
+        """For each frame, its node under each parent."""
         self._series: dict[tuple[str, Unit], SeriesJoiner] = defaultdict(SeriesJoiner)
         self._sources = SourceJoiner()
         self.start_again()
 
     def start_again(self) -> None:
-        """At a key chunk. These lists turn its writer's indexes into the builder's."""
+        """At a key chunk. These turn its writer's indexes into the builder's."""
         self._frames: list[int] = []
-        self._nodes: list[int] = []
+        self._calls_of_frames: list[dict[int, int]] = []
         self._contexts: list[int] = []
+        self._nodes = array("i")
+        self._parents = [ROOT]
+        """The nodes again, as a parent is stored: one higher."""
 
     def add(self, reader: SectionReader, processes: Mapping[int, Process]) -> None:
-        """Adds nothing if it raises Damaged."""
+        """If it raises Damaged it has added no sample, and the next chunk must be a key chunk."""
         body = reader.json()
-        frames = decode(Frame, body.get("frames"), {})
+        frames = self._frame_records.decode(body.get("frames"))
+        self._frames += frames
+        self._calls_of_frames += map(self._calls.__getitem__, frames)
         contexts = content.decode_contexts(body.get("contexts"), processes)
-        sources = content.decode_sources(body.get("sources"))
+        self._contexts += map(self._builder.context, contexts)
+        self._add_nodes(*map(reader.column, "II"))
         kinds = decode(content.StoredSeries, body.get("series"), {})
-        nodes = self._nodes
-        parents, indexes = content.read_nodes(reader, len(nodes), len(self._frames) + len(frames))
-        sizes = len(nodes) + len(parents), len(self._contexts) + len(contexts)
-        stored = [content.read_series(reader, kind.empty(), *sizes) for kind in kinds]
+        stored = [Series(*kind.key, *map(reader.column, "qqii")) for kind in kinds]
         reader.expect_end()
-
-        builder = self._builder
-        self._frames += map(builder.frame, frames)
-        self._contexts += map(builder.context, contexts)
-        for parent, index in zip(parents, indexes, strict=True):
-            nodes.append(builder.node(ROOT if parent < 0 else nodes[parent], self._frames[index]))
         for series in stored:
-            series.stack = array("i", map(nodes.__getitem__, series.stack))
-            series.context = array("i", map(self._contexts.__getitem__, series.context))
-            self._series[series.name, series.unit].add(series)
-        for source in sources:
+            content.check_series(series)
+            series.stack = _translated(self._nodes, series.stack, "stack")
+            series.context = _translated(self._contexts, series.context, "context")
+        for source in content.decode_sources(body.get("sources")):
             texts = zip(source.lines, source.texts, strict=True)
             self._sources.add(source.file, texts, private=source.owner_only)
             self._sources.doubt(source.file, source.unproved)
+        for series in stored:
+            self._series[series.name, series.unit].add(series)
+
+    def _add_nodes(self, parents: array[int], frames: array[int]) -> None:
+        """Most of the time of a long file goes here, since each writer repeats the stacks."""
+        if len(parents) != len(frames):
+            raise Damaged("the columns of its stacks differ in length")
+        nodes, calls = self._parents, self._calls_of_frames
+        node_parent, node_frame = self._builder.node_parent, self._builder.node_frame
+        try:
+            for parent, frame in zip(parents, frames, strict=True):
+                node = calls[frame].get(nodes[parent])
+                if node is None:
+                    node = calls[frame][nodes[parent]] = len(node_frame)
+                    node_parent.append(nodes[parent])
+                    node_frame.append(self._frames[frame])
+                nodes.append(node)
+        except IndexError:
+            if frame >= len(calls):
+                raise Damaged("it refers to a frame that it does not hold") from None
+            raise Damaged("a stack node does not come after its parent") from None
+        self._nodes.fromlist(nodes[len(self._nodes) + 1 :])
 
     def tables(self) -> Tables:
+        self._calls.clear()
+        self.start_again()
         first, *others = [joiner.finish() for joiner in self._series.values()] or [Series()]
         series = first, *(other for other in others if other or other.is_event)
         return self._sources.onto(evolve(self._builder.tables(), series=series))
+
+
+def _translated(table: Sequence[int], indexes: array[int], what: str) -> array[int]:
+    try:
+        return looked_up(table, indexes)
+    except IndexError:
+        raise Damaged(f"it refers to a {what} that it does not hold") from None

@@ -11,7 +11,7 @@ from collections.abc import Callable, Mapping, Sequence
 from enum import StrEnum
 from functools import cache
 from types import NoneType, UnionType
-from typing import Any, TypeVar, get_args, get_origin, get_type_hints
+from typing import Any, Generic, TypeVar, get_args, get_origin, get_type_hints
 
 import attrs
 
@@ -35,11 +35,14 @@ def decode(kind: type[_T], table: object, processes: Mapping[int, Process]) -> t
     """Checks the type of every value, so that nothing that reads a profile has to."""
     if not isinstance(table, dict):
         raise Damaged(f"it has no table of {kind.__name__} records")
+    if not any(table.values()):
+        return ()
     columns = {}
     for name, field_type in _field_types(kind).items():
         if name in table:
+            convert = checker(field_type, processes) if name == "process" else _checker(field_type)
             try:
-                columns[name] = list(map(checker(field_type, processes), as_list(table[name])))
+                columns[name] = list(map(convert, as_list(table[name])))
             except (TypeError, ValueError, KeyError):
                 raise Damaged(f"a {kind.__name__} has a bad {name}") from None
     try:
@@ -47,6 +50,31 @@ def decode(kind: type[_T], table: object, processes: Mapping[int, Process]) -> t
         return tuple(kind(**dict(zip(columns, row, strict=True))) for row in rows)
     except (TypeError, ValueError):
         raise Damaged(f"a {kind.__name__} lacks a field") from None
+
+
+class Repeated(Generic[_T]):
+    """Numbers records of plain values, and decodes each only once however many tables hold it."""
+
+    def __init__(self, kind: type[_T], number: Callable[[_T], int]) -> None:
+        self._kind, self._number = kind, number
+        self._known: dict[tuple[str, ...], dict[tuple[Any, ...], int]] = {}
+
+    def decode(self, table: Any) -> list[int]:
+        try:
+            names = tuple(name for name in _field_types(self._kind) if name in table)
+            rows = list(zip(*(as_list(table[name]) for name in names), strict=True))
+            known = self._known.setdefault(names, {})
+            new = [row for row in rows if row not in known]
+        except (TypeError, ValueError):
+            raise Damaged(f"it has a bad table of {self._kind.__name__} records") from None
+        columns = dict(zip(names, map(list, zip(*new, strict=True)), strict=False))
+        known.update(zip(new, map(self._number, decode(self._kind, columns, {})), strict=True))
+        return [known[row] for row in rows]
+
+
+@cache
+def _checker(expected: Any) -> Callable[[Any], Any]:
+    return checker(expected, {})
 
 
 def as_list(value: object) -> list[Any]:

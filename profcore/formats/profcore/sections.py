@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import json
 import struct
-import sys
 import zlib
 from array import array
 from typing import IO, Any
 
 from profcore.errors import ProfcoreError
 from profcore.formats.profcore.records import Damaged
+from profcore.model.columns import from_planes, plane_of
 
 MAX_BYTES = {"JSON": 256 << 20, "numbers": 2 << 30}
 """For each section, decompressed."""
@@ -58,13 +58,16 @@ class SectionWriter:
 
     def column(self, values: array[int]) -> None:
         """Stores all lowest bytes, then all second bytes, and so on: the high ones are alike."""
-        raw, width = values.tobytes(), values.itemsize
-        self._section("numbers", b"".join(raw[byte::width] for byte in _byte_order(width)))
+        planes = [b"".join(plane_of(values, plane)) for plane in range(values.itemsize)]
+        while len(planes) > 1 and planes[-1] == bytes(len(values)):
+            planes.pop()
+        zeros = len(values) * (values.itemsize - len(planes))
+        self._section("numbers", b"".join([bytes([len(planes)]), *planes]), zeros)
 
-    def _section(self, kind: str, data: bytes) -> None:
+    def _section(self, kind: str, data: bytes, zeros: int = 0) -> None:
         stored = zlib.compress(data, 4)
         try:
-            self._allowance.spend(kind, len(stored), len(data))
+            self._allowance.spend(kind, len(stored), len(data) + zeros)
         except TooLarge as excess:
             message = f"the profile needs {excess}: save parts of it with filter()"
             raise ProfcoreError(message) from None
@@ -86,17 +89,17 @@ class SectionReader:
         return value
 
     def column(self, typecode: str) -> array[int]:
-        values = array(typecode)
-        planes = self._section("numbers")
-        width = values.itemsize
-        count, rest = divmod(len(planes), width)
-        if rest:
-            raise Damaged("a column ends in the middle of a number")
-        raw = bytearray(len(planes))
-        for plane, byte in enumerate(_byte_order(width)):
-            raw[byte::width] = planes[plane * count : (plane + 1) * count]
-        values.frombytes(raw)
-        return values
+        """It starts with the number of its planes. The others are zero."""
+        data, width = self._section("numbers"), array(typecode).itemsize
+        if not data or not 0 < data[0] <= width:
+            raise Damaged("a column has a wrong number of planes")
+        planes = _split(data[1:], data[0])
+        self._allowance.spend("numbers", 0, len(planes[0]) * (width - len(planes)))
+        return from_planes(typecode, planes)
+
+    def full_column(self, typecode: str) -> array[int]:
+        """As version 1 has it: all planes, and nothing else."""
+        return from_planes(typecode, _split(self._section("numbers"), array(typecode).itemsize))
 
     def expect_end(self) -> None:
         if self._stream.read(1):
@@ -134,5 +137,8 @@ def read_up_to(stream: IO[bytes], size: int) -> bytes:
     return b"".join(pieces)
 
 
-def _byte_order(width: int) -> range:
-    return range(width) if sys.byteorder == "little" else range(width - 1, -1, -1)
+def _split(data: bytes, planes: int) -> list[bytes]:
+    count, rest = divmod(len(data), planes)
+    if rest:
+        raise Damaged("a column ends in the middle of a number")
+    return [data[plane * count : (plane + 1) * count] for plane in range(planes)]

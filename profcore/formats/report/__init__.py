@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator
-from functools import cache
+from collections.abc import Callable, Iterator, Mapping
+from itertools import chain
 
 from attrs import evolve
 
 from profcore.errors import ConfigError
 from profcore.formats.report.groups import Groups, group_namer, idle_line
 from profcore.formats.report.style import STATES, Style, check_limit
-from profcore.formats.report.tree import Calls, Weights
+from profcore.formats.report.tree import Calls
 from profcore.model.context import Context
 from profcore.model.recount import recounted
 from profcore.model.series import TASK_TIME, Unit
@@ -20,6 +20,7 @@ from profcore.model.values import State
 from profcore.views.idle import idle_threads, thread_of
 from profcore.views.plumbing import fold_stacks
 from profcore.views.quality import Quality, file_faults, quality_of
+from profcore.views.sums import Sums, regrouped, sums_of
 from profcore.views.text import plural, printable, wrapped
 from profcore.views.units import measure
 
@@ -42,43 +43,44 @@ def report(
     namer = None if group_by is None else group_namer(group_by, tables)
     if tables.mode == "mixed":
         tables = recounted(tables.counted())
-    totals = tables.samples.totals()
-    style = Style(color, sum(totals.values()), tables.samples.unit)
-    lines = [style.paint(", ".join([_title(tables, totals, style), *file_faults(tables)]), "bold")]
+    sums = sums_of(tables, namer)
+    style = Style(color, sums.total, tables.samples.unit)
+    quality = quality_of(tables, sums)
+    lines = [style.paint(", ".join([_title(tables, sums, style), *file_faults(tables)]), "bold")]
     if style.total:
-        shown = (tables, totals) if plumbing else _folded(tables, totals)
+        shown, sums = (tables, sums) if plumbing else _folded(tables, sums)
         title = f"Call tree by {printable(group_by)}" if group_by else "Call tree"
-        lines += _body(*shown, style, title, namer, min_percent, limit, whole=plumbing)
+        lines += _body(shown, sums, style, title, namer, min_percent, limit, whole=plumbing)
     for series in tables.series[1:]:
         if series.name == TASK_TIME and tables.mode == "wall":
             lines += _awaits(tables.only(series), color, min_percent, whole=plumbing)
-    lines += _footer(quality_of(tables, totals), style)
+    lines += _footer(quality, style)
     if events := [series.name for series in tables.series[1:] if series.is_event]:
         lines.append(f"  Other events: {printable(', '.join(events))}")
     return "\n".join(lines)
 
 
-def _folded(tables: Tables, totals: Weights) -> tuple[Tables, dict[tuple[int, int], int]]:
-    """Tables whose stacks fit the new totals, not their own samples, which are left as they are."""
+def _folded(tables: Tables, sums: Sums) -> tuple[Tables, Sums]:
+    """Tables whose stacks fit the new sums, not their own samples, which are left as they are."""
     builder = TablesBuilder()
-    nodes = fold_stacks(tables, (stack for _, stack in totals), builder)
-    folded: dict[tuple[int, int], int] = defaultdict(int)
-    for (context, stack), weight in totals.items():
-        folded[context, nodes[stack]] += weight
-    return evolve(tables, node_parent=builder.node_parent, node_frame=builder.node_frame), folded
+    nodes = fold_stacks(tables, chain.from_iterable(sums.by_stack.values()), builder)
+    folded = evolve(tables, node_parent=builder.node_parent, node_frame=builder.node_frame)
+    del builder  # Its index is larger than all the rest.
+    by_stack = {index: regrouped(part, nodes.__getitem__) for index, part in sums.by_stack.items()}
+    return folded, sums._replace(by_stack=by_stack)
 
 
-def _title(tables: Tables, totals: Weights, style: Style) -> str:
+def _title(tables: Tables, sums: Sums, style: Style) -> str:
     names = list(dict.fromkeys(window.name for window in tables.windows))
     calls = sum(window.calls for window in tables.windows)
     subject = printable(names[0], 80) if len(names) == 1 and names[0] else "profcore"
     if calls > 1:
         subject += f" ({plural(calls, 'window')})"
     elapsed = f" in {tables.duration_ns / 1e9:,.3f} s" if tables.windows else ""
-    if not totals:
+    if not sums.by_context:
         return f"{subject}: no samples{elapsed}"
     what = "of " * (style.unit is Unit.SECONDS) + measure(tables)
-    threads = {thread_of(tables.contexts[index]) for index in {context for context, _ in totals}}
+    threads = {thread_of(tables.contexts[index]) for index in sums.by_context}
     where = plural(len(threads), "thread")
     if (processes := len({process for process, _ in threads})) > 1:
         where += f" of {processes:,} processes"
@@ -87,7 +89,7 @@ def _title(tables: Tables, totals: Weights, style: Style) -> str:
 
 def _body(
     tables: Tables,
-    totals: Weights,
+    sums: Sums,
     style: Style,
     title: str,
     namer: Callable[[Context], str] | None,
@@ -96,37 +98,36 @@ def _body(
     *,
     whole: bool,
 ) -> Iterator[str]:
-    if idle := {} if whole else idle_threads(tables, totals):
-        busy = {k: w for k, w in totals.items() if thread_of(tables.contexts[k[0]]) not in idle}
+    by_context = sums.by_context
+    if idle := {} if whole else idle_threads(tables, *sums):
+        busy = {i: w for i, w in by_context.items() if thread_of(tables.contexts[i]) not in idle}
         if busy_total := sum(busy.values()):
             yield style.paint(idle_line(tables, idle, style.total - busy_total), "dim")
-            totals, style = busy, evolve(style, total=busy_total)
-    name_of = cache(lambda index: namer and namer(tables.contexts[index]))
-    groups: dict[str | None, dict[tuple[int, int], int]] = defaultdict(dict)
-    by_context: dict[int, int] = defaultdict(int)
-    for pair, weight in totals.items():
-        groups[name_of(pair[0])][pair] = weight
-        by_context[pair[0]] += weight
+            by_context, style = busy, evolve(style, total=busy_total)
+    groups: dict[str | None, dict[int, Mapping[int, int]]] = defaultdict(dict)
+    for index, weights in sums.by_stack.items():
+        if index in by_context:
+            groups[namer(tables.contexts[index]) if namer else None][index] = weights
     states = {tables.contexts[index].state for index in by_context}
     if states != {State.RUNNING}:
         style = evolve(style, states=tuple(s for s in STATES if s in states))
-    calls = Calls(tables, groups, style)
+    calls = Calls(tables, groups, style, style.total * min_percent / 100)
     yield from style.heading(title, states=True)
-    yield from calls.tree_lines(style.total * min_percent / 100, whole=whole)
+    yield from calls.tree_lines(whole=whole)
     yield from calls.hottest(limit)
     yield from Groups(tables, by_context, style, limit).lines()
 
 
 def _awaits(tables: Tables, color: bool, min_percent: float, *, whole: bool) -> Iterator[str]:
-    totals = tables.samples.totals()
+    sums = sums_of(tables)
     if not whole:
-        tables, totals = _folded(tables, totals)
-    states = {tables.contexts[context].state for context, _ in totals}
-    style = Style(color, sum(totals.values()), states=tuple(s for s in STATES if s in states))
+        tables, sums = _folded(tables, sums)
+    states = {tables.contexts[index].state for index in sums.by_context}
+    style = Style(color, sums.total, states=tuple(s for s in STATES if s in states))
     if style.total:
         yield from style.heading("What tasks awaited, apart from the time of threads", states=True)
-        calls = Calls(tables, {None: totals}, style)
-        yield from calls.tree_lines(style.total * min_percent / 100, whole=whole)
+        calls = Calls(tables, {None: sums.by_stack}, style, style.total * min_percent / 100)
+        yield from calls.tree_lines(whole=whole)
 
 
 def _footer(quality: Quality, style: Style) -> Iterator[str]:

@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import takewhile
 
 from profcore.formats.report.style import NAME_WIDTH, STATES, Style
 from profcore.model.tables import ROOT, Tables
 from profcore.model.values import FrameKind
-from profcore.views.calltree import CallTree, outermost, own_by_frame, sum_upwards
+from profcore.views.calltree import CallTree, own_by_frame, passing_by_frame, sum_upwards, totals_of
 from profcore.views.functions import Function
 from profcore.views.plumbing import is_detail
+from profcore.views.sums import joined, regrouped
 from profcore.views.text import is_installed, plural, printable, short_path
 
 _MAX_INDENT = 20
@@ -19,41 +20,61 @@ _LONGEST_CHAIN = 12
 _DETAIL_FACTOR = 5
 """To be in the tree, the insides of a runtime or library must weigh this much more than others."""
 
-Weights = Mapping[tuple[int, int], int]
-"""By context and stack."""
+Weights = Mapping[int, Mapping[int, int]]
+"""By context, then by stack."""
 
 
 class Calls:
     """The calls of each group of samples. A group's name, unless it is None, heads its tree."""
 
-    def __init__(self, tables: Tables, groups: Mapping[str | None, Weights], style: Style) -> None:
-        self.tables, self.style = tables, style
+    def __init__(
+        self, tables: Tables, groups: Mapping[str | None, Weights], style: Style, smallest: float
+    ) -> None:
+        """The tree leaves out what weighs less than `smallest`."""
+        self.tables, self.style, self.smallest = tables, style, smallest
+        self.by_stack = joined(part for group in groups.values() for part in group.values())
+        self.passing = passing_by_frame(tables, self.by_stack)
+        self.function_of = {index: Function.of(tables.frames[index]) for index in self.passing}
         self.tree = tree = CallTree()
         numbers: dict[Function, int] = defaultdict(lambda: len(numbers))
-        number_of: dict[int, int] = {}
-        placed = []
+        number_of = {index: numbers[function] for index, function in self.function_of.items()}
+        ends, placed = self._ends(number_of), []
         for name, weights in groups.items():
+            cut = {context: regrouped(part, ends.__getitem__) for context, part in weights.items()}
             nodes = {ROOT: ROOT}
             if name is not None:
                 nodes[ROOT] = tree.call(ROOT, numbers[Function(FrameKind.NOTE, name)])
-            for node in tables.nodes_under({stack for _, stack in weights}):
-                if (index := tables.node_frame[node]) not in number_of:
-                    number_of[index] = numbers[Function.of(tables.frames[index])]
-                nodes[node] = tree.call(nodes[tables.node_parent[node]], number_of[index])
-            placed.append((nodes, weights))
+            for node in tables.nodes_under(s for part in cut.values() for s in part if part[s]):
+                caller = nodes[tables.node_parent[node]]
+                nodes[node] = tree.call(caller, number_of[tables.node_frame[node]])
+            placed += [(nodes, context, part) for context, part in cut.items()]
         self.functions = list(numbers)
         self.details = {n for index, n in number_of.items() if is_detail(tables.frames[index])}
         own = {state: [0] * len(tree.parent) for state in STATES}
-        self.by_stack: dict[int, int] = defaultdict(int)
-        for nodes, weights in placed:
-            for (context, stack), weight in weights.items():
-                own[tables.contexts[context].state][nodes[stack]] += weight
-                self.by_stack[stack] += weight
+        for nodes, context, part in placed:
+            column = own[tables.contexts[context].state]
+            for stack in filter(part.get, part):
+                column[nodes[stack]] += part[stack]
         self.by_state = [sum_upwards(tree.parent, own[state]) for state in STATES]
         self.totals = [sum(parts) for parts in zip(*self.by_state, strict=True)]
 
-    def tree_lines(self, smallest: float, *, whole: bool) -> Iterator[str]:
-        """Leaves out what weighs less than `smallest` and, unless `whole`, dull chains."""
+    def _ends(self, number_of: Mapping[int, int]) -> Sequence[int]:
+        """Where each stack can stop: nothing below a function that is too small will be shown."""
+        most = regrouped(self.passing, number_of.__getitem__)
+        small = {index for index, number in number_of.items() if most[number] < self.smallest}
+        parents, indexes = self.tables.node_parent, self.tables.node_frame
+        ends = self.tables.per_node(ROOT)
+        is_cut = bytearray(len(ends))
+        for node in self.tables.nodes_under(self.by_stack):
+            if is_cut[parents[node]]:
+                ends[node], is_cut[node] = ends[parents[node]], True
+            else:
+                ends[node], is_cut[node] = node, indexes[node] in small
+        return ends
+
+    def tree_lines(self, *, whole: bool) -> Iterator[str]:
+        """Unless `whole`, it leaves out dull chains."""
+        smallest = self.smallest
         children: dict[int, list[int]] = defaultdict(list)
         roots = [node for node, parent in enumerate(self.tree.parent) if parent == ROOT]
         for node, total in enumerate(self.totals):
@@ -146,12 +167,16 @@ class Calls:
                     lines[frame.file, frame.line, frame.name] += weight
             elif frame.kind is not FrameKind.NOTE:
                 native[Function.of(frame)] += weight
-        totals: Counter[Function] = Counter()
-        for node, number in outermost(self.tree.parent, self.tree.function.__getitem__):
-            totals[self.functions[number]] += self.totals[node]
         least = style.total / 200
-        for kind, own in (("Python", python), ("native", native)):
-            if top := [item for item in own.most_common(limit) if item[1] >= least]:
+        tops = {
+            kind: [item for item in own.most_common(limit) if item[1] >= least]
+            for kind, own in (("Python", python), ("native", native))
+        }
+        listed = {function for top in tops.values() for function, _ in top}
+        keys = {index: f for index, f in self.function_of.items() if f in listed}
+        totals = totals_of(tables, self.by_stack, keys)
+        for kind, top in tops.items():
+            if top:
                 yield from style.heading(f"Hottest {kind} functions", "self", "total")
             for function, weight in top:
                 figures = f"{style.amount(weight)}  {style.amount(totals[function])}"

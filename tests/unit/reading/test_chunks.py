@@ -54,7 +54,7 @@ def test_a_later_chunk_holds_only_what_is_new_and_used():
         assert word in text_of(first)
         assert word not in text_of(second).replace(b'["/src/app.py"]', b"")
     assert not any(word in text_of(first) for word in (b"unused", b"password"))
-    assert [len(unpacked(body_of(chunk))[3]) // 4 for chunk in (first, second)] == [2, 1]
+    assert [len(unpacked(body_of(chunk))[3]) - 1 for chunk in (first, second)] == [2, 1]
     tables = loaded([first, second])
     stacks = [[frame.name for frame in stack] for _, _, stack, _ in content(tables)[0][0][2]]
     assert stacks == [["outer", "early"], ["outer", "early"], ["outer", "late"]]

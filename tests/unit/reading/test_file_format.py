@@ -115,26 +115,55 @@ def test_a_bad_file_gets_one_line_with_its_name_and_the_cause(tmp_path, read, da
     assert "\n" not in str(caught.value)
 
 
+@pytest.mark.parametrize("version", [1, 2])
 @pytest.mark.parametrize(
     ("column", "values", "cause"),
     [
-        (2, array("i", [0, 0]), "after its parent"),
-        (2, array("i", [-2, 0]), "after its parent"),
-        (2, array("i", [-1]), "differ in length"),
-        (3, array("i", [0, 2]), "a frame"),
-        (4, array("q", [5, -1]), "order of time"),
-        (4, array("q", [2**62, 2**62]), "out of range"),
-        (5, array("q", [1, -1]), "negative weight"),
-        (5, array("q", [1]), "differ in length"),
-        (6, array("i", [0, -1]), "a stack"),
-        (7, array("i", [0, 1]), "a context"),
+        (0, [0, 0], "after its parent"),
+        (0, [-2, 0], "after its parent"),
+        (0, [-1], "differ in length"),
+        (1, [0, 2], "a frame"),
+        (1, [0, -1], "a frame"),
+        (2, [5, 4], "order of time"),
+        (2, [-1, -2], "order of time"),
+        (3, [1, -1], "negative weight"),
+        (3, [1], "differ in length"),
+        (4, [0, -1], "a stack"),
+        (4, [0, 2], "a stack"),
+        (5, [0, 1], "a context"),
+        (5, [0, 256], "a context"),
     ],
 )
-def test_every_column_is_checked(column, values, cause):
-    parts = split(to_bytes(Maker().add("a b", count=2).tables()))
-    parts[column] = planes(values)
+def test_every_column_is_checked(version, column, values, cause):
+    columns = [[-1, 0], [0, 1], [5, 6], [1, 1], [1, 1], [0, 0]]
+    assert len(from_bytes(with_columns(columns, version)).samples) == 2
+    columns[column] = values
     with pytest.raises(FormatError, match=cause):
-        from_bytes(join(parts))
+        from_bytes(with_columns(columns, version))
+
+
+def with_columns(columns, version):
+    parents, frames, (first, second), *rest = columns
+    first_part, body, *_ = split(to_bytes(Maker().add("a b", count=2).tables()))
+    if version == 1:
+        body = json.dumps(json.loads(body) | {"events": {}}).encode()
+        columns = [parents, frames, [first, second - first], *rest, [], [], [], []]
+    else:
+        columns = [[parent + 1 for parent in parents], *columns[1:]]
+    stored = [planes(values, version) for values in map(array, "iiqqiiqqii", columns)]
+    return join([first_part, body, *stored], version)
+
+
+def test_a_time_of_version_1_that_overflows_is_refused():
+    with pytest.raises(FormatError, match="out of range"):
+        from_bytes(with_columns([[-1, 0], [0, 1], [2**62, 2**63], [1, 1], [1, 1], [0, 0]], 1))
+
+
+@pytest.mark.parametrize("column", [b"", b"\0", b"\5" + bytes(10), b"\2abc"])
+def test_the_planes_of_a_column_are_checked(column):
+    parts = split(GOOD)
+    with pytest.raises(FormatError, match="a column"):
+        from_bytes(join([*parts[:2], column, *parts[3:]]))
 
 
 @pytest.mark.parametrize("kind", ["JSON", "numbers"])

@@ -3,16 +3,19 @@
 const ROOT = -1;
 
 /** A column of integers, which is stored as deflated planes of their bytes, lowest first. */
-async function readColumn(Type, { length, planes }) {
+async function readColumn(Type, { length, base, offset, planes }) {
   const packed =
     Uint8Array.fromBase64?.(planes) ?? Uint8Array.from(atob(planes), (c) => c.charCodeAt(0));
   const stream = new Response(packed).body.pipeThrough(new DecompressionStream("deflate"));
   const bytes = new Uint8Array(await new Response(stream).arrayBuffer());
   const values = new Type(length);
-  for (let start = 0, place = 1; start < bytes.length; start += length, place *= 256) {
+  // From the highest plane down, each sum is small enough to be exact.
+  for (let plane = length ? bytes.length / length - 1 : -1; plane >= 0; plane--) {
+    const [start, place, zero] = [plane * length, 256 ** plane, base[plane]];
     // An Int32Array wraps around, which restores negative numbers.
-    for (let i = 0; i < length; i++) values[i] += bytes[start + i] * place;
+    for (let i = 0; i < length; i++) values[i] += (bytes[start + i] - zero) * place;
   }
+  if (offset) for (let i = 0; i < length; i++) values[i] += offset;
   return values;
 }
 
