@@ -18,9 +18,9 @@ from profcore.api import (
     stop_profiling,
 )
 from profcore.errors import ConfigError, FormatError, ProfcoreError, ProfcoreWarning
-from profcore.options import loaded as _loaded
+from profcore.options import fakes as _fakes
 
-_loaded.keep_loaded()
+_fakes.keep_loaded()
 
 TYPE_CHECKING = False  # Importing typing would cost more than all of the above.
 if TYPE_CHECKING:

@@ -1,12 +1,11 @@
 """The calls that open and close windows. With the gate closed they import nothing."""
 
-from __future__ import annotations
-
 import sys
 from _thread import RLock, get_ident
 from _weakref import ref
 
 from profcore.options import config
+from profcore.options.fakes import keep_loaded
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -30,12 +29,12 @@ _ENTERS_FOR_ITS_CALLER = frozenset(
     ("__enter__", "__aenter__", "enter_context", "enter_async_context")
 )
 
-_started: OpenWindow | None = None
-_opener: Callable[[config.Request, bool, Tally | None], OpenWindow | None] | None = None
+_started: "OpenWindow | None" = None
+_opener: "Callable[[config.Request, bool, Tally | None], OpenWindow | None] | None" = None
 _start_locks: dict[int, RLock] = {}
 
 
-def _open(request: config.Request, tally: Tally | None = None) -> OpenWindow | None:
+def _open(request: config.Request, tally: "Tally | None" = None) -> "OpenWindow | None":
     global _opener
     if not (gate := request.gate()):
         return None
@@ -51,15 +50,15 @@ def _open(request: config.Request, tally: Tally | None = None) -> OpenWindow | N
                 "Profiles can be read."
             )
             return None
+        keep_loaded()
         _opener = open_window
     return _opener(request, gate is not config.UNSET, tally)
 
 
 def _start_lock() -> RLock:
-    import os
-
+    system = sys.modules.get("posix") or sys.modules["nt"]  # Tests mock the functions of `os`.
     # One for each process: a forked child may inherit its parent's while it is held.
-    return _start_locks.setdefault(os.getpid(), RLock())
+    return _start_locks.setdefault(system.getpid(), RLock())
 
 
 class Session:
@@ -67,15 +66,15 @@ class Session:
 
     __slots__ = ("__weakref__", "_window")
 
-    def __init__(self, window: _Recording | None) -> None:
+    def __init__(self, window: "_Recording | None") -> None:
         self._window = window
 
     @property
-    def profile(self) -> Profile | None:
+    def profile(self) -> "Profile | None":
         """The block's profile, once it has been left. None while profiling is off."""
         return self._window.profile() if self._window else None
 
-    def snapshot(self) -> Profile | None:
+    def snapshot(self) -> "Profile | None":
         """The block's profile so far. None while profiling is off."""
         return self._window.snapshot() if self._window else None
 
@@ -171,13 +170,14 @@ class _Block:
 
             await run_in_thread(entry.save, may_suspend=kind is not GeneratorExit)
 
-    def __call__(self, function: Callable[_P, _R]) -> Callable[_P, _R]:
+    def __call__(self, function: "Callable[_P, _R]") -> "Callable[_P, _R]":
         from profcore.record.decorator import decorate
 
+        keep_loaded()
         return decorate(function, self._request, _open)
 
 
-def profile(name: str | None = None, **options: Unpack[config.Options]) -> _Block:
+def profile(name: str | None = None, **options: "Unpack[config.Options]") -> _Block:
     """Profiles a `with` block or a decorated function, if the gate (`PROFCORE=1`) is open.
 
     An option that is left out comes from its variable, such as `PROFCORE_RATE`.
@@ -200,7 +200,7 @@ def profile(name: str | None = None, **options: Unpack[config.Options]) -> _Bloc
     return _Block(config.Request(name, options))
 
 
-def start_profiling(name: str | None = None, **options: Unpack[config.Options]) -> bool:
+def start_profiling(name: str | None = None, **options: "Unpack[config.Options]") -> bool:
     """Opens a window, with the options of `profile`.
 
     False when the gate is closed, or a window that it opened is still open.
@@ -214,7 +214,7 @@ def start_profiling(name: str | None = None, **options: Unpack[config.Options]) 
         return _started is not None
 
 
-def stop_profiling() -> Profile | None:
+def stop_profiling() -> "Profile | None":
     """Closes the window of `start_profiling`, from any thread. None when there is none."""
     global _started
     with _start_lock():
@@ -225,7 +225,7 @@ def stop_profiling() -> Profile | None:
     return window.profile()
 
 
-def _newest_window() -> OpenWindow | None:
+def _newest_window() -> "OpenWindow | None":
     newest = getattr(sys.modules.get("profcore.record.process"), "newest_window", None)
     return newest() if newest else None
 
@@ -235,7 +235,7 @@ def is_profiling() -> bool:
     return _newest_window() is not None
 
 
-def snapshot() -> Profile | None:
+def snapshot() -> "Profile | None":
     """The profile so far of the window that was opened last, which stays open. None without one."""
     window = _newest_window()
     return window.snapshot() if window else None

@@ -4,7 +4,7 @@ import _warnings
 import sys
 
 from profcore.errors import ConfigError, ProfcoreWarning
-from profcore.options.loaded import keep_loaded
+from profcore.options.fakes import keep_loaded
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

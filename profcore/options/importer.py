@@ -8,6 +8,7 @@ import sys
 from _thread import get_ident
 
 from profcore.options import namesakes
+from profcore.options.fakes import is_fake
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -29,10 +30,6 @@ _ALIASES = {
 _ABSENT: "Any" = object()
 
 
-def _is_fake(name: str) -> bool:
-    return type(sys.modules.get(name)).__module__.startswith("pyfakefs.")
-
-
 class _Current:
     """Stands for a module that pyfakefs has replaced, and for the true one once that is back."""
 
@@ -48,6 +45,7 @@ class Importer:
 
     def __init__(self, found: set[str]) -> None:
         self._namesakes = found
+        self._fakes = {name for name in found if is_fake(sys.modules.get(name))}
         # A C module that is being loaded imports in the name of the import system.
         self._trusted = namesakes.NAMES - found | {"profcore", "importlib", "_frozen_importlib"}
         self._thread: int | None = get_ident()
@@ -73,7 +71,7 @@ class Importer:
         if get_ident() != self._thread or not self._is_for_profcore(globals):
             return self._next(name, globals, locals, fromlist, level)
         top = "" if level else name.partition(".")[0]
-        if _is_fake(top):
+        if top in self._fakes:
             module = _import(name, globals, locals, fromlist)
             return _Current(top) if module is sys.modules[top] else module
         if top not in self._namesakes or top in sys.builtin_module_names:

@@ -2,7 +2,7 @@
 
 import sys
 
-from profcore.options.loaded import keep_loaded
+from profcore.options.fakes import keep_loaded
 
 
 class own_imports:

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-import os
 import threading
 from collections.abc import Callable
 from typing import Generic, TypeVar
+
+from profcore.options import real
 
 _T = TypeVar("_T")
 
@@ -20,7 +21,7 @@ class Once(Generic[_T]):
 
     def __call__(self) -> _T:
         if self._compute is not None:
-            with self._locks.setdefault(os.getpid(), threading.RLock()):
+            with self._locks.setdefault(real.getpid(), threading.RLock()):
                 if self._compute is not None:
                     self._value = self._compute()
                     self._compute = None

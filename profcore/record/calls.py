@@ -1,7 +1,5 @@
 """The calls of decorated functions. Those that no sample fell in share one record."""
 
-from __future__ import annotations
-
 from profcore.native import gil, lib
 from profcore.record import child_cpu
 from profcore.spool import layout
@@ -26,7 +24,7 @@ class Calls:
         """Each with the latest of its calls that are not in the spool yet."""
         self._first_page = lib.pc_control_first_page()
 
-    def count(self, window: Window, tally: Tally) -> None:
+    def count(self, window: "Window", tally: "Tally") -> None:
         elapsed_ns = window.end_ns - window.start_ns
         is_wall = window.settings.mode == "wall"
         tally.calls += 1
@@ -51,7 +49,7 @@ class Calls:
             _write(last, tally)
 
 
-def _write(window: Window, tally: Tally) -> None:
+def _write(window: "Window", tally: "Tally") -> None:
     record = window.pack(window.end_ns, window.child_cpu_ns, tally.calls, tally.folded_ns)
     gil.add_record(layout.WINDOW, record)
     tally.calls = tally.folded_ns = 0

@@ -6,6 +6,7 @@ from _thread import RLock
 from profcore.errors import ProfcoreError
 from profcore.native import ffi, lib
 from profcore.options import real
+from profcore.options.fakes import true_files
 from profcore.options.own_imports import own_imports
 from profcore.record import reader_command
 from profcore.record.host.exit_status import keep_interrupted_status
@@ -139,7 +140,7 @@ class Mailbox:
 
     def _answer_here(self, request: "Message") -> "Message | None":
         try:
-            with own_imports():
+            with own_imports(), true_files():
                 from profcore.reader.service import InProgram
 
                 folder = SpoolDirectory(self.reachable_folder(), self._spool.directory.top)

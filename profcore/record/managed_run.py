@@ -1,7 +1,5 @@
 """A run that a tool such as pytest begins before any window, and reads and saves before exit."""
 
-from __future__ import annotations
-
 from profcore.options import real
 from profcore.options.own_imports import own_imports
 from profcore.record import process
@@ -24,7 +22,7 @@ class ManagedRun:
         """Writes all that this process has recorded, so that a crash cannot lose it."""
         process.current_recorder().flush(real.monotonic_ns())
 
-    def profile(self) -> Profile:
+    def profile(self) -> "Profile":
         """The windows so far of this process and its descendants."""
         with own_imports():
             from profcore.record.answers import deferred_profile

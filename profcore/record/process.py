@@ -1,9 +1,6 @@
 """The life of the process's recorder: its start, forks, `exec`, `os._exit` and its end."""
 
-from __future__ import annotations
-
 import gc
-import os
 import sys
 from _thread import RLock
 
@@ -45,10 +42,11 @@ def _install(spool: OwnSpool) -> Recorder:
     if not _fork_hooks_registered:
         gil.follow_forks(_handle_fork, _at_exit)
         _fork_hooks_registered = True
-        os.register_at_fork(before=_before_fork, after_in_child=_handle_fork)
+        real.posix.register_at_fork(before=_before_fork, after_in_child=_handle_fork)
     exit_hook.call_last(_at_exit)
     if gil.on_collection not in gc.callbacks:
         gc.callbacks.append(gil.on_collection)
+    os: Any = real.public_os()
     _patches.wrap(os, "_exit", _wrap_exit)
     for name in ("execv", "execve"):
         _patches.wrap(os, name, _wrap_exec)
@@ -70,7 +68,7 @@ def _ensure_recorder() -> Recorder:
         try:
             _changing = True
             recorder = _recorder or _install(
-                OwnSpool.join(os.environ.get(config.RUN_VARIABLE, ""), forked=True)
+                OwnSpool.join(real.getenv(config.RUN_VARIABLE) or "", forked=True)
                 or OwnSpool.create_root()
             )
             recorder.start_collecting()
@@ -81,10 +79,10 @@ def _ensure_recorder() -> Recorder:
 
 def _is_drawn(probability: float) -> bool:
     """Leaves the state of the program's `random` alone."""
-    return int.from_bytes(os.urandom(_RANDOM_BYTES)) < probability * (1 << 8 * _RANDOM_BYTES)
+    return int.from_bytes(real.urandom(_RANDOM_BYTES)) < probability * (1 << 8 * _RANDOM_BYTES)
 
 
-def open_window(request: config.Request, for_run: bool, tally: Tally | None) -> OpenWindow | None:
+def open_window(request: config.Request, for_run: bool, tally: "Tally | None") -> OpenWindow | None:
     """None when the entry is not drawn, or nothing can be recorded."""
     _handle_fork()
     settings = request.settings()
@@ -155,7 +153,7 @@ def newest_window() -> OpenWindow | None:
 def start_with_interpreter(gate: str) -> None:
     """Follows the windows of ancestors and, with the gate open, lets children follow ours."""
     request = config.Request(None, {"probability": 1})
-    spool = OwnSpool.join(os.environ.get(config.RUN_VARIABLE, ""))
+    spool = OwnSpool.join(real.getenv(config.RUN_VARIABLE) or "")
     if spool:
         recorder = _install(spool)
         recorder.start_collecting()
@@ -225,8 +223,8 @@ def _own_recorder() -> Recorder | None:
     return _recorder if _recorder and not _recorder.inherited else None
 
 
-def _wrap_exit(original: Callable[..., None]) -> Callable[..., None]:
-    def exit_at_once(*args: Any, **kwargs: Any) -> None:
+def _wrap_exit(original: "Callable[..., None]") -> "Callable[..., None]":
+    def exit_at_once(*args: "Any", **kwargs: "Any") -> None:
         if len(args) + len(kwargs) == 1 and hasattr((*args, *kwargs.values())[0], "__index__"):
             try:
                 _finish_safely(may_be_read=False)
@@ -239,35 +237,38 @@ def _wrap_exit(original: Callable[..., None]) -> Callable[..., None]:
 
 
 def _looks_like_python(path: str) -> bool:
-    if os.path.basename(os.path.realpath(path)).startswith("python"):
+    if real.basename(real.realpath(path)).startswith("python"):
         return True
     try:
-        with open(path, "rb") as file:
-            first_line = file.readline(256)
+        first_line = real.read_part(path, 0, 256).partition(b"\n")[0]
     except OSError:
         return False
     return first_line.startswith(b"#!") and b"python" in first_line
 
 
-def _names_the_run(environment: Any) -> bool:
+def _names_the_run(environment: "Any") -> bool:
     try:
-        return config.RUN_VARIABLE in map(os.fsdecode, environment)
+        return config.RUN_VARIABLE in map(real.fsdecode, environment)
     except TypeError:
         return False  # The call itself will complain.
 
 
-def _wrap_exec(original: Callable[..., None]) -> Callable[..., None]:
-    def execute(*args: Any, **kwargs: Any) -> None:
+def _wrap_exec(original: "Callable[..., None]") -> "Callable[..., None]":
+    def execute(*args: "Any", **kwargs: "Any") -> None:
         recorder = _own_recorder()
-        path = args[0] if args else kwargs.get("path")
+        path: Any = args[0] if args else kwargs.get("path")
         if isinstance(path, int):
             path = f"/proc/self/fd/{path}"
         # execvp tries each directory of PATH in turn.
-        if not (recorder and isinstance(path, (str, bytes, os.PathLike)) and os.path.isfile(path)):
+        if not (recorder and real.is_path(path) and real.kind_of(path) == real.S_IFREG):
             return original(*args, **kwargs)
-        environment = args[2] if len(args) > 2 else kwargs.get("env", os.environ)
-        will_join = _names_the_run(environment) and _looks_like_python(os.fsdecode(path))
-        if os.access(path, os.X_OK) and not will_join and _must_finish_before_exec(recorder):
+        environment = args[2] if len(args) > 2 else kwargs.get("env", real.environ)
+        will_join = _names_the_run(environment) and _looks_like_python(real.fsdecode(path))
+        if (
+            real.access(path, real.posix.X_OK)
+            and not will_join
+            and _must_finish_before_exec(recorder)
+        ):
             _finish_safely(may_be_read=True)
             return original(*args, **kwargs)
         recorder.pause_for_exec()

@@ -6,6 +6,8 @@ from _thread import RLock, get_native_id
 from profcore.native import gil, lib
 from profcore.options import real
 from profcore.options.config import Settings, warn_once
+from profcore.options.fakes import keep_loaded
+from profcore.options.private_modules import private_module
 from profcore.options.real import monotonic_ns
 from profcore.record import child_cpu
 from profcore.record.calls import Calls
@@ -36,6 +38,12 @@ _CHANNELS = {
     for mode in ("cpu", "wall")
     for children in (False, True)
 }
+
+
+def _as_json(value: object) -> str:
+    json = private_module("_json")
+    options = None, repr, json.encode_basestring_ascii, None, ": ", ", ", False, False, True
+    return "".join(json.make_encoder(*options)(value, 0))
 
 
 class Recorder:
@@ -147,11 +155,9 @@ class Recorder:
 
     def add_metadata(self, kind: str, **fields: object) -> None:
         """Leaves a small record for analysis, in `Spool.metadata`."""
-        import json
-
         if not self.collecting:
             return
-        record = json.dumps([kind, fields]).encode()
+        record = _as_json([kind, fields]).encode()
         gil.add_record(layout.METADATA, record)
         # Each segment repeats the latest of a kind, and those of a span until its end.
         keys = self._metadata_keys
@@ -201,6 +207,7 @@ class Recorder:
         if self.perf is None:
             from profcore.record.perf.supervisor import Supervisor
 
+            keep_loaded()
             self.perf = Supervisor(self.spool.directory.path, self.add_metadata)
         return self.perf
 

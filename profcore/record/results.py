@@ -5,6 +5,7 @@ from _weakref import ref
 
 from profcore.errors import reason
 from profcore.native import gil
+from profcore.options.fakes import true_files
 from profcore.options.own_imports import own_imports
 from profcore.record import orders
 from profcore.record.host.exit_status import keep_interrupted_status
@@ -87,7 +88,7 @@ class Results:
             self._flush(layout.WINDOW_HEAD.unpack_from(packed)[2])
             if current := self.current():
                 return current._ask("window", **fields)
-            with own_imports():
+            with own_imports(), true_files():
                 from profcore.reader.service import InProgram
 
                 return checked(InProgram(self._spool.directory).read({"kind": "window", **fields}))
@@ -126,7 +127,7 @@ class Results:
             say(line)
         for order, data in answer["handed_back"]:
             try:
-                with own_imports():
+                with own_imports(), true_files():
                     from profcore.record.answers import write_handed_back
 
                     path = write_handed_back(order, data)

@@ -1,6 +1,14 @@
 """The layout of a spool. `_native/spool/layout.h` explains what the collector writes."""
 
-from struct import Struct as Struct
+from profcore.options.private_modules import private_module
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from struct import Struct as Struct
+else:
+    Struct = private_module("_struct").Struct
+StructError: type[Exception] = private_module("_struct").error
+"""What these structs raise, in the place of `struct.error`."""
 
 C_FIELDS: dict[str, dict[str, str]] = {}
 """For each struct of that header, the formats of its fields. A test compares the two."""

@@ -15,7 +15,15 @@ RawSample = tuple[int, int, int, int, int, int, int, int, int, int]
 """The fields of `layout.SAMPLE`."""
 DAMAGE = -1
 """The kind of bytes that are no record."""
-NONSENSE = (ValueError, KeyError, TypeError, OverflowError, RecursionError, struct.error)
+NONSENSE = (
+    ValueError,
+    KeyError,
+    TypeError,
+    OverflowError,
+    RecursionError,
+    struct.error,
+    layout.StructError,
+)
 """What parsing raises for a record that is wrong despite its checksum."""
 
 _MAGIC = struct.pack("<I", layout.MAGIC)

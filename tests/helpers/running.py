@@ -16,6 +16,8 @@ from helpers.paths import PROGRAMS
 
 PROFCORE = Path(sys.executable).with_name("profcore")
 PRELUDE = "import os, sys, threading, time; import profcore; from work import *\n"
+NO_INTERPRETER = "import sys; sys.base_exec_prefix = sys.executable = sys._base_executable = ''\n"
+"""As in a program that embeds Python: the reader's code then runs in the program."""
 
 
 class Runner(contextlib.ExitStack):

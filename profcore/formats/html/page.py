@@ -7,9 +7,10 @@ import hashlib
 import json
 from collections.abc import Iterator
 from html import escape
-from pkgutil import get_data
 from string import Template
+from typing import Any
 
+from profcore.formats import html
 from profcore.formats.html.data import Data, Packed, comparison_data, profile_data
 from profcore.model.tables import Tables
 
@@ -70,8 +71,8 @@ def _json(data: Data) -> Iterator[str]:
 
 def _source(name: str) -> str:
     """In ASCII, so that its digest holds in whatever encoding the page is saved or served."""
-    # The package's loader reads it, which a fake file system does not reach.
-    text = (get_data("profcore.formats.html", f"viewer/{name}") or b"").decode()
+    loader: Any = html.__spec__.loader  # Neither a mock nor a fake file system reaches it.
+    text: str = loader.get_data(f"{html.__path__[0]}/viewer/{name}").decode()
     form = _ESCAPES[name.rpartition(".")[2]]
     return text.translate({ord(c): form.format(ord(c)) for c in set(text) if not c.isascii()})
 

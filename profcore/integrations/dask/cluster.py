@@ -21,9 +21,9 @@ from profcore.integrations.dask.inbox import Inbox
 from profcore.integrations.dask.job import Job
 from profcore.integrations.dask.join import Block, join
 from profcore.options import config
+from profcore.options.real import monotonic_ns
 from profcore.profiles import Profile
 from profcore.record.answers import with_failure
-from profcore.record.clock import monotonic_ns
 from profcore.record.recorder import OpenWindow
 from profcore.record.stderr import say
 from profcore.record.uncancellable import run_in_thread, wait_uncancelled

@@ -24,7 +24,7 @@ _LONGEST_OVERSTAY_SECONDS = 30
 
 
 def _now_ns() -> int:
-    return time.clock_gettime_ns(time.CLOCK_MONOTONIC)  # As in `record.clock`.
+    return time.clock_gettime_ns(time.CLOCK_MONOTONIC)  # As in `options.real`.
 
 
 async def read_clock(scheduler: Any, topic: str, pings: int = _PINGS) -> tuple[int, int] | None:

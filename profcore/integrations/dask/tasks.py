@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 import distributed.worker
 from dask.utils import key_split
 
-from profcore.record.clock import monotonic_ns
+from profcore.options.real import monotonic_ns
 from profcore.spool.wrappers import calls_user_code
 
 if TYPE_CHECKING:

@@ -14,6 +14,7 @@ from profcore.errors import ConfigError, ProfcoreError, ProfcoreWarning
 from profcore.integrations.gate import is_overridden, opened_gate
 from profcore.options import config, outputs
 from profcore.options.format_names import format_of
+from profcore.options.own_imports import own_imports
 from profcore.record.stderr import say
 
 if TYPE_CHECKING:
@@ -152,10 +153,11 @@ class Suite:
         with _harmless("there is no summary"):
             if self._is_worker or top < 1 or not (self._run and (profile := self._read())):
                 return
-            from profcore.integrations.pytest.summary import summary
-
             color = terminalreporter.hasmarkup
-            lines = summary(profile, self._started_tests, top, color=color)
+            with own_imports():
+                from profcore.integrations.pytest.summary import summary
+
+                lines = summary(profile, self._started_tests, top, color=color)
             if lines:
                 terminalreporter.section("profcore: slowest tests")
             elif self._run.is_ours and not self._every_test and not profile.windows:

@@ -3,6 +3,8 @@
 import _thread
 import sys
 
+from profcore.options.fakes import is_fake
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
@@ -54,7 +56,8 @@ def _nothing(*args: object) -> None:
 
 def watch() -> None:
     if _Finder not in sys.meta_path:
-        sys.meta_path.insert(0, _Finder)
+        # pyfakefs ends by removing whichever finder is the first.
+        sys.meta_path.insert(sum(map(is_fake, sys.meta_path[:1])), _Finder)
 
 
 def unwatch() -> None:

@@ -29,15 +29,15 @@ int outer(int ms) { hidden_inner(used_ms() + ms); return 1; }
 # Runs Dask on a host of its own, as far as names, pids, files and clocks go.
 ANOTHER_HOST = """
 import os, runpy, shutil, socket, subprocess, sys
-from profcore.record import clock
+from profcore.options import real
 
 host, private, library, skew = sys.argv[1:5]
 socket.sethostname(host)
 subprocess.run(["mount", "-t", "tmpfs", "none", private], check=True)
 shutil.copy(library, private)
 os.environ["TMPDIR"] = private
-true_time_ns = clock.time_ns  # No namespace holds the time of day.
-clock.time_ns = lambda: true_time_ns() + int(skew) * 10**9
+true_time_ns = real.time_ns  # No namespace holds the time of day.
+real.time_ns = lambda: true_time_ns() + int(skew) * 10**9
 sys.argv = sys.argv[6:]
 runpy.run_module("dask", run_name="__main__")
 """

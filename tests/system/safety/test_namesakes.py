@@ -3,12 +3,14 @@
 import sys
 
 import pytest
+from helpers.running import NO_INTERPRETER, PROFCORE
+
+import profcore
 
 pytestmark = pytest.mark.core
 
 NAMES = {*sys.stdlib_module_names, "attr", "attrs", "org", "elftools", "backports"}
 NAMES -= {"distutils"}  # setuptools puts its own in the place of any.
-NAMES -= {"__future__"}
 USE_PROFILE = """
 def use(profile):
     both = profcore.merge([profile, profile.filter(state="running")])
@@ -25,7 +27,7 @@ def use(profile):
 IMPORT_ALL = f"""
 def import_all():
     '''Returns the names for which the program does not get its own module.'''
-    names = [name for name in {NAMES} if name not in at_start]
+    names = {NAMES} - at_start - {{"copyreg"}}  # With that one, Python can copy no object.
     return [name for name in names if not hasattr(__import__(name), "IS_THE_PROGRAMS")]
 """
 
@@ -52,20 +54,64 @@ def crowded(run, tmp_path):
     return start
 
 
-@pytest.mark.parametrize("when", ["before", "after"])
-def test_a_profile_is_used_beside_namesakes_that_are_imported(run, crowded, when):
-    profile = run.record("burn_a(0.05)").profile
-    profile.save(run.cwd / "in.profcore")
-    result = crowded(f"""
+@pytest.mark.parametrize(
+    ("when", "reader"), [("before", "process"), ("after", "process"), ("after", "program")]
+)
+def test_a_profile_is_made_and_used_beside_namesakes(run, crowded, when, reader):
+    result = crowded(
+        f"""
+        {NO_INTERPRETER * (reader == "program")}
         assert {when == "after"} or not import_all()
         ran = sys.ran[:]
         import profcore
-        print(use(profcore.load("in.profcore")))
+
+        def burn_a():
+            for _ in range(3_000_000):
+                pass
+
+        profcore.start_profiling("a name / b", output="{{name}}.html")
+        burn_a()
+        print(use(profcore.stop_profiling()))
         assert sys.ran == ran, sys.ran[len(ran):]
         assert not import_all(), import_all()
         assert len(sys.ran) == len(set(sys.ran)) > 150
-        """)
-    assert (result.stdout, result.stderr) == (profile.report(group_by="thread") + "\n", "")
+        """,
+        PROFCORE="1",
+        PROFCORE_OUTPUT="run.profcore",
+    )
+    assert "burn_a" in result.stdout and len(list(run.cwd.glob("a_name*.html"))) == 1
+    assert result.stderr == f"profcore: saved {run.cwd / 'run.profcore'}\n"
+    assert "burn_a" in profcore.load(run.cwd / "run.profcore")
+
+
+@pytest.mark.parametrize("perf", [False, True], ids=["alone", "with perf"])
+def test_recording_and_saving_import_only_built_in_modules(run, request, perf):
+    if perf:
+        request.getfixturevalue("with_perf")
+    listing = "print(*set(sys.modules) - {*sys.builtin_module_names})"
+    at_start = run.python("-c", f"import sys; {listing}").stdout.split()
+    result = run(
+        f"""
+        import os, sys, profcore
+        with profcore.profile("a name / b", output="{{name}}.txt", mode="wall"):
+            profcore.profile(output="call.txt")(lambda: sum(range(10**6)))()
+            if not (pid := os.fork()):
+                os._exit(0)
+            os.waitpid(pid, 0)
+        profcore.shutdown()
+        {listing}
+        """,
+        prelude="",
+        PROFCORE="all",
+        PROFCORE_RATE="to warn of",
+        PROFCORE_PERF=perf,
+        PROFCORE_PERF_FLAGS="-e 'page-faults'",
+        PROFCORE_PERF_DATA="kept/data",
+    )
+    others = {name for name in result.stdout.split() if not name.startswith("profcore")}
+    assert others - {*at_start} == {"_cffi_backend"}
+    assert len(list(run.cwd.glob("*.txt"))) == 2 and "is ignored" in result.stderr
+    assert len(list(run.cwd.glob("kept/data/*"))) == perf
 
 
 def test_other_threads_and_the_programs_own_code_get_its_modules_meanwhile(crowded):
@@ -87,3 +133,17 @@ def test_other_threads_and_the_programs_own_code_get_its_modules_meanwhile(crowd
         assert seen == [copy] and sys.ran == ["copy", "token"], sys.ran
         assert builtins.__import__ is before
         """)
+
+
+@pytest.mark.parametrize("start", [["-m", "profcore"], [PROFCORE]], ids=["-m", "command"])
+def test_the_command_runs_no_namesake_in_the_working_directory(run, start):
+    # Python itself imports some for any -m, and for a command's script.
+    (run.cwd / "empty.py").write_text("import re, sys; print(*sys.modules)")
+    of_python = run.python("-m", "empty").stdout.split()
+    for name in {"copy", "token", "argparse", "attr", "org", "__future__"} - {*of_python}:
+        (run.cwd / f"{name}.py").write_text(f"print({name!r})")
+    assert (
+        run.python(*start, "run", "-o", "out.profcore", "copy.py", PYTHONPATH=".").stdout
+        == "copy\n"
+    )
+    assert "of CPU time" in run.python(*start, "report", "out.profcore", PYTHONPATH=".").stdout
