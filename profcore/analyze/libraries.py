@@ -38,13 +38,9 @@ class _Held(NamedTuple):
 class Libraries:
     """A library that has no copy of its symbols is held open, as it may be deleted or replaced."""
 
-    def __init__(
-        self, directory: SpoolDirectory, symbolizer: Symbolizer, *, may_open: bool
-    ) -> None:
-        """Inside the program, which would notice our descriptors, the collector's have to do."""
+    def __init__(self, directory: SpoolDirectory, symbolizer: Symbolizer) -> None:
         self._directory = directory
         self._symbolizer = symbolizer
-        self._may_open = may_open
         self._seen: dict[str, set[int]] = {}
         """The ids of each spool's modules."""
         self._held: dict[tuple[str, str], _Held] = {}
@@ -71,10 +67,9 @@ class Libraries:
         page, descriptor = spool.page, None
         collectors = f"/proc/{page.pid}/task/{page.collector_tid}/fd/{module.descriptor}"
         paths = [collectors] if module.descriptor and spool.alive else []
-        if (
-            self._may_open
-            and sum(bool(h.descriptor) for h in self._held.values()) < _MOST_DESCRIPTORS
-        ):
+        # Inside the program, which would notice our descriptors, the collector's have to do.
+        in_use = sum(bool(held.descriptor) for held in self._held.values())
+        if self._directory.keeps_open and in_use < _MOST_DESCRIPTORS:
             descriptor = open_descriptor(file, paths + file.places(file.path))
         self._held[key] = _Held(file, descriptor)
         own = [f"/proc/self/fd/{descriptor}"] if descriptor else paths

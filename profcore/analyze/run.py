@@ -13,6 +13,7 @@ from profcore.analyze.causes import Cause
 from profcore.analyze.children import Accounts
 from profcore.analyze.coverage import Coverage
 from profcore.analyze.diagnostics import Diagnostics
+from profcore.analyze.libraries import Libraries
 from profcore.analyze.perf.files import PerfFiles
 from profcore.analyze.perf.importer import import_files
 from profcore.analyze.perf.merge import PerfMerge
@@ -64,6 +65,7 @@ class Run:
         self.perf_files = PerfFiles(directory, make_unwinder)
         self.spools: dict[str, Spool] = {}
         self.symbolizer = Symbolizer()
+        self.libraries = Libraries(directory, self.symbolizer)
         self._sources = sources
         self._children: dict[str, list[Spool]] = defaultdict(list)
         self._ids: dict[str, int] = defaultdict(new_id or self._unused_id)
@@ -171,6 +173,7 @@ class Run:
         chosen = [(s, w._replace(end_ns=min(w.end_ns or until_ns, until_ns))) for s, w in chosen]
         coverages = self._coverages(chosen, since_ns)
         processes = {name: self._process(name, coverages) for name in coverages}
+        self.libraries.hold(self.spools[name] for name in coverages)
         namer = progress.namer
         epoch_ns = chosen[0][0].page.epoch_ns if chosen else 0
         diagnostics = Diagnostics((window.start_ns for _, window in chosen), epoch_ns)

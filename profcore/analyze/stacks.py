@@ -10,13 +10,14 @@ from typing import NamedTuple
 
 from profcore.analyze import causes
 from profcore.analyze.causes import Cause
+from profcore.analyze.libraries import library_file, view_of
 from profcore.analyze.source_text import Sampled, SampledCode
 from profcore.model.tables import ROOT, TablesBuilder
 from profcore.model.values import Frame, FrameKind
 from profcore.spool import layout, wrappers
 from profcore.spool.file import Module, Spool
 from profcore.symbols import JitMap, LibraryFile, Location, NativeFrames, Symbolizer
-from profcore.symbols.processes import ProcessView, find_by_mapping
+from profcore.symbols.processes import ProcessView
 
 _GREENLET_SWITCH = re.compile("slp_|g_switchstack")
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
@@ -93,8 +94,7 @@ class Stacks:
 
     @cached_property
     def _view(self) -> ProcessView:
-        pid = self._spool.page.pid
-        return (self._spool.alive and find_by_mapping(pid, self._spool.name)) or ProcessView(pid)
+        return view_of(self._spool)
 
     @cached_property
     def _jit(self) -> JitMap:
@@ -162,15 +162,7 @@ class Stacks:
 
     def _file_of(self, module_id: int, module: Module) -> LibraryFile:
         if module_id not in self._files:
-            copy = module.copy_name and os.path.join(self._spool.directory.path, module.copy_name)
-            self._files[module_id] = LibraryFile(
-                module.path,
-                module.build_id,
-                module.identity,
-                copy,
-                self._view.root,
-                bool(module.flags & layout.INTERPRETER),
-            )
+            self._files[module_id] = library_file(self._spool, module, self._view.root)
         return self._files[module_id]
 
     def _add_native(self, stack: Stack, module_id: int, module: Module, address: int) -> Stack:

@@ -65,6 +65,7 @@ class Tree:
         self.run.discover()
         for spool in self.spools.values():
             spool.update()
+        self.run.libraries.hold(self.spools.values())
 
     def ancestry(self, name: str) -> Iterator[Spool]:
         """From the process itself upward."""
@@ -157,6 +158,8 @@ class Tree:
             is_spent = not (spool.alive or spool.name in owners or is_needed(*life))
             if is_spent and not its_page.role & page.UNSAVED and self.run.forget(spool):
                 self.directory.unlink(spool.name)
+        for name in self.run.libraries.release(self.spools.values(), real.monotonic_ns()):
+            self.directory.unlink(name)
         self._discard_perf_files(is_needed)
 
     def _discard_perf_files(self, is_needed: Callable[[int, int], bool]) -> None:

@@ -23,6 +23,7 @@ class SpoolDirectory:
         """`path` leads to the folder. With `keeps_open`, files outlast the directory's removal."""
         self.path = path
         self.top = top or (real.dirname(path) if real.basename(path) == FOLDER else path)
+        self.keeps_open = keeps_open
         self._kept: dict[str, int] | None = {} if keeps_open else None
 
     @classmethod

@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <stdio.h>
+#include <sys/stat.h>
 
 #include "base/clock.h"
 #include "base/fork_reset.h"
@@ -68,6 +69,7 @@ static bool write_copy(const char *name, pc_read_fn read, void *source,
         pc_fd_move_high(openat(directory, partial, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600));
     if (fd < 0)
         return false;
+    fchmod(fd, 0644); /* as a segment is */
     bool copied = pc_copy_symbols(read, source, layout, fd);
     copied = close(fd) == 0 && copied && renameat(directory, partial, directory, name) == 0;
     if (!copied)

@@ -1,11 +1,25 @@
 import shutil
+from pathlib import Path
 
 import pytest
+from helpers.binaries import ballast
 from helpers.compiling import compile_library
-from helpers.machine import unshare
+from helpers.machine import tool, unshare
 from helpers.samples import codes, names, samples_in
 from helpers.tolerances import about
 
+from profcore.analyze.run import Run
+from profcore.spool.directory import FOLDER, SpoolDirectory
+
+ON_SMALL_DISK = 'mount -t tmpfs -o size=40m none "$TMPDIR" && exec "$@"'
+FIND_READER = """
+    import signal
+    from profcore.native import lib
+
+    def find_reader():
+        profcore.snapshot().windows
+        return lib.pc_control_first_page().reader_pid
+"""
 SPINNER = """
 static __attribute__((noinline)) void HIDDEN(void) {
     for (volatile long i = 0; i < 200000; i++) {}
@@ -37,6 +51,14 @@ def spinner(run):
         return compile_library(run.cwd / f"lib{name}.so", source, flags=[*defines, *flags])
 
     return build
+
+
+@pytest.fixture(scope="module")
+def large(tmp_path_factory):
+    """Flags that give a library too many symbols for a copy."""
+    source = ballast(tmp_path_factory.mktemp("large") / "ballast.s", 5)
+    tool("gcc", "-c", source, cwd=source.parent)
+    return [source.with_suffix(".o")]
 
 
 def native_names(profile, caller, library=""):
@@ -104,6 +126,97 @@ def test_a_library_that_is_rewritten_right_after_its_use_gets_no_new_names(run, 
     assert not any(
         "bbb" in name for sample in samples_in(profile, "first") for name in names(sample)
     )
+
+
+@pytest.mark.parametrize(
+    ("change", "is_named"),
+    [
+        ("os.unlink('libaaa.so')", True),
+        ("os.rename('libbbb.so', 'libaaa.so')", True),
+        ("_ctypes.dlclose(library._handle); shutil.copyfile('libbbb.so', 'libaaa.so')", False),
+    ],
+    ids=["deleted", "replaced", "overwritten"],
+)
+def test_a_large_library_is_held_open_instead_of_copied(run, spinner, large, change, is_named):
+    spinner("aaa", *large), spinner("bbb", *large)
+    result = run.record(
+        f"""
+        first(library := ctypes.CDLL("./libaaa.so"), 0.15)
+        {change}
+        hand_over(taken=shutil.disk_usage(os.environ["TMPDIR"]).used)
+        """,
+        setup=f"{SETUP}\n    import shutil",
+        prefix=[*unshare("--map-root-user", "--mount"), "sh", "-c", ON_SMALL_DISK, "sh"],
+    )
+    assert result.taken < 5 << 20
+    found = native_names(result.profile, "first", "aaa")
+    assert not any("bbb" in name for name in found)
+    assert ("aaa_hidden" in found) == is_named
+    assert ("library-changed" in codes(result.profile)) != is_named
+
+
+@pytest.mark.parametrize(
+    ("before", "ending"),
+    [
+        ("", "profcore.snapshot().windows; os.kill(os.getpid(), 9)"),
+        ("os.kill(reader, signal.SIGSTOP)", "os._exit(0)"),
+    ],
+    ids=["the reader has it", "the reader is late"],
+)
+def test_a_large_library_outlives_the_child_that_deleted_it(run, spinner, large, before, ending):
+    spinner("aaa", *large)
+    body = f"""
+        reader = find_reader()
+        {before}
+        if not (child := os.fork()):
+            first(ctypes.CDLL("./libaaa.so"), 0.15)
+            os.unlink("libaaa.so")
+            {ending}
+        os.waitpid(child, 0)
+        os.kill(reader, signal.SIGCONT)
+        """
+    profile = run.record(body, setup=SETUP + FIND_READER).profile
+    assert "aaa_hidden" in native_names(profile, "first")
+
+
+def test_copies_stay_within_a_budget_and_later_libraries_are_named_too(run, spinner):
+    spinner("aaa", ballast(run.folder / "ballast.s", 3))
+    body = """
+        for number in range(11):
+            first(ctypes.CDLL(shutil.copy("libaaa.so", f"./{number}.so")), 0.05)
+        second(ctypes.CDLL("./libaaa.so"), 0.15)
+        os.unlink("libaaa.so")
+        copies = glob.glob(os.environ["TMPDIR"] + "/**/*.elf", recursive=True)
+        hand_over(taken=sum(os.stat(path).st_blocks * 512 for path in copies))
+        """
+    result = run.record(body, setup=f"{SETUP}\n    import glob, shutil")
+    assert 12 << 20 < result.taken <= 24 << 20
+    assert any("aaa_hidden" in names(sample) for sample in samples_in(result.profile, "second"))
+
+
+def test_what_no_segment_names_any_more_is_let_go(run, spinner, large):
+    spinner("aaa", *large)
+    body = "first(ctypes.CDLL('./libaaa.so'), 0.15); helper().c_outer(100); os.kill(os.getpid(), 9)"
+    run.record(body, setup=SETUP, status=-9)
+    (top,) = run.tmp.iterdir()
+    analysis = Run(SpoolDirectory(str(top / FOLDER), keeps_open=True))
+    analysis.discover()
+    analysis.update("")
+    spools, libraries = list(analysis.spools.values()), analysis.libraries
+
+    def is_held():
+        return any(path.resolve().name == "libaaa.so" for path in Path("/proc/self/fd").iterdir())
+
+    libraries.hold(spools)
+    assert libraries.release(spools, 0) == libraries.release(spools, 10**10) == []
+    assert is_held()
+    spools[0].discard(lambda *span: False)
+    assert libraries.release(spools, 10**10) == []
+    assert (
+        set(libraries.release(spools, 2 * 10**10)) == set(analysis.directory.names(".elf")) != set()
+    )
+    assert not is_held()
+    analysis.directory.remove()
 
 
 def test_a_library_whose_place_is_taken_by_data_keeps_its_names(run, spinner):
