@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import glob
 import os
 import platform
 import subprocess
@@ -22,7 +21,7 @@ from profcore.model.values import FrameKind
 from profcore.options import config
 from profcore.profiles import Profile, load
 from profcore.views.quality import quality_of
-from profcore.views.text import printable, wrapped
+from profcore.views.text import wrapped
 
 _TIMEOUT_SECONDS = 60
 _NEARLY_ALL = 0.9
@@ -141,16 +140,6 @@ def _findings() -> Iterator[Finding]:
             yield Finding(capability, False, "the trial failed", str(error))
 
 
-def _abandoned_spools() -> list[str]:
-    folder = glob.escape(os.environ.get("TMPDIR") or "/tmp")
-    return [
-        path
-        for path in sorted(glob.glob(f"{folder}/profcore-[0-9]*-*"))
-        if not os.path.exists(f"/proc/{os.path.basename(path).split('-')[1]}")
-        and glob.glob(f"{glob.escape(path)}/*.spool")
-    ]
-
-
 def doctor(flags: Namespace) -> int:
     """Only a machine that cannot record at all gives a status of 1."""
     style, status = Style(wants_color()), 0
@@ -164,7 +153,15 @@ def doctor(flags: Namespace) -> int:
             status |= finding.capability == "recording"
             for line in wrapped(finding.remedy, 22):
                 print(line)
-    if spools := _abandoned_spools():
-        print("\nRuns that were killed left these. `profcore report DIRECTORY` reads one.")
-        print(*(f"  {printable(path)}" for path in spools), sep="\n")
+    if sys.platform == "linux":
+        _list_leftovers()
     return status
+
+
+def _list_leftovers() -> None:
+    from profcore.cli.leftovers import descriptions
+
+    if found := list(descriptions()):
+        print("\nRuns that were killed have left these spools.")
+        for lines in found:
+            print("", *lines, sep="\n")

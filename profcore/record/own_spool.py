@@ -8,8 +8,8 @@ from profcore.options.config import RUN_VARIABLE
 from profcore.options.masking import masked_words
 from profcore.record import child_cpu
 from profcore.record.host.environment import set_variable
-from profcore.spool import page
-from profcore.spool.directory import FOLDER, SpoolDirectory
+from profcore.spool import leftovers, page
+from profcore.spool.directory import FOLDER, SpoolDirectory, is_private
 from profcore.spool.page import Page
 from profcore.spool.removal import remove_if_unneeded
 
@@ -17,19 +17,16 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-_FALLBACK_DIRECTORIES = ("/tmp", "/var/tmp", "/dev/shm", ".")
 _LOADED_SINCE_NS = child_cpu.program_start_ns()
 """A forked child keeps this, as it keeps its parent's code."""
 _CREATE = real.posix.O_WRONLY | real.posix.O_CREAT | real.posix.O_EXCL
-_PRIVATE_DIRECTORY = 0o040700
 
 
 def _is_private(directory: str) -> bool:
     try:
-        status = real.lstat(directory)
+        return is_private(real.lstat(directory))
     except (OSError, ValueError):
         return False
-    return status.st_mode & 0o170777 == _PRIVATE_DIRECTORY and status.st_uid == real.geteuid()
 
 
 def _command() -> bytes:
@@ -70,10 +67,10 @@ class OwnSpool:
     @classmethod
     def create_root(cls) -> "OwnSpool":
         """The first of a new tree."""
-        chosen = real.expanduser(real.getenv("TMPDIR") or "")
-        for parent in filter(None, (chosen, *_FALLBACK_DIRECTORIES)):
+        for parent in leftovers.parents():
             if lib.pc_copies_on_write(real.fsencode(parent)):
                 continue
+            leftovers.remove_empty(parent)
             try:
                 top = real.abspath(
                     real.join(parent, f"profcore-{real.getpid()}-{real.urandom(4).hex()}")

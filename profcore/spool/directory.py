@@ -120,6 +120,11 @@ class SpoolDirectory:
                 return
 
 
+def is_private(status: "real.posix.stat_result") -> bool:
+    """Whether it is a directory that only this user can enter."""
+    return status.st_mode & 0o170777 == real.S_IFDIR | 0o700 and status.st_uid == real.geteuid()
+
+
 def runs(pid: int) -> bool:
     """False for a zombie too."""
     try:

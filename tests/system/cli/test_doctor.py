@@ -3,6 +3,8 @@
 import re
 import signal
 
+from helpers.running import NO_INTERPRETER
+
 
 def verdicts(text):
     return {
@@ -12,7 +14,8 @@ def verdicts(text):
 
 
 def test_it_finds_what_works_and_what_killed_runs_left(run):
-    run("os.kill(os.getpid(), 9)", PROFCORE="all", status=-signal.SIGKILL)
+    source = "profcore.start_profiling(); burn_a(0.3); os.kill(os.getpid(), 9)"
+    run(NO_INTERPRETER + source, PROFCORE="1", status=-signal.SIGKILL)
     (spool,) = run.tmp.iterdir()
     done = run.profcore("doctor", PROFCORE_RATE="fast")
     found = verdicts(done.stdout)
@@ -20,7 +23,7 @@ def test_it_finds_what_works_and_what_killed_runs_left(run):
         assert found.pop(capability) == "yes", done.stdout
     assert set(found) == {"rate", "names", "perf", "kernel stacks"}
     assert "PROFCORE_RATE='fast' is ignored" in done.stderr
-    assert str(spool) in done.stdout
+    assert f"profcore report {spool}" in done.stdout
     assert list(run.tmp.iterdir()) == [spool] and not any(run.cwd.iterdir())
 
 
