@@ -20,7 +20,8 @@ from profcore.symbols import JitMap, LibraryFile, Location, NativeFrames, Symbol
 from profcore.symbols.processes import ProcessView
 
 _GREENLET_SWITCH = re.compile("slp_|g_switchstack")
-_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+_PACKAGE = (os.path.dirname(os.path.dirname(__file__)) + os.sep, "profcore/")
+"""In a frozen program, the paths of code are relative."""
 EVALUATOR = ("_PyEval_EvalFrameDefault", "_TAIL_CALL_")
 
 

@@ -15,5 +15,5 @@ hiddenimports = [
     *("profcore._native._core", "_cffi_backend", *_PRIVATE_MODULES),
 ]
 # A program that uses one of these imports it itself.
-excludedimports = ["IPython", "dask", "distributed", "pytest"]
+excludedimports = ["IPython", "asyncio", "concurrent", "dask", "distributed", "pytest"]
 datas = collect_data_files("profcore.formats.html")
