@@ -13,7 +13,20 @@ FORKS = int(os.environ.get("TEST_FORKS", 40))
 @pytest.mark.core
 def test_a_short_round_of_the_stress_command_finds_no_fault(run):
     require("c++")
-    assert " 0 faults" in run.python(HERE / "stress.py", "--samples=1", "--seconds=3").stdout
+    assert (
+        " 0 faults"
+        in run.python(HERE / "stress.py", "--once", "--only=churn", "--seconds=3").stdout
+    )
+
+
+def test_a_quick_round_of_each_fault_is_survived(run):
+    require("c++")
+    output = run.python(HERE / "stress.py", "--once", "--seconds=0.2").stdout
+    rounds = re.findall(r'^seed \d+, (\S+): .*"done": {"', output, re.MULTILINE)
+    skipped = re.findall(r"^.* is skipped: .*", output, re.MULTILINE)
+    assert len(rounds + skipped) == 15, f"a fault did not strike\n{output}"
+    if skipped:
+        pytest.skip("; ".join(skipped))
 
 
 def test_ever_new_names_stay_under_the_cap(run):
