@@ -71,9 +71,29 @@ static void keep_one_descriptor(void) {
             syscall(SYS_openat, AT_FDCWD, "/", O_PATH);
 }
 
+/* libc's call would set errno, which is the collector's, and may be gone. */
+static void await_children(void) {
+#ifdef __x86_64__
+    long number = SYS_wait4;
+    register long usage __asm__("r10") = 0;
+    __asm__ volatile("syscall"
+                     : "+a"(number)
+                     : "D"(-1L), "S"(0L), "d"(0L), "r"(usage)
+                     : "rcx", "r11", "memory");
+#else
+    register long number __asm__("x8") = SYS_wait4, pid __asm__("x0") = -1;
+    register long status __asm__("x1") = 0, options __asm__("x2") = 0, usage __asm__("x3") = 0;
+    __asm__ volatile("svc 0"
+                     : "+r"(pid)
+                     : "r"(number), "r"(status), "r"(options), "r"(usage)
+                     : "memory");
+#endif
+}
+
 static int run_first_child(void *unused) {
     (void)unused;
-    const uint64_t default_action[4] = {0};
+    /* Left to the kernel to reap, the program's CPU time is not added to that of our children. */
+    const uint64_t default_action[4] = {0, SA_NOCLDWAIT};
     syscall(SYS_rt_sigaction, SIGCHLD, default_action, NULL, sizeof(uint64_t));
     syscall(SYS_setsid);
     syscall(SYS_chdir, "/");
@@ -90,9 +110,9 @@ static int run_first_child(void *unused) {
         pc_seccomp_only_wait();
     PC_STORE(launch->is_done, 1);
     pc_futex_wake(&launch->is_done);
-    /* From here on no call can fail, and so none touches errno. */
+    /* From here on no call touches errno. */
     if (waits)
-        syscall(SYS_wait4, pid, NULL, 0, NULL);
+        await_children();
     return (int)syscall(SYS_exit, 0);
 }
 
