@@ -8,6 +8,10 @@ from profcore.options import real
 from profcore.options.format_names import format_of
 from profcore.options.private_modules import private_module
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
 _FIELDS = ("pid", "host", "name", "seq")
 _LONGEST_NAME = 120
 _NEW = real.posix.O_CREAT | real.posix.O_EXCL
@@ -61,11 +65,18 @@ def checked(template: "real.Path", name: str) -> str:
     return path
 
 
-def create_unused(path: str, suffix: str, mode: int) -> tuple[str, int]:
-    """Makes a file at `path`, or at the first free name like it. Returns that and a descriptor."""
+def create_unused(
+    path: str, suffix: str, mode: int, announce: "Callable[[str], None] | None" = None
+) -> tuple[str, int]:
+    """Makes a file at `path`, or at the first free name like it. Returns that and a descriptor.
+
+    `announce` gets a name that seems free, before the file is made.
+    """
     stem, suffix, attempt = path[: -len(suffix)], path[-len(suffix) :], 1
     while True:
         try:
+            if announce and not real.access(path, real.posix.F_OK, follow_symlinks=False):
+                announce(path)
             return path, real.open(path, real.posix.O_RDWR | _NEW, mode)
         except FileExistsError:
             attempt += 1

@@ -5,7 +5,7 @@ from __future__ import annotations
 import errno
 import os
 import stat
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import Any
 
@@ -37,9 +37,9 @@ class Partial:
         """Up to the end of its last whole chunk."""
 
     @classmethod
-    def create(cls, path: str, mode: int) -> Partial:
+    def create(cls, path: str, mode: int, announce: Callable[[str], None]) -> Partial:
         """At the first free name like `path`."""
-        path, descriptor = outputs.create_unused(path + SUFFIX, SUFFIX, 0o600)
+        path, descriptor = outputs.create_unused(path + SUFFIX, SUFFIX, 0o600, announce)
         with suppress(OSError):
             os.fchmod(descriptor, mode)
         return cls(path, descriptor)

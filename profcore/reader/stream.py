@@ -133,14 +133,21 @@ class Stream:
         self._last.append(chunks)
 
     def _create(self) -> Partial:
-        order, partial = self.order, None
+        """The order has its name first, or a reader that dies now would leave a stray file."""
+        order = self.order
         if target := not order.is_foreign and regular_target(order.path):
             with suppress(OSError):
-                partial = Partial.create(target, _MODE & ~order.umask)
-        partial = partial or Partial.create(f"{self._run.directory.path}/{order.group}", 0o600)
-        order.partial = partial.path
-        order.store(self._run.directory)
-        return partial
+                return Partial.create(target, _MODE & ~order.umask, self._name_partial)
+        try:
+            path = f"{self._run.directory.path}/{order.group}"
+            return Partial.create(path, 0o600, self._name_partial)
+        except OSError:
+            self._name_partial(None)
+            raise
+
+    def _name_partial(self, path: str | None) -> None:
+        self.order.partial = path
+        self.order.store(self._run.directory)
 
     def absorb(self, other: Stream) -> None:
         """Takes the chunks of a descendant's run, which end where this one's begin."""

@@ -1,0 +1,69 @@
+"""A reader that dies at the worst moment is replaced, and nothing is lost or left behind."""
+
+import os
+
+import pytest
+from helpers.samples import codes
+from helpers.tolerances import about
+
+import profcore
+
+TOOLS = """
+import contextlib, ctypes, fcntl, signal
+from processes import has_ended, wait_until
+from profcore.native import lib
+
+def reader():
+    "Its pid, once it is at work."
+    page = lib.pc_control_first_page()
+    wait_until(lambda: page.reader_pid and not has_ended(page.reader_pid))
+    rounds = page.reader_rounds
+    wait_until(lambda: lib.pc_mailbox_ring() or page.reader_rounds > rounds + 1)
+    return page.reader_pid
+
+def kill_reader():
+    os.kill(pid := reader(), signal.SIGKILL)
+    wait_until(lambda: has_ended(pid))
+
+def kill_reader_on(change, folder="."):
+    "The kernel sends the signal in the very call that makes the change."
+    descriptor = os.open(folder, os.O_RDONLY)
+    fcntl.fcntl(descriptor, fcntl.F_SETOWN, pid := reader())
+    fcntl.fcntl(descriptor, fcntl.F_SETSIG, signal.SIGKILL)
+    fcntl.fcntl(descriptor, fcntl.F_NOTIFY, change)
+    return pid
+"""
+
+
+@pytest.fixture
+def run(run):
+    run.prelude += TOOLS
+    return run
+
+
+def assert_only_file(run, name, seconds):
+    assert (os.listdir(run.cwd), os.listdir(run.tmp)) == ([name], [])
+    assert profcore.load(run.cwd / name).total_seconds("burn_a") == about(seconds)
+
+
+def test_a_reader_that_dies_as_it_makes_the_partial_file_leaves_none(run):
+    run("""
+        with profcore.profile(enabled=True, output="a.profcore"):
+            pid = kill_reader_on(fcntl.DN_CREATE)
+            burn_a(0.1)
+        assert has_ended(pid)
+        """)
+    assert_only_file(run, "a.profcore", 0.1)
+
+
+def test_a_dead_readers_time_is_not_counted_as_a_childs(run):
+    result = run.record(
+        """
+        kill_reader()
+        reader()
+        hand_over(children=sum(os.times()[2:4]))
+        """,
+        setup="ctypes.CDLL(None).prctl(36, 1, 0, 0, 0)  # A subreaper's reader has a keeper.",
+    )
+    assert result.children < 0.02
+    assert "uncaptured-child" not in codes(result.profile)
