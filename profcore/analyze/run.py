@@ -112,11 +112,26 @@ class Run:
                 if not w.end_ns and (page.ending or not spool.alive):
                     w = w._replace(end_ns=max(w.start_ns, page.written_ns))
                 if w.flags & layout.INHERITED:
-                    if not page.inherited_ns or 0 < w.end_ns <= page.inherited_ns:
+                    inherited_ns = page.inherited_ns or self._orphaned_ns(spool, w)
+                    if not inherited_ns or 0 < w.end_ns <= inherited_ns:
                         continue
-                    w = w._replace(start_ns=max(w.start_ns, page.inherited_ns))
+                    w = w._replace(start_ns=max(w.start_ns, inherited_ns))
                 found.append((spool, w))
         return sorted(found, key=lambda pair: pair[1].start_ns)
+
+    def _orphaned_ns(self, heir: Spool, window: SpooledWindow) -> int:
+        """When the window's owner was killed, or 0. An heir may end before it has noticed."""
+        spool = heir
+        for _ in self.spools:
+            if spool.page.parent not in self.spools:
+                break
+            spool = self.spools[spool.page.parent]
+            if not (spool.alive or spool.page.ending) and any(
+                not (w.end_ns or w.flags & layout.INHERITED) and w.group == window.group
+                for w in spool.windows.values()
+            ):
+                return spool.page.written_ns
+        return 0
 
     def _coverages(self, chosen: Chosen, since_ns: int) -> dict[str, Coverage]:
         """For each process that a window reached while it lived, and those that link them."""

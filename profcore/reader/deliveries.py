@@ -34,6 +34,11 @@ class Outcome:
     data: bytes | None = None
 
 
+def _is_worth_a_sequel(stream: Stream) -> bool:
+    is_all_due = stream.order.was_killed and stream.can_extend_file()
+    return stream.weight_ns >= (1 if is_all_due else _LEAST_SEQUEL_NS)
+
+
 class Deliveries:
     def __init__(self, tree: Tree, surroundings: Surroundings, *, owns_umask: bool) -> None:
         self._surroundings = surroundings
@@ -151,6 +156,7 @@ class Deliveries:
                 self._finish_for_the_dead(order, tree.programs(order.owner))
 
     def _finish_for_the_dead(self, order: Order, spools: list[Spool]) -> None:
+        order.was_killed = not self._tree.programs(order.owner)[-1].page.ending
         ends_ns = [w.end_ns for _, w in self._tree.run.windows(spools)]
         self.finish(order, max(0, *ends_ns, *(s.page.written_ns for s in spools)), None)
 
@@ -199,7 +205,7 @@ class Deliveries:
                 if outcome and wants_data:
                     outcome.data = stream.content()
                 is_due = stream.has_windows or even_empty
-                if stream.weight_ns >= _LEAST_SEQUEL_NS if order.is_sequel else is_due:
+                if _is_worth_a_sequel(stream) if order.is_sequel else is_due:
                     path = self._put(stream, outcome)
         except Exception as error:
             self._give_up(stream, until_ns, reason(error), outcome or Outcome())

@@ -42,6 +42,8 @@ class Order:
     """Being killed is its usual end, and then the run is the first process's."""
     is_sequel: bool = False
     """It has been delivered, and now waits for the heirs of its windows."""
+    was_killed: bool = False
+    """Its process was. The heirs may then have been at its work, and not on their way out."""
     partial: str | None = None
     target: str | None = None
     """Where it is being put."""

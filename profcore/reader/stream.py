@@ -171,13 +171,18 @@ class Stream:
         """As a whole file."""
         return b"".join(self._pieces())
 
+    def can_extend_file(self) -> bool:
+        """For a sequel: whether the earlier part is still there, in a form that takes chunks."""
+        path = self.order.path
+        return format_of(path) == "profcore" and outputs.version_of(path) == self.order.version
+
     def put(self, amend: Callable[[Tables], Tables] | None = None) -> str:
         """Returns the path that it got."""
         order = self.order
         if order.kept and not self.weight_ns:
             raise ProfcoreError("its samples could not be analysed")
         is_plain = format_of(order.path) == "profcore"
-        if order.is_sequel and not (is_plain and outputs.version_of(order.path) == order.version):
+        if order.is_sequel and not self.can_extend_file():
             order.version = (0, 0)  # It cannot take the earlier part's place.
 
         def write(path: str) -> None:

@@ -1,6 +1,7 @@
 """A reader that dies at the worst moment is replaced, and nothing is lost or left behind."""
 
 import os
+import signal
 
 import pytest
 from helpers.samples import codes
@@ -67,3 +68,20 @@ def test_a_dead_readers_time_is_not_counted_as_a_childs(run):
     )
     assert result.children < 0.02
     assert "uncaptured-child" not in codes(result.profile)
+
+
+def test_the_last_moments_of_a_killed_programs_child_are_in_its_file(run):
+    run(
+        """
+        with profcore.profile(enabled=True, output="a.profcore"):
+            reader()
+            if parent := 0 if os.fork() else os.getppid():
+                os.kill(parent, signal.SIGKILL)
+                wait_until(lambda: has_ended(parent))
+                burn_a(0.025)
+                os._exit(0)
+            signal.pause()
+        """,
+        status=-signal.SIGKILL,
+    )
+    assert_only_file(run, "a.profcore", 0.025)
