@@ -43,11 +43,11 @@ def spare_lines(tables: Tables) -> dict[str, set[int]]:
     return spare
 
 
-def with_used_sources(tables: Tables, frames: Iterable[Frame] | None = None) -> Tables:
-    """Without the lines that only frames other than `frames` need, and files that none is in."""
+def _with_sources_of(frames: Iterable[Frame], tables: Tables) -> Tables:
+    """Without the lines that only the other frames of `tables` need."""
     spare = spare_lines(tables)
     kept: dict[str, set[int]] = {}
-    for frame in tables.frames if frames is None else frames:
+    for frame in frames:
         if frame.file and frame.file in spare:
             lines = lines_of(frame, tables.sources[frame.file])
             kept.setdefault(frame.file, spare[frame.file]).update(lines)
@@ -109,7 +109,7 @@ def trimmed(tables: Tables) -> Tables:
     builder = TablesBuilder()
     series = copy_series(tables, builder)
     return evolve(
-        with_used_sources(tables, builder.frames),
+        _with_sources_of(builder.frames, tables),
         frames=builder.frames,
         node_parent=builder.node_parent,
         node_frame=builder.node_frame,

@@ -14,7 +14,7 @@ from profcore.model.columns import plane_of
 from profcore.model.context import GIL_HOLDER, telling_labels
 from profcore.model.series import Series, Unit
 from profcore.model.tables import Tables, TablesBuilder
-from profcore.model.trim import copy_series, trimmed, with_used_sources
+from profcore.model.trim import copy_series, trimmed
 from profcore.model.values import Frame, Process
 from profcore.views.functions import Function
 from profcore.views.idle import idle_threads
@@ -72,7 +72,7 @@ def _without_unused(tables: Tables) -> tuple[Tables, Sums, set[int]]:
             and len(set(tables.node_frame)) == len(tables.frames) == len(set(tables.frames))
             and len(tables.nodes_under(leaves)) == len(tables.node_frame)
         ):
-            return with_used_sources(tables), sums, leaves
+            return tables, sums, leaves
     tables = trimmed(tables)
     return tables, sums_of(tables), tables.leaves()
 
@@ -136,9 +136,9 @@ class Packed:
         first = column[0] if column and self._origin is not None else 0
         base = first.to_bytes(8, "little", signed=True)
         count = column.itemsize
-        while count and not any(
-            p.translate(None, base[count - 1 : count]) for p in plane_of(column, count - 1)
-        ):
+        # Times are in order, so their high bytes differ at the two ends if they differ at all.
+        telling = column if self._origin is None else column[:1] + column[-1:]
+        while count and _is_all(plane_of(telling, count - 1), base[count - 1]):
             count -= 1
         # In a long column, the search for repeats takes most of the time and finds little.
         strategy = zlib.Z_RLE if len(column) > _LONG_COLUMN else zlib.Z_DEFAULT_STRATEGY
@@ -153,6 +153,10 @@ class Packed:
             "offset": first - (self._origin or 0),
             "planes": base64.b64encode(packed).decode(),
         }
+
+
+def _is_all(pieces: Iterable[bytes], byte: int) -> bool:
+    return all(piece == bytes([byte]) * len(piece) for piece in pieces)
 
 
 def _records(fields: str, rows: Iterable[Sequence[object]]) -> Data:

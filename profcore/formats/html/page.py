@@ -10,9 +10,13 @@ from html import escape
 from string import Template
 from typing import Any
 
+from profcore.errors import ProfcoreError
 from profcore.formats import html
 from profcore.formats.html.data import Data, Packed, comparison_data, profile_data
 from profcore.model.tables import Tables
+
+MAX_CHARACTERS = 500_000_000
+"""Chromium has no longer strings than 2 ** 29."""
 
 _ESCAPES = {"css": "\\{:06x}", "js": "\\u{:04x}", "html": "&#{};"}
 _STYLES = ("theme", "controls", "views", "panels")
@@ -56,7 +60,14 @@ def _page(data: Data) -> Iterator[str]:
     head, _, tail = _source("page.html").partition("$profile")
     yield Template(head).substitute(policy=policy, style=style)
     # Without "<", no name can end the element or start a comment in it.
-    yield from (piece.replace("<", "\\u003c") for piece in _json(data))
+    size = 0
+    for piece in _json(data):
+        if (size := size + len(piece)) > MAX_CHARACTERS:
+            raise ProfcoreError(
+                "the profile has more samples than a browser can open: make a page of one window, "
+                "process or thread with a filter, or use the report or the pprof format"
+            )
+        yield piece.replace("<", "\\u003c")
     yield Template(tail).substitute(script=script)
 
 

@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 import io
-from array import array
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
-from itertools import chain
 from typing import IO, Any
 
 from profcore.errors import FormatError
@@ -20,9 +18,10 @@ from profcore.formats.profcore.sections import (
     TooLarge,
     read_up_to,
 )
+from profcore.formats.profcore.stacks import StackWriter
 from profcore.model.columns import is_sorted
 from profcore.model.context import Context
-from profcore.model.tables import ROOT, Tables, TablesBuilder
+from profcore.model.tables import Tables, TablesBuilder
 from profcore.model.trim import Copier, lines_of
 from profcore.model.values import Diagnostic, Frame, Library, Process, Window
 
@@ -42,6 +41,7 @@ class ChunkWriter:
         self._allowance = Allowance()
         self._written = TablesBuilder()
         self._copier = Copier(self._written)
+        self._stacks = StackWriter(self._written)
         self._processes: dict[int, Process] = {}
         self._libraries: set[Library] = set()
         self._sources: dict[str, _SourceFile] = defaultdict(_SourceFile)
@@ -61,11 +61,11 @@ class ChunkWriter:
         """
         number, self._number = self._number, self._number + 1
         tables, written = tables.located(), self._written
-        had = len(written.frames), len(written.node_frame), len(written.contexts)
+        had = len(written.frames), len(written.contexts)
         copies = [
             s if is_sorted(s.time_ns) else s.in_time_order() for s in self._copier.copy(tables)
         ]
-        frames, contexts = written.frames[had[0] :], written.contexts[had[2] :]
+        frames, contexts = written.frames[had[0] :], written.contexts[had[1] :]
         if until_ns is None:
             ends = [window.end_ns for window in tables.windows]
             until_ns = max(ends + [series.time_ns[-1] for series in copies if series], default=None)
@@ -92,10 +92,10 @@ class ChunkWriter:
                 "sources": encode(StoredSource, list(self._new_text(tables, frames, unproved))),
             }
         )
-        writer.column(array("i", [parent - ROOT for parent in written.node_parent[had[1] :]]))
-        writer.column(written.node_frame[had[1] :])
-        for column in chain.from_iterable(series.columns for series in copies):
-            writer.column(column)
+        self._stacks.write(writer, copies)
+        for s in copies:
+            for column in (s.time_ns, s.weight, self._stacks.numbers(s.stack), s.context):
+                writer.column(column)
         data, self._link = framed(number, self._link, b"".join(writer.pieces))
         return data
 

@@ -11,10 +11,11 @@ from attrs import evolve
 from profcore.formats.profcore import content
 from profcore.formats.profcore.records import Damaged, Repeated, decode
 from profcore.formats.profcore.sections import SectionReader
+from profcore.formats.profcore.stacks import StackReader
 from profcore.model.columns import looked_up
 from profcore.model.series import Series, SeriesJoiner, Unit
 from profcore.model.sources import SourceJoiner
-from profcore.model.tables import ROOT, Tables, TablesBuilder
+from profcore.model.tables import Tables, TablesBuilder
 from profcore.model.values import Frame, Process
 
 
@@ -22,8 +23,7 @@ class Bodies:
     def __init__(self) -> None:
         self._builder = TablesBuilder()
         self._frame_records = Repeated(Frame, self._builder.frame)
-        self._calls: dict[int, dict[int, int]] = defaultdict(dict)
-        """For each frame, its node under each parent."""
+        self._stacks = StackReader(self._builder)
         self._series: dict[tuple[str, Unit], SeriesJoiner] = defaultdict(SeriesJoiner)
         self._sources = SourceJoiner()
         self.start_again()
@@ -31,27 +31,22 @@ class Bodies:
     def start_again(self) -> None:
         """At a key chunk. These turn its writer's indexes into the builder's."""
         self._frames: list[int] = []
-        self._calls_of_frames: list[dict[int, int]] = []
         self._contexts: list[int] = []
-        self._nodes = array("i")
-        self._parents = [ROOT]
-        """The nodes again, as a parent is stored: one higher."""
+        self._stacks.start_again()
 
     def add(self, reader: SectionReader, processes: Mapping[int, Process]) -> None:
         """If it raises Damaged it has added no sample, and the next chunk must be a key chunk."""
         body = reader.json()
-        frames = self._frame_records.decode(body.get("frames"))
-        self._frames += frames
-        self._calls_of_frames += map(self._calls.__getitem__, frames)
+        self._frames += self._frame_records.decode(body.get("frames"))
         contexts = content.decode_contexts(body.get("contexts"), processes)
         self._contexts += map(self._builder.context, contexts)
-        self._add_nodes(*map(reader.column, "II"))
+        self._stacks.read(reader, self._frames)
         kinds = decode(content.StoredSeries, body.get("series"), {})
         stored = [Series(*kind.key, *map(reader.column, "qqii")) for kind in kinds]
         reader.expect_end()
         for series in stored:
             content.check_series(series)
-            series.stack = _translated(self._nodes, series.stack, "stack")
+            series.stack = _translated(self._stacks.leaves, series.stack, "stack")
             series.context = _translated(self._contexts, series.context, "context")
         for source in content.decode_sources(body.get("sources")):
             texts = zip(source.lines, source.texts, strict=True)
@@ -60,29 +55,8 @@ class Bodies:
         for series in stored:
             self._series[series.name, series.unit].add(series)
 
-    def _add_nodes(self, parents: array[int], frames: array[int]) -> None:
-        """Most of the time of a long file goes here, since each writer repeats the stacks."""
-        if len(parents) != len(frames):
-            raise Damaged("the columns of its stacks differ in length")
-        nodes, calls = self._parents, self._calls_of_frames
-        node_parent, node_frame = self._builder.node_parent, self._builder.node_frame
-        try:
-            for parent, frame in zip(parents, frames, strict=True):
-                node = calls[frame].get(nodes[parent])
-                if node is None:
-                    node = calls[frame][nodes[parent]] = len(node_frame)
-                    node_parent.append(nodes[parent])
-                    node_frame.append(self._frames[frame])
-                nodes.append(node)
-        except IndexError:
-            if frame >= len(calls):
-                raise Damaged("it refers to a frame that it does not hold") from None
-            raise Damaged("a stack node does not come after its parent") from None
-        self._nodes.fromlist(nodes[len(self._nodes) + 1 :])
-
     def tables(self) -> Tables:
-        self._calls.clear()
-        self.start_again()
+        del self._stacks  # Putting samples in order may need its memory.
         first, *others = [joiner.finish() for joiner in self._series.values()] or [Series()]
         series = first, *(other for other in others if other or other.is_event)
         return self._sources.onto(evolve(self._builder.tables(), series=series))

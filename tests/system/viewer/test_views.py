@@ -10,6 +10,7 @@ from helpers.paths import ROOT
 
 import profcore
 from profcore.formats.html.page import render
+from profcore.formats.profcore.file import from_bytes, to_bytes
 from profcore.model.values import Diagnostic, Frame, FrameKind, Stage
 
 
@@ -311,3 +312,10 @@ def test_differential_flame_graph_colours_only_what_exceeds_noise(show, comparis
     assert abs(steady[0] - steady[2]) < 20
     assert viewer.flame_name(0.8, 2) == "steady"
     assert "within noise" in viewer.text("#tooltip")
+
+
+def test_a_file_that_was_cut_says_so_in_the_header_and_why_in_the_footer(show):
+    viewer = show(from_bytes(to_bytes(program().tables())[:-1]))
+    assert viewer.text("#facts").endswith("from a file that was cut short")
+    viewer.page.click("#quality summary")
+    assert "killed or is still going" in viewer.text("#quality")

@@ -4,7 +4,7 @@ import io
 import random
 
 import pytest
-from attrs import evolve
+from attrs import evolve, fields_dict
 from helpers.files import body_of, content, unpacked
 from helpers.made import EPOCH, MAIN, MS, Maker, child, everything, native, python, window
 
@@ -14,7 +14,7 @@ from profcore.formats.profcore.chunks import END, HEADER, ChunkWriter, scan
 from profcore.formats.profcore.file import from_bytes, read_header, to_bytes
 from profcore.model.series import TASK_TIME, Series, Unit
 from profcore.model.tables import Tables
-from profcore.model.values import Diagnostic, Library, Stage
+from profcore.model.values import Diagnostic, Frame, FrameKind, Library, Stage
 
 
 def loaded(chunks):
@@ -70,6 +70,17 @@ def test_equal_frames_and_stacks_become_one_within_and_between_writers():
     assert b"libwork" not in text_of(second)
     tables = loaded([first, second, written(Maker().add("g").add([native("f")]), ChunkWriter())])
     assert (len(tables.frames), len(tables.node_frame), len(tables.contexts)) == (2, 2, 1)
+
+
+def test_stacks_that_differ_in_one_field_or_in_order_stay_apart_between_writers():
+    base = python("f")
+    changes = {"kind": FrameKind.NOTE, "name": "g", "named": False, "file": "/g", "line": 3}
+    changes |= {"library": "/g", "first_line": 2, "interpreter": True}
+    assert set(changes) == set(fields_dict(Frame))
+    others = [evolve(base, **{name: value}) for name, value in changes.items()]
+    stacks = [[base], [base, base], *([base, f] for f in others), *([f, base] for f in others)]
+    tables = loaded(written(Maker().add(stack), ChunkWriter()) for stack in stacks * 2)
+    assert [stack for _, _, stack, _ in content(tables)[0][0][2]] == stacks * 2
 
 
 @pytest.mark.parametrize("seed", range(30))

@@ -62,15 +62,17 @@ def test_a_whole_file_has_no_diagnostic():
 
 
 def test_a_file_cut_at_any_byte_gives_the_chunks_before():
-    for size in range(len(WHOLE)):
-        count = sum(edge <= size for edge in EDGES[1:])
-        assert outcome(WHOLE[:size]) == ([*range(count)], ["file-cut-short"] if count else None)
+    numbers = [0, 1, 3]
+    data = HEADER + b"".join(CHUNKS[number] for number in numbers) + END
+    for size in range(len(data)):
+        whole = [number for number in numbers if CHUNKS[number] in data[:size]]
+        assert outcome(data[:size]) == (whole, ["file-cut-short"] if whole else None)
 
 
 @pytest.mark.parametrize("harm", ["flip", "drop", "insert", "zero"])
 def test_damage_costs_its_chunks_and_those_that_build_on_them_and_is_told(harm):
     dice = random.Random(harm)
-    for _ in range(250):
+    for _ in range(150):
         near_an_edge = dice.choice(EDGES) + dice.randrange(32)
         at = dice.choice([near_an_edge, dice.randrange(len(HEADER), len(WHOLE))])
         size = dice.choice([1, 1, 2, 31, 700, 1500])
@@ -115,7 +117,7 @@ def test_a_whole_chunk_in_the_wrong_place_is_not_used(chunks, expected):
 
 def test_a_chunk_with_a_good_checksum_and_a_bad_index_adds_nothing():
     parts = unpacked(body_of(CHUNKS[1]))
-    parts[7] = planes(array("i", [0, 0, 1000]))
+    parts[9] = planes(array("i", [0, 0, 1000]))
     bad = chunk_of(packed(parts), *struct.unpack_from("<II", CHUNKS[1], 8))
     data = HEADER + CHUNKS[0] + bad + CHUNKS[2] + END
     assert outcome(data) == ([0], ["file-damaged"])

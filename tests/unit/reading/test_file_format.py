@@ -142,16 +142,25 @@ def test_every_column_is_checked(version, column, values, cause):
         from_bytes(with_columns(columns, version))
 
 
-def with_columns(columns, version):
+def with_columns(columns, version, stacks=([0, 1], [11, 12])):
     parents, frames, (first, second), *rest = columns
     first_part, body, *_ = split(to_bytes(Maker().add("a b", count=2).tables()))
     if version == 1:
         body = json.dumps(json.loads(body) | {"events": {}}).encode()
         columns = [parents, frames, [first, second - first], *rest, [], [], [], []]
     else:
-        columns = [[parent + 1 for parent in parents], *columns[1:]]
-    stored = [planes(values, version) for values in map(array, "iiqqiiqqii", columns)]
+        columns = [[parent + 1 for parent in parents], frames, *stacks, *columns[2:]]
+    kinds = "iiqqiiqqii" if version == 1 else "iiiQqqii"
+    stored = [planes(values, version) for values in map(array, kinds, columns)]
     return join([first_part, body, *stored], version)
+
+
+@pytest.mark.parametrize(
+    ("stacks", "cause"), [(([0, 2], [11, 12]), "a node"), (([0, 1], [11]), "differ in length")]
+)
+def test_the_list_of_stacks_is_checked(stacks, cause):
+    with pytest.raises(FormatError, match=cause):
+        from_bytes(with_columns([[-1, 0], [0, 1], [5, 6], [1, 1], [1, 1], [0, 0]], 2, stacks))
 
 
 def test_a_time_of_version_1_that_overflows_is_refused():
