@@ -115,6 +115,16 @@ def test_a_whole_chunk_in_the_wrong_place_is_not_used(chunks, expected):
     assert outcome(HEADER + b"".join(chunks) + END) == (expected, ["file-damaged"])
 
 
+def test_a_chunk_does_not_borrow_the_stacks_of_another_writer():
+    def two_chunks(name):
+        writer, tables = ChunkWriter(), Maker().add(name).tables()
+        return writer.chunk(tables), writer.chunk(tables)
+
+    tables = from_bytes(HEADER + two_chunks("mine")[0] + two_chunks("theirs")[1] + END)
+    assert len(tables.samples) == 1
+    assert [diagnostic.code for diagnostic in tables.diagnostics] == ["file-damaged"]
+
+
 def test_a_chunk_with_a_good_checksum_and_a_bad_index_adds_nothing():
     parts = unpacked(body_of(CHUNKS[1]))
     parts[9] = planes(array("i", [0, 0, 1000]))
