@@ -135,9 +135,9 @@ class Deliveries:
         for stream in self.streams.values():
             owner = stream.order.owner
             with suppress(OSError):  # Its samples wait in the spool until the disk has room.
-                until_ns = self._tree.settled_ns(owner, now)
-                stream.advance(until_ns, self._tree.await_samples(owner, until_ns))
-                stream.sync()
+                if (until_ns := self._tree.settled_ns(owner, now)) > stream.until_ns:
+                    stream.advance(until_ns, self._tree.await_samples(owner, until_ns))
+                    stream.sync()
 
     def finish_ended(self) -> None:
         """Those of processes that could not ask for it."""

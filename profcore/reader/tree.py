@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import mmap
 import os
 import time
@@ -24,6 +25,9 @@ _FLUSH_PATIENCE_NS = 800_000_000
 _FORK_PATIENCE_NS = 500_000_000
 _EXEC_PATIENCE_NS = 5_000_000_000
 _PERF_PATIENCE_NS = 2_000_000_000
+_HANDLER_PATIENCE_NS = 1_000_000_000
+"""A thread that loses its processor in the signal handler hands in that sample late."""
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT)
 _POLL_SECONDS = 0.002
 
 
@@ -138,8 +142,14 @@ class Tree:
                 _wait_until(lambda: not runs(perfs[-1][0]), deadline_ns)
 
     def settled_ns(self, top: str, now: int) -> int:
-        """The time up to which every perf has written its samples, which it does when paused."""
-        for spool in self.run.subtree(top):
+        """The time up to which all samples will be written once `await_samples` returns.
+
+        Those that find the disk full wait in memory, and perf writes its own when it is paused.
+        """
+        spools = self.run.subtree(top)
+        stuck = (s.page.written_ns for s in spools if s.alive and s.page.write_errno in _NO_ROOM)
+        now = min([now, *stuck]) - _HANDLER_PATIENCE_NS
+        for spool in spools:
             ends = {end["span"]: end["end_ns"] for end in spool.metadata.get("perf-end", ())}
             last_ns = now if spool.alive else spool.page.written_ns
             for span in spool.metadata.get("perf-span", ()):
