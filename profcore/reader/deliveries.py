@@ -10,6 +10,7 @@ from attrs import Factory, asdict, define, evolve
 
 from profcore.errors import reason
 from profcore.options import outputs
+from profcore.reader.copies import Copies
 from profcore.reader.orders import Order, parse_order, read_posted
 from profcore.reader.partial import regular_target
 from profcore.reader.stream import Stream
@@ -48,6 +49,7 @@ class Deliveries:
         self.orders: dict[int, Order] = {}
         self.streams: dict[int, Stream] = {}
         """By group. A run has none while an ancestor's covers it."""
+        self.copies = Copies(tree.directory)
         self._arranged: set[int] = set()
         """The runs for which it is settled which of them have a stream."""
 
@@ -204,6 +206,8 @@ class Deliveries:
                 stream.advance(until_ns, late, is_last=True)
                 if outcome and wants_data:
                     outcome.data = stream.content()
+                    if stream.was_long:
+                        self.copies.keep(order.group, outcome.data)
                 is_due = stream.has_windows or even_empty
                 if _is_worth_a_sequel(stream) if order.is_sequel else is_due:
                     path = self._put(stream, outcome)

@@ -47,6 +47,8 @@ class Order:
     partial: str | None = None
     target: str | None = None
     """Where it is being put."""
+    put_ns: int = 0
+    """How far that file reaches."""
     kept: tuple[int, int] | None = None
     """A span whose samples did not reach a file, and so stay in the spool."""
     has_failed: bool = False

@@ -37,7 +37,7 @@ class Partial:
         """Up to the end of its last whole chunk."""
 
     @classmethod
-    def create(cls, path: str, mode: int, announce: Callable[[str], None]) -> Partial:
+    def create(cls, path: str, mode: int, announce: Callable[[str], None] | None = None) -> Partial:
         """At the first free name like `path`."""
         path, descriptor = outputs.create_unused(path + SUFFIX, SUFFIX, 0o600, announce)
         with suppress(OSError):

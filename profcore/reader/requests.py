@@ -98,6 +98,8 @@ class Reader:
                 self.deliveries.cancel(order)
             else:
                 self.deliveries.finish(order, until_ns, outcome, **wishes)
+        if wishes.get("wants_data") and not outcome.data:
+            outcome.data = self.deliveries.copies.find(group)
         return asdict(outcome, recurse=False)
 
     def _finish(self, name: str, until_ns: int, umask: int) -> Answer:
@@ -119,6 +121,7 @@ class Reader:
         pinned = union((start - _MARGIN_NS, end + _MARGIN_NS) for start, end in self._pins(now))
         needed = union([*pinned, *self._pinned, (self._discarded_ns - _MARGIN_NS, _ALWAYS)])
         self._pinned, self._discarded_ns = pinned, now
+        self.deliveries.copies.discard()
         owners = {order.owner for order in self.deliveries.orders.values()}
         self.tree.discard(lambda start, end: overlaps(needed, start, end + 1), owners)
 

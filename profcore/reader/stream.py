@@ -26,6 +26,7 @@ from profcore.reader.parts import Chosen, Part, Parts
 from profcore.spool import layout
 
 _MODE = 0o666
+_NO_VERSION = 0, 0
 
 
 @define
@@ -47,6 +48,8 @@ class Stream:
         if resumed := order.partial and Partial.resume(order.partial):
             self._partial, note = resumed
             self._note = _Note(**note) if note else self._note
+        if self.was_put:
+            self._note.until_ns = order.put_ns
         self.was_long = bool(self._partial)
         """Whether it had chunks before its end, whose segments may be gone."""
         self._parts = self._new_parts()
@@ -76,7 +79,10 @@ class Stream:
     @property
     def was_put(self) -> bool:
         """By a reader that died before it could say so."""
-        return bool(self.order.target and self.order.partial and not self._partial)
+        order = self.order
+        if order.is_sequel and order.target == order.path and not self.can_extend_file():
+            return order.version != _NO_VERSION
+        return bool(order.target and order.partial and not self._partial)
 
     def _windows(self) -> Chosen:
         windows = self._run.windows(self._run.subtree(self.order.owner))
@@ -183,7 +189,7 @@ class Stream:
             raise ProfcoreError("its samples could not be analysed")
         is_plain = format_of(order.path) == "profcore"
         if order.is_sequel and not self.can_extend_file():
-            order.version = (0, 0)  # It cannot take the earlier part's place.
+            order.version = _NO_VERSION  # It cannot take the earlier part's place.
 
         def write(path: str) -> None:
             partial, is_private = self._partial, self._note.is_private
@@ -207,6 +213,7 @@ class Stream:
             else:
                 write_file(path, self._pieces(), private=is_private)
 
+        order.put_ns = self.until_ns
         return destination.put(order, write, lambda: order.store(self._run.directory))
 
     def _is_whole_beside(self, partial: Partial, target: str) -> bool:

@@ -10,7 +10,7 @@ from helpers.tolerances import about
 import profcore
 
 TOOLS = """
-import contextlib, ctypes, fcntl, signal
+import contextlib, ctypes, fcntl, glob, signal
 from processes import has_ended, wait_until
 from profcore.native import lib
 
@@ -33,6 +33,15 @@ def kill_reader_on(change, folder="."):
     fcntl.fcntl(descriptor, fcntl.F_SETSIG, signal.SIGKILL)
     fcntl.fcntl(descriptor, fcntl.F_NOTIFY, change)
     return pid
+
+def burn_until_a_chunk():
+    while not any(os.path.getsize(name) for name in glob.glob("*.partial")):
+        burn_b(0.02)
+
+def empty_segments():
+    "In time the reader deletes those that it has delivered."
+    for path in glob.glob(os.environ["PROFCORE_RUN"] + ".*"):
+        os.truncate(path, 0)
 """
 
 
@@ -85,3 +94,31 @@ def test_the_last_moments_of_a_killed_programs_child_are_in_its_file(run):
         status=-signal.SIGKILL,
     )
     assert_only_file(run, "a.profcore", 0.025)
+
+
+def test_a_long_session_is_whole_if_the_reader_dies_with_the_file_in_place(run):
+    result = run("""
+        with profcore.profile(enabled=True, output="a.profcore", rate=10_000) as session:
+            burn_a(0.1)
+            burn_until_a_chunk()
+            kill_reader_on(fcntl.DN_RENAME)
+        empty_segments()
+        hand_over(profile=session.profile)
+        """)
+    assert_only_file(run, "a.profcore", 0.1)
+    assert result.profile.total_seconds("burn_a") == about(0.1)
+
+
+@pytest.mark.parametrize("dies_with", ["the owner's part", "the heir's part"])
+def test_an_heirs_file_has_nothing_twice_if_the_reader_dies_with_it_in_place(run, dies_with):
+    source = f"""
+        burn_a(0.1)
+        parent = os.getpid()
+        if is_heir := not os.fork():
+            wait_until(lambda: has_ended(parent))
+            burn_a(0.1)
+        if is_heir == {"heir" in dies_with}:
+            kill_reader_on(fcntl.DN_RENAME)
+        """
+    run(source, PROFCORE="all", PROFCORE_OUTPUT="a.profcore")
+    assert_only_file(run, "a.profcore", 0.2)
