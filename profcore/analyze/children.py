@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from bisect import bisect_left, bisect_right
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import takewhile
 from operator import attrgetter
 
-from attrs import define
+from attrs import astuple, define
 
 from profcore.analyze import causes
 from profcore.analyze.diagnostics import Diagnostics
@@ -22,6 +22,8 @@ _UNEXPLAINED_NS = 20_000_000
 """The kernel counts a living child's time in hundredths of a second."""
 _EXIT_COST_NS = 10_000_000
 _UNCERTAINTY = 0.05
+_ENDED_KEPT = 32
+"""The accounts of inner windows whose profiles may yet be asked for."""
 
 
 @define
@@ -38,8 +40,12 @@ class _Account:
 class Accounts:
     """One for each open window, which the parts of a profile add to in order of time."""
 
-    def __init__(self) -> None:
-        self._open: dict[tuple[int, int], _Account] = {}
+    def __init__(self, state: Iterable[Sequence[int]] = ()) -> None:
+        self._open = {(id, start_ns): _Account(*fields) for id, start_ns, *fields in state}
+
+    def state(self) -> list[Sequence[int]]:
+        """For the accounts of a later part."""
+        return [(*key, *astuple(account)) for key, account in self._open.items()]
 
     def settle(
         self,
@@ -56,14 +62,21 @@ class Accounts:
         processes = {process.id: process for process in tables.processes}
         lineages = {p.id: {p.id, *ancestors(p, processes)} for p in tables.processes}
         counted_until: dict[int, int] = {}
-        earlier, self._open = self._open, {}
+        earlier = self._open
+        goes_on = {(window.process.id, window.start_ns) for window, _ in used}
+        ended = [(key, account) for key, account in earlier.items() if key not in goes_on]
+        self._open = dict(ended[-_ENDED_KEPT:])
         for window, used_ns in sorted(used, key=lambda w: (w[0].start_ns, -w[0].end_ns)):
             owner, key = window.process, (window.process.id, window.start_ns)
-            if any(counted_until.get(id, 0) > window.start_ns for id in lineages[owner.id]):
-                continue  # A window around this one has counted the same children.
-            counted_until[owner.id] = window.end_ns
             epoch_ns = spools[owner.id].page.epoch_ns
             span = window.start_ns - epoch_ns, window.end_ns - epoch_ns
+            # A window around this one reports the same children. Yet a long one's own profile is
+            # made of these parts, and of a last one that takes its account over.
+            is_inner = any(counted_until.get(id, 0) > window.start_ns for id in lineages[owner.id])
+            if not is_inner:
+                counted_until[owner.id] = window.end_ns
+            elif used_ns is not None and span[0] >= since_ns:
+                continue
             account = earlier.get(key) if span[0] < since_ns else _Account()
             if not account or (used_ns is not None and used_ns <= _UNEXPLAINED_NS):
                 continue  # Without its earlier parts, nothing can be said.
@@ -74,7 +87,7 @@ class Accounts:
                 _add_samples(account, tables, window, below)
             for id in below & spools.keys():
                 _add_child(account, spools[id], span, since_ns)
-            if used_ns is None:
+            if used_ns is None or is_inner:
                 self._open[key] = account
                 continue
             missing_ns = used_ns - account.captured_ns - account.own_ns - account.teardown_ns

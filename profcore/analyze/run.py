@@ -44,9 +44,9 @@ _SAMPLES_AT_ONCE = 100_000
 class Progress:
     """What the parts of one profile hand on, when it is made a span of time after the other."""
 
-    def __init__(self, symbolizer: Symbolizer) -> None:
+    def __init__(self, symbolizer: Symbolizer, accounts: Iterable[Sequence[int]] = ()) -> None:
         self.namer = Namer(TablesBuilder(), symbolizer)
-        self.accounts = Accounts()
+        self.accounts = Accounts(accounts)
 
 
 class Run:

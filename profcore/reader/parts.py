@@ -21,6 +21,7 @@ Chosen = Sequence[tuple[Spool, SpooledWindow]]
 class Part(NamedTuple):
     tables: Tables
     until_ns: int
+    accounts: Sequence[Sequence[int]]
     chunk: Callable[[dict[str, object] | None], bytes]
     """Takes a note. Call it once, before the next part is made."""
 
@@ -33,11 +34,14 @@ def cuts(spools: Collection[Spool], since_ns: int, until_ns: int, samples: int) 
 
 
 class Parts:
-    def __init__(self, run: Run, since_ns: int, *, is_whole_run: bool) -> None:
+    def __init__(
+        self, run: Run, since_ns: int, accounts: Sequence[Sequence[int]] = (), *, is_whole_run: bool
+    ) -> None:
+        """`accounts` are those of the part that ends at `since_ns`."""
         self._run = run
         self.until_ns = since_ns
         self._is_whole_run = is_whole_run
-        self._progress = Progress(run.symbolizer)
+        self._progress = Progress(run.symbolizer, accounts)
         self._writer = ChunkWriter()
         self._done: set[tuple[str, int]] = set()
         """The windows that have ended in an earlier part."""
@@ -77,4 +81,4 @@ class Parts:
         def chunk(note: dict[str, object] | None) -> bytes:
             return self._writer.chunk(tables, note, progress.namer.code.unproved, until_ns=reach_ns)
 
-        return Part(tables, until_ns, chunk)
+        return Part(tables, until_ns, progress.accounts.state(), chunk)

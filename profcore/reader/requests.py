@@ -70,9 +70,8 @@ class Reader:
             and stream.until_ns > window.start_ns
             and (span[1] - span[0] > _YOUNG_NS or not spool.has_all(*span))
         ):
-            stream.advance(window.end_ns, late, is_last=True)
             select = [spool.page.process_id], window.start_ns + spool.page.epoch_ns
-            return {"data": stream.content(), "select": select}
+            return {"data": stream.content_for(spool, window, late), "select": select}
         parts = Parts(tree.run, window.start_ns, is_whole_run=False)
         chunks = (part.chunk(None) for part in parts.make(owner, [(spool, window)], span[1], late))
         return {"data": b"".join((HEADER, *chunks, END))}

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import chain
 
@@ -24,6 +24,7 @@ from profcore.reader.orders import Order
 from profcore.reader.partial import Partial, regular_target
 from profcore.reader.parts import Chosen, Part, Parts
 from profcore.spool import layout
+from profcore.spool.file import Spool, SpooledWindow
 
 _MODE = 0o666
 _NO_VERSION = 0, 0
@@ -37,6 +38,7 @@ class _Note:
     weight_ns: int = 0
     has_windows: bool = False
     is_private: bool = False
+    accounts: Sequence[Sequence[int]] = ()
 
 
 class Stream:
@@ -62,7 +64,8 @@ class Stream:
         self._parts = self._new_parts()
 
     def _new_parts(self) -> Parts:
-        return Parts(self._run, self._note.until_ns, is_whole_run=self.order.is_run)
+        note = self._note
+        return Parts(self._run, note.until_ns, note.accounts, is_whole_run=self.order.is_run)
 
     @property
     def until_ns(self) -> int:
@@ -121,7 +124,8 @@ class Stream:
             self.order.kept = (self.order.kept or (before.until_ns,))[0], part.until_ns
             self.order.store(self._run.directory)
         is_private = before.is_private or bool(tables.private_sources)
-        note = _Note(part.until_ns, before.weight_ns + sum(tables.samples.weight), True, is_private)
+        weight_ns = before.weight_ns + sum(tables.samples.weight)
+        note = _Note(part.until_ns, weight_ns, True, is_private, part.accounts)
         self._append(part.chunk(asdict(note)), is_private, is_last)
         self._note = note
 
@@ -176,6 +180,13 @@ class Stream:
     def content(self) -> bytes:
         """As a whole file."""
         return b"".join(self._pieces())
+
+    def content_for(self, spool: Spool, window: SpooledWindow, late: Collection[str]) -> bytes:
+        """With the rest of one window. The stream stays put, as samples may be on their way."""
+        since_ns = min(self.until_ns, window.end_ns)
+        parts = Parts(self._run, since_ns, self._note.accounts, is_whole_run=False)
+        rest = parts.make(spool.name, [(spool, window)], window.end_ns, late)
+        return b"".join((HEADER, *self._chunks(), *(part.chunk(None) for part in rest), END))
 
     def can_extend_file(self) -> bool:
         """For a sequel: whether the earlier part is still there, in a form that takes chunks."""

@@ -4,7 +4,7 @@ import os
 import signal
 
 import pytest
-from helpers.samples import codes
+from helpers.samples import codes, diagnostics
 from helpers.tolerances import about
 
 import profcore
@@ -122,3 +122,17 @@ def test_an_heirs_file_has_nothing_twice_if_the_reader_dies_with_it_in_place(run
         """
     run(source, PROFCORE="all", PROFCORE_OUTPUT="a.profcore")
     assert_only_file(run, "a.profcore", 0.2)
+
+
+def test_a_child_that_nothing_captured_is_reported_after_a_takeover(run):
+    source = """
+        with profcore.profile() as session:
+            os.system("i=0; while [ $i -lt 100000 ]; do i=$((i+1)); done")
+            burn_until_a_chunk()
+            kill_reader()
+        empty_segments()
+        hand_over(profile=session.profile)
+        """
+    result = run(source, PROFCORE="all", PROFCORE_RATE=10_000, PROFCORE_OUTPUT="a.profcore")
+    for profile in (result.profile, profcore.load(run.cwd / "a.profcore")):
+        assert len(diagnostics(profile, "uncaptured-child")) == 1
