@@ -9,6 +9,8 @@ import sys
 from collections.abc import Iterable
 from contextlib import suppress
 
+WRITER = os.urandom(6).hex()
+"""In the names of this process's temporary files, so that another can remove them if it dies."""
 _MAX_LINKS = 40
 _HAS_USER_IDS = os.access in os.supports_effective_ids
 
@@ -68,7 +70,9 @@ def _status(path: str) -> os.stat_result | None:
 
 
 def _write_beside(target: str, chunks: Iterable[bytes], *, private: bool) -> None:
-    temporary = os.path.join(os.path.dirname(target), f".profcore-{os.urandom(8).hex()}.tmp")
+    temporary = os.path.join(
+        os.path.dirname(target), f".profcore-{WRITER}-{os.urandom(6).hex()}.tmp"
+    )
     mode = 0o600 if private or os.path.exists(target) else 0o666
     descriptor = os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode)
     try:
@@ -81,6 +85,15 @@ def _write_beside(target: str, chunks: Iterable[bytes], *, private: bool) -> Non
         with suppress(OSError):
             os.unlink(temporary)
         raise
+
+
+def remove_temporary_files(target: str, writer: str) -> None:
+    """Those that a process with that `WRITER` has left beside `target`."""
+    folder = os.path.dirname(target)
+    with suppress(OSError):
+        for name in os.listdir(folder):
+            if name.startswith(f".profcore-{writer}-"):
+                os.unlink(os.path.join(folder, name))
 
 
 def put_in_place(descriptor: int, path: str, target: str, mode: int, *, private: bool) -> None:

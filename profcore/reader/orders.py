@@ -47,6 +47,8 @@ class Order:
     partial: str | None = None
     target: str | None = None
     """Where it is being put."""
+    writer: str = ""
+    """The `atomic.WRITER` of the reader that puts it there."""
     put_ns: int = 0
     """How far that file reaches."""
     kept: tuple[int, int] | None = None

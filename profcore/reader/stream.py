@@ -12,7 +12,7 @@ from attrs import asdict, define
 from profcore.analyze import causes
 from profcore.analyze.run import Run
 from profcore.errors import ProfcoreError
-from profcore.formats.atomic import put_in_place, write_file
+from profcore.formats.atomic import WRITER, put_in_place, remove_temporary_files, write_file
 from profcore.formats.profcore.chunks import END, HEADER, ChunkWriter
 from profcore.formats.profcore.file import from_bytes
 from profcore.formats.save import save
@@ -224,7 +224,9 @@ class Stream:
             else:
                 write_file(path, self._pieces(), private=is_private)
 
-        order.put_ns = self.until_ns
+        if order.target and order.writer != WRITER:
+            remove_temporary_files(regular_target(order.target) or order.target, order.writer)
+        order.writer, order.put_ns = WRITER, self.until_ns
         return destination.put(order, write, lambda: order.store(self._run.directory))
 
     def _is_whole_beside(self, partial: Partial, target: str) -> bool:

@@ -1,6 +1,7 @@
 """Compares what a round of faults has delivered with what its program did."""
 
 import collections
+import gzip
 import math
 import pickle
 import re
@@ -64,7 +65,10 @@ class Audit:
         self._expected_files.add(path)
         what = "the profile could not be saved" if path.name == RUN else str(path)
         said = [line for line in self._failures if what in line]
-        if path.exists():
+        if path.exists() and path.suffix == ".pprof":
+            if b"nanoseconds" not in gzip.decompress(path.read_bytes()):
+                self.faults.append(f"{path.name} is no pprof file")
+        elif path.exists():
             self._check(path.name, [profcore.load(path)], blocks, due_ns)
         elif said:
             places = _KEPT.fullmatch(said[0])[1].split(" and ")

@@ -45,7 +45,7 @@ def command_for(kind, *arguments):
     if kind == "churn":
         return [sys.executable, HERE / "churn.py", *arguments]
     command = [sys.executable, HERE / "survive.py", *arguments, kind]
-    if namespaces := FAULTS[kind][1]:
+    if namespaces := [option for name in kind.split("+") for option in FAULTS[name][1]]:
         require_namespaces(namespaces)
         return ["unshare", *namespaces, *command]
     return command
@@ -84,6 +84,12 @@ def run_round(kind, folder, seed, seconds, patience):
         return result
 
 
+def checked_kind(kind):
+    if kind != "churn" and not FAULTS.keys() >= set(kind.split("+")):
+        raise argparse.ArgumentTypeError(f"there is no {kind!r}: see --help")
+    return kind
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--samples", type=int, default=10_000_000, help="when to stop")
@@ -94,10 +100,10 @@ def main():
     parser.add_argument(
         "--only",
         nargs="+",
-        choices=KINDS,
+        type=checked_kind,
         default=KINDS,
         metavar="KIND",
-        help=f"of {', '.join(KINDS)}",
+        help=f"of {', '.join(KINDS)}; or faults that are joined by +",
     )
     parser.add_argument("--once", action="store_true", help="stop after one round of each kind")
     options = parser.parse_args()

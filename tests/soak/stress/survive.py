@@ -1,4 +1,4 @@
-"""A round of the stress command with a fault: `survive.py FOLDER SEED SECONDS FAULT`.
+"""A round of the stress command with a fault: `survive.py FOLDER SEED SECONDS FAULT[+FAULT]`.
 
 It runs subject.py, does the fault to it, and prints its counts as JSON.
 """
@@ -61,16 +61,19 @@ class Round(contextlib.ExitStack):
     def _block(self, number, seconds):
         forms = [(True, False), (False, True), (True, True), *[(False, False)] * bool(self.gate)]
         has_output, has_session = self.rng.choice(forms)
+        forks = self.rng.random() < 0.3
+        # An export cannot take an heir's part, which would get a file of its own.
+        suffix = "pprof" if number and not forks and self.rng.random() < 0.3 else "profcore"
         return {
             "seconds": seconds,
-            "output": self.output(number) if has_output else None,
+            "output": self.output(number, suffix) if has_output else None,
             "session": str(self.folder / f"session{number}") if has_session else None,
             "threads": self.rng.choice([1, 2, 2]),
-            "forks": self.rng.random() < 0.3,
+            "forks": forks,
         }
 
-    def output(self, number):
-        return str(self.out / f"block{number}.profcore")
+    def output(self, number, suffix="profcore"):
+        return str(self.out / f"block{number}.{suffix}")
 
     def spool(self):
         return next(self.tmp.glob("*/*"), self.tmp)
@@ -205,7 +208,8 @@ def main(libraries, seed, seconds, fault):
         signal.signal(signal.SIGUSR1, round_.describe_hang)
         signal.signal(signal.SIGTERM, lambda *_: sys.exit("stopped"))
         try:
-            FAULTS[fault][0](round_)
+            for name in fault.split("+"):
+                FAULTS[name][0](round_)
         except Unavailable as error:
             return {"skipped": str(error)}
         faults = list(round_.run())

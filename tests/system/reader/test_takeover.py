@@ -136,3 +136,14 @@ def test_a_child_that_nothing_captured_is_reported_after_a_takeover(run):
     result = run(source, PROFCORE="all", PROFCORE_RATE=10_000, PROFCORE_OUTPUT="a.profcore")
     for profile in (result.profile, profcore.load(run.cwd / "a.profcore")):
         assert len(diagnostics(profile, "uncaptured-child")) == 1
+
+
+def test_a_reader_that_dies_as_it_exports_leaves_no_temporary_file(run):
+    run("""
+        with profcore.profile(enabled=True, output="a.folded", rate=10_000):
+            burn_until_a_chunk()
+            pid = kill_reader_on(fcntl.DN_CREATE)
+        assert has_ended(pid)
+        """)
+    assert os.listdir(run.cwd) == ["a.folded"]
+    assert "burn_b" in (run.cwd / "a.folded").read_text()
