@@ -62,6 +62,11 @@ def _cause_of(notice: Notice) -> Cause | None:
     return {layout.NO_SIGNAL: causes.NO_SIGNAL, layout.NO_PROC: causes.NO_PROC}.get(notice.kind)
 
 
+def failed_write(code: int) -> Cause:
+    is_ended = code == NO_COLLECTOR
+    return causes.NO_COLLECTOR if is_ended else causes.WRITE_FAILED.saying(reason=_reason(code))
+
+
 def find_in_process(
     spool: Spool, process: Process, coverage: Coverage, diagnostics: Diagnostics, is_late: bool
 ) -> None:
@@ -87,9 +92,7 @@ def find_in_process(
 
     page = spool.page
     if page.write_errno and min(page.written_ns, page.write_failed_ns) <= end_ns:
-        cause = causes.WRITE_FAILED.saying(reason=_reason(page.write_errno))
-        cause = causes.NO_COLLECTOR if page.write_errno == NO_COLLECTOR else cause
-        diagnostics.add(cause, process, span=(page.written_ns, end_ns))
+        diagnostics.add(failed_write(page.write_errno), process, span=(page.written_ns, end_ns))
     last_slice = page.written_ns, page.written_ns + _DRAIN_INTERVAL_NS
     if not spool.alive and not page.ending and page.recording and coverage.overlaps(*last_slice):
         diagnostics.add(causes.CUT_SHORT, process, span=last_slice)

@@ -9,7 +9,8 @@ from itertools import chain
 
 from attrs import asdict, define
 
-from profcore.analyze import causes
+from profcore.analyze import causes, losses
+from profcore.analyze.diagnostics import Diagnostics
 from profcore.analyze.run import Run
 from profcore.errors import ProfcoreError
 from profcore.formats.atomic import WRITER, put_in_place, remove_temporary_files, write_file
@@ -23,7 +24,7 @@ from profcore.reader import destination
 from profcore.reader.orders import Order
 from profcore.reader.partial import Partial, regular_target
 from profcore.reader.parts import Chosen, Part, Parts
-from profcore.spool import layout
+from profcore.spool import layout, page
 from profcore.spool.file import Spool, SpooledWindow
 
 _MODE = 0o666
@@ -111,6 +112,24 @@ class Stream:
             self._parts = self._new_parts()
             raise
         self._note.until_ns = self._parts.until_ns
+
+    def report_unwritten_windows(self) -> None:
+        """At its end. A window whose own record has not reached the disk is in no chunk."""
+        order, diagnostics = self.order, Diagnostics()
+        if order.is_sequel or (self.has_windows and not order.is_run):
+            return
+        spools = self._run.subtree(order.owner)
+        reported = {s.name for s, w in self._windows() if not 0 < w.end_ns < s.page.written_ns}
+        for spool in (
+            [s for s in spools if s.page.role & page.SAVES] if order.is_run else spools[:1]
+        ):
+            if spool.page.write_errno and spool.name not in reported:
+                diagnostics.add(losses.failed_write(spool.page.write_errno))
+        if found := diagnostics.finish():
+            self._note.has_windows = True
+            chunk = ChunkWriter().chunk(Tables(diagnostics=found), asdict(self._note))
+            self._append(chunk, self._note.is_private, True)
+            self._parts = self._new_parts()
 
     def sync(self) -> None:
         """Called as it goes, so that its end need not wait for the disk."""

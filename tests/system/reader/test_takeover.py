@@ -4,13 +4,14 @@ import os
 import signal
 
 import pytest
+from helpers.machine import unshare
 from helpers.samples import codes, diagnostics
 from helpers.tolerances import about
 
 import profcore
 
 TOOLS = """
-import contextlib, ctypes, fcntl, glob, signal
+import contextlib, ctypes, fcntl, glob, signal, tempfile
 from processes import has_ended, wait_until
 from profcore.native import lib
 
@@ -38,6 +39,14 @@ def burn_until_a_chunk():
     while not any(os.path.getsize(name) for name in glob.glob("*.partial")):
         burn_b(0.02)
 
+def fill_spool_disk():
+    "Returns a file whose closing frees it again."
+    filler = tempfile.TemporaryFile(buffering=0)
+    with contextlib.suppress(OSError):
+        while True:
+            filler.write(bytes(1 << 20))
+    return filler
+
 def empty_segments():
     "In time the reader deletes those that it has delivered."
     for path in glob.glob(os.environ["PROFCORE_RUN"] + ".*"):
@@ -49,6 +58,11 @@ def empty_segments():
 def run(run):
     run.prelude += TOOLS
     return run
+
+
+def on_a_small_disk():
+    mount = 'mount -t tmpfs -o size=32m none "$TMPDIR"; exec "$@"'
+    return [*unshare("--mount", "--map-root-user"), "sh", "-ec", mount, "sh"]
 
 
 def assert_only_file(run, name, seconds):
@@ -147,3 +161,34 @@ def test_a_reader_that_dies_as_it_exports_leaves_no_temporary_file(run):
         """)
     assert os.listdir(run.cwd) == ["a.folded"]
     assert "burn_b" in (run.cwd / "a.folded").read_text()
+
+
+def test_samples_that_wait_for_room_in_the_spool_are_not_passed_over(run):
+    source = """
+        os.kill(pid := reader(), signal.SIGSTOP)
+        burn_b(0.8)  # A chunk is now due.
+        with fill_spool_disk():
+            burn_a(0.1)
+            time.sleep(1.2)
+            os.kill(pid, signal.SIGCONT)
+            reader()
+        """
+    options = {"PROFCORE": "all", "PROFCORE_RATE": 10_000, "PROFCORE_OUTPUT": "a.profcore"}
+    run(source, prefix=on_a_small_disk(), **options)
+    assert_only_file(run, "a.profcore", 0.1)
+    assert "write-failed" not in codes(profcore.load(run.cwd / "a.profcore"))
+
+
+def test_a_block_that_never_reaches_the_spool_is_reported_in_its_files(run):
+    source = """
+        with profcore.profile():
+            burn_a(0.1)
+        time.sleep(0.2)
+        filler = fill_spool_disk()
+        with profcore.profile(output="b.profcore"):
+            burn_b(0.05)
+        """
+    run(source, prefix=on_a_small_disk(), PROFCORE="1", PROFCORE_OUTPUT="a.profcore")
+    for name in ("a.profcore", "b.profcore"):
+        (failure,) = diagnostics(profcore.load(run.cwd / name), "write-failed")
+        assert "No space left" in failure.message
