@@ -8,7 +8,7 @@ from contextlib import suppress
 from functools import cached_property
 
 from profcore.symbols.cursor import Cursor, string_at
-from profcore.symbols.elf import SHF_COMPRESSED, Elf, Section
+from profcore.symbols.elf import SHF_COMPRESSED, Elf, Region, Section
 from profcore.symbols.files import UnusableFile
 
 _ZLIB, _ZSTD = 1, 2
@@ -33,16 +33,20 @@ class Dwarf:
     def __init__(self, elf: Elf) -> None:
         self._elf = elf
         self._unpacked: dict[bytes, bytes] = {}
+        self._regions: dict[bytes, Region] = {}
         self._directories: dict[int, bytes] = {}  # by the offset of the unit's line table
         self._visited_units: set[int] = set()
 
     def read(self, name: bytes, offset: int = 0, limit: int = sys.maxsize) -> bytes:
         """Up to `limit` bytes of the section `.debug_NAME`."""
+        if name in self._regions:
+            return self._regions[name].read(offset, limit)
         section = debug_section(self._elf, name)
         if section is None:
             raise UnusableFile("lacks a DWARF section")
         if not (section.flags & SHF_COMPRESSED or section.name.startswith(b".z")):
-            return self._elf.read(section.offset + offset, min(limit, section.size - offset))
+            self._regions[name] = Region(self._elf, section.offset, section.size)
+            return self._regions[name].read(offset, limit)
         if name not in self._unpacked:
             self._unpacked[name] = b""  # A failure is not worth repeating.
             self._unpacked[name] = _unpack(section, self._elf.content(section))

@@ -14,7 +14,7 @@ from typing import BinaryIO, NamedTuple
 from elftools.elf.constants import P_FLAGS, SH_FLAGS, SHN_INDICES
 
 from profcore.symbols.cursor import Cursor, string_at
-from profcore.symbols.files import Identity, UnusableFile, identity_of, open_regular
+from profcore.symbols.files import Identity, UnusableFile, identity_of, open_regular, read_unchanged
 
 PT_LOAD, PT_DYNAMIC, PT_NOTE, PT_GNU_EH_FRAME = 1, 2, 4, 0x6474E550
 SHT_SYMTAB, SHT_RELA, SHT_DYNAMIC, SHT_NOTE, SHT_NOBITS, SHT_DYNSYM = 2, 4, 6, 7, 8, 11
@@ -97,9 +97,9 @@ class Elf:
     def read(self, offset: int, size: int) -> bytes:
         self.check_range(offset, size)
         self.bytes_read += size
-        with self.open() as stream:
-            stream.seek(offset)
-            return stream.read(size)
+        if self._content is not None:
+            return self._content[offset : offset + size]
+        return read_unchanged(self.path, self.identity, offset, size)
 
     def place_of(self, address: int, size: int | None = None) -> tuple[int, int]:
         """The offset and size of the bytes at an ELF address, by default to their segment's end."""

@@ -31,6 +31,19 @@ def open_regular(path: str, flags: int = 0) -> Iterator[BinaryIO]:
         yield stream
 
 
+def read_unchanged(path: str, identity: Identity | None, offset: int, size: int) -> bytes:
+    """Raises unless the file is as it was, both before it is opened and after it is read."""
+    if identity_of(os.stat(path)) == identity:
+        descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY)
+        try:
+            data = os.pread(descriptor, size, offset)
+            if identity_of(os.fstat(descriptor)) == identity:
+                return data
+        finally:
+            os.close(descriptor)
+    raise UnusableFile("changed while it was being read")
+
+
 def describe(error: Exception) -> str:
     """Completes the sentence "The file ..."."""
     if isinstance(error, UnusableFile):
