@@ -2,21 +2,31 @@
 
 #include <string.h>
 
-static uint32_t crc_table[256];
+/* Row n is for a byte that n more follow, so that eight bytes take one step. */
+static uint32_t crc_table[8][256];
 
 __attribute__((constructor)) static void fill_crc_table(void) {
     for (uint32_t byte = 0; byte < 256; byte++) {
         uint32_t crc = byte;
-        for (int bit = 0; bit < 8; bit++)
+        for (int bit = 0; bit < 64; bit++) {
             crc = crc >> 1 ^ (crc & 1 ? UINT32_C(0xedb88320) : 0);
-        crc_table[byte] = crc;
+            crc_table[bit / 8][byte] = crc;
+        }
     }
 }
 
 static uint32_t crc32(uint32_t crc, const uint8_t *bytes, size_t size) {
     crc = ~crc;
+    for (uint64_t word; size >= sizeof word; bytes += sizeof word, size -= sizeof word) {
+        memcpy(&word, bytes, sizeof word);
+        word ^= crc;
+        crc = 0;
+#pragma GCC unroll 8
+        for (int i = 0; i < 8; i++)
+            crc ^= crc_table[7 - i][word >> 8 * i & 0xff];
+    }
     for (size_t i = 0; i < size; i++)
-        crc = crc >> 8 ^ crc_table[(crc ^ bytes[i]) & 0xff];
+        crc = crc >> 8 ^ crc_table[0][(crc ^ bytes[i]) & 0xff];
     return ~crc;
 }
 
