@@ -268,11 +268,10 @@ class Spool:
     def samples(self, start_ns: int, end_ns: int, reach_ns: int) -> Iterator[RawSample]:
         """At least the samples that touch the span, if none was written `reach_ns` after it."""
         wanted = self._touching(start_ns, end_ns)
-        numbers, loaded = [segment.number for segment in wanted], self._contents.positions
+        loaded = self._contents.positions
         # Only the last of the loaded segments can be continued, and only later ones added.
-        behind = [s.number for s in wanted if loaded.get(s.number) != s.position]
-        last = max(loaded, default=0)
-        if numbers[:1] != list(loaded)[:1] or (behind and behind[0] < last):
+        behind = next((s.number for s in wanted if loaded.get(s.number) != s.position), _NEVER)
+        if wanted and loaded and (wanted[0].number != min(loaded) or behind < max(loaded)):
             self.release()
         for segment in wanted:
             self._load(segment)

@@ -138,7 +138,7 @@ class LibrarySymbols:
         problems = [Problem("debug-file-mismatch", message) for message in messages]
         if (self._has_unnamed or not self._was_asked) and self.copies.is_lost():
             message = (
-                f"{self._path} {self.copies.original_fault}, and its symbols were not copied in "
+                f"{self._path} {self.copies.original_fault}, and its symbols were not kept in "
                 "time. Leave libraries in place and readable, and a container running, until the "
                 "profile is read, or put this build's debug file in a directory named in "
                 "PROFCORE_DEBUG_DIRS."
