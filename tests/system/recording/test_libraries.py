@@ -13,8 +13,13 @@ from profcore.spool.directory import FOLDER, SpoolDirectory
 
 ON_SMALL_DISK = 'mount -t tmpfs -o size=40m none "$TMPDIR" && exec "$@"'
 FIND_READER = """
-    import signal
+    import pathlib, signal
+    from processes import wait_until
     from profcore.native import lib
+
+    def holds_library(pid):
+        links = pathlib.Path(f"/proc/{pid}/fd").iterdir()
+        return any("libaaa" in str(link.resolve()) for link in links)
 
     def find_reader():
         profcore.snapshot().windows
@@ -158,7 +163,7 @@ def test_a_large_library_is_held_open_instead_of_copied(run, spinner, large, cha
 @pytest.mark.parametrize(
     ("before", "ending"),
     [
-        ("", "profcore.snapshot().windows; os.kill(os.getpid(), 9)"),
+        ("", "wait_until(lambda: holds_library(reader)); os.kill(os.getpid(), 9)"),
         ("os.kill(reader, signal.SIGSTOP)", "os._exit(0)"),
     ],
     ids=["the reader has it", "the reader is late"],
@@ -172,8 +177,9 @@ def test_a_large_library_outlives_the_child_that_deleted_it(run, spinner, large,
             first(ctypes.CDLL("./libaaa.so"), 0.15)
             os.unlink("libaaa.so")
             {ending}
-        os.waitpid(child, 0)
+        status = os.waitpid(child, 0)[1]
         os.kill(reader, signal.SIGCONT)
+        assert status in (0, 9)
         """
     profile = run.record(body, setup=SETUP + FIND_READER).profile
     assert "aaa_hidden" in native_names(profile, "first")

@@ -63,7 +63,7 @@ VARIED = """
                 task = asyncio.create_task(child(stop), name="outlives its scope")
             for number in range(5):
                 for _ in range(5):
-                    helper().c_deep(64, 4)
+                    helper().c_outer(4)
                     await asyncio.sleep(0.002)
                 await asyncio.sleep(0.1)  # A long wait is written only now and then.
                 if number < 4:
@@ -74,6 +74,11 @@ VARIED = """
     def sleeper():
         time.sleep(100)
 
+    def deep():
+        "Its frames come from the unwind cache, as its stack hardly changes."
+        helper().c_deep(64, 100_000)
+
+    threading.Thread(target=deep, name="deep", daemon=True).start()
     threading.Thread(target=sleeper, name="a long Python name", daemon=True).start()
     with profcore.profile("all", enabled=True, mode="wall", rate=1000):
         stand_window(1000, "stands")
@@ -148,9 +153,9 @@ def test_a_segment_has_all_that_its_samples_need(varied, tmp_path, number):
     spool = open_spool(keeping(varied, [number], tmp_path / "one"))
     samples = list(spool.samples(0, FOREVER, 0))
     sampled = {name for sample in samples for name in functions(spool, sample[5])}
-    assert {"sleeper", "burn_b", "libhelper.so"} <= sampled
+    assert {"sleeper", "deep", "burn_b", "libhelper.so"} <= sampled
     threads = {spool.thread_name(spool.threads[sample[6]]) for sample in samples}
-    assert threads == {"MainThread", "a long Python name"}
+    assert threads == {"MainThread", "deep", "a long Python name"}
     tasks = {spool.task_names[sample[4] >> layout.SCOPE_BITS] for sample in samples if sample[4]}
     assert "outlives its scope" in tasks
     assert spool.outer_scopes == {2: 1}
@@ -164,14 +169,17 @@ def test_a_standing_record_is_repeated_until_it_is_retired(varied, tmp_path):
     first = open_spool(keeping(varied, [1], tmp_path / "first"))
     assert first.windows[1002].name == "retired"
     standing = open_spool(varied).standing_windows
-    assert {w.name for serial, w in standing.items() if serial >= 1000} == {"stands", "replacement"}
+    assert {w.name for serial, w in standing.items() if serial in range(1000, 1003)} == {
+        "stands",
+        "replacement",
+    }
 
 
 def test_the_time_of_a_deleted_segment_goes_to_no_other_sample(varied, tmp_path):
     def cpu_seconds(numbers):
         folder = keeping(varied, numbers, tmp_path / str(len(numbers)))
         profile = profcore.load(folder).filter(state="running")
-        return profile.total_seconds("c_deep")
+        return profile.total_seconds("c_outer")
 
     assert cpu_seconds([1, 2, 3, 4, 5]) == about(0.1)
     assert cpu_seconds([1, 5]) == about(0.04)
@@ -243,7 +251,7 @@ def test_at_the_limit_the_oldest_samples_go_and_are_counted(run):
         lost = diagnostics(profile, "samples-lost")
         assert all("PROFCORE_SPOOL_LIMIT_MB" in each.message for each in lost)
         assert sum(each.count for each in lost) > 10
-    assert result.long.total_seconds("burn_b") == about(0.1)
+    assert result.long.total_seconds("burn_b") == about(0.1), result.long.report()
     assert "samples-lost" not in codes(result.early) | codes(result.last)
 
 
