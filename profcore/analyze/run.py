@@ -109,6 +109,8 @@ class Run:
         for spool in spools:
             page = spool.page
             for w in spool.windows.values():
+                if w.flags & layout.PART:
+                    continue
                 if not w.end_ns and (page.ending or not spool.alive):
                     w = w._replace(end_ns=max(w.start_ns, page.written_ns))
                 if w.flags & layout.INHERITED:

@@ -67,6 +67,9 @@ class Results:
     def claim(self, packed: bytes, key: int) -> Claim:
         claim = Claim(self, packed, key)
         self._claims[ref(claim, self._claims.pop)] = ref(claim, partial(gil.retire, key))
+        serial, start_ns, end_ns, flags, *rest = layout.WINDOW_HEAD.unpack_from(packed)
+        if serial != key:  # Under the serial of an open window, it would end that.
+            packed = layout.WINDOW_HEAD.pack(key, start_ns, end_ns, flags | layout.PART, *rest)
         gil.stand(key, layout.WINDOW, packed)
         return claim
 

@@ -87,6 +87,8 @@ UNTRIED, FILTER, SHARED_TABLE = 1, 2, 3
 WINDOW_HEAD = Struct("<11q")
 """The fields of `file.SpooledWindow`, then its name. An open window has the end 0."""
 NAMED, WALL, CHILDREN, FOR_RUN, OPTIONS_IGNORED, SOURCE, INHERITED = 1, 2, 4, 8, 16, 32, 64
+PART = 128
+"""It is no window, but keeps the samples of a part of an open one."""
 
 THREAD_NAME_HEAD = Struct("<2q?")
 """time_ns, tid, whether the thread is ending; then its name."""

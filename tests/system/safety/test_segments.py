@@ -8,6 +8,7 @@ import pytest
 from helpers.running import Runner
 from helpers.samples import codes, diagnostics, names, samples_in
 from helpers.tolerances import about
+from programs.processes import wait_until
 
 import profcore
 from profcore.spool import layout
@@ -253,6 +254,22 @@ def test_at_the_limit_the_oldest_samples_go_and_are_counted(run):
         assert sum(each.count for each in lost) > 10
     assert result.long.total_seconds("burn_b") == about(0.1), result.long.report()
     assert "samples-lost" not in codes(result.early) | codes(result.last)
+
+
+def test_a_snapshot_does_not_end_its_window(run):
+    source = program("""
+    with profcore.profile("open"):
+        burn_a(0.05)
+        unread = profcore.snapshot()
+        rotate()
+        burn_b(0.1)
+        die()
+    """)
+    run(source, status=-9, PROFCORE=1, PROFCORE_OUTPUT="run.profcore", PROFCORE_SPOOL_LIMIT_MB=1)
+    wait_until((run.cwd / "run.profcore").exists)
+    profile = profcore.load(run.cwd / "run.profcore")
+    assert [window.name for window in profile.windows] == ["open"]
+    assert profile.total_seconds("burn_b") == about(0.1)
 
 
 def test_segments_that_the_reader_deletes_do_not_count_toward_the_limit(run):
