@@ -187,6 +187,11 @@ VANISHED = capture(
     "A part of the spool was deleted just before it was read, at its limit or by another program. "
     "Raise PROFCORE_SPOOL_LIMIT_MB, or set TMPDIR to a directory that nothing cleans.",
 )
+PARTIAL_LOST = capture(
+    "samples-lost",
+    "The reader process was replaced, and the new one could not go on with {path}, which was "
+    "removed or is another user's. It has the earlier samples: if it is there, merge the two.",
+)
 NO_RULE = unwind(
     "Code in {library} has neither unwind tables nor frame pointers that lead to its caller, so "
     "native callers are missing.",

@@ -204,7 +204,7 @@ class Deliveries:
                 late = tree.await_samples(order.owner, until_ns)
                 tree.await_perf(order.owner)
                 stream.advance(until_ns, late, is_last=True)
-                stream.report_unwritten_windows()
+                stream.report_gaps()
                 if outcome and wants_data:
                     outcome.data = stream.content()
                     if stream.was_long:

@@ -45,6 +45,8 @@ class Order:
     was_killed: bool = False
     """Its process was. The heirs may then have been at its work, and not on their way out."""
     partial: str | None = None
+    lost_partial: str | None = None
+    """An earlier reader's, which has samples that the spool no longer has."""
     target: str | None = None
     """Where it is being put."""
     writer: str = ""
@@ -92,5 +94,6 @@ def read_posted(directory: SpoolDirectory, name: str) -> tuple[Any, bool] | None
 def parse_order(fields: dict[str, Any], *, is_trusted: bool, view: tuple[int, ...]) -> Order:
     order = Order(**fields)
     if not is_trusted or order.view != view:
+        order.lost_partial = order.partial or order.lost_partial
         order.is_foreign, order.partial, order.target = True, None, None
     return order

@@ -28,6 +28,7 @@ from profcore.spool import layout, page
 from profcore.spool.file import Spool, SpooledWindow
 
 _MODE = 0o666
+_ALWAYS = 1 << 62
 _NO_VERSION = 0, 0
 
 
@@ -53,6 +54,9 @@ class Stream:
             self._note = _Note(**note) if note else self._note
         if self.was_put:
             self._note.until_ns = order.put_ns
+        elif not self._partial:
+            is_all_there = all(s.has_all(order.since_ns, _ALWAYS) for s in run.subtree(order.owner))
+            order.lost_partial = None if is_all_there else order.partial or order.lost_partial
         self.was_long = bool(self._partial)
         """Whether it had chunks before its end, whose segments may be gone."""
         self._parts = self._new_parts()
@@ -113,23 +117,27 @@ class Stream:
             raise
         self._note.until_ns = self._parts.until_ns
 
-    def report_unwritten_windows(self) -> None:
-        """At its end. A window whose own record has not reached the disk is in no chunk."""
-        order, diagnostics = self.order, Diagnostics()
-        if order.is_sequel or (self.has_windows and not order.is_run):
-            return
-        spools = self._run.subtree(order.owner)
-        reported = {s.name for s, w in self._windows() if not 0 < w.end_ns < s.page.written_ns}
-        for spool in (
-            [s for s in spools if s.page.role & page.SAVES] if order.is_run else spools[:1]
-        ):
-            if spool.page.write_errno and spool.name not in reported:
-                diagnostics.add(losses.failed_write(spool.page.write_errno))
+    def report_gaps(self) -> None:
+        """At its end: the losses that none of its chunks could show."""
+        diagnostics = Diagnostics()
+        if path := self.order.lost_partial:
+            diagnostics.add(causes.PARTIAL_LOST.saying(path=path))
+        for spool in self._with_unwritten_windows():
+            diagnostics.add(losses.failed_write(spool.page.write_errno))
         if found := diagnostics.finish():
             self._note.has_windows = True
             chunk = ChunkWriter().chunk(Tables(diagnostics=found), asdict(self._note))
             self._append(chunk, self._note.is_private, True)
             self._parts = self._new_parts()
+
+    def _with_unwritten_windows(self) -> list[Spool]:
+        """Those whose windows' very records may be waiting for room on the disk."""
+        order, spools = self.order, self._run.subtree(self.order.owner)
+        if order.is_sequel or (self.has_windows and not order.is_run):
+            return []
+        owners = [s for s in spools if s.page.role & page.SAVES] if order.is_run else spools[:1]
+        reported = {s.name for s, w in self._windows() if not 0 < w.end_ns < s.page.written_ns}
+        return [s for s in owners if s.page.write_errno and s.name not in reported]
 
     def sync(self) -> None:
         """Called as it goes, so that its end need not wait for the disk."""

@@ -192,3 +192,20 @@ def test_a_block_that_never_reaches_the_spool_is_reported_in_its_files(run):
     for name in ("a.profcore", "b.profcore"):
         (failure,) = diagnostics(profcore.load(run.cwd / name), "write-failed")
         assert "No space left" in failure.message
+
+
+def test_a_partial_file_that_the_next_reader_cannot_have_is_named(run):
+    source = """
+        with profcore.profile(enabled=True, output="a.profcore", rate=10_000):
+            burn_until_a_chunk()
+            while not os.path.exists(os.environ["PROFCORE_RUN"] + ".2"):
+                burn_b(0.02)
+            os.kill(pid := reader(), signal.SIGSTOP)
+            with contextlib.suppress(FileNotFoundError):  # The reader may have done so.
+                os.unlink(os.environ["PROFCORE_RUN"] + ".1")
+            os.unlink("a.profcore.partial")
+            os.kill(pid, signal.SIGKILL)
+        """
+    run(source, PROFCORE_SPOOL_LIMIT_MB=2)
+    losses = diagnostics(profcore.load(run.cwd / "a.profcore"), "samples-lost")
+    assert any("a.profcore.partial" in loss.message for loss in losses)
