@@ -32,10 +32,18 @@ def save(
     format = format_of(path, format)
     if not source:
         tables = evolve(tables, sources={}, private_sources=frozenset())
+    chunks = render(tables, path, format, plumbing=plumbing)
+    write_file(path, chunks, private=format in _WITH_SOURCE and _has_private_text(tables))
+
+
+def render(
+    tables: Tables, path: str | os.PathLike[str], format: str, *, plumbing: bool = False
+) -> Iterable[bytes]:
+    """The bytes of the file, in pieces."""
     chunks = _render(with_masked_commands(tables), format, plumbing)
     if format == "pprof" or (format != "profcore" and os.fsdecode(path).lower().endswith(".gz")):
-        chunks = _gzipped(chunks)
-    write_file(path, chunks, private=format in _WITH_SOURCE and _has_private_text(tables))
+        return _gzipped(chunks)
+    return chunks
 
 
 def _has_private_text(tables: Tables) -> bool:

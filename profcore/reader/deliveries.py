@@ -9,14 +9,14 @@ from typing import Any
 from attrs import Factory, asdict, define, evolve
 
 from profcore.errors import reason
-from profcore.options import outputs
+from profcore.options import outputs, real
 from profcore.reader.copies import Copies
 from profcore.reader.orders import Order, parse_order, read_posted
 from profcore.reader.partial import regular_target
 from profcore.reader.stream import Stream
 from profcore.reader.surroundings import Surroundings
 from profcore.reader.tree import Tree
-from profcore.spool import layout
+from profcore.spool import layout, page
 from profcore.spool.directory import ORDER
 from profcore.spool.file import Spool
 
@@ -41,10 +41,10 @@ def _is_worth_a_sequel(stream: Stream) -> bool:
 
 
 class Deliveries:
-    def __init__(self, tree: Tree, surroundings: Surroundings, *, owns_umask: bool) -> None:
+    def __init__(self, tree: Tree, surroundings: Surroundings, *, is_own_process: bool) -> None:
         self._surroundings = surroundings
         self._tree = tree
-        self._owns_umask = owns_umask
+        self._is_own_process = is_own_process
         self._view = outputs.own_view()
         self.orders: dict[int, Order] = {}
         self.streams: dict[int, Stream] = {}
@@ -60,11 +60,12 @@ class Deliveries:
         known = {order.file for order in self.orders.values()}
         for name in set(self._tree.directory.names(ORDER)) - known:
             if posted := read_posted(self._tree.directory, name):
-                self.take(posted[0], is_trusted=posted[1])
+                with suppress(TypeError):  # It is no order.
+                    self.take(*posted)
         self._arrange()
 
-    def take(self, fields: dict[str, Any], *, is_trusted: bool) -> None:
-        order = parse_order(fields, is_trusted=is_trusted, view=self._view)
+    def take(self, fields: dict[str, Any], user: tuple[int, int] | None) -> None:
+        order = parse_order(fields, user, self._view)
         self._tree.run.discover()
         if order.owner in self._tree.spools:
             self.orders.setdefault(order.group, order)
@@ -136,7 +137,7 @@ class Deliveries:
     def advance(self, now: int) -> None:
         for stream in self.streams.values():
             owner = stream.order.owner
-            with suppress(OSError):  # Its samples wait in the spool until the disk has room.
+            with suppress(Exception):  # Its samples wait in the spool, as until the disk has room.
                 if (until_ns := self._tree.settled_ns(owner, now)) > stream.until_ns:
                     stream.advance(until_ns, self._tree.await_samples(owner, until_ns))
                     stream.sync()
@@ -147,7 +148,7 @@ class Deliveries:
         for order in self.due():
             if order.is_sequel:
                 if not self._heirs(order):
-                    self._finish_for_the_dead(order, tree.run.subtree(order.owner))
+                    self._finish_for_the_dead(order)
             elif tree.has_ended(order.owner) or not (
                 order.is_run or tree.spools[order.owner].alive
             ):
@@ -155,12 +156,11 @@ class Deliveries:
                 if order.is_run and order.is_pooled and first and not tree.has_ended(first.name):
                     self._adopt(order, first)
                     self._arrange()
-                self._finish_for_the_dead(order, tree.programs(order.owner))
+                self._finish_for_the_dead(order)
 
-    def _finish_for_the_dead(self, order: Order, spools: list[Spool]) -> None:
+    def _finish_for_the_dead(self, order: Order) -> None:
         order.was_killed = not self._tree.programs(order.owner)[-1].page.ending
-        ends_ns = [w.end_ns for _, w in self._tree.run.windows(spools)]
-        self.finish(order, max(0, *ends_ns, *(s.page.written_ns for s in spools)), None)
+        self.finish(order, real.monotonic_ns(), None)
 
     def finish_for(self, name: str, until_ns: int, outcome: Outcome, umask: int) -> None:
         """All that the process ordered, under any program, and the sequels that it ends."""
@@ -176,6 +176,9 @@ class Deliveries:
 
     def _heirs(self, order: Order) -> set[str]:
         """The living processes that are inside one of its windows, which they were forked in."""
+        owner = self._tree.programs(order.owner)[-1].page
+        if owner.ending == page.EXITED and not owner.bequeathed_ns:
+            return set()  # It has only shut profcore down.
         return {
             spool.name
             for spool in self._tree.run.subtree(order.owner)[1:]
@@ -226,10 +229,13 @@ class Deliveries:
 
     def _put(self, stream: Stream, outcome: Outcome | None) -> str | None:
         order = stream.order
-        if not order.is_foreign and regular_target(order.path):
-            if self._owns_umask:
-                os.umask(order.umask)
+        if self._is_own_process:
+            os.umask(order.umask)
+        if regular_target(order.path) and not order.is_foreign:
             return stream.put(self._surroundings.amendment(order.owner) if order.is_run else None)
+        if regular_target(order.path) and order.user and self._is_own_process:
+            with suppress(PermissionError):  # The process may be in more groups.
+                return stream.put_as(*order.user)
         if not outcome:
             raise PermissionError("only its own process can write it")
         outcome.handed_back.append((asdict(order), stream.content()))
@@ -248,16 +254,14 @@ class Deliveries:
         if cause:
             rescued = stream.rescue() if stream.was_long else None
             order.kept = order.since_ns, until_ns
-        what = (
-            "the profile could not be saved"
-            if order.is_run
-            else f"{order.path} could not be written"
-        )
-        what = (
-            f"{what} ({cause})"
-            if cause
-            else "a part of the profile is missing, as its analysis failed"
-        )
+            what = (
+                "the profile could not be saved"
+                if order.is_run
+                else f"{order.path} could not be written"
+            )
+            what += f" ({cause})"
+        else:
+            what = "a part of the profile is missing, as its analysis failed"
         where = " and ".join(filter(None, (rescued, self._tree.directory.top)))
         outcome.failure = f"{what}. The samples stay in {where}, which profcore.load() reads."
         outcome.lines.append(outcome.failure)

@@ -55,3 +55,16 @@ def _locked(folder: str) -> Iterator[None]:
                     break
                 time.sleep(0.025)
         yield
+
+
+@contextmanager
+def acting_as(uid: int, gid: int) -> Iterator[None]:
+    """For root."""
+    with ExitStack() as stack:
+        stack.callback(os.setgroups, os.getgroups())
+        stack.callback(os.setegid, os.getegid())
+        stack.callback(os.seteuid, 0)
+        os.setgroups([])
+        os.setegid(gid)
+        os.seteuid(uid)
+        yield

@@ -57,7 +57,9 @@ class Order:
     """A span whose samples did not reach a file, and so stay in the spool."""
     has_failed: bool = False
     is_foreign: bool = False
-    """The reader cannot write for its process, which is another user's or sees other files."""
+    """The reader's own rights and view of the files are not those of its process."""
+    user: tuple[int, int] | None = None
+    """The user and group that root can write it as, for a process that has given up root."""
 
     @property
     def file(self) -> str:
@@ -82,18 +84,23 @@ def write_new(path: str, fields: object) -> None:
         file.write(ascii(fields))
 
 
-def read_posted(directory: SpoolDirectory, name: str) -> tuple[Any, bool] | None:
-    """What the file says, and whether this user wrote it. None while it is not whole."""
+def read_posted(directory: SpoolDirectory, name: str) -> tuple[Any, tuple[int, int]] | None:
+    """What the file says, and the user and group that wrote it. None while it is not whole."""
     try:
         with open(directory.open(name), encoding="ascii") as file:
-            return literal_eval(file.read()), os.fstat(file.fileno()).st_uid == os.geteuid()
+            status = os.fstat(file.fileno())
+            return literal_eval(file.read()), (status.st_uid, status.st_gid)
     except (OSError, ValueError, SyntaxError):
         return None
 
 
-def parse_order(fields: dict[str, Any], *, is_trusted: bool, view: tuple[int, ...]) -> Order:
-    order = Order(**fields)
-    if not is_trusted or order.view != view:
+def parse_order(
+    fields: dict[str, Any], user: tuple[int, int] | None, view: tuple[int, ...]
+) -> Order:
+    """`user` is who has placed it, if that is known."""
+    order, is_own = Order(**fields), user is not None and user[0] == os.geteuid()
+    if not is_own or order.view != view:
         order.lost_partial = order.partial or order.lost_partial
         order.is_foreign, order.partial, order.target = True, None, None
+        order.user = user if order.view == view and not os.geteuid() else None
     return order

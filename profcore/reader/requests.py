@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable
 from typing import Any
 
@@ -33,7 +34,7 @@ class Reader:
         self.tree = tree
         self._is_in_program = is_in_program
         self.surroundings = Surroundings(tree.directory, is_in_program=is_in_program)
-        self.deliveries = Deliveries(tree, self.surroundings, owns_umask=not is_in_program)
+        self.deliveries = Deliveries(tree, self.surroundings, is_own_process=not is_in_program)
         self._pinned: list[tuple[int, int]] = [(0, _ALWAYS)]
         self._discarded_ns = 0
 
@@ -52,7 +53,9 @@ class Reader:
         try:
             self.surroundings.take_place(request.pop("place", {}))
             if fields := request.pop("unposted", None):
-                self.deliveries.take(fields, is_trusted=self._is_in_program)
+                self.deliveries.take(
+                    fields, (os.geteuid(), os.getegid()) if self._is_in_program else None
+                )
                 self.deliveries.take_orders()
             return kinds[request.pop("kind")](name, **request)
         except Exception as error:

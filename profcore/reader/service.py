@@ -122,7 +122,8 @@ class _Service:
             answer = self._reader.answer(name, literal_eval(request.decode()))
         except (ValueError, SyntaxError) as error:
             answer = {"error": repr(error)}
-        self._is_over = answer.get("is_last", False)
+        if answer.get("is_last"):
+            self._is_over, self._first.reader_pid = True, 0
         return memoryview(marshal.dumps(answer))
 
 

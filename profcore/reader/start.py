@@ -11,7 +11,17 @@ from importlib.util import module_from_spec, spec_from_file_location
 _DEPENDENCIES = ("attrs", "backports/zstd", "cffi", "elftools", "pycxxfilt")
 
 
+class _EndsIfUnwanted:
+    """Asked for each import. A short run may be over, and its spool removed, before they are."""
+
+    @staticmethod
+    def find_spec(*_: object) -> None:
+        if not os.fstat(3).st_nlink:
+            os._exit(0)
+
+
 def _start() -> None:
+    sys.meta_path.insert(0, _EndsIfUnwanted)
     for folder in os.environ.pop("PROFCORE_READER_PATH", "").split(os.pathsep):
         if any(os.path.isfile(f"{folder}/{name}/__init__.py") for name in _DEPENDENCIES):
             sys.path.append(folder)
@@ -23,6 +33,7 @@ def _start() -> None:
 
     from profcore.reader.service import serve
 
+    sys.meta_path.remove(_EndsIfUnwanted)
     serve(sys.argv[1])
 
 

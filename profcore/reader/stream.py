@@ -16,7 +16,7 @@ from profcore.errors import ProfcoreError
 from profcore.formats.atomic import WRITER, put_in_place, remove_temporary_files, write_file
 from profcore.formats.profcore.chunks import END, HEADER, ChunkWriter
 from profcore.formats.profcore.file import from_bytes
-from profcore.formats.save import save
+from profcore.formats.save import render, save
 from profcore.model.tables import Tables
 from profcore.options import outputs
 from profcore.options.format_names import format_of
@@ -234,7 +234,9 @@ class Stream:
             if amend or not is_plain:
                 tables = from_bytes(self.content())
                 save(amend(tables) if amend else tables, path)
-            elif order.is_sequel and path == order.path and (earlier := Partial.resume(path)):
+            elif order.is_sequel and path == order.path and self.can_extend_file():
+                if not (earlier := Partial.resume(regular_target(path) or path)):
+                    raise ProfcoreError(f"{path} cannot be added to")
                 try:
                     write_file(path, self._pieces(earlier[0].chunks()), private=is_private)
                 finally:
@@ -255,6 +257,18 @@ class Stream:
             remove_temporary_files(regular_target(order.target) or order.target, order.writer)
         order.writer, order.put_ns = WRITER, self.until_ns
         return destination.put(order, write, lambda: order.store(self._run.directory))
+
+    def put_as(self, uid: int, gid: int) -> str:
+        """As `put`. Nothing may be imported meanwhile, as that user may be unable to."""
+        order, tables = self.order, from_bytes(self.content())
+        data = list(render(tables, order.path, format_of(order.path)))
+        if order.is_sequel:
+            order.version = _NO_VERSION
+        is_private = self._note.is_private
+        with destination.acting_as(uid, gid):
+            return destination.put(
+                order, lambda path: write_file(path, data, private=is_private), lambda: None
+            )
 
     def _is_whole_beside(self, partial: Partial, target: str) -> bool:
         is_beside = os.path.dirname(partial.path) == os.path.dirname(target)

@@ -28,8 +28,8 @@ class Surroundings:
         for name in sorted(set(self._directory.names(NEWS)) - self._read):
             if posted := read_posted(self._directory, name):
                 self._read.add(name)
-                news, is_trusted = posted
-                if is_trusted and "amendment" in news:
+                news, (uid, _) = posted
+                if uid == os.geteuid() and "amendment" in news:
                     self._amendments[news["owner"]].append(news["amendment"])
                 for file, text in () if self._is_in_program else news.get("texts", {}).items():
                     linecache.cache[file] = len(text), None, [text], file

@@ -11,10 +11,11 @@ from profcore.options.own_imports import own_imports
 from profcore.record import reader_command
 from profcore.record.host.exit_status import keep_interrupted_status
 from profcore.record.own_spool import OwnSpool
-from profcore.spool.directory import SpoolDirectory
+from profcore.spool.directory import SpoolDirectory, runs
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable
     from typing import Any
 
     from profcore.reader.service import InProgram
@@ -27,7 +28,7 @@ _STILL_LOOKS = 200
 _IDLE_ROUNDS = 4
 _FAILED_STARTS = 2
 _DEATHS = 8
-_KEEPER_POLLS = 2000
+_END_POLLS = 2000
 
 _command: "list[Any]" = []
 """What the extension points at, which a forked child uses too."""
@@ -52,7 +53,9 @@ class _Displaced(Exception):
 
 
 class Mailbox:
-    def __init__(self, spool: OwnSpool, page: "Any") -> None:
+    def __init__(self, spool: OwnSpool, page: "Any", is_open: "Callable[[], bool]") -> None:
+        """It is not open once the process has left the tree, nor in a forked child."""
+        self._is_open = is_open
         self._spool = spool
         self._page = page
         self.first_page = lib.pc_control_first_page()
@@ -80,13 +83,14 @@ class Mailbox:
 
     def ask(self, request: "Message") -> "Message":
         """`reader/requests.py` has the kinds. Raises ProfcoreError if there is no answer."""
-        self.want_reader()
         with self._lock:
-            while True:
+            while self._is_open():
+                self.want_reader()
                 try:
                     return checked(self._ask(request))
                 except _Displaced:
                     continue
+        raise ProfcoreError("its recording has ended meanwhile")
 
     def _ask(self, request: "Message") -> "Message":
         pieces, text = [], ascii(request).encode()
@@ -111,7 +115,7 @@ class Mailbox:
         page, first = self._page, self.first_page
         started, rounds, cpu_ns, still_looks = page.readers_started, first.reader_rounds, None, 0
         while not lib.pc_mailbox_await(number, 1 if page.reader_errno else _LOOK_NS):
-            if page.asked != number:
+            if page.asked != number or not self._is_open():
                 raise _Displaced
             has_reader = self._revive()
             if not has_reader or (
@@ -149,13 +153,13 @@ class Mailbox:
         finally:
             keep_interrupted_status()
 
-    @staticmethod
-    def await_keeper() -> None:
-        """Once the reader has said that it ends."""
-        for _ in range(_KEEPER_POLLS):
-            if lib.pc_reader_reap():
-                return
-            real.sleep(0.001)
+
+def await_end(reader_pid: int) -> None:
+    """Of a reader that has nothing left to do, and of its keeper."""
+    for _ in range(_END_POLLS):
+        if lib.pc_reader_reap() and not (reader_pid and runs(reader_pid)):
+            return
+        real.sleep(0.001)
 
 
 def checked(answer: "Message") -> "Message":

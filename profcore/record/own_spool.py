@@ -84,7 +84,7 @@ class OwnSpool:
                 return cls(folder, {}, 0)
             except OSError:
                 SpoolDirectory(real.join(top, FOLDER)).remove()
-        raise OSError("no directory for its spool can be written: set TMPDIR to one that can")
+        raise OSError("no directory can be written: set TMPDIR to one that can")
 
     @classmethod
     def join(cls, parent_path: str, *, forked: bool = False) -> "OwnSpool | None":

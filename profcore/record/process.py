@@ -302,17 +302,20 @@ def _finish(*, may_be_read: bool, is_exit: bool = False) -> None:
         recorder.deliver()
     except Exception as error:
         if recorder.results.orders.open:
-            recorder.results.give_up(f"the profile could not be saved ({reason(error)})")
+            recorder.results.stop_waiting(error)
     finally:
         try:
             if recorder.ended:
-                recorder.leave(is_exit=is_exit)
-                _undo_hooks()
+                _leave(recorder, is_exit=is_exit)
+        except BaseException:  # A KeyboardInterrupt must not leave the collector running.
+            _leave(recorder, is_exit=is_exit)
+            raise
         finally:
             _changing = False
 
 
-def _undo_hooks() -> None:
+def _leave(recorder: Recorder, *, is_exit: bool) -> None:
+    recorder.leave(is_exit=is_exit)
     _patches.undo()
     imports.unwatch()
     fork_warning.remove_filter()

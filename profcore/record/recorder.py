@@ -13,6 +13,7 @@ from profcore.record import child_cpu
 from profcore.record.calls import Calls
 from profcore.record.heirs import Inheritance, is_heritable
 from profcore.record.host import tasks, threads
+from profcore.record.mailbox import await_end
 from profcore.record.own_spool import OwnSpool
 from profcore.record.results import Claim, Results
 from profcore.record.window import Window, new_key
@@ -380,16 +381,14 @@ class Recorder:
         lib.pc_collector_sync() if self.collecting else lib.pc_control_notify()
 
     def _is_owed_a_file(self) -> bool:
-        """Or else is to see the reader out. A run that an ancestor saves is not waited for."""
+        """A run that an ancestor saves is not waited for."""
         spool, own = self.spool, self.page
-        if self.results.orders.open - {self.run_group} or own.inherited_ns or own.has_keeper:
+        if self.results.orders.open - {self.run_group} or own.inherited_ns:
             return True
         if spool.is_first:
-            return bool(
-                self.results.orders.open
-                or self.results.mailbox.first_page.reader_pid
-                or spool.directory.names(ORDER)
-            )
+            return bool(self.results.orders.open or spool.directory.names(ORDER))
+        if own.has_keeper:
+            return True  # If the reader ends now, this process has to reap that.
         if spool.ancestor_has_role(page.SAVES):
             return False
         if own.role & page.SAVES:
@@ -414,9 +413,14 @@ class Recorder:
         self._has_left = True
         self.spool.unshare()
         lib.pc_mailbox_ring()
+        # Only a reader that this process has started is surely known by that pid here.
+        is_awaited = self.page.readers_started and (self.page.has_keeper or not is_exit)
+        reader_pid = self.results.mailbox.first_page.reader_pid
         if not is_exit and not lib.pc_collector_is_running():  # The exit writes to the page too.
             lib.pc_control_leave()
         self.spool.remove_if_last()
+        if is_awaited and (self.spool.is_gone() or not reader_pid):
+            await_end(reader_pid)
 
 
 class OpenWindow(Window):

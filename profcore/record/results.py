@@ -57,7 +57,7 @@ class Results:
         self._spool = spool
         self._page = own_page
         self._flush = flush
-        self.mailbox = Mailbox(spool, own_page)
+        self.mailbox = Mailbox(spool, own_page, lambda: self.current() is self)
         self.orders = Orders(spool.name, self.mailbox)
         self.current: Callable[[], Results | None] = lambda: self
         """Those that have this process's mailbox, which in a forked child are others."""
@@ -80,7 +80,8 @@ class Results:
                 claim.meet()
 
     def _ask(self, kind: str, **fields: object) -> "Message":
-        self.orders.post_again()
+        if not fields.get("unposted"):
+            self.orders.post_again()
         self.orders.post_texts()
         return self.mailbox.ask({"kind": kind, "place": orders.place(), **fields})
 
@@ -108,22 +109,23 @@ class Results:
         try:
             if until_ns:
                 self._flush(until_ns)
-            unposted = self.orders.unposted.pop(group, None)
+            unposted = self.orders.unposted.get(group)
             fields = {"group": group, "until_ns": until_ns, "umask": orders.umask()}
             answer = self._take(self._ask("output", unposted=unposted, **fields, **wishes))
         except Exception as error:
-            answer = {"failure": self.give_up(f"the profile could not be saved ({reason(error)})")}
+            if group not in self.orders.open:
+                return {}  # The recorder's end has seen to it.
+            answer = {"failure": self.stop_waiting(error)}
         self.orders.open.discard(group)
+        self.orders.unposted.pop(group, None)
         return answer
 
     def finish(self, until_ns: int) -> None:
         """Has all files written that are still due."""
         for group in list(self.orders.unposted):
             self.deliver(group, until_ns)
-        answer = self._take(self._ask("finish", until_ns=until_ns, umask=orders.umask()))
+        self._take(self._ask("finish", until_ns=until_ns, umask=orders.umask()))
         self.orders.open.clear()
-        if answer["is_last"]:
-            self.mailbox.await_keeper()
 
     def _take(self, answer: "Message") -> "Message":
         for line in answer["lines"]:
@@ -146,13 +148,22 @@ class Results:
         """Keeps the whole tree from removing it. Returns `what`, and where the samples stay."""
         if self.current() is self:
             self._page.role |= page.UNSAVED
+        return f"{what}. {self._whereabouts()}"
+
+    def _whereabouts(self) -> str:
         if self._spool.is_gone():
-            return f"{what}. Its spool, {self._spool.directory.top}, has been removed."
-        return (
-            f"{what}. The samples stay in {self._spool.directory.top}, which profcore.load() reads."
-        )
+            return f"Its spool, {self._spool.directory.top}, is gone or out of reach."
+        return f"The samples stay in {self._spool.directory.top}, which profcore.load() reads."
 
     def give_up(self, what: str) -> str:
         """Says that something was not saved, and where its samples stay. Returns those words."""
         say(message := self.keep_spool(what))
+        return message
+
+    def stop_waiting(self, error: Exception) -> str:
+        """As `give_up`, for an order. That keeps the spool by itself, until a reader gets to it."""
+        what = f"the profile is not saved yet ({reason(error)})"
+        if self.orders.unposted:
+            return self.give_up(what)
+        say(message := f"{what}. {self._whereabouts()}")
         return message

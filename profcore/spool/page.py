@@ -37,6 +37,7 @@ class Page:
         self.process_id: int = control["process_id"] % 2**32
         self.wants_reader = bool(control["wants_reader"])
         self.forked_ns: int = control["forked_ns"]
+        self.bequeathed_ns: int = control["bequeathed_ns"]
         self.is_heir = bool(control["heir_of"])
         self.inherited_ns: int = control["inherited_ns"]
         self.has_keeper = bool(control["has_keeper"])

@@ -118,7 +118,8 @@ PC_SIGNAL_SAFE static int departed_testator(void) {
     if (generations <= 0)
         return -1;
     int index = (int)PC_MAX(own - generations, 0);
-    return PC_LOAD(dead[index]) || PC_LOAD(page_at(index)->bequeathed_ns) ? index : -1;
+    bool was_killed = PC_LOAD(dead[index]) && PC_LOAD(page_at(index)->ending) != PC_ENDING_EXITED;
+    return was_killed || PC_LOAD(page_at(index)->bequeathed_ns) ? index : -1;
 }
 
 /* Whether a page's process has taken over a window, which covers its descendants too. */

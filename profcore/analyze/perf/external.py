@@ -44,6 +44,7 @@ class ExternalPrograms:
         }
         perfs = (perf for s in below if s is not owner for perf in metadata.perf_processes(s))
         self._perfs = {self._process_key(programs.at(*perf)) for perf in perfs}
+        self._collectors = {spool.page.collector_tid for spool in below}
         self._coverage = cache(self._find_coverage)
         inherited = [pair for pair in merge.windows if pair[1].flags & layout.CHILDREN]
         self._windows_of = cache(lambda above: Coverage(w for s, w in inherited if s in above))
@@ -57,13 +58,15 @@ class ExternalPrograms:
         return list(self._merge.ancestry(next(filter(None, spools), self._owner)))
 
     def _find_coverage(self, program: Program, is_time: bool) -> Coverage:
-        """When its samples count: never for a descendant's perf, or for time that a spool has."""
+        """When its samples count: never for profcore's own helpers, or for time in a spool."""
         ancestry = self._programs.ancestry(program)
-        is_perf = not self._perfs.isdisjoint(map(self._process_key, ancestry))
+        is_ours = not self._perfs.isdisjoint(map(self._process_key, ancestry))
+        forks = filter(None, map(self._programs.fork, ancestry))
+        is_ours |= any(fork.parent_tid in self._collectors for fork in forks)  # as the reader is
         # An interpreter's start-up includes all that its process did before the exec.
         in_spool = program.start_ns < self._interpreter_starts.get(self._process_key(program), 0)
         in_spool |= program in self._recording
-        above = [] if is_perf or (is_time and in_spool) else self._spools_above(program)
+        above = [] if is_ours or (is_time and in_spool) else self._spools_above(program)
         return self._windows_of(tuple(above))
 
     def take(self, program: Program, sample: Sample, series: Series, kernel: Chain) -> None:
