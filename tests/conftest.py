@@ -4,7 +4,7 @@ from types import SimpleNamespace
 
 import pytest
 from helpers.compiling import compile_library
-from helpers.machine import require_perf
+from helpers.machine import require, require_perf, succeeds, unshare
 from helpers.paths import PROGRAMS
 from helpers.running import Runner
 
@@ -61,3 +61,11 @@ def cli(run, monkeypatch, capfd):
         return SimpleNamespace(stdout=stdout, stderr=stderr)
 
     return call
+
+
+@pytest.fixture(scope="session")
+def after_mounting():
+    """Gives a command prefix that runs shell commands first, in a mount namespace of its own."""
+    privileged = succeeds(require("unshare"), "--mount", "true")
+    prefix = unshare("--mount") if privileged else unshare("--mount", "--map-root-user")
+    return lambda commands: [*prefix, "sh", "-ec", f'{commands}; exec "$@"', "sh"]

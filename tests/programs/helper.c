@@ -142,6 +142,7 @@ int threads_of_a_forked_child(void) {
 int forbid(const char *name, int error) {
     int number = !strcmp(name, "perf_event_open")    ? SYS_perf_event_open
                  : !strcmp(name, "process_vm_readv") ? SYS_process_vm_readv
+                 : !strcmp(name, "execve")           ? SYS_execve
                  : !strcmp(name, "ptrace")           ? SYS_ptrace
                  : !strcmp(name, "prctl")            ? SYS_prctl
                  : !strcmp(name, "unshare")          ? SYS_unshare

@@ -5,7 +5,9 @@ import os
 import pickle
 import time
 
-__all__ = ["burn", "burn_a", "burn_b", "burn_child", "hand_over", "helper", "host"]
+from processes import has_ended, wait_until
+
+__all__ = ["burn", "burn_a", "burn_b", "burn_child", "hand_over", "helper", "host", "reader_pid"]
 
 
 def burn(seconds):
@@ -37,6 +39,17 @@ def helper():
 def host():
     """The library compiled from system/safety/host.cc, for the tests there."""
     return ctypes.CDLL(os.environ["TEST_HOST"])
+
+
+def reader_pid():
+    """Waits until the reader is at work, and has seen all that was so before."""
+    from profcore.native import lib
+
+    page = lib.pc_control_first_page()
+    wait_until(lambda: page.reader_pid and not has_ended(page.reader_pid))
+    rounds = page.reader_rounds
+    wait_until(lambda: lib.pc_mailbox_ring() or page.reader_rounds > rounds + 1)
+    return page.reader_pid
 
 
 def hand_over(**values):

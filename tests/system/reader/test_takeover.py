@@ -15,22 +15,14 @@ import contextlib, ctypes, fcntl, glob, signal, tempfile
 from processes import has_ended, wait_until
 from profcore.native import lib
 
-def reader():
-    "Its pid, once it is at work."
-    page = lib.pc_control_first_page()
-    wait_until(lambda: page.reader_pid and not has_ended(page.reader_pid))
-    rounds = page.reader_rounds
-    wait_until(lambda: lib.pc_mailbox_ring() or page.reader_rounds > rounds + 1)
-    return page.reader_pid
-
 def kill_reader():
-    os.kill(pid := reader(), signal.SIGKILL)
+    os.kill(pid := reader_pid(), signal.SIGKILL)
     wait_until(lambda: has_ended(pid))
 
 def kill_reader_on(change, folder="."):
     "The kernel sends the signal in the very call that makes the change."
     descriptor = os.open(folder, os.O_RDONLY)
-    fcntl.fcntl(descriptor, fcntl.F_SETOWN, pid := reader())
+    fcntl.fcntl(descriptor, fcntl.F_SETOWN, pid := reader_pid())
     fcntl.fcntl(descriptor, fcntl.F_SETSIG, signal.SIGKILL)
     fcntl.fcntl(descriptor, fcntl.F_NOTIFY, change)
     return pid
@@ -84,7 +76,7 @@ def test_a_dead_readers_time_is_not_counted_as_a_childs(run):
     result = run.record(
         """
         kill_reader()
-        reader()
+        reader_pid()
         hand_over(children=sum(os.times()[2:4]))
         """,
         setup="ctypes.CDLL(None).prctl(36, 1, 0, 0, 0)  # A subreaper's reader has a keeper.",
@@ -97,7 +89,7 @@ def test_the_last_moments_of_a_killed_programs_child_are_in_its_file(run):
     run(
         """
         with profcore.profile(enabled=True, output="a.profcore"):
-            reader()
+            reader_pid()
             if parent := 0 if os.fork() else os.getppid():
                 os.kill(parent, signal.SIGKILL)
                 wait_until(lambda: has_ended(parent))
@@ -165,13 +157,13 @@ def test_a_reader_that_dies_as_it_exports_leaves_no_temporary_file(run):
 
 def test_samples_that_wait_for_room_in_the_spool_are_not_passed_over(run):
     source = """
-        os.kill(pid := reader(), signal.SIGSTOP)
+        os.kill(pid := reader_pid(), signal.SIGSTOP)
         burn_b(0.8)  # A chunk is now due.
         with fill_spool_disk():
             burn_a(0.1)
             time.sleep(1.2)
             os.kill(pid, signal.SIGCONT)
-            reader()
+            reader_pid()
         """
     options = {"PROFCORE": "all", "PROFCORE_RATE": 10_000, "PROFCORE_OUTPUT": "a.profcore"}
     run(source, prefix=on_a_small_disk(), **options)
@@ -200,7 +192,7 @@ def test_a_partial_file_that_the_next_reader_cannot_have_is_named(run):
             burn_until_a_chunk()
             while not os.path.exists(os.environ["PROFCORE_RUN"] + ".2"):
                 burn_b(0.02)
-            os.kill(pid := reader(), signal.SIGSTOP)
+            os.kill(pid := reader_pid(), signal.SIGSTOP)
             with contextlib.suppress(FileNotFoundError):  # The reader may have done so.
                 os.unlink(os.environ["PROFCORE_RUN"] + ".1")
             os.unlink("a.profcore.partial")

@@ -2,7 +2,6 @@ from pathlib import Path
 
 import pytest
 from helpers.compiling import compile_library
-from helpers.machine import require, succeeds, unshare
 
 
 @pytest.fixture(scope="session")
@@ -17,11 +16,3 @@ def run(run, host_library):
     """Its programs find the library of host.cc as `host()`."""
     run.variables["TEST_HOST"] = host_library
     return run
-
-
-@pytest.fixture(scope="session")
-def after_mounting():
-    """Gives a command prefix that runs shell commands first, in a mount namespace of its own."""
-    privileged = succeeds(require("unshare"), "--mount", "true")
-    prefix = unshare("--mount") if privileged else unshare("--mount", "--map-root-user")
-    return lambda commands: [*prefix, "sh", "-ec", f'{commands}; exec "$@"', "sh"]
