@@ -26,7 +26,8 @@ def test_each_struct_has_the_same_fields_in_the_same_places(header):
         assert [name for name, _ in fields] == list(formats)
         for name, field in fields:
             expected = FORMATS.get(field.type.cname, f"{header.sizeof(field.type)}s")
-            assert name == "padding" or formats[name].startswith(expected), (struct, name)
+            is_skipped = formats[name] == f"{header.sizeof(field.type)}x"
+            assert is_skipped or formats[name].startswith(expected), (struct, name)
             assert offset == field.offset, (struct, name)
             offset += calcsize(f"<{formats[name]}")
         assert offset == header.sizeof(f"struct {struct}"), struct
@@ -38,11 +39,13 @@ def test_each_constant_has_the_same_value(header):
     assert len(names) > 50
     for name in names:
         group, short = name.removeprefix("PC_").split("_", 1)
-        module = page if group in ("PAGE", "ENDING") else layout
+        module = page if group in ("PAGE", "ENDING", "LOCK") else layout
         in_python = {"FRAME": f"{short}_FRAME", "SCOPE": "SCOPE_BITS", "ERRNO": "ERRNO_BITS"}
         assert getattr(module, in_python.get(group, short)) == getattr(in_c, name), name
 
 
-def test_the_identity_of_the_process_stands_clear_of_the_control_page():
-    first_page = page.new_page((-1,) * 6, "parent", "host", b"command")
-    assert first_page[: layout.PAGE.size].rstrip(b"\0") == page.MAGIC
+def test_the_longest_identity_fits_into_its_field(header):
+    identity = page.identity((-1,) * 6, "p" * 60, "h" * 64, "é" * 300, b"c" * 9000)
+    fields = dict(header.typeof("struct pc_page").fields)
+    assert len(identity) <= header.sizeof(fields["identity"].type)
+    assert fields["request"].offset == page.HEAD_SIZE

@@ -86,15 +86,15 @@ def test_recording_goes_on_after_an_exec_that_failed(run):
 
 
 KILLED = """
-    with profcore.profile("doomed"):
+    with profcore.profile("doomed", enabled=True):
         burn_a(0.3)
         burn_b(0.3)
         os.kill(os.getpid(), 9)
 """
 
 
-def test_the_spool_of_a_killed_main_process_can_be_loaded(run):
-    result = run(KILLED, status=-signal.SIGKILL, PROFCORE="1")
+def test_the_spool_of_a_killed_process_without_an_output_can_be_loaded(run):
+    result = run(KILLED, status=-signal.SIGKILL)
     (spool,) = run.tmp.glob(f"profcore-{result.pid}-*")
     profile = profcore.load(spool)
     assert [window.name for window in profcore.read_info(spool).windows] == ["doomed"]
@@ -105,8 +105,8 @@ def test_the_spool_of_a_killed_main_process_can_be_loaded(run):
 
 
 def test_a_damaged_record_costs_only_its_own_samples(run):
-    run(KILLED, status=-signal.SIGKILL, PROFCORE="1", PROFCORE_NATIVE="0")
-    (path,) = run.tmp.glob("*/*.spool.1")
+    run(KILLED, status=-signal.SIGKILL, PROFCORE_NATIVE="0")
+    (path,) = run.tmp.glob("*/*/*.spool.1")
     whole = profcore.load(path.parent)
     data = bytearray(path.read_bytes())
     record = data.rindex(struct.pack("<2I", layout.MAGIC, layout.SAMPLES), 0, -len(data) // 5)

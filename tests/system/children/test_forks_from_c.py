@@ -91,7 +91,7 @@ def test_a_worker_that_outlives_its_master_saves_its_own_run(run):
     assert profcore.load(path).total_seconds("burn_a") == about(0.2)
 
 
-def test_what_a_worker_left_to_a_master_that_is_killed_stays_in_the_spool(run):
+def test_what_a_worker_left_to_a_master_that_is_killed_is_saved(run):
     source = """
         import ctypes
         master = os.getpid()
@@ -105,8 +105,9 @@ def test_what_a_worker_left_to_a_master_that_is_killed_stays_in_the_spool(run):
             os.wait()
         """
     run(source, status=-signal.SIGKILL, PROFCORE="1")
-    (spool,) = run.tmp.iterdir()
-    assert profcore.load(spool).total_seconds("burn_a") == about(0.1)
+    saved = profcore.merge(map(profcore.load, run.cwd.iterdir()))
+    assert [saved.total_seconds(name) for name in ("burn_a", "burn_b")] == [about(0.1)] * 2
+    assert not list(run.tmp.iterdir())
 
 
 def test_a_child_that_runs_no_python_gets_no_thread_and_no_spool(run):

@@ -86,8 +86,8 @@ def test_samples_outlive_a_signal(run, number):
     process.stdout.readline()
     process.send_signal(number)
     process.finish(-number)
-    (left,) = [run.cwd / "out.profcore"] if number == signal.SIGINT else run.tmp.iterdir()
-    assert "burn_a" in run.profcore("report", left).stdout
+    assert "burn_a" in run.profcore("report", "out.profcore").stdout
+    assert not list(run.tmp.iterdir())
 
 
 def test_interrupt_that_a_console_handled_leaves_the_status_alone(run):

@@ -69,15 +69,15 @@ def test_after(): pass
     assert not list(run.tmp.glob("profcore-*"))
 
 
-def test_tests_just_before_a_crash_are_in_the_spool(run, suite):
+def test_tests_just_before_a_crash_are_in_the_file(run, suite):
     source = """
         @pytest.mark.parametrize("n", range(30))
         def test_quick(n): pass
         def test_fatal(): os.kill(os.getpid(), 9)
     """
     suite(source, "--profcore", "-p", "no:terminal", "--capture=no", status=-9)
-    (spool,) = run.tmp.glob("profcore-*")
-    assert sum("quick" in name for name in window_names(spool)) == 30
+    (path,) = run.cwd.glob("*.profcore")
+    assert sum("quick" in name for name in window_names(path)) == 30
 
 
 def test_name_in_the_output_gives_each_test_a_file_in_its_folder(run, suite):

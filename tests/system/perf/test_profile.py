@@ -319,7 +319,7 @@ def test_a_damaged_data_file_costs_only_what_is_damaged(run, damage):
         import glob
         with window() as session:
             burn(0.3)
-        (path,) = glob.glob("../tmp/*/*.data")
+        (path,) = glob.glob("../tmp/*/*/*.data")
         size = os.path.getsize(path)
         with open(path, "r+b") as file:
             file.{damage}

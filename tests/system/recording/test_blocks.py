@@ -142,11 +142,10 @@ ENDINGS = {
     asyncio.run(main())
     """,
     "an interrupted save": """
-    def interrupt(event, arguments):
-        if event == "os.rename" and arguments[1].endswith(".profcore") and first_time:
-            raise first_time.pop()
-    first_time = [KeyboardInterrupt]
-    sys.addaudithook(interrupt)
+    def interrupt(frame, event, argument):
+        if frame.f_code.co_name == "_await":
+            raise KeyboardInterrupt
+    sys.setprofile(interrupt)
     try:
         with profcore.profile(enabled=True, output="out.profcore"):
             burn_a(0.05)

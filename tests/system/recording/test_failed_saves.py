@@ -8,9 +8,10 @@ import profcore
 
 STARVED = """
     import resource
+    sys.frozen = True  # No reader can start, so its code runs in the program.
     def starve():
         # Too little memory for the samples, with the code of the analysis loaded.
-        import profcore.analyze.run, profcore.profiles, profcore.reader.unwinder
+        import profcore.reader.service, profcore.record.answers
         status = open("/proc/self/status").read()
         used = int(status.partition("VmData:")[2].split()[0]) << 10
         resource.setrlimit(resource.RLIMIT_DATA, (used + (1 << 20), -1))
@@ -81,29 +82,23 @@ def test_a_file_that_cannot_be_written_keeps_the_spool(run, recording):
     assert the_spool(run, result).total_seconds("burn_a") == about(0.1)
 
 
-def test_an_interrupted_save_of_the_run_keeps_the_spool(run):
-    source = """
-        def interrupt(event, arguments):
-            if event == "os.rename" and arguments[1].endswith(".profcore"):
-                raise KeyboardInterrupt
-        with profcore.profile():
-            burn_a(0.1)
-        sys.addaudithook(interrupt)
-        """
-    assert the_spool(run, run(source, PROFCORE="1")).total_seconds("burn_a") == about(0.1)
-
-
-def test_an_interrupted_save_of_the_workers_runs_keeps_the_spool(run):
-    source = """
+@pytest.mark.parametrize("forks", [False, True], ids=["its own", "its workers'"])
+def test_a_run_whose_save_is_interrupted_is_saved_after_the_exit(run, forks):
+    source = f"""
         import ctypes
-        def interrupt(event, arguments):
-            if event == "os.rename" and arguments[1].endswith(".profcore"):
+        def interrupt(frame, event, argument):
+            if frame.f_code.co_name == "_await":
                 raise KeyboardInterrupt
-        if not ctypes.PyDLL(None).fork():
+        if not {forks} or not ctypes.PyDLL(None).fork():
             with profcore.profile():
                 burn_a(0.1)
-            os._exit(0)
-        os.wait()
-        sys.addaudithook(interrupt)
+            if {forks}:
+                os._exit(0)
+        if {forks}:
+            os.wait()
+        sys.setprofile(interrupt)
         """
-    assert the_spool(run, run(source, PROFCORE="1")).total_seconds("burn_a") == about(0.1)
+    assert "KeyboardInterrupt" in run(source, PROFCORE="1").stderr
+    (path,) = run.cwd.iterdir()
+    assert profcore.load(path).total_seconds("burn_a") == about(0.1)
+    assert not list(run.tmp.iterdir())

@@ -8,7 +8,7 @@ def test_no_process_leaves_a_secret_in_the_spool_or_the_file(run):
         import glob, subprocess
         code = "import work; work.burn(0.02)"
         subprocess.run([sys.executable, "-c", code, "x" * 2900, "db://u:" + "FAKE" * 50 + "@h"])
-        spools = glob.glob(os.environ["TMPDIR"] + "/*/*.spool")
+        spools = glob.glob(os.environ["TMPDIR"] + "/*/*/*.spool")
         print(len(spools), any(b"FAKE" in open(path, "rb").read(4096) for path in spools))
         """)
     words = ["--token", "FAKE value", "--size", "100"]

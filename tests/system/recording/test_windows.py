@@ -219,15 +219,16 @@ def test_our_own_frames_and_threads_never_appear(run):
 @pytest.mark.parametrize("mode", ["cpu", "wall"])
 def test_a_long_recording_that_is_read_in_parts_loses_and_repeats_nothing(run, mode):
     result = run(f"""
-        from profcore.analyze import run
+        from profcore.reader import parts
+        sys.frozen = True  # The reader's code runs here, where it can be changed.
         with profcore.profile(enabled=True, mode={mode!r}) as session:
             for _ in range(3):
                 burn_a(0.1)
                 time.sleep(0.05)
         hand_over(whole=session.profile)
-        run._SAMPLES_AT_ONCE = 20
-        window = session._window
-        hand_over(parts=window.recorder.results.profile(window.pack(window.end_ns, 0)))
+        parts._SAMPLES_AT_ONCE = parts._FINE_CUT = 20
+        session._window.claim.answer = None
+        hand_over(parts=session._window.claim.profile())
         """)
     whole, parts = (p.filter(state="running") for p in (result.whole, result.parts))
     assert [s.time_ns for s in parts.samples] == [s.time_ns for s in whole.samples]

@@ -22,9 +22,9 @@ def resources():
 
 AT_EACH_POINT = """
 import itertools
-def at_each_point(action, step):
+def at_each_point(action, step, stride=1):
     '''Repeats `step`, with `action` run at each point in turn where a signal handler can run.'''
-    for target in itertools.count():
+    for target in itertools.count(0, stride):
         points = itertools.count()
         def hook(frame, event, argument):
             if event in ("call", "c_return") and next(points) == target:
@@ -152,11 +152,6 @@ def test_an_output_that_leads_to_stderr_is_written_there_beside_spinning_threads
     assert "burn_a" in run(SPINNING.format(threads=1), PROFCORE="1").stderr
 
 
-def test_without_another_interpreter_the_exiting_one_saves(run):
-    result = run(f"{SPINNING.format(threads=1)}sys.executable = '/missing/python'", PROFCORE="1")
-    assert result.stdout == "here\n" and "descend" in profcore.load(run.cwd / "open.profcore")
-
-
 @pytest.mark.parametrize("outlived", [False, True])
 def test_a_child_forked_from_a_thread_ends_with_its_last_thread(run, outlived):
     result = run.record(
@@ -192,6 +187,7 @@ def whole_life():
     nest()
     nest()
     profcore.shutdown()
+sys.frozen = True  # A reader for each of a thousand lives would take minutes.
 before, exits = resources(), os._exit
 whole_life()
 points = 0
@@ -202,6 +198,7 @@ for _ in at_each_point({action}, whole_life):
     del session
     profcore.shutdown()
     assert not profcore.is_profiling()
+del sys.frozen
 with profcore.profile(enabled=True) as session:
     burn_a(0.1)
 hand_over(profile=session.profile, points=points)
@@ -213,6 +210,31 @@ hand_over(threads=resources()["threads"], restored=os._exit is exits)
     assert result.points > 200
     assert (result.stderr, result.threads, result.restored) == ("", 1, True)
     assert result.profile.total_seconds("burn_a") == about(0.1)
+
+
+@pytest.mark.parametrize("action", ["interrupt", "ask"])
+def test_a_signal_handler_may_run_at_any_point_of_a_request(run, action):
+    result = run(
+        AT_EACH_POINT
+        + f"""
+def ask():
+    assert profcore.snapshot().windows[0].name in ("outer", "inner")
+def save():
+    with profcore.profile("inner", enabled=True, output="out.profcore"):
+        pass
+profcore.start_profiling("outer", enabled=True, native=False, source=False)
+ask()
+points = 0
+for _ in at_each_point({action}, save, stride=13):
+    points += 1
+    while profcore.snapshot().windows[0].name == "inner":  # as with any context manager
+        sys.modules["profcore.record.process"].newest_window().close()
+hand_over(points=points)
+""",
+    )
+    assert (result.points > 30, result.stderr) == (True, "")
+    assert [window.name for window in profcore.load(run.cwd / "out.profcore").windows] == ["inner"]
+    assert [path.name for path in (*run.cwd.glob("[!.]*"), *run.tmp.iterdir())] == ["out.profcore"]
 
 
 def test_an_interrupted_window_never_leaves_the_timers_running_unseen(run):

@@ -192,7 +192,7 @@ def test_a_program_that_has_used_up_its_descriptors_gets_no_exception(run):
         hand_over(profile=session.profile)
         """
     )
-    assert "Too many open files" in result.stderr
+    assert result.stderr == "" and "burn_a" in (run.cwd / "out.txt").read_text()
     assert_whole(result.profile, "burn_a", 0.1)
 
 
@@ -230,22 +230,25 @@ def test_a_tight_address_space_gives_a_profile_or_a_reason(run, spare_mib):
 @as_root
 @pytest.mark.parametrize("change", ["os.setuid(65534)", "os.chroot('.')"])
 def test_a_change_of_user_or_root_in_a_window_costs_no_sample(run, change):
-    run(
+    result = run(
         f"""
-        with profcore.profile(enabled=True):
+        with profcore.profile(output="out.profcore") as session:
+            assert "burn_b" not in session.snapshot()  # Later it may be unable to import.
             burn_a(0.1)
             {change}
             thread = threading.Thread(target=burn_b, args=[0.2])
             thread.start()
             thread.join()
-            time.sleep(0.2)
-            os.kill(os.getpid(), 9)
+        print("burn_b" in session.profile)
         """,
-        status=-9,
+        PROFCORE="1",
+        PROFCORE_OUTPUT="run.profcore",
     )
-    profile = profcore.load(*run.tmp.iterdir())
-    assert_whole(profile, "burn_a", 0.1)
-    assert_new_thread_burnt(profile, "burn_b", 0.2)
+    assert (result.stdout, result.stderr) == ("True\n", f"profcore: saved {run.cwd}/run.profcore\n")
+    for profile in map(profcore.load, (run.cwd / "out.profcore", run.cwd / "run.profcore")):
+        assert_whole(profile, "burn_a", 0.1)
+        assert_new_thread_burnt(profile, "burn_b", 0.2)
+    assert not list(run.tmp.iterdir())
 
 
 @as_root
