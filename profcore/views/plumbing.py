@@ -63,7 +63,7 @@ def fold_stacks(tables: Tables, leaves: Iterable[int], builder: TablesBuilder) -
 
     The new nodes hold indexes into `tables.frames`, not into the builder's frames.
     """
-    leaves = set(leaves)
+    leaves = leaves if isinstance(leaves, set) else set(leaves)
     frames, parents, indexes, add = (
         tables.frames,
         tables.node_parent,

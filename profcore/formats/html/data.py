@@ -37,6 +37,7 @@ def profile_data(tables: Tables) -> Data:
     quality = quality_of(tables, sums)
     threads = _thread_indexes(tables)
     sleepers = idle_threads(tables, *sums)
+    del sums  # Folding the stacks needs its memory.
     idle = [index for (process, tid, _), index in threads.items() if (process.id, tid) in sleepers]
     origin, end = _span(tables)
     series = [_series(tables.samples, origin) | {"idle": idle}]

@@ -98,7 +98,7 @@ class StackReader:
                 nodes[leaf + 1] = node
         self._add(self._unseen(new.values()), frames)
         self._by_fingerprint.update(zip(new, map(nodes.__getitem__, new.values()), strict=True))
-        self.leaves.extend(map(self._by_fingerprint.__getitem__, fingerprints))
+        self.leaves.fromlist([nodes[leaf + 1] for leaf in leaves])
 
     def _unseen(self, leaves: Iterable[int]) -> list[int]:
         nodes, parents, found = self._nodes, self._parents, []
