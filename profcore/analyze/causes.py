@@ -182,6 +182,11 @@ SPOOL_LIMIT = capture(
     "The process's spool reached its limit, and its oldest samples were deleted. Raise "
     "PROFCORE_SPOOL_LIMIT_MB, or lower the rate.",
 )
+DELIVERED = capture(
+    "samples-lost",
+    "The earlier samples had left the spool for a file. Read them there: it is the run's file or "
+    "the window's output, with .partial after its name if it was never finished.",
+)
 VANISHED = capture(
     "samples-lost",
     "A part of the spool was deleted just before it was read, at its limit or by another program. "

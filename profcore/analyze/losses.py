@@ -113,3 +113,12 @@ def find_missing_records(
             share = (span[1] - span[0] + 1) / max(until_ns - since_ns + 1, 1)
             cause = causes.SPOOL_LIMIT if segment else causes.VANISHED
             diagnostics.add(cause, process, count=round(count * share), span=span)
+
+
+def find_deleted(
+    spool: Spool, process: Process, coverage: Coverage, diagnostics: Diagnostics
+) -> None:
+    for start_ns, end_ns in spool.deleted_spans():
+        span = max(start_ns, coverage.spans[0][0]), min(end_ns, coverage.spans[-1][1])
+        if span[1] - span[0] > _DRAIN_INTERVAL_NS and coverage.overlaps(*span):
+            diagnostics.add(causes.DELIVERED, process, span=span)

@@ -214,6 +214,7 @@ class Run:
                     samples.add_to(series, diagnostics)
                     perf.add_process(samples, range(first_row, len(series)))
                     samples.add_tasks_to(task_series, diagnostics)
+                losses.find_deleted(spool, process, coverage, diagnostics)
                 losses.find_in_process(spool, process, coverage, diagnostics, name in late)
                 losses.find_missing_records(
                     spool, process, [span] if is_whole_run else coverage.spans, diagnostics

@@ -114,7 +114,7 @@ def _try_writing(path: str) -> None:
 def program_name() -> str:
     path = sys.argv[0] if getattr(sys, "argv", None) else ""
     if path == "-m" and "-m" in sys.orig_argv[:-1]:
-        return sys.orig_argv[sys.orig_argv.index("-m") + 1]
+        return sys.orig_argv[sys.orig_argv.index("-m") + 1].rpartition(".")[2]
     folder, name = real.split(path.rstrip("/"))
     name = real.basename(folder) if name == "__main__.py" else name.removesuffix(".py")
     return "python" if not name or name.startswith("-") else name

@@ -244,6 +244,11 @@ class Spool:
         self._segments = kept
         return gone
 
+    def deleted_spans(self) -> list[tuple[int, int]]:
+        """Those of the segments that a reader has deleted, as nothing needed them any more."""
+        evicted_ns = max((eviction.until_ns for eviction in self.evictions), default=0)
+        return [(max(a, evicted_ns), b) for a, b in self._missing if b > evicted_ns]
+
     def has_all(self, start_ns: int, end_ns: int) -> bool:
         """False if a segment that touched the span is gone, for whatever reason."""
         is_missing = any(a <= end_ns and b >= start_ns for a, b in self._missing)

@@ -150,6 +150,20 @@ def test_a_window_whose_segments_are_gone_is_read_from_its_stream(run):
         assert profile.total_seconds("burn_b") == about(0.1) and "burn_child" not in profile
 
 
+def test_a_spool_says_that_its_earlier_samples_have_been_delivered(run):
+    source = """
+        burn_b(0.3)
+        os.unlink(os.environ["PROFCORE_RUN"] + ".1")  # as the reader does, some seconds later
+        wait_until(lambda: burn_a(0.05) or os.path.exists(os.environ["PROFCORE_RUN"] + ".2"))
+        burn_a(0.1)
+        os.kill(reader_pid(), 9), os.kill(os.getpid(), 9)
+        """
+    run(source, status=-9, PROFCORE="all", PROFCORE_RATE=5000, PROFCORE_SPOOL_LIMIT_MB=2)
+    profile = profcore.load(*run.tmp.iterdir())
+    assert "burn_a" in profile and "burn_b" not in profile
+    assert any(".partial" in diagnostic.message for diagnostic in profile.diagnostics)
+
+
 def test_a_run_outlasts_the_removal_of_its_spool(run):
     source = """
         import shutil
