@@ -4,6 +4,7 @@ import _signal  # type: ignore[import-not-found]
 import sys
 
 from profcore.options import config
+from profcore.options.variables import getenv
 
 
 def _in_main_interpreter() -> bool:
@@ -20,7 +21,7 @@ def _start() -> None:
     if sys.platform != "linux" or not _in_main_interpreter():
         return
     gate = config.read_gate()
-    if gate == config.OFF or (gate == config.UNSET and not config.getenv(config.RUN_VARIABLE)):
+    if gate == config.OFF or (gate == config.UNSET and not getenv(config.RUN_VARIABLE)):
         return
     from profcore.record import process
 

@@ -1,10 +1,10 @@
 """The gate and the options: from arguments, then from variables, then the defaults."""
 
-import _warnings
 import sys
 
-from profcore.errors import ConfigError, ProfcoreWarning
+from profcore.errors import ConfigError, ProfcoreWarning, suppress
 from profcore.options.fakes import keep_loaded
+from profcore.options.variables import IS_POSIX, environ, getenv
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -39,17 +39,6 @@ _TRUTH = dict.fromkeys(("1", "true", "yes", "on"), True) | dict.fromkeys(
     ("0", "false", "no", "off"), False
 )
 _warned: set[str] = set()
-_IS_POSIX = "posix" in sys.builtin_module_names
-
-environ: dict[bytes, bytes] = __import__("posix").environ if _IS_POSIX else {}
-"""What `os.environ` keeps its variables in, even while a test has put something in its place."""
-
-
-def getenv(name: str) -> str | None:
-    if not _IS_POSIX:
-        return __import__("os").environ.get(name)  # type: ignore[no-any-return]
-    value = environ.get(name.encode())
-    return None if value is None else value.decode(sys.getfilesystemencoding(), "surrogateescape")
 
 
 class _Rule:
@@ -172,13 +161,22 @@ def check_arguments(name: object, options: "Mapping[str, object]") -> None:
 
 
 def warn_once(message: str) -> None:
-    if message not in _warned:
-        _warned.add(message)
-        _warnings.warn(message, ProfcoreWarning, stacklevel=2)
+    if message in _warned:
+        return
+    _warned.add(message)
+    warnings = sys.modules.get("warnings")
+    if warnings and hasattr(warnings, "_showwarnmsg"):
+        from profcore.options.own_imports import own_imports
+
+        with own_imports():  # Showing it imports linecache.
+            warnings.warn(message, ProfcoreWarning, stacklevel=2)
+    else:  # No filter has been set, and to import the module might hide the program's own.
+        with suppress(AttributeError, OSError, ValueError):
+            sys.stderr.write(f"ProfcoreWarning: {message}\n")
 
 
 def read_gate() -> str:
-    if _IS_POSIX and (value := environ.get(b"PROFCORE")) in (None, b"1"):
+    if IS_POSIX and (value := environ.get(b"PROFCORE")) in (None, b"1"):
         return ON if value else UNSET
     text = getenv("PROFCORE") or ""
     word = text.strip().lower()

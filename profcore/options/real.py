@@ -7,7 +7,7 @@ have the constants, and the rarer functions. Away from Linux, what the system la
 import sys
 from _functools import partial  # type: ignore[import-not-found]
 
-from profcore.options import config
+from profcore.options import variables
 from profcore.options.private_modules import private_module
 
 TYPE_CHECKING = False
@@ -36,7 +36,7 @@ if sys.platform == "linux":  # time-machine replaces the C function behind each 
 if not TYPE_CHECKING:
     del posix.__getattr__, time.__getattr__
 
-environ, getenv = config.environ, config.getenv
+environ, getenv = variables.environ, variables.getenv
 
 S_IFMT, S_IFDIR, S_IFREG = 0o170000, 0o040000, 0o100000
 _MAX_LINKS = 40

@@ -146,4 +146,12 @@ def test_the_command_runs_no_namesake_in_the_working_directory(run, start):
         run.python(*start, "run", "-o", "out.profcore", "copy.py", PYTHONPATH=".").stdout
         == "copy\n"
     )
-    assert "of CPU time" in run.python(*start, "report", "out.profcore", PYTHONPATH=".").stdout
+    assert "Quality" in run.python(*start, "report", "out.profcore", PYTHONPATH=".").stdout
+
+
+def test_a_warning_runs_no_namesake(crowded):
+    source = "import profcore; profcore.start_profiling(); assert not sys.ran, sys.ran"
+    result = crowded(
+        f"import os; os.environ['PROFCORE'] = 'maybe'; {source}", PYTHONWARNINGS="always"
+    )
+    assert "ProfcoreWarning" in result.stderr
