@@ -10,6 +10,7 @@ from profcore import api
 from profcore.api import Entry, leaving
 from profcore.errors import ConfigError
 from profcore.options import config, outputs
+from profcore.options.own_imports import own_imports
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -100,7 +101,8 @@ def profile(
         if not request.gate():
             return None
         path = None if output is None else outputs.checked(output, name or "profile")
-        from profcore.integrations.dask.cluster import open_cluster
+        with own_imports():
+            from profcore.integrations.dask.cluster import open_cluster
 
         return open_cluster(client, request, path, scheduler, interval, timeout)
 

@@ -3,8 +3,6 @@
 import _thread
 import sys
 
-from profcore.options.fakes import is_fake
-
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
@@ -56,8 +54,7 @@ def _nothing(*args: object) -> None:
 
 def watch() -> None:
     if _Finder not in sys.meta_path:
-        # pyfakefs ends by removing whichever finder is the first.
-        sys.meta_path.insert(sum(map(is_fake, sys.meta_path[:1])), _Finder)
+        sys.meta_path.insert(0, _Finder)
 
 
 def unwatch() -> None:

@@ -1,5 +1,6 @@
 """The program's own modules have the names of those that profcore needs."""
 
+import pickle
 import sys
 
 import pytest
@@ -155,3 +156,9 @@ def test_a_warning_runs_no_namesake(crowded):
         f"import os; os.environ['PROFCORE'] = 'maybe'; {source}", PYTHONWARNINGS="always"
     )
     assert "ProfcoreWarning" in result.stderr
+
+
+def test_a_pickled_profile_runs_no_namesake(run):
+    (run.cwd / "profile.pickle").write_bytes(pickle.dumps(run.record("burn_a(0.02)").profile))
+    (run.cwd / "attr.py").write_text("raise SystemExit(3)")
+    run.python("-c", "import pickle; assert pickle.load(open('profile.pickle', 'rb')).windows")
