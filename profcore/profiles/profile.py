@@ -248,7 +248,8 @@ class Profile:
         return True
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Profile._from_bytes, (to_bytes(self._tables),)
+        with own_imports():
+            return Profile._from_bytes, (to_bytes(self._tables),)
 
     def __repr__(self) -> str:
         series = self._tables.samples
