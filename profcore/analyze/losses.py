@@ -90,6 +90,8 @@ def find_in_process(
             cause = causes.DROPPED.saying(reason=_reason(code))
             diagnostics.add(cause, process, count=count, span=drop[:2])
 
+    if "tasks-not-followed" in spool.metadata:
+        diagnostics.add(causes.TASKS_NOT_FOLLOWED, process)
     page = spool.page
     if page.write_errno and min(page.written_ns, page.write_failed_ns) <= end_ns:
         diagnostics.add(failed_write(page.write_errno), process, span=(page.written_ns, end_ns))

@@ -213,7 +213,7 @@ class Run:
                     samples, first_row = ProcessSamples(spool, process, part, namer), len(series)
                     samples.add_to(series, diagnostics)
                     perf.add_process(samples, range(first_row, len(series)))
-                    samples.add_tasks_to(task_series, diagnostics)
+                    samples.add_tasks_to(task_series)
                 losses.find_deleted(spool, process, coverage, diagnostics)
                 losses.find_in_process(spool, process, coverage, diagnostics, name in late)
                 losses.find_missing_records(

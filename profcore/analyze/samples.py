@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from bisect import bisect_left
 from collections import defaultdict
-from functools import cache
+from collections.abc import Collection, Iterable
 from itertools import chain
 from operator import itemgetter
 
 from profcore.analyze import causes
 from profcore.analyze.coverage import Coverage
 from profcore.analyze.diagnostics import Diagnostics
-from profcore.analyze.stacks import Namer, Stack, note
+from profcore.analyze.stacks import Namer, Traits, note
 from profcore.analyze.tasks import Tasks
 from profcore.analyze.weights import Weighed, cut_at_edges, weigh_running
 from profcore.model.context import GIL_HOLDER, TASK, Context, as_pairs
@@ -27,7 +27,17 @@ _WORTH_REPORTING = 0.01
 _TIME, _CPU, _AMOUNT, _DETAIL, _TASK, _NODE, _THREAD, _KIND, _LOST, _THROTTLED = range(10)
 _UNSAMPLED = {layout.BEGIN: note("interpreter start-up"), layout.MISSED: note("not sampled")}
 _STATES = {layout.WAITING: State.WAITING, layout.GIL: State.GIL, layout.AWAIT: State.WAITING}
-_Place = tuple[int, int, list[int]]
+_WHOLE = Traits()
+
+
+class _Group:
+    """Samples that differ only in their times, weights and nodes."""
+
+    __slots__ = ("context", "count", "traits", "weight_ns")
+
+    def __init__(self, context: int, traits: Traits) -> None:
+        self.context, self.traits = context, traits
+        self.count = self.weight_ns = 0
 
 
 class ProcessSamples:
@@ -37,6 +47,8 @@ class ProcessSamples:
         self.spool = spool
         self.process = process
         self.coverage = coverage
+        reach_ns = _LONGEST_WAIT_RECORD_NS if coverage.wall_spans else 0
+        samples = spool.samples(*coverage.extent(), reach_ns)
         self.stacks = namer.stacks_of(spool)
         self._builder = namer.builder
         self._contexts: dict[tuple[int, State, bool, str | None, int], int] = {}
@@ -50,12 +62,11 @@ class ProcessSamples:
         self._unsampled_ns = 0
         self._unowned = 0
         """Samples of threads whose record is damaged."""
-        self._read()
+        self._read(samples)
 
-    def _read(self) -> None:
+    def _read(self, raw: Iterable[RawSample]) -> None:
         by_thread: dict[int, list[RawSample]] = defaultdict(list)
-        reach_ns = _LONGEST_WAIT_RECORD_NS if self.coverage.wall_spans else 0
-        for sample in self.spool.samples(*self.coverage.extent(), reach_ns):
+        for sample in raw:
             if sample[_KIND] == layout.STEP:
                 self._tasks.add_step(sample[_TASK], sample[_TIME], sample[_NODE])
             elif sample[_KIND] not in _STATES:
@@ -141,38 +152,39 @@ class ProcessSamples:
             return None
         thread = self.spool.thread_name(self.spool.threads[nearest[2][_THREAD]])
         is_near = abs(nearest[0] - time_ns) <= max(_NEAR_NS, 2 * nearest[1])
-        name = self._innermost_function(self.stacks[nearest[2][_NODE]].node) if is_near else None
+        name = self._innermost_function(self.stacks[nearest[2][_NODE]][0]) if is_near else None
         return f"{name or '[not sampled]'} ({thread})"
 
     def add_to(self, series: Series, diagnostics: Diagnostics) -> None:
-        totals: dict[Stack, list[int]] = defaultdict(lambda: [0, 0])
-        """The count and the weight of its samples."""
-
-        @cache
-        def place(node: int, serial: int, kind: int, holder: str | None, task: int) -> _Place:
-            if kind in _UNSAMPLED:
-                stack = Stack(self._builder.stack([_UNSAMPLED[kind]]))
-            else:
-                stack = self.stacks[node]
-            is_whole = not stack.gaps and kind not in _UNSAMPLED
-            context = self.context(serial, _STATES.get(kind, State.RUNNING), is_whole, holder, task)
-            return stack.node, context, totals[stack]
-
-        epoch_ns = self.spool.page.epoch_ns
+        groups: dict[tuple[int, int, int, str | None, int], _Group] = {}
+        epoch_ns, stacks, known = self.spool.page.epoch_ns, self.stacks, self.stacks.known
+        add_time, add_weight, add_stack, add_context = (c.append for c in series.columns)
         for time_ns, weight_ns, sample in chain(
             *self.running.values(), self.waiting, self._startup
         ):
-            task, node, serial, kind, lost, throttled = sample[_TASK:]
-            holder = self._gil_holder(sample[_DETAIL], time_ns) if kind == layout.GIL else None
-            leaf, context, total = place(node, serial, kind, holder, task)
+            _, _, _, detail, task, node, serial, kind, lost, throttled = sample
+            if is_unsampled := kind in _UNSAMPLED:
+                leaf, traits = self._builder.stack([_UNSAMPLED[kind]]), _WHOLE
+            else:
+                leaf, traits = known.get(node) or stacks[node]
             if leaf == ROOT:
                 continue
-            series.append(time_ns + epoch_ns, weight_ns, leaf, context)
-            total[0] += 1
-            total[1] += weight_ns
-            if lost or throttled or kind in _UNSAMPLED:
+            holder = self._gil_holder(detail, time_ns) if kind == layout.GIL else None
+            # Traits are slow to hash. The group keeps them alive, and so their id.
+            group = groups.get(key := (id(traits), serial, kind, holder, task))
+            if group is None:
+                state, is_whole = _STATES.get(kind, State.RUNNING), not (traits.gaps or is_unsampled)
+                context = self.context(serial, state, is_whole, holder, task)
+                group = groups[key] = _Group(context, traits)
+            add_time(time_ns + epoch_ns)
+            add_weight(weight_ns)
+            add_stack(leaf)
+            add_context(group.context)
+            group.count += 1
+            group.weight_ns += weight_ns
+            if lost or throttled or is_unsampled:
                 self._report_loss(time_ns, weight_ns, sample, diagnostics)
-        self._report(totals, diagnostics)
+        self._report(groups.values(), diagnostics)
 
     def _report_loss(
         self, end_ns: int, weight_ns: int, sample: RawSample, diagnostics: Diagnostics
@@ -188,10 +200,8 @@ class ProcessSamples:
                 span = end_ns, end_ns
                 diagnostics.add(cause, self.process, count=count, weight_ns=weight_ns, span=span)
 
-    def add_tasks_to(self, series: Series, diagnostics: Diagnostics) -> None:
+    def add_tasks_to(self, series: Series) -> None:
         """A task's time is that of its awaits, and that of its thread during its steps."""
-        if "tasks-not-followed" in self.spool.metadata:
-            diagnostics.add(causes.TASKS_NOT_FOLLOWED, self.process)
         if not (self.coverage.wall_spans and self.spool.task_names):
             return
         for time_ns, weight_ns, sample in chain(self._awaits, *self.running.values(), self.waiting):
@@ -199,23 +209,24 @@ class ProcessSamples:
             if not task or not self.coverage.holds(time_ns, True):
                 continue
             if kind == layout.AWAIT:
-                stack = self.stacks[node]
+                leaf, traits = self.stacks[node]
             else:
-                stack = self._tasks.stack_of_step(task, time_ns, node)
+                leaf, traits = self._tasks.stack_of_step(task, time_ns, node)
             holder = self._gil_holder(sample[_DETAIL], time_ns) if kind == layout.GIL else None
             state = _STATES.get(kind, State.RUNNING)
-            if stack.node != ROOT:
-                context = self.context(serial, state, not stack.gaps, holder, task)
-                series.append(time_ns + self.spool.page.epoch_ns, weight_ns, stack.node, context)
+            if leaf != ROOT:
+                context = self.context(serial, state, not traits.gaps, holder, task)
+                series.append(time_ns + self.spool.page.epoch_ns, weight_ns, leaf, context)
 
-    def _report(self, totals: dict[Stack, list[int]], diagnostics: Diagnostics) -> None:
+    def _report(self, groups: Collection[_Group], diagnostics: Diagnostics) -> None:
         if self._unowned:
             diagnostics.add(causes.DAMAGED, self.process, count=self._unowned)
-        for stack, (count, weight_ns) in totals.items():
-            for cause, library in stack.gaps if count else ():
+        for group in groups:
+            count, weight_ns = group.count, group.weight_ns
+            for cause, library in group.traits.gaps:
                 diagnostics.add(cause, self.process, library, count=count, weight_ns=weight_ns)
-            diagnostics.add_unnamed(stack.unnamed if count else (), count, weight_ns)
+            diagnostics.add_unnamed(group.traits.unnamed, count, weight_ns)
         # Any thread's last moments fall after its last sample. That matters only in bulk.
-        total_ns = sum(weight_ns for _, weight_ns in totals.values())
+        total_ns = sum(group.weight_ns for group in groups)
         if self._unsampled_ns > max(_NEAR_NS, _WORTH_REPORTING * total_ns):
             diagnostics.add(causes.TOO_SHORT, self.process, weight_ns=self._unsampled_ns)

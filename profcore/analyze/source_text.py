@@ -39,7 +39,15 @@ _TRIAL = "<profcore source>"
 _NO_WARNINGS = ("ignore", None, Warning, re.compile(re.escape(_TRIAL)), 0)
 _HIDES_ITS_OPCODE = {n for n, name in enumerate(dis.opname) if name.startswith("INSTRUMENTED_")}
 _HIDES_ITS_ARGUMENT = dis.opmap.get("ENTER_EXECUTOR")
-_UNSPECIALIZED = [dis._deoptop(n) for n in range(256)]  # type: ignore[attr-defined]
+_UNSPECIALIZED = bytes(map(dis._deoptop, range(256)))  # type: ignore[attr-defined]
+_CACHES: Any = dis._inline_cache_entries  # type: ignore[attr-defined]
+_LENGTHS = [
+    0
+    if n in _HIDES_ITS_OPCODE or n == _HIDES_ITS_ARGUMENT
+    else 2 + 2 * (_CACHES.get(name, 0) if isinstance(_CACHES, dict) else _CACHES[n])
+    for n, name in enumerate(dis.opname[:256])
+]
+"""By opcode: the bytes of an instruction with its caches, or 0 if that does not tell."""
 
 
 class Sampled(NamedTuple):
@@ -52,9 +60,27 @@ class Sampled(NamedTuple):
 _Frames = Mapping[Frame, Collection[Sampled]]
 
 
+def unadapted(bytecode: Bytecode) -> Bytecode:
+    """Without specializations and caches, which differ each time that the same code is written.
+
+    Where an instruction hides its opcode, nothing tells its length, and so all stays as it is.
+    """
+    running = bytecode.instructions
+    plain, at = bytearray(len(running)), 0
+    opcodes = running.translate(_UNSPECIALIZED)
+    while at + 1 < len(running):
+        if not (length := _LENGTHS[opcodes[at]]):
+            return bytecode
+        plain[at], plain[at + 1] = opcodes[at], running[at + 1]
+        at += length
+    return Bytecode(bytecode.digest, bytecode.is_rewritten, bytes(plain))
+
+
 def _has_instructions(code: CodeType, running: bytes) -> bool:
-    """`running` has the interpreter's specializations, caches and tracing in it."""
+    """`running` may have the interpreter's specializations, caches and tracing in it."""
     plain = code.co_code
+    if plain == running:
+        return True
     return len(plain) == len(running) and all(
         found == _HIDES_ITS_ARGUMENT
         or (
@@ -171,10 +197,15 @@ class SampledCode:
         """By file."""
         self.unproved: dict[str, set[int]] = {}
         """The lines that failed the last check, whatever an earlier one gave for them."""
+        self.size = 0
+        """About how many bytes it takes."""
 
     def add(self, index: int, frame: Frame, sampled: Sampled) -> None:
-        if frame.file and sampled not in self.checked[frame.file].get(frame, ()):
+        if not frame.file or sampled in self.unchecked.get(index, ()):
+            return
+        if sampled not in self.checked[frame.file].get(frame, ()):
             self.unchecked.setdefault(index, set()).add(sampled)
+            self.size += 300 + (len(sampled.bytecode.instructions) if sampled.bytecode else 0)
 
 
 class Sources:

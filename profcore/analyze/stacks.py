@@ -4,18 +4,20 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterable, Sequence
-from functools import cached_property, reduce
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable
+from functools import cached_property, partial
 from typing import NamedTuple
 
 from profcore.analyze import causes
 from profcore.analyze.causes import Cause
 from profcore.analyze.libraries import library_file, view_of
-from profcore.analyze.source_text import Sampled, SampledCode
+from profcore.analyze.source_text import Sampled, SampledCode, unadapted
 from profcore.model.tables import ROOT, TablesBuilder
 from profcore.model.values import Frame, FrameKind
 from profcore.spool import layout, wrappers
 from profcore.spool.file import Module, Spool
+from profcore.spool.records import Code
 from profcore.symbols import JitMap, LibraryFile, Location, NativeFrames, Symbolizer
 from profcore.symbols.processes import ProcessView
 
@@ -44,8 +46,9 @@ _NOTES = {
 }
 
 
-class Stack(NamedTuple):
-    node: int = ROOT
+class Traits(NamedTuple):
+    """Of a stack. Most stacks share those of their parents."""
+
     gaps: frozenset[tuple[Cause, str | None]] = frozenset()
     """Why frames are missing, and in which library."""
     unnamed: tuple[LibraryFile | None, ...] = ()
@@ -55,10 +58,96 @@ class Stack(NamedTuple):
     """It has reached profcore's own code, so deeper frames are left out."""
 
 
-def _with_last(
-    files: tuple[LibraryFile | None, ...], last: LibraryFile | None
-) -> tuple[LibraryFile | None, ...]:
-    return files if files and files[-1] is last else (*(f for f in files if f is not last), last)
+Stack = tuple[int, Traits]
+"""With its leaf node."""
+_EMPTY: Stack = ROOT, Traits()
+
+
+class _Step(NamedTuple):
+    """What one frame of a spool does to a stack."""
+
+    indexes: tuple[int, ...] = ()
+    change: Callable[[Traits], Traits] | None = None
+    of_greenlet: Frame | None = None
+
+
+def _in_python(traits: Traits) -> Traits:
+    return traits if traits.has_python else traits._replace(has_python=True)
+
+
+def _in_profcore(traits: Traits) -> Traits:
+    return traits._replace(ended=True)
+
+
+def _in_unnamed(file: LibraryFile | None, traits: Traits) -> Traits:
+    if traits.unnamed and traits.unnamed[-1] is file:
+        return traits
+    return traits._replace(unnamed=(*(f for f in traits.unnamed if f is not file), file))
+
+
+def _after_gap(cause: Cause, library: str | None, traits: Traits) -> Traits:
+    return traits._replace(gaps=traits.gaps | {(cause, library)})
+
+
+class _Steps:
+    """Each segment of each process numbers its frames anew. Here they go by what they are."""
+
+    def __init__(self, builder: TablesBuilder, native: NativeFrames) -> None:
+        self._builder, self._native = builder, native
+        self._of_code: dict[tuple[Code, int], _Step] = {}
+        self._of_library: dict[tuple[LibraryFile, int], dict[int, _Step]] = defaultdict(dict)
+
+    def note(self, frame: Frame, cause: Cause | None = None, library: str | None = None) -> _Step:
+        change = partial(_after_gap, cause, library) if cause else None
+        return _Step((self._builder.frame(frame),), change)
+
+    def python(self, code: Code, line: int) -> _Step:
+        if step := self._of_code.get((code, line)):
+            return step
+        if code.name.endswith(wrappers.MARK):
+            return _Step((), _in_python)
+        if code.file.startswith(_PACKAGE):
+            return _Step((), _in_profcore)
+        frame = Frame(
+            FrameKind.PYTHON,
+            code.name,
+            file=code.file,
+            line=line or None,
+            first_line=code.first_line,
+        )
+        step = self._of_code[code, line] = _Step((self._builder.frame(frame),), _in_python)
+        return step
+
+    def of_library(self, file: LibraryFile, flags: int) -> Callable[[int], _Step]:
+        """Takes an address."""
+        known, is_gone = self._of_library[file, flags], bool(flags & layout.LOST)
+        is_greenlet = os.path.basename(file.path).startswith("_greenlet.")
+        unnamed = partial(_in_unnamed, file)
+
+        def step_at(address: int) -> _Step:
+            if step := known.get(address):
+                return step
+            indexes = self._native.expand(Location(file, address, is_gone))
+            frame = self._builder.frames[indexes[0]]
+            if is_gone:
+                step = self.note(frame, causes.LIBRARY_GONE, file.path)
+            elif frame.interpreter and frame.name.startswith(EVALUATOR):
+                step = _Step()  # It is on its way in or out, and runs no Python frame.
+            else:
+                step = _Step(
+                    indexes, None if frame.named else unnamed, frame if is_greenlet else None
+                )
+            known[address] = step
+            return step
+
+        return step_at
+
+    def generated(self, jit: JitMap, address: int) -> _Step:
+        indexes = self._native.expand(Location(jit, address))
+        frame = self._builder.frames[indexes[0]]
+        if frame.name.startswith("py::"):
+            return _Step()  # The trampoline of `python -X perf` repeats the Python frame.
+        return _Step(indexes, None if frame.named else partial(_in_unnamed, None))
 
 
 class Namer:
@@ -68,30 +157,43 @@ class Namer:
         self.builder = builder
         self.native = NativeFrames(builder, symbolizer)
         self.code = SampledCode()
+        self._steps = _Steps(builder, self.native)
         self._stacks: dict[str, Stacks] = {}
 
     def stacks_of(self, spool: Spool) -> Stacks:
-        if spool.name not in self._stacks:
-            self._stacks[spool.name] = Stacks(spool, self)
-        vars(self._stacks[spool.name]).pop("_jit", None)  # Its map may have grown.
-        return self._stacks[spool.name]
+        """For the segments whose samples were read last."""
+        stacks = self._stacks.get(spool.name)
+        if not stacks or stacks.nodes is not spool.nodes:
+            stacks = self._stacks[spool.name] = Stacks(spool, self.builder, self._steps, self.code)
+        vars(stacks).pop("_jit", None)  # Its map may have grown.
+        return stacks
+
+    def keep_only(self, spool_names: Collection[str]) -> None:
+        self._stacks = {name: each for name, each in self._stacks.items() if name in spool_names}
 
     def size(self) -> int:
-        """How many entries it holds, each of some hundred bytes."""
-        builder, named = self.builder, sum(len(each._stacks) for each in self._stacks.values())
-        return len(builder.frames) + len(builder.node_frame) + len(builder.contexts) + named
+        """About how many bytes it takes, with a chunk writer that has written all of it."""
+        builder, numbered = self.builder, sum(len(each.known) for each in self._stacks.values())
+        records = len(builder.frames) + len(builder.contexts)
+        return 150 * numbered + 300 * len(builder.node_frame) + 1000 * records + self.code.size
 
 
 class Stacks:
-    """The stacks of one process."""
+    """The stacks of some segments of one process."""
 
-    def __init__(self, spool: Spool, namer: Namer) -> None:
+    def __init__(
+        self, spool: Spool, builder: TablesBuilder, steps: _Steps, code: SampledCode
+    ) -> None:
+        self.nodes = spool.nodes
+        self.known: dict[int, Stack] = {0: _EMPTY}
+        """Those that were asked for so far, and their parents."""
         self._spool = spool
-        self._namer = namer
-        self._builder = namer.builder
-        self._stacks = {0: Stack()}
-        self._python_frames: dict[int, int] = {}
-        self._files: dict[int, LibraryFile] = {}
+        self._builder = builder
+        self._steps = steps
+        self._code = code
+        self._of_frame: dict[int, _Step] = {}
+        self._of_module: dict[int, Callable[[int], _Step]] = {}
+        self._sampled: dict[int, Sampled] = {}
 
     @cached_property
     def _view(self) -> ProcessView:
@@ -102,98 +204,77 @@ class Stacks:
         return JitMap.load(self._view, self._spool.page.loaded_since_ns)
 
     def __getitem__(self, node: int) -> Stack:
-        path = []
-        while node not in self._stacks and node in self._spool.nodes:
-            path.append(node)
-            node = self._spool.nodes[node][0]
-        stack = self._stacks.get(node) or self.gap(Stack(), note("damaged record"), causes.DAMAGED)
-        for node in reversed(path):
-            if not stack.ended:
-                stack = self._extend(stack, self._spool.nodes[node][1])
-            self._stacks[node] = stack
-        return stack
+        path, known, row_of = [], self.known, self.nodes.__getitem__
+        try:
+            while node not in known:
+                parent, frame_id = row_of(node)
+                path.append((node, frame_id))
+                node = parent
+        except KeyError:
+            path.append((-1, -1))  # No frame has that id, so this stands for the damage.
+        return self._follow(known.get(node, _EMPTY), reversed(path), known)
 
     def extended(self, node: int, frame_ids: Iterable[int]) -> Stack:
-        stack = self[node]
-        for frame_id in frame_ids:
-            if not stack.ended:
-                stack = self._extend(stack, frame_id)
+        return self._follow(self[node], enumerate(frame_ids), {})
+
+    def _follow(
+        self, stack: Stack, path: Iterable[tuple[int, int]], found: dict[int, Stack]
+    ) -> Stack:
+        """`path` has keys and the ids of frames. The stack so far is put in `found` at each key."""
+        (node, traits), steps, node_of = stack, self._of_frame, self._builder.node
+        for key, frame_id in path:
+            if not traits.ended:
+                indexes, change, of_greenlet = steps.get(frame_id) or self._step(frame_id)
+                if of_greenlet:
+                    node, traits = self._in_greenlet(of_greenlet, node, traits)
+                    indexes, change = ((), None) if traits.ended else (indexes, change)
+                for index in indexes:
+                    node = node_of(node, index)
+                if change:
+                    traits = change(traits)
+                stack = node, traits
+            found[key] = stack
         return stack
 
-    def gap(self, stack: Stack, frame: Frame, cause: Cause, library: str | None = None) -> Stack:
-        node = self._builder.stack([frame], stack.node)
-        return stack._replace(node=node, gaps=stack.gaps | {(cause, library)})
+    def _in_greenlet(self, frame: Frame, node: int, traits: Traits) -> Stack:
+        if _GREENLET_SWITCH.search(frame.name) if frame.named else traits.has_python:
+            # The C stack is being replaced, and the Python frames follow only later.
+            return self._builder.stack([note("greenlet switch")]), Traits(ended=True)
+        if not traits.has_python:
+            # A greenlet's stack is laid over its creator's, whose frames there are long stale.
+            return self._builder.stack([note("greenlet")]), Traits()
+        return node, traits
 
-    def _extend(self, stack: Stack, frame_id: int) -> Stack:
+    def _step(self, frame_id: int) -> _Step:
         kind, owner, value = self._spool.frames.get(frame_id, (-1, 0, 0))
         module = self._spool.modules.get(owner)
         if kind == layout.PYTHON_FRAME and owner in self._spool.codes:
-            return self._add_python(stack, frame_id, owner, value)
-        if kind == layout.NATIVE_FRAME and module:
-            return self._add_native(stack, owner, module, value)
-        if kind == layout.NATIVE_FRAME and not owner:
-            return self._add_generated(stack, value)
-        if kind == layout.NOTE_FRAME and value in _NOTES:
-            frame, cause = _NOTES[value]
-            if cause:
-                return self.gap(stack, frame, cause, module.path if module else None)
-            return stack._replace(node=self._builder.stack([frame], stack.node))
-        return self.gap(stack, note("damaged record"), causes.DAMAGED)
+            step = self._python(owner, value)
+        elif kind == layout.NATIVE_FRAME and module:
+            step = self._native(owner, module, value)
+        elif kind == layout.NATIVE_FRAME and not owner:
+            return self._steps.generated(self._jit, value)
+        elif kind == layout.NOTE_FRAME and value in _NOTES:
+            step = self._steps.note(*_NOTES[value], module.path if module else None)
+        else:
+            return self._steps.note(note("damaged record"), causes.DAMAGED)
+        self._of_frame[frame_id] = step
+        return step
 
-    def _add_python(self, stack: Stack, frame_id: int, code_id: int, line: int) -> Stack:
-        code = self._spool.codes[code_id]
-        is_wrapper = code.name.endswith(wrappers.MARK)
-        if is_wrapper or code.file.startswith(_PACKAGE):
-            return stack._replace(has_python=True, ended=not is_wrapper)
-        index = self._python_frames.get(frame_id)
-        if index is None:
-            index = self._python_frames[frame_id] = self._builder.frame(
-                Frame(
-                    FrameKind.PYTHON,
-                    code.name,
-                    file=code.file,
-                    line=line or None,
-                    first_line=code.first_line,
-                )
-            )
-            bytecode = self._spool.bytecodes.get(code_id)
-            sampled = Sampled(bytecode, self._spool.page.loaded_since_ns)
-            self._namer.code.add(index, self._builder.frames[index], sampled)
-        return Stack(self._builder.node(stack.node, index), stack.gaps, stack.unnamed, True)
+    def _python(self, code_id: int, line: int) -> _Step:
+        step = self._steps.python(self._spool.codes[code_id], line)
+        for index in step.indexes:
+            if code_id not in self._sampled:
+                bytecode = self._spool.bytecodes.get(code_id)
+                loaded_since_ns = self._spool.page.loaded_since_ns
+                self._sampled[code_id] = Sampled(bytecode and unadapted(bytecode), loaded_since_ns)
+            self._code.add(index, self._builder.frames[index], self._sampled[code_id])
+        return step
 
-    def _file_of(self, module_id: int, module: Module) -> LibraryFile:
-        if module_id not in self._files:
-            self._files[module_id] = library_file(self._spool, module, self._view.root)
-        return self._files[module_id]
-
-    def _add_native(self, stack: Stack, module_id: int, module: Module, address: int) -> Stack:
+    def _native(self, module_id: int, module: Module, address: int) -> _Step:
         if module.flags & layout.OURS:
-            return stack._replace(ended=True)
-        file = self._file_of(module_id, module)
-        is_gone = bool(module.flags & layout.LOST)
-        indexes = self._namer.native.expand(Location(file, address, is_gone))
-        frame = self._builder.frames[indexes[0]]
-        if is_gone:
-            return self.gap(stack, frame, causes.LIBRARY_GONE, module.path)
-        if os.path.basename(module.path).startswith("_greenlet."):
-            if _GREENLET_SWITCH.search(frame.name) if frame.named else stack.has_python:
-                # The C stack is being replaced, and the Python frames follow only later.
-                return Stack(self._builder.stack([note("greenlet switch")]), ended=True)
-            if not stack.has_python:
-                # A greenlet's stack is laid over its creator's, whose frames there are long stale.
-                stack = Stack(self._builder.stack([note("greenlet")]))
-        if frame.interpreter and frame.name.startswith(EVALUATOR):
-            return stack  # It is on its way in or out, and runs no Python frame.
-        return self._with_frames(stack, indexes, file)
-
-    def _add_generated(self, stack: Stack, address: int) -> Stack:
-        indexes = self._namer.native.expand(Location(self._jit, address))
-        if self._builder.frames[indexes[0]].name.startswith("py::"):
-            return stack  # The trampoline of `python -X perf` repeats the Python frame.
-        return self._with_frames(stack, indexes, None)
-
-    def _with_frames(self, stack: Stack, indexes: Sequence[int], file: LibraryFile | None) -> Stack:
-        named = self._builder.frames[indexes[0]].named
-        unnamed = stack.unnamed if named else _with_last(stack.unnamed, file)
-        node = reduce(self._builder.node, indexes, stack.node)
-        return Stack(node, stack.gaps, unnamed, stack.has_python)
+            return _Step((), _in_profcore)
+        if module_id not in self._of_module:
+            file = library_file(self._spool, module, self._view.root)
+            self._of_module[module_id] = self._steps.of_library(file, module.flags)
+        return self._of_module[module_id](address)

@@ -13,7 +13,7 @@ from profcore.spool.file import Spool, SpooledWindow
 
 _SAMPLES_AT_ONCE = 20_000
 _FINE_CUT = 1000
-_NAMES_KEPT = 150_000
+_NAMES_KEPT = 30 << 20
 
 Chosen = Sequence[tuple[Spool, SpooledWindow]]
 

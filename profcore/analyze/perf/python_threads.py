@@ -119,11 +119,11 @@ class PythonThreads:
         ticks, shown = [], []
         for previous_ns, (time_ns, weight_ns, raw) in self._rows_in(tid, spans):
             if raw[_KIND] in _TICKS and weight_ns > 0:
-                stack = self.samples.stacks[raw[_NODE]]
+                node, traits = self.samples.stacks[raw[_NODE]]
                 arguments, pc = divmod(raw[_DETAIL], 1 << _PC_BITS)
                 entry = KernelEntry(pc, arguments)
-                ticks.append(Tick(time_ns, previous_ns, raw[_AMOUNT], weight_ns, stack.node, entry))
-                shown.append(not stack.ended)  # What profcore asks of the kernel stays out.
+                ticks.append(Tick(time_ns, previous_ns, raw[_AMOUNT], weight_ns, node, entry))
+                shown.append(not traits.ended)  # What profcore asks of the kernel stays out.
         splits = split_ticks(ticks, sorted(self._clock[tid], key=attrgetter("time_ns")), tick_ns)
         for tick, split in compress(zip(ticks, splits, strict=True), shown):
             self._splits.setdefault((tid, tick.time_ns), split)
@@ -197,7 +197,7 @@ class PythonThreads:
 
     def _own_sample(self, row: Weighed) -> OwnSample:
         time_ns, _, raw = row
-        node = self.samples.stacks[raw[_NODE]].node
+        node, _ = self.samples.stacks[raw[_NODE]]
         leaf = [self._builder.node_frame[node]] if node != ROOT else []
         site = raw[_DETAIL] % (1 << _PC_BITS) if raw[_KIND] in _TICKS else self._site(leaf)
         return OwnSample(time_ns, site, node, bisect_left(self.samples.coverage.spans, (time_ns,)))
