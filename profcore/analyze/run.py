@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import os
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from functools import lru_cache
+from itertools import count
 
 from attrs import evolve
 
@@ -12,6 +14,7 @@ from profcore.analyze import causes, losses
 from profcore.analyze.causes import Cause
 from profcore.analyze.children import Accounts
 from profcore.analyze.coverage import Coverage
+from profcore.analyze.cuts import cuts
 from profcore.analyze.diagnostics import Diagnostics
 from profcore.analyze.libraries import Libraries
 from profcore.analyze.perf.files import PerfFiles
@@ -22,12 +25,14 @@ from profcore.analyze.samples import ProcessSamples
 from profcore.analyze.source_text import Sources
 from profcore.analyze.stacks import Namer
 from profcore.errors import FormatError
+from profcore.model.columns import is_sorted
 from profcore.model.recount import recounted
 from profcore.model.select import select_windows
 from profcore.model.series import TASK_TIME, Series
 from profcore.model.spans import Span
 from profcore.model.tables import Tables, TablesBuilder
 from profcore.model.values import Library, Process, Stage, Window, joined_libraries
+from profcore.options import real
 from profcore.spool import layout
 from profcore.spool.directory import SpoolDirectory
 from profcore.spool.file import Spool, SpooledWindow
@@ -39,14 +44,38 @@ Chosen = Sequence[tuple[Spool, SpooledWindow]]
 _LAST_SLICE_NS = 100_000_000
 _SAMPLES_AT_ONCE = 100_000
 """A raw sample takes twenty times the memory of a finished one."""
+_EXTERNAL_IDS_KEPT = 20_000
 
 
 class Progress:
     """What the parts of one profile hand on, when it is made a span of time after the other."""
 
     def __init__(self, symbolizer: Symbolizer, accounts: Iterable[Sequence[int]] = ()) -> None:
-        self.namer = Namer(TablesBuilder(), symbolizer)
+        self._symbolizer = symbolizer
         self.accounts = Accounts(accounts)
+        self.forget()
+
+    def forget(self) -> None:
+        """The next part's tables begin anew, and do not extend the last one's."""
+        self.namer = Namer(TablesBuilder(), self._symbolizer)
+        self._listed: dict[str, int] = {}
+        """By spool, a hash of the libraries that an earlier part has."""
+
+    def size(self) -> int:
+        """About how many bytes `forget` would free."""
+        return self.namer.size() + 2000 * len(self._listed)
+
+    def new_libraries(self, spools: Iterable[Spool]) -> Iterator[Library]:
+        pids: dict[frozenset[tuple[str, str | None]], list[int]] = defaultdict(list)
+        for spool in spools:
+            if self._listed.get(spool.name) != hash(listed := frozenset(spool.listed)):
+                self._listed[spool.name] = hash(listed)
+                pids[listed].append(spool.page.pid)
+        for listed, its_pids in pids.items():
+            identified = {path for path, build_id in listed if build_id}
+            for path, build_id in listed:
+                if build_id or path not in identified:
+                    yield Library(path, build_id, tuple(its_pids))
 
 
 class Run:
@@ -68,14 +97,16 @@ class Run:
         self.libraries = Libraries(directory, self.symbolizer)
         self._sources = sources
         self._children: dict[str, list[Spool]] = defaultdict(list)
-        self._ids: dict[str, int] = defaultdict(new_id or self._unused_id)
+        self._read_ns: dict[str, int] = {}
+        """When the samples were last read of each spool that has some in memory."""
+        new_id = new_id or self._unused_ids().__next__
+        self._external_id = lru_cache(_EXTERNAL_IDS_KEPT)(lambda program: new_id())
 
     def discover(self) -> None:
         names = [name for name in self.directory.names() if name not in self.spools]
         pages = [(page, name) for name in names if (page := self.directory.page(name))]
         for page, name in sorted(pages, key=lambda pair: pair[0].started_ns):
             spool = self.spools[name] = Spool(self.directory, name, page)
-            self._ids[name] = page.process_id
             # A parent starts before its child, so no damage can make a cycle.
             has_parent = page.parent in self.spools and page.parent != name
             self._children[page.parent if has_parent else ""].append(spool)
@@ -86,11 +117,20 @@ class Run:
             return False
         self._children[spool.page.parent].remove(spool)
         self._children.pop(spool.name, None)
-        del self.spools[spool.name], self._ids[spool.name]
+        del self.spools[spool.name]
         return True
 
-    def _unused_id(self) -> int:
-        return max(self._ids.values(), default=-1) + 1
+    def release(self, before_ns: int) -> None:
+        """Frees the samples and definitions of the spools that were not read since then."""
+        for name in [name for name, read_ns in self._read_ns.items() if read_ns < before_ns]:
+            self._release(name)
+
+    def _release(self, name: str) -> None:
+        if self._read_ns.pop(name, None) and name in self.spools:
+            self.spools[name].release()
+
+    def _unused_ids(self) -> Iterator[int]:
+        yield from count(max((s.page.process_id for s in self.spools.values()), default=-1) + 1)
 
     def subtree(self, top: str, follow: Callable[[Spool], bool] | None = None) -> list[Spool]:
         """`top` and its descendants, parents first. The empty name stands for all spools."""
@@ -103,13 +143,18 @@ class Run:
         for spool in self.subtree(top):
             spool.update()
 
-    def windows(self, spools: Iterable[Spool]) -> list[tuple[Spool, SpooledWindow]]:
-        """One that is still open has the end 0. An heir's begins when it took over, if it did."""
+    def windows(
+        self, spools: Iterable[Spool], since_ns: int = 0, done: Mapping[str, Collection[int]] = {}
+    ) -> list[tuple[Spool, SpooledWindow]]:
+        """One that is still open has the end 0. An heir's begins when it took over, if it did.
+
+        Without those that had ended by `since_ns`, and those whose serials `done` has.
+        """
         found = []
         for spool in spools:
-            page = spool.page
-            for w in spool.windows.values():
-                if w.flags & layout.PART:
+            page, left_out = spool.page, done.get(spool.name, ())
+            for serial, w in spool.windows.items():
+                if serial in left_out or 0 < w.end_ns <= since_ns or w.flags & layout.PART:
                     continue
                 if not w.end_ns and (page.ending or not spool.alive):
                     w = w._replace(end_ns=max(w.start_ns, page.written_ns))
@@ -118,7 +163,8 @@ class Run:
                     if not inherited_ns or 0 < w.end_ns <= inherited_ns:
                         continue
                     w = w._replace(start_ns=max(w.start_ns, inherited_ns))
-                found.append((spool, w))
+                if not 0 < w.end_ns <= since_ns:
+                    found.append((spool, w))
         return sorted(found, key=lambda pair: pair[1].start_ns)
 
     def _orphaned_ns(self, heir: Spool, window: SpooledWindow) -> int:
@@ -139,21 +185,24 @@ class Run:
         """For each process that a window reached while it lived, and those that link them."""
         own: dict[str, list[SpooledWindow]] = defaultdict(list)
         for spool, window in chosen:
-            start_ns = max(window.start_ns, since_ns)
-            own[spool.name].append(
-                window._replace(start_ns=start_ns, end_ns=max(window.end_ns, start_ns))
-            )
+            if window.start_ns < since_ns or window.end_ns < window.start_ns:
+                start_ns = max(window.start_ns, since_ns)
+                window = window._replace(start_ns=start_ns, end_ns=max(window.end_ns, start_ns))
+            own[spool.name].append(window)
         handed_down: dict[str, tuple[list[SpooledWindow], Coverage]] = {}
         coverages = {}
         for spool in self.subtree(""):
             inherited, coverage = handed_down.get(spool.page.parent) or ([], Coverage([]))
             handed_down[spool.name] = inherited, coverage
             if spool.name in own:
-                inherited_by_children = inherited + [
-                    w for w in own[spool.name] if w.flags & layout.CHILDREN
-                ]
-                handed_down[spool.name] = inherited_by_children, Coverage(inherited_by_children)
-                coverage = Coverage(inherited + own[spool.name])
+                mine = own[spool.name]
+                for_children = inherited + [w for w in mine if w.flags & layout.CHILDREN]
+                coverage = Coverage(inherited + mine)
+                is_same = len(for_children) == len(inherited) + len(mine)
+                handed_down[spool.name] = (
+                    for_children,
+                    coverage if is_same else Coverage(for_children),
+                )
             if coverage.spans:
                 coverages[spool.name] = coverage
         needed = set(own)
@@ -167,9 +216,9 @@ class Run:
 
     def _process(self, name: str, included: Collection[str]) -> Process:
         page = self.spools[name].page
-        parent_id = self._ids[page.parent] if page.parent in included else None
+        parent_id = self.spools[page.parent].page.process_id if page.parent in included else None
         return Process(
-            self._ids[name], page.pid, page.parent_pid, page.host, page.command, parent_id
+            page.process_id, page.pid, page.parent_pid, page.host, page.command, parent_id
         )
 
     def tables(
@@ -187,7 +236,10 @@ class Run:
         """
         since_ns, until_ns = span
         has_ended = [0 < w.end_ns <= until_ns for _, w in chosen]
-        chosen = [(s, w._replace(end_ns=min(w.end_ns or until_ns, until_ns))) for s, w in chosen]
+        chosen = [
+            (s, w if ended else w._replace(end_ns=until_ns))
+            for (s, w), ended in zip(chosen, has_ended, strict=True)
+        ]
         coverages = self._coverages(chosen, since_ns)
         processes = {name: self._process(name, coverages) for name in coverages}
         self.libraries.hold(self.spools[name] for name in coverages)
@@ -200,16 +252,14 @@ class Run:
             self.spools,
             chosen,
             processes,
-            self._ids.__getitem__,
+            self._external_id,
             namer,
             diagnostics,
         )
         for name, coverage in coverages.items():
             spool, process = self.spools[name], processes[name]
             try:
-                # perf's samples are matched with all of a process's at once.
-                cuts = [] if perf.owners else spool.cuts(*coverage.extent(), _SAMPLES_AT_ONCE)
-                for part in coverage.parts(cuts):
+                for part in self._parts(spool, coverage, has_perf=bool(perf.owners)):
                     samples, first_row = ProcessSamples(spool, process, part, namer), len(series)
                     samples.add_to(series, diagnostics)
                     perf.add_process(samples, range(first_row, len(series)))
@@ -225,17 +275,24 @@ class Run:
                 for each in (series, task_series):
                     del each.time_ns[len(each.context) :], each.weight[len(each.context) :]
                 diagnostics.add(causes.failed_analysis(self.directory.top, error), process)
+            if not (spool.alive or perf.owners) and spool.page.written_ns < until_ns:
+                self._release(name)
+                namer.keep_only(self._read_ns)
         for spool in self.spools.values() if is_whole_run else ():
             if spool.name not in coverages and _may_have_lost_windows(spool):
                 losses.find_missing_records(spool, None, [span], diagnostics)
         import_files(perf, series)
+        namer.keep_only(self._read_ns)
         self._explain_names(namer, diagnostics)
 
         windows = [_window(w, processes[s.name], s.page.epoch_ns) for s, w in chosen]
-        libraries = _libraries(self.spools[name] for name in coverages)
+        libraries = progress.new_libraries(self.spools[name] for name in coverages)
         tables = evolve(
             namer.builder.tables(),
-            series=tuple(map(Series.in_time_order, (series, task_series, *perf.counters.values()))),
+            series=tuple(
+                each if is_sorted(each.time_ns) else each.in_time_order()
+                for each in (series, task_series, *perf.counters.values())
+            ),
             processes=(*processes.values(), *perf.external.values()),
             libraries=joined_libraries((*libraries, *perf.libraries)),
             windows=tuple(windows),
@@ -258,6 +315,15 @@ class Run:
             tables = self._sources.add_to(tables, namer.code)
         tables = evolve(tables, diagnostics=diagnostics.finish())
         return recounted(tables) if is_narrowed else tables
+
+    def _parts(self, spool: Spool, coverage: Coverage, *, has_perf: bool) -> Iterator[Coverage]:
+        """In which to read its samples. perf's are matched with all of a process's at once."""
+        start_ns, end_ns = coverage.extent()
+        if has_perf or spool.has_samples_since(start_ns):
+            self._read_ns[spool.name] = real.monotonic_ns()
+            yield from coverage.parts(
+                [] if has_perf else cuts([spool], start_ns, end_ns, _SAMPLES_AT_ONCE)
+            )
 
     def _explain_names(self, namer: Namer, diagnostics: Diagnostics) -> None:
         if extent := diagnostics.unnamed.get(None):
@@ -297,14 +363,6 @@ def _window(window: SpooledWindow, process: Process, epoch_ns: int) -> Window:
         calls=window.calls,
         folded_ns=window.folded_ns,
     )
-
-
-def _libraries(spools: Iterable[Spool]) -> Iterator[Library]:
-    for spool in spools:
-        identified = {path for path, build_id in spool.listed if build_id}
-        for path, build_id in spool.listed:
-            if build_id or path not in identified:
-                yield Library(path, build_id, (spool.page.pid,))
 
 
 def read_directory(path: str | os.PathLike[str]) -> Tables:

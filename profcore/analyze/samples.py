@@ -173,7 +173,10 @@ class ProcessSamples:
             # Traits are slow to hash. The group keeps them alive, and so their id.
             group = groups.get(key := (id(traits), serial, kind, holder, task))
             if group is None:
-                state, is_whole = _STATES.get(kind, State.RUNNING), not (traits.gaps or is_unsampled)
+                state, is_whole = (
+                    _STATES.get(kind, State.RUNNING),
+                    not (traits.gaps or is_unsampled),
+                )
                 context = self.context(serial, state, is_whole, holder, task)
                 group = groups[key] = _Group(context, traits)
             add_time(time_ns + epoch_ns)

@@ -16,13 +16,14 @@ from profcore.reader.parts import Parts
 from profcore.reader.surroundings import Surroundings
 from profcore.reader.tree import Tree
 from profcore.spool import layout, page
-from profcore.spool.file import SpooledWindow, parse_window
+from profcore.spool.file import Spool, parse_window
 from profcore.spool.removal import holds_a_crashed_run, remove_if_unneeded
 
 _YOUNG_NS = 8_000_000_000
 """A window that is no longer than this is read from its segments, even if a stream has it."""
 _MARGIN_NS = 1_000_000_000
 _ALWAYS = 1 << 62
+_FINE_BITS = (1 << 27) - 1
 
 Answer = dict[str, Any]
 
@@ -136,15 +137,15 @@ class Reader:
                     (spool.page.started_ns, _ALWAYS if spool.alive else spool.page.written_ns)
                 )
             elif self.tree.is_present(spool):
-                pins += (
-                    (w.start_ns, w.end_ns or _ALWAYS)
-                    for w in spool.standing_windows.values()
-                    if self._needs_segments(spool.name, w, now)
-                )
+                pins += self._pins_of_windows(spool, now)
         return pins
 
-    def _needs_segments(self, name: str, window: SpooledWindow, now: int) -> bool:
-        if window.flags & layout.INHERITED:
-            return False
-        is_young = (window.end_ns or now) - window.start_ns <= _YOUNG_NS + _MARGIN_NS
-        return is_young or not self.deliveries.stream_of(name, window.flags, window.group)
+    def _pins_of_windows(self, spool: Spool, now: int) -> set[tuple[int, int]]:
+        """Rounded outward, as there can be thousands in a second."""
+        return {
+            (w.start_ns & ~_FINE_BITS, (w.end_ns or _ALWAYS) | _FINE_BITS)
+            for w in spool.standing_windows.values()
+            if not w.flags & layout.INHERITED
+            if (w.end_ns or now) - w.start_ns <= _YOUNG_NS + _MARGIN_NS
+            or not self.deliveries.stream_of(spool.name, w.flags, w.group)
+        }

@@ -9,18 +9,23 @@ import os
 import resource
 from ast import literal_eval
 from contextlib import ExitStack, suppress
-from pathlib import Path
 from typing import Any
 
+from profcore.analyze.cuts import cuts
 from profcore.native import ffi, lib
 from profcore.options import real
-from profcore.reader.parts import cuts
 from profcore.reader.requests import Answer, Reader
 from profcore.reader.tree import Tree
 from profcore.spool.directory import SpoolDirectory
+from profcore.spool.file import Spool
 from profcore.spool.removal import remove_if_unneeded
 
 _POLL_NS = 250_000_000
+_QUIET_POLL_NS = 500_000_000
+_SOON_NS = 100_000_000
+"""By then every collector has woken."""
+_ROUND_INTERVAL_NS = 1_000_000_000
+_QUIET_INTERVAL_NS = 10_000_000_000
 _CHUNK_INTERVAL_NS = 7_000_000_000
 _BACKLOG = 4000
 """With this many samples waiting, a chunk is due earlier, so that little is left for the exit."""
@@ -34,8 +39,8 @@ def serve(folder: str) -> None:
     for limit in (getattr(resource, f"RLIMIT_{name}") for name in _LIMITS):
         with suppress(OSError, ValueError):
             resource.setrlimit(limit, (resource.getrlimit(limit)[1],) * 2)
-    with suppress(OSError):
-        Path("/proc/self/comm").write_text("profcore-reader")
+    with suppress(OSError), open("/proc/self/comm", "wb") as name:
+        name.write(b"profcore-reader")
     top = os.path.dirname(folder)
     with suppress(OSError):  # systemd-tmpfiles leaves a locked directory alone.
         fcntl.flock(os.open(top, os.O_RDONLY | os.O_DIRECTORY), fcntl.LOCK_SH | fcntl.LOCK_NB)
@@ -51,46 +56,101 @@ def serve(folder: str) -> None:
 
 
 class _Service:
+    """A round reads all spools. Between rounds it only looks whether one is needed."""
+
     def __init__(self, tree: Tree, first: Any) -> None:
         self._tree, self._first = tree, first
         self._reader = Reader(tree, is_in_program=False)
         self._answers: dict[str, memoryview] = {}
         """What is left of each answer that takes more than one trip."""
         self._is_over = False
-        self._advanced_ns = self._discarded_ns = real.monotonic_ns()
+        self._round_ns = self._advanced_ns = self._discarded_ns = real.monotonic_ns()
+        self._next_round_ns = 0
+        self._chunk_ns = 0
+        """Up to when the next round writes a chunk, or 0. Collectors have been asked for that."""
+        self._seen: tuple[int, list[str]] | None = None
+        """The bell and the folder's files before the last round."""
+        self._watched: list[Spool] = []
         self._request = ffi.new("char[]", len(first.request))
 
     def run(self) -> None:
         while True:
             bell, now = self._first.reader_bell, real.monotonic_ns()
             self._first.reader_rounds += 1
-            self._reader.catch_up()
-            self._reader.surroundings.enter_folder()
-            for spool in list(self._tree.spools.values()):
-                if spool.alive and spool.page.is_asking:
-                    self._serve(spool.name)
-            if self._is_over:
+            seen, before = (bell, self._tree.directory.names("")), self._seen
+            is_stirring, self._seen = seen != before or self._has_lost_one(), seen
+            if (is_stirring or now >= self._due_ns()) and not self._do_round(now, is_stirring):
                 return
-            self._reader.deliveries.finish_ended()
-            if not self._reader.is_needed():
-                remove_if_unneeded(self._tree.directory)
-                return
-            self._keep_up(now)
-            os.chdir("/")  # To stay would keep the program's disk busy.
-            lib.pc_mailbox_listen(self._first, bell, _POLL_NS)
+            if not self._reader.deliveries.streams:
+                self._advanced_ns = now
+            elif now - self._advanced_ns > _CHUNK_INTERVAL_NS:
+                self._plan_chunk(now)
+            is_soon = self._due_ns() - now < _QUIET_POLL_NS
+            lib.pc_mailbox_listen(self._first, bell, _POLL_NS if is_soon else _QUIET_POLL_NS)
+
+    def _has_lost_one(self) -> bool:
+        directory = self._tree.directory
+        return not all(directory.is_alive(spool.name, spool.page) for spool in self._watched)
+
+    def _due_ns(self) -> int:
+        if self._first.last_sample_ns > self._round_ns:
+            return min(self._next_round_ns, self._round_ns + _ROUND_INTERVAL_NS)
+        return self._next_round_ns
+
+    def _plan_chunk(self, now: int) -> None:
+        """To wait for the collectors would cost more than the chunk."""
+        if not self._chunk_ns:
+            self._tree.request_samples(now)
+            self._chunk_ns, self._next_round_ns = now, now + _SOON_NS
+
+    def _do_round(self, now: int, is_stirring: bool) -> bool:
+        """False when the reader's work is done."""
+        reader, spools = self._reader, self._tree.spools.values()
+        reader.catch_up()
+        reader.surroundings.enter_folder()
+        for spool in list(spools):
+            if spool.alive and spool.page.is_asking:
+                self._serve(spool.name)
+        if self._is_over:
+            return False
+        reader.deliveries.finish_ended()
+        if not reader.is_needed():
+            remove_if_unneeded(self._tree.directory)
+            return False
+        self._keep_up(now)
+        os.chdir("/")  # To stay would keep the program's disk busy.
+        self._round_ns = now
+        self._plan_round(now, is_stirring)
+        return True
+
+    def _plan_round(self, now: int, is_stirring: bool) -> None:
+        tree, deliveries = self._tree, self._reader.deliveries
+        spools, orders = tree.spools.values(), deliveries.due()
+        owners = {tree.programs(order.owner)[-1] for order in orders}
+        # Nothing shows when an heir leaves a window, or when the wait for an exec is over.
+        is_unsettled = any(o.is_sequel for o in orders) or not all(map(tree.is_present, owners))
+        self._watched = [
+            spool
+            for spool in spools
+            if spool.alive
+            if spool in owners or spool.page.wants_reader or (is_unsettled and spool.page.is_heir)
+        ]
+        halves = len(cuts(spools, self._advanced_ns, now, _BACKLOG // 2))
+        if is_stirring or halves or self._chunk_ns:  # A new file may not have been whole.
+            self._next_round_ns = now + _SOON_NS
+        else:
+            self._next_round_ns = now + (_ROUND_INTERVAL_NS if is_unsettled else _QUIET_INTERVAL_NS)
+        if halves > 1 and deliveries.streams:
+            self._plan_chunk(now)
 
     def _keep_up(self, now: int) -> None:
-        deliveries, spools = self._reader.deliveries, self._tree.spools.values()
-        if not deliveries.streams:
-            self._advanced_ns = now
-        elif now - self._advanced_ns > _CHUNK_INTERVAL_NS or cuts(
-            spools, self._advanced_ns, now, _BACKLOG
-        ):
-            deliveries.advance(now)
-            self._advanced_ns = now
+        if self._chunk_ns and now - self._chunk_ns >= _SOON_NS:
+            self._reader.deliveries.advance(self._chunk_ns)
+            self._advanced_ns, self._chunk_ns = self._chunk_ns, 0
         if now - self._discarded_ns > _DISCARD_INTERVAL_NS:
             self._reader.discard(now)
             self._discarded_ns = now
+            spools = self._tree.spools.values()
             for name in self._answers.keys() - {s.name for s in spools if s.alive}:
                 del self._answers[name]
 

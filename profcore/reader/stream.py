@@ -93,13 +93,10 @@ class Stream:
         return bool(order.target and order.partial and not self._partial)
 
     def _windows(self) -> Chosen:
-        windows = self._run.windows(self._run.subtree(self.order.owner))
-        since_ns = self.order.since_ns
-        return [
-            (spool, w)
-            for spool, w in windows
-            if self.order.covers(w) and not 0 < w.end_ns <= since_ns
-        ]
+        """Those that no chunk has to their ends."""
+        order, spools = self.order, self._run.subtree(self.order.owner)
+        windows = self._run.windows(spools, order.since_ns, self._parts.done)
+        return [(spool, w) for spool, w in windows if order.covers(w)]
 
     def has_later_heirs(self) -> bool:
         """Whether one has recorded after the last chunk, even if it has ended by now."""

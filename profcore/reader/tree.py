@@ -28,6 +28,8 @@ _PERF_PATIENCE_NS = 2_000_000_000
 _HANDLER_PATIENCE_NS = 1_000_000_000
 """A thread that loses its processor in the signal handler hands in that sample late."""
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT)
+_UNREAD_KEPT_NS = 10_000_000_000
+"""Longer than from one chunk to the next, which needs the same segment."""
 _POLL_SECONDS = 0.002
 
 
@@ -101,12 +103,17 @@ class Tree:
             return not runs(last.pid)
         return not any(map(self.is_present, programs))
 
+    def request_samples(self, until_ns: int) -> None:
+        """Has all collectors write up to then, when they next wake."""
+        if self.first:
+            with self.mapped(self.first.name) as first:
+                first.reader_flush_ns = max(first.reader_flush_ns, until_ns)
+
     def await_samples(self, top: str, until_ns: int) -> list[str]:
         """Has the process and its descendants write all up to then. Returns those that did not."""
         behind = [spool for spool in self.run.subtree(top) if _is_behind(spool, until_ns)]
-        if behind and self.first:
-            with self.mapped(self.first.name) as first:
-                first.reader_flush_ns = max(first.reader_flush_ns, until_ns)
+        if behind:
+            self.request_samples(until_ns)
 
         def have_all_written() -> bool:
             for spool in behind:
@@ -160,6 +167,7 @@ class Tree:
     def discard(self, is_needed: Callable[[int, int], bool], owners: set[str]) -> None:
         """Deletes the files that hold only what is not needed. `owners` keep their pages."""
         self.directory.close_unlinked()
+        self.run.release(real.monotonic_ns() - _UNREAD_KEPT_NS)
         for spool in reversed(self.run.subtree("")):
             for name in spool.discard(is_needed):
                 self.directory.unlink(name)

@@ -258,17 +258,15 @@ class Spool:
         first = bisect_left(self._segments, start_ns, key=attrgetter("end_ns"))
         return [segment for segment in self._segments[first:] if segment.start_ns <= end_ns]
 
-    def cuts(self, start_ns: int, end_ns: int, most_samples: int) -> list[int]:
-        """Times that divide the span into parts that take about the memory of that many samples."""
-        cuts, size = [], 0
+    def marks(self, start_ns: int, end_ns: int) -> Iterator[tuple[int, int]]:
+        """Times in the span, each with the bytes that were written since the one before."""
         for segment in self._touching(start_ns, end_ns):
             times, positions = segment.mark_times, segment.mark_positions
             for index in range(bisect_left(times, start_ns), bisect_left(times, end_ns)):
-                size += positions[index] - (positions[index - 1] if index else 0)
-                if size > most_samples * layout.SAMPLE.size:
-                    cuts.append(times[index])
-                    size = 0
-        return cuts
+                yield times[index], positions[index] - (positions[index - 1] if index else 0)
+
+    def has_samples_since(self, time_ns: int) -> bool:
+        return self._latest_ns >= time_ns
 
     def samples(self, start_ns: int, end_ns: int, reach_ns: int) -> Iterator[RawSample]:
         """At least the samples that touch the span, if none was written `reach_ns` after it."""
