@@ -27,8 +27,9 @@ VARIED = """
             "write-failed",
         ),
         (
-            """burn(0.1); profcore.snapshot().windows; size = os.path.getsize(spool)
+            """burn(0.1); profcore.snapshot().windows
         os.kill(reader := reader_pid(), 19)  # Damage to what it has read would cost nothing.
+        size = os.path.getsize(spool)
         burn(0.2); os.pwrite(os.open(spool, os.O_WRONLY), b"damage", size); burn(0.1)
         os.kill(reader, 18)""",
             "samples-lost",

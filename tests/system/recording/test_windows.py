@@ -226,7 +226,7 @@ def test_a_long_recording_that_is_read_in_parts_loses_and_repeats_nothing(run, m
                 burn_a(0.1)
                 time.sleep(0.05)
         hand_over(whole=session.profile)
-        parts._SAMPLES_AT_ONCE = parts._FINE_CUT = 20
+        parts._SAMPLES_AT_ONCE = 20
         session._window.claim.answer = None
         hand_over(parts=session._window.claim.profile())
         """)
