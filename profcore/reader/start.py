@@ -22,7 +22,7 @@ class _EndsIfUnwanted:
 
 def _start() -> None:
     sys.meta_path.insert(0, _EndsIfUnwanted)
-    for folder in os.environ.pop("PROFCORE_READER_PATH", "").split(os.pathsep):
+    for folder in os.environ.pop("_PROFCORE_PATH", "").split(os.pathsep):
         if any(os.path.isfile(f"{folder}/{name}/__init__.py") for name in _DEPENDENCIES):
             sys.path.append(folder)
     package = os.path.dirname(os.path.dirname(__file__))

@@ -31,6 +31,6 @@ def command(folder: str) -> tuple[list[bytes], list[bytes]] | None:
     words += ["-B"] * sys.dont_write_bytecode
     words += [f"-Xpycache_prefix={sys.pycache_prefix}"] * bool(sys.pycache_prefix)
     paths = ":".join(path for path in sys.path if isinstance(path, str) and path.startswith("/"))
-    variables = real.environ | {b"PROFCORE_READER_PATH": real.fsencode(paths)}
+    variables = real.environ | {b"_PROFCORE_PATH": real.fsencode(paths)}
     environment = [b"%s=%s" % pair for pair in variables.items() if pair[0] not in _LEFT_OUT]
     return [*map(real.fsencode, (*words, _SCRIPT, folder))], environment

@@ -17,6 +17,8 @@
 #define YOUNG (2 * PC_SECOND)
 #define SLOWEST_INTERVAL (30 * PC_SECOND)
 
+__attribute__((weak, visibility("default"))) void __tsan_init(void);
+
 static char **_Atomic arguments, **_Atomic environment; /* A forked child has the same. */
 
 static struct supervision {
@@ -26,8 +28,10 @@ static struct supervision {
 } supervision;
 
 void pc_reader_set_command(char **new_arguments, char **new_environment) {
+    /* Valgrind and ThreadSanitizer end a program that clones without copying its memory. */
+    bool is_refused = pc_is_under_valgrind() || __tsan_init;
     environment = new_environment;
-    arguments = new_arguments;
+    arguments = is_refused ? NULL : new_arguments;
 }
 
 void pc_reader_check_soon(void) {
@@ -66,8 +70,7 @@ static int start(int lock, int64_t now) {
 }
 
 static int start_unless_running(int64_t now) {
-    /* Valgrind ends a program that clones in this way. */
-    if (!arguments || pc_is_under_valgrind() || !pc_seccomp_survives(PC_CALL_EXECVE))
+    if (!arguments || !pc_seccomp_survives(PC_CALL_EXECVE))
         return ENOEXEC;
     int lock = openat(pc_spool_directory(), ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     if (lock < 0)
