@@ -62,6 +62,8 @@ class Stream:
         self._parts = self._new_parts()
         self._last: list[bytes] = []
         """Final chunks for which the disk had no room."""
+        self._reported: set[tuple[int, str]] = set()
+        """The latest chunk's diagnostics: the id of each one's process, and its message."""
 
     def restart(self, since_ns: int) -> None:
         """Before its first chunk: leaves out the time up to `since_ns`."""
@@ -120,7 +122,9 @@ class Stream:
         if path := self.order.lost_partial:
             diagnostics.add(causes.PARTIAL_LOST.saying(path=path))
         for spool in self._with_unwritten_windows():
-            diagnostics.add(losses.failed_write(spool.page.write_errno))
+            cause = losses.failed_write(spool.page.write_errno)
+            if (spool.page.process_id, cause.message) not in self._reported:
+                diagnostics.add(cause)
         if found := diagnostics.finish():
             self._note.has_windows = True
             chunk = ChunkWriter().chunk(Tables(diagnostics=found), asdict(self._note))
@@ -133,8 +137,7 @@ class Stream:
         if order.is_sequel or (self.has_windows and not order.is_run):
             return []
         owners = [s for s in spools if s.page.role & page.SAVES] if order.is_run else spools[:1]
-        reported = {s.name for s, w in self._windows() if not 0 < w.end_ns < s.page.written_ns}
-        return [s for s in owners if s.page.write_errno and s.name not in reported]
+        return [spool for spool in owners if spool.page.write_errno]
 
     def sync(self) -> None:
         """Called as it goes, so that its end need not wait for the disk."""
@@ -152,6 +155,7 @@ class Stream:
         note = _Note(part.until_ns, weight_ns, True, is_private, part.accounts)
         self._append(part.chunk(asdict(note)), is_private, is_last)
         self._note = note
+        self._reported = {(d.process.id, d.message) for d in tables.diagnostics if d.process}
 
     def _append(self, chunks: bytes, is_private: bool, is_last: bool) -> None:
         try:
