@@ -9,7 +9,9 @@ import sys
 from collections.abc import Iterable
 from contextlib import suppress
 
-WRITER = os.urandom(6).hex()
+from profcore.options import real
+
+WRITER = real.urandom(6).hex()
 """In the names of this process's temporary files, so that another can remove them if it dies."""
 _MAX_LINKS = 40
 _HAS_USER_IDS = os.access in os.supports_effective_ids

@@ -1,8 +1,8 @@
 """A run that a tool such as pytest begins before any window, and reads and saves before exit."""
 
 from profcore.options import real
-from profcore.options.own_imports import own_imports
 from profcore.record import process
+from profcore.record.results import profile_of
 from profcore.record.stderr import say
 
 TYPE_CHECKING = False
@@ -24,12 +24,9 @@ class ManagedRun:
 
     def profile(self) -> "Profile":
         """The windows so far of this process and its descendants."""
-        with own_imports():
-            from profcore.record.answers import deferred_profile
-
         recorder = process.current_recorder()
         answer = recorder.results.run_so_far(recorder.run_group, real.monotonic_ns())
-        return deferred_profile(lambda: answer)
+        return profile_of(lambda: answer)
 
     def end(self, *, saves: bool) -> None:
         """In place of the file that is due at exit. A named one is saved even if it is empty."""

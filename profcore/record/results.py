@@ -27,6 +27,19 @@ _LONGEST_WINDOW = 500
 """In a request. The reader has the rest of a long name."""
 
 
+_deferred_profile: "Callable[[Callable[[], Message]], Profile] | None" = None
+
+
+def profile_of(ask: "Callable[[], Message]") -> "Profile":
+    """The work is done when it is first read."""
+    global _deferred_profile
+    if not _deferred_profile:  # Each look for namesakes gives up the GIL many times.
+        with own_imports():
+            from profcore.record.answers import deferred_profile
+        _deferred_profile = deferred_profile
+    return _deferred_profile(ask)
+
+
 class Claim:
     """On a closed window's samples, which stay in the spool until it is met or dropped."""
 
@@ -45,11 +58,7 @@ class Claim:
         return self.answer
 
     def profile(self) -> "Profile":
-        """The work is done when it is first read."""
-        with own_imports():
-            from profcore.record.answers import deferred_profile
-
-        return deferred_profile(self.meet)
+        return profile_of(self.meet)
 
 
 class Results:

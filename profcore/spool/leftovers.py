@@ -77,7 +77,7 @@ class Leftover:
 
     def is_dead(self) -> bool:
         """Whether it is a spool, and no process uses it. This reads `pages`."""
-        names = (name for name in self._names if name.endswith(page.SUFFIX))
+        names = [name for name in self._names if name.endswith(page.SUFFIX)]
         return all(map(self._has_died, names)) and bool(self.pages or self.older_commands)
 
     def _has_died(self, name: str) -> bool:
