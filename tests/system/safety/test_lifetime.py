@@ -69,7 +69,7 @@ def cycle(count):
 def once_idle():
     for _ in range(500):
         time.sleep(0.1)
-        if not (now := resources())["timers"] + now["events"]:
+        if not (now := resources())["timers"] and now["events"] <= 1:  # One wakes the collector.
             break
     time.sleep(0.1)
     # The ring's pages are left out: their number is fixed, and chance decides how many are used.
