@@ -62,7 +62,7 @@ class Recorded:
 def spool(tmp_path_factory, helper_library):
     with Runner(tmp_path_factory.mktemp("spool"), TEST_HELPER=helper_library) as run:
         run(KILLED, status=-signal.SIGKILL)
-    (path,) = run.tmp.glob("*/*.spool")
+    (path,) = run.tmp.glob("*/*/*.spool")
     directory = SpoolDirectory(str(path.parent))
     reader = Spool(directory, path.name, directory.page(path.name))
     reader.update()
@@ -112,8 +112,10 @@ def test_damage_to_any_one_record_is_counted(spool):
 
 
 def test_samples_outlive_the_record_of_their_window(spool):
-    (window,) = [body for kind, body in spool.records if kind == layout.WINDOW]
-    profile = load(spool.data.replace(window, bytes(len(window))))
+    data = spool.data
+    for window in (body for kind, body in spool.records if kind == layout.WINDOW):
+        data = data.replace(window, bytes(len(window)))
+    profile = load(data)
     assert "samples-lost" in codes(profile)
     running = [sample.stack for sample in load(spool.data).samples if sample.state == "running"]
     assert running and set(running) <= {sample.stack for sample in profile.samples}
@@ -123,7 +125,7 @@ def test_samples_outlive_the_record_of_their_window(spool):
 @given(fractions)
 def test_a_spool_that_is_cut_anywhere_loads(spool, fraction):
     size = int(fraction * len(spool.data))
-    assert (load(spool.data[:size]) is None) == (size < page.SIZE)
+    assert (load(spool.data[:size]) is None) == (size < page.HEAD_SIZE)
 
 
 @seeded

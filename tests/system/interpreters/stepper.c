@@ -45,18 +45,18 @@ static struct pc_spooled_frame spooled_frames[IDS_MAX];
 static volatile bool stepping;
 _Atomic bool pc_python_is_readable;
 
-void pc_spool_add(uint32_t kind, const void *head, size_t head_size, const void *tail,
-                  size_t tail_size) {
+void pc_define(enum pc_record_kind kind, const void *head, size_t head_size, const void *tail,
+               size_t tail_size) {
     const struct pc_spooled_code *code = head;
     if (kind == PC_RECORD_CODE)
         memcpy(code_names[code->id], tail, PC_MIN(code->name_size, sizeof *code_names - 1));
 }
 
-void pc_spool_frame(const struct pc_spooled_frame *frame) {
+void pc_define_frame(const struct pc_spooled_frame *frame) {
     spooled_frames[frame->id] = *frame;
 }
 
-void pc_spool_node(const struct pc_spooled_node *node) {
+void pc_define_node(const struct pc_spooled_node *node) {
     const struct pc_spooled_frame *frame = &spooled_frames[node->frame];
     node_parent[node->id] = node->parent;
     node_code[node->id] = frame->kind == PC_FRAME_PYTHON ? frame->owner : 0;
