@@ -33,7 +33,7 @@ from profcore.spool.file import Bytecode
 
 _LONGEST_LINE = 500
 _MATCHES_KEPT = 2000
-_BYTES_KEPT = 2 << 20
+_BYTES_KEPT = 1 << 20
 """Of source text. Its code and lines take about ten times as much."""
 _TRIAL = "<profcore source>"
 _NO_WARNINGS = ("ignore", None, Warning, re.compile(re.escape(_TRIAL)), 0)

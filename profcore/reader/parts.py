@@ -12,8 +12,8 @@ from profcore.formats.profcore.chunks import ChunkWriter
 from profcore.model.tables import Tables
 from profcore.spool.file import Spool, SpooledWindow
 
-_SAMPLES_AT_ONCE = 20_000
-_MOST_BYTES = 30 << 20
+_SAMPLES_AT_ONCE = 8_000
+_MOST_BYTES = 20 << 20
 """Beyond this, the next chunk stands alone, so that what the earlier ones had can be forgotten."""
 
 Chosen = Sequence[tuple[Spool, SpooledWindow]]

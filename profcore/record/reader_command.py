@@ -6,6 +6,8 @@ from profcore.options import config, real
 
 _SCRIPT = real.join(real.dirname(real.dirname(__file__)), "reader", "start.py")
 _LEFT_OUT = (b"PROFCORE", config.RUN_VARIABLE.encode(), b"LD_PRELOAD")
+_ALLOCATION = {b"MALLOC_MMAP_THRESHOLD_": b"262144"}
+"""Or glibc raises it after the first large table, and the heap then keeps all that was freed."""
 
 
 def _interpreter() -> str | None:
@@ -31,6 +33,6 @@ def command(folder: str) -> tuple[list[bytes], list[bytes]] | None:
     words += ["-B"] * sys.dont_write_bytecode
     words += [f"-Xpycache_prefix={sys.pycache_prefix}"] * bool(sys.pycache_prefix)
     paths = ":".join(path for path in sys.path if isinstance(path, str) and path.startswith("/"))
-    variables = real.environ | {b"_PROFCORE_PATH": real.fsencode(paths)}
+    variables = real.environ | _ALLOCATION | {b"_PROFCORE_PATH": real.fsencode(paths)}
     environment = [b"%s=%s" % pair for pair in variables.items() if pair[0] not in _LEFT_OUT]
     return [*map(real.fsencode, (*words, _SCRIPT, folder))], environment
