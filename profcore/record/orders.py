@@ -6,10 +6,13 @@ from profcore.errors import ConfigError
 from profcore.options import config, outputs, real
 from profcore.record import procfs
 from profcore.record.mailbox import Mailbox
+from profcore.spool import page
 from profcore.spool.directory import NEWS, ORDER
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from typing import Any
+
     from profcore.record.mailbox import Message
 
 _LONGEST_PLACE = 1500
@@ -50,8 +53,9 @@ def run_path(named: str | None = None) -> tuple[str, bool]:
 class Orders:
     """Those of one process. `reader/orders.py` explains their fields."""
 
-    def __init__(self, owner: str, mailbox: Mailbox) -> None:
+    def __init__(self, owner: str, own_page: "Any", mailbox: Mailbox) -> None:
         self._owner = owner
+        self._page = own_page
         self._mailbox = mailbox
         self.open: set[int] = set()
         self.unposted: dict[int, Message] = {}
@@ -82,6 +86,16 @@ class Orders:
         for group, fields in list(self.unposted.items()):
             if self._write(f"{group}{ORDER}", fields):
                 self.unposted.pop(group, None)
+            self._publish()
+
+    def forget(self, group: int) -> None:
+        self.open.discard(group)
+        if self.unposted.pop(group, None):
+            self._publish()
+
+    def _publish(self) -> None:
+        unposted = page.UNPOSTED if self.unposted else 0
+        self._page.role = self._page.role & ~page.UNPOSTED | unposted
 
     def post_news(self, **news: object) -> bool:
         name = f"{real.monotonic_ns():020}-{real.getpid()}{NEWS}"

@@ -67,7 +67,7 @@ class Results:
         self._page = own_page
         self._flush = flush
         self.mailbox = Mailbox(spool, own_page, lambda: self.current() is self)
-        self.orders = Orders(spool.name, self.mailbox)
+        self.orders = Orders(spool.name, own_page, self.mailbox)
         self.current: Callable[[], Results | None] = lambda: self
         """Those that have this process's mailbox, which in a forked child are others."""
         self._claims: dict[ref[Claim], ref[Claim]] = {}
@@ -125,8 +125,7 @@ class Results:
             if group not in self.orders.open:
                 return {}  # The recorder's end has seen to it.
             answer = {"failure": self.stop_waiting(error)}
-        self.orders.open.discard(group)
-        self.orders.unposted.pop(group, None)
+        self.orders.forget(group)
         return answer
 
     def finish(self, until_ns: int) -> None:
@@ -156,7 +155,7 @@ class Results:
     def keep_spool(self, what: str) -> str:
         """Keeps the whole tree from removing it. Returns `what`, and where the samples stay."""
         if self.current() is self:
-            self._page.role |= page.UNSAVED
+            self._page.role |= page.SAVE_FAILED
         return f"{what}. {self._whereabouts()}"
 
     def _whereabouts(self) -> str:

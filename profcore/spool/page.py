@@ -13,8 +13,10 @@ COLLECTING, MAPPED = 0, 1
 
 RUNNING, EXITED, EXECUTED = 0, 1, 2
 """The values of `ending`. A dead process that is still RUNNING was cut short."""
-SAVES, HAS_OUTPUTS, WHOLE_PROGRAM, HAS_WINDOWS, UNSAVED = 1, 2, 4, 8, 16
-"""The bits of `role`. UNSAVED keeps the directory: a save has failed, and named it."""
+SAVES, HAS_OUTPUTS, WHOLE_PROGRAM, HAS_WINDOWS, SAVE_FAILED, UNPOSTED = 1, 2, 4, 8, 16, 32
+"""The bits of `role`. UNPOSTED: an order has found no way into the spool, so no reader knows it."""
+UNSAVED = SAVE_FAILED | UNPOSTED
+"""Either keeps the process's samples, and the directory."""
 NO_COLLECTOR = -1
 """A value of `write_errno` that is no errno."""
 

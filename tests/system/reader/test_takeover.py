@@ -201,3 +201,38 @@ def test_a_partial_file_that_the_next_reader_cannot_have_is_named(run):
     run(source, PROFCORE_SPOOL_LIMIT_MB=2)
     losses = diagnostics(profcore.load(run.cwd / "a.profcore"), "samples-lost")
     assert any("a.profcore.partial" in loss.message for loss in losses)
+
+
+BEGUN_ON_A_FULL_DISK = """
+    with profcore.profile(rate=10_000):
+        pass
+    with fill_spool_disk():
+        profcore.start_profiling(output="b.profcore", rate=10_000)
+    burn_b(0.1)
+    """
+
+
+def test_samples_wait_for_an_order_that_found_no_room(run):
+    source = f"""{BEGUN_ON_A_FULL_DISK}
+    end = time.monotonic() + 18  # By then the run alone would have let the first segment go.
+    while len(glob.glob(os.environ["PROFCORE_RUN"] + ".*")) < 2:
+        burn_a(0.1)
+    while time.monotonic() < end:
+        burn_a(0.01)
+        time.sleep(0.2)
+    """
+    run(source, prefix=on_a_small_disk(), PROFCORE="1", PROFCORE_SPOOL_LIMIT_MB="4")
+    assert profcore.load(run.cwd / "b.profcore").total_seconds("burn_b") == about(0.1)
+
+
+def test_the_spool_stays_when_its_process_is_killed_with_such_an_order(run):
+    source = f"""{BEGUN_ON_A_FULL_DISK}
+    time.sleep(0.5)  # The collector tries the disk again.
+    open("reader", "w").write(str(reader_pid()))
+    os.kill(os.getpid(), signal.SIGKILL)
+    """
+    *prefix, script, name = on_a_small_disk()
+    ended = 'while grep -qs VmRSS "/proc/$(cat reader)/status"; do sleep 0.05; done'
+    script = script.replace('exec "$@"', f'"$@" || {ended}; cp -r "$TMPDIR"/profcore-* kept')
+    run(source, prefix=[*prefix, script, name], PROFCORE="1")
+    assert profcore.load(run.cwd / "kept").total_seconds("burn_b") == about(0.1)
