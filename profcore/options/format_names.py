@@ -17,6 +17,8 @@ SUFFIXES = {
     ".txt": "txt",
 }
 FORMATS = tuple(dict.fromkeys(SUFFIXES.values()))
+PARTIAL = ".partial"
+"""Follows an output's name in that of the file which has its chunks so far."""
 
 
 def format_of(path: "real.Path", format: str | None = None) -> str:

@@ -8,7 +8,8 @@ from __future__ import annotations
 from contextlib import suppress
 
 from profcore.formats.profcore.chunks import END, HEADER
-from profcore.reader.partial import SUFFIX, Partial
+from profcore.options.format_names import PARTIAL
+from profcore.reader.partial import Partial
 from profcore.spool.directory import SpoolDirectory
 
 
@@ -18,14 +19,14 @@ class Copies:
         self._given: set[str] = set()
 
     def _name(self, group: int) -> str:
-        self._given.add(name := f"{group}.answer{SUFFIX}")
+        self._given.add(name := f"{group}.answer{PARTIAL}")
         return name
 
     def keep(self, group: int, data: bytes) -> None:
         """Not where the disk is nearly full."""
         self._directory.unlink(name := self._name(group))
         with suppress(OSError):
-            path = f"{self._directory.path}/{name.removesuffix(SUFFIX)}"
+            path = f"{self._directory.path}/{name.removesuffix(PARTIAL)}"
             copy = Partial.create(path, 0o600)
             try:
                 copy.append(data.removeprefix(HEADER))

@@ -13,8 +13,8 @@ from profcore.errors import FormatError
 from profcore.formats.atomic import follow_links
 from profcore.formats.profcore.chunks import END, HEADER, scan
 from profcore.options import outputs
+from profcore.options.format_names import PARTIAL
 
-SUFFIX = ".partial"
 _PIECE_BYTES = 1 << 20
 _SPARE_BYTES = 1 << 20
 """While the program runs, it is left this much of the disk, and as much as the file takes."""
@@ -39,7 +39,7 @@ class Partial:
     @classmethod
     def create(cls, path: str, mode: int, announce: Callable[[str], None] | None = None) -> Partial:
         """At the first free name like `path`."""
-        path, descriptor = outputs.create_unused(path + SUFFIX, SUFFIX, 0o600, announce)
+        path, descriptor = outputs.create_unused(path + PARTIAL, PARTIAL, 0o600, announce)
         with suppress(OSError):
             os.fchmod(descriptor, mode)
         return cls(path, descriptor)

@@ -242,3 +242,10 @@ def test_parents_in_a_circle_do_not_hang_a_filter():
     circle = (evolve(tables.processes[0], parent_id=1), tables.processes[1])
     profile = Profile._of(from_bytes(to_bytes(evolve(tables, processes=circle))))
     assert len(profile.filter(window="all").samples) == len(tables.samples)
+
+
+@pytest.mark.parametrize("read", [load, read_info])
+def test_a_file_that_is_not_finished_is_named_in_place_of_a_missing_one(tmp_path, read):
+    (tmp_path / "app.profcore.partial").touch()
+    with pytest.raises(FormatError, match=r"read '.*/app\.profcore\.partial'"):
+        read(tmp_path / "app.profcore")
