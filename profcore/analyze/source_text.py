@@ -44,7 +44,7 @@ _CACHES: Any = dis._inline_cache_entries  # type: ignore[attr-defined]
 _LENGTHS = [
     0
     if n in _HIDES_ITS_OPCODE or n == _HIDES_ITS_ARGUMENT
-    else 2 + 2 * (_CACHES.get(name, 0) if isinstance(_CACHES, dict) else _CACHES[n])
+    else 2 + 2 * (_CACHES[n] if isinstance(_CACHES, list) else _CACHES.get(name, 0))
     for n, name in enumerate(dis.opname[:256])
 ]
 """By opcode: the bytes of an instruction with its caches, or 0 if that does not tell."""
