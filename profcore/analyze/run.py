@@ -139,6 +139,9 @@ class Run:
             found += filter(follow, self._children.get(spool.name, ()))
         return found
 
+    def has_perf(self, top: str) -> bool:
+        return any(spool.metadata.get("perf-span") for spool in self.subtree(top))
+
     def update(self, top: str) -> None:
         for spool in self.subtree(top):
             spool.update()

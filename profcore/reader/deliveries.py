@@ -142,6 +142,13 @@ class Deliveries:
                     stream.advance(until_ns, self._tree.await_samples(owner, until_ns))
                     stream.sync()
 
+    def rehearse(self, since_ns: int, now: int) -> None:
+        """A short run has no chunk before its end, which would then wait for all first readings."""
+        for stream in self.streams.values():
+            with suppress(Exception):  # The real thing will tell of it.
+                if not self._tree.run.has_perf(stream.order.owner):
+                    stream.rehearse(since_ns, now)
+
     def finish_ended(self) -> None:
         """Those of processes that could not ask for it."""
         tree = self._tree

@@ -13,7 +13,7 @@ from profcore.model.tables import Tables
 from profcore.spool.file import Spool, SpooledWindow
 
 _SAMPLES_AT_ONCE = 8_000
-_MOST_BYTES = 20 << 20
+_MOST_BYTES = 30 << 20
 """Beyond this, the next chunk stands alone, so that what the earlier ones had can be forgotten."""
 
 Chosen = Sequence[tuple[Spool, SpooledWindow]]
@@ -46,7 +46,7 @@ class Parts:
         """None of `windows` is `done`. After a failure, begin anew from the last part kept."""
         spools = self._run.subtree(top)
         # perf's samples are matched with all of a process's at once.
-        has_perf = any(spool.metadata.get("perf-span") for spool in spools)
+        has_perf = self._run.has_perf(top)
         inner = [] if has_perf else cuts(spools, self.until_ns, until_ns, _SAMPLES_AT_ONCE)
         for name in self.done.keys() - self._run.spools.keys():
             del self.done[name]

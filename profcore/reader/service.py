@@ -27,6 +27,7 @@ _SOON_NS = 100_000_000
 _ROUND_INTERVAL_NS = 1_000_000_000
 _QUIET_INTERVAL_NS = 10_000_000_000
 _CHUNK_INTERVAL_NS = 7_000_000_000
+_REHEARSAL_INTERVAL_NS, _REHEARSALS = 300_000_000, 5
 _BACKLOG = 4000
 """With this many samples waiting, a chunk is due earlier, so that little is left for the exit."""
 _DISCARD_INTERVAL_NS = 2_000_000_000
@@ -66,6 +67,7 @@ class _Service:
         self._is_over = False
         self._round_ns = self._advanced_ns = self._discarded_ns = real.monotonic_ns()
         self._next_round_ns = 0
+        self._rehearsals, self._rehearsed_ns = 0, self._round_ns
         self._chunk_ns = 0
         """Up to when the next round writes a chunk, or 0. Collectors have been asked for that."""
         self._seen: tuple[int, list[str]] | None = None
@@ -94,8 +96,12 @@ class _Service:
 
     def _due_ns(self) -> int:
         if self._first.last_sample_ns > self._round_ns:
-            return min(self._next_round_ns, self._round_ns + _ROUND_INTERVAL_NS)
+            interval_ns = _REHEARSAL_INTERVAL_NS if self._rehearses() else _ROUND_INTERVAL_NS
+            return min(self._next_round_ns, self._round_ns + interval_ns)
         return self._next_round_ns
+
+    def _rehearses(self) -> bool:
+        return self._rehearsals < _REHEARSALS and bool(self._reader.deliveries.streams)
 
     def _plan_chunk(self, now: int) -> None:
         """To wait for the collectors would cost more than the chunk."""
@@ -147,6 +153,9 @@ class _Service:
         if self._chunk_ns and now - self._chunk_ns >= _SOON_NS:
             self._reader.deliveries.advance(self._chunk_ns)
             self._advanced_ns, self._chunk_ns = self._chunk_ns, 0
+        elif self._rehearses() and now - self._rehearsed_ns >= _REHEARSAL_INTERVAL_NS:
+            self._reader.deliveries.rehearse(self._rehearsed_ns if self._rehearsals else 0, now)
+            self._rehearsals, self._rehearsed_ns = self._rehearsals + 1, now
         if now - self._discarded_ns > _DISCARD_INTERVAL_NS:
             self._reader.discard(now)
             self._discarded_ns = now
