@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from array import array
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from itertools import compress
 
 from attrs import Factory, evolve, frozen
@@ -109,6 +109,11 @@ class Tables:
         if len(found) > len(parents) // 8:
             return array("i", compress(range(len(parents)), seen))
         return array("i", sorted(found))
+
+    def nodes_covering(self, leaves: Collection[int]) -> Sequence[int]:
+        """As `nodes_under`, or all nodes where to pick those out would take longer."""
+        count = len(self.node_parent)
+        return range(count) if len(leaves) > count // 16 else self.nodes_under(leaves)
 
     def per_node(self, value: int) -> array[int]:
         """A place for each node, and the last for ROOT."""

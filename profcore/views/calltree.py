@@ -77,12 +77,13 @@ def own_by_frame(tables: Tables, by_stack: Mapping[int, int]) -> dict[int, int]:
 def passing_by_frame(tables: Tables, by_stack: Mapping[int, int]) -> dict[int, int]:
     """Charges each stack to each of its frames, as often as it has that frame."""
     parents, indexes = tables.node_parent, tables.node_frame
-    is_dense = len(by_stack) > len(parents) // 16
+    nodes = tables.nodes_covering(by_stack)
+    is_dense = len(nodes) == len(parents)
     below: list[int] | dict[int, int] = [0] * (len(parents) + 1) if is_dense else defaultdict(int)
     for stack, weight in by_stack.items():
         below[stack] = weight
     passing: dict[int, int] = defaultdict(int)
-    for node in reversed(range(len(parents)) if is_dense else tables.nodes_under(by_stack)):
+    for node in reversed(nodes):
         if weight := below[node]:
             below[parents[node]] += weight
             passing[indexes[node]] += weight
@@ -96,7 +97,7 @@ def totals_of(tables: Tables, by_stack: Mapping[int, int], keys: Mapping[int, _K
     parents, indexes = tables.node_parent, tables.node_frame
     numbers: dict[int, int] = {0: 0}
     sets, set_at = [0], tables.per_node(0)
-    for node in tables.nodes_under(by_stack):
+    for node in tables.nodes_covering(by_stack):
         number = set_at[parents[node]]
         if indexes[node] in bits:
             found = sets[number] | bits[indexes[node]]

@@ -65,7 +65,7 @@ class Calls:
         parents, indexes = self.tables.node_parent, self.tables.node_frame
         ends = self.tables.per_node(ROOT)
         is_cut = bytearray(len(ends))
-        for node in self.tables.nodes_under(self.by_stack):
+        for node in self.tables.nodes_covering(self.by_stack):
             if is_cut[parents[node]]:
                 ends[node], is_cut[node] = ends[parents[node]], True
             else:
