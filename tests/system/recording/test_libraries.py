@@ -12,18 +12,13 @@ from profcore.analyze.run import Run
 from profcore.spool.directory import FOLDER, SpoolDirectory
 
 ON_SMALL_DISK = 'mount -t tmpfs -o size=40m none "$TMPDIR" && exec "$@"'
-FIND_READER = """
+WATCH_READER = """
     import pathlib, signal
     from processes import wait_until
-    from profcore.native import lib
 
     def holds_library(pid):
         links = pathlib.Path(f"/proc/{pid}/fd").iterdir()
         return any("libaaa" in str(link.resolve()) for link in links)
-
-    def find_reader():
-        profcore.snapshot().windows
-        return lib.pc_control_first_page().reader_pid
 """
 SPINNER = """
 static __attribute__((noinline)) void HIDDEN(void) {
@@ -171,7 +166,7 @@ def test_a_large_library_is_held_open_instead_of_copied(run, spinner, large, cha
 def test_a_large_library_outlives_the_child_that_deleted_it(run, spinner, large, before, ending):
     spinner("aaa", *large)
     body = f"""
-        reader = find_reader()
+        reader = reader_pid()
         {before}
         if not (child := os.fork()):
             first(ctypes.CDLL("./libaaa.so"), 0.15)
@@ -181,7 +176,7 @@ def test_a_large_library_outlives_the_child_that_deleted_it(run, spinner, large,
         os.kill(reader, signal.SIGCONT)
         assert status in (0, 9)
         """
-    profile = run.record(body, setup=SETUP + FIND_READER).profile
+    profile = run.record(body, setup=SETUP + WATCH_READER).profile
     assert "aaa_hidden" in native_names(profile, "first")
 
 
