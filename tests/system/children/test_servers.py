@@ -1,5 +1,6 @@
 """Real servers whose master forks the workers."""
 
+import os
 import signal
 import socket
 import sys
@@ -88,6 +89,21 @@ def test_each_worker_of_uwsgi_is_a_process_of_its_own(run, serve, gate, flags):
     stacks = {tuple(names(sample, "python")) for sample in samples_in(profile, "burn")}
     assert stacks == {("application", "burn_a", "burn")}
     assert not codes(profile) & {"samples-lost", "process-cut-short"}
+    assert list(run.tmp.iterdir()) == []
+
+
+@pytest.mark.parametrize("gate", ["1", "all"])
+def test_a_reader_writes_the_file_of_a_uwsgi_that_is_killed(run, serve, gate):
+    words = ["--master", "--processes=2", "--http-socket=fd://{fd}", "--wsgi-file=app.py"]
+    server = serve("uwsgi", *words, f"--virtualenv={sys.prefix}", PROFCORE=gate)
+    server.ask_until(workers=2)
+    time.sleep(0.2)
+    for pid in (server.process.pid, *server.served):
+        os.kill(pid, signal.SIGKILL)
+    server.process.finish(-signal.SIGKILL)
+    assert [path.name for path in run.cwd.glob("*.profcore*")] == ["out.profcore"]
+    profile, requests = profcore.load(run.cwd / "out.profcore"), server.served.total()
+    assert profile.total_seconds("burn_a") == about(0.04 * requests, requests)
     assert list(run.tmp.iterdir()) == []
 
 
