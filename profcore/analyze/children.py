@@ -34,7 +34,8 @@ class _Account:
     teardown_ns: int = 0
     sampled: int = 0
     ended: int = 0
-    """These two count processes."""
+    with_losses: int = 0
+    """These three count processes."""
 
 
 class Accounts:
@@ -42,6 +43,8 @@ class Accounts:
 
     def __init__(self, state: Iterable[Sequence[int]] = ()) -> None:
         self._open = {(id, start_ns): _Account(*fields) for id, start_ns, *fields in state}
+        self.lacks_spools = False
+        """Whether a reader has deleted those of some processes, after it had delivered them."""
 
     def state(self) -> list[Sequence[int]]:
         """For the accounts of a later part."""
@@ -93,8 +96,9 @@ class Accounts:
             missing_ns = used_ns - account.captured_ns - account.own_ns - account.teardown_ns
             allowed_ns = _UNEXPLAINED_NS + _EXIT_COST_NS * account.sampled
             allowed_ns += int(_UNCERTAINTY * account.captured_ns)
-            if missing_ns > allowed_ns:
+            if missing_ns > allowed_ns and not account.with_losses:  # Those have their own reports.
                 cause = causes.UNCAPTURED.saying(seconds=missing_ns / 1e9)
+                cause = causes.DELIVERED if self.lacks_spools else cause
                 diagnostics.add(cause, owner, weight_ns=missing_ns, span=span)
             if allowed_ns < (weight_ns := account.teardown_ns) <= used_ns:
                 count = account.ended
@@ -114,7 +118,10 @@ def _add_samples(account: _Account, tables: Tables, window: Window, below: set[i
 
 def _add_child(account: _Account, child: Spool, span: Span, since_ns: int) -> None:
     page, (start_ns, end_ns) = child.page, span
-    first = bisect_left(child.own_cpu, max(start_ns, since_ns), key=attrgetter("time_ns"))
+    from_ns = max(start_ns, since_ns)
+    has_dropped = any(drop.since_ns <= end_ns and drop.time_ns >= from_ns for drop in child.drops)
+    account.with_losses += has_dropped or not child.has_all(from_ns, end_ns)
+    first = bisect_left(child.own_cpu, from_ns, key=attrgetter("time_ns"))
     notices = takewhile(lambda notice: notice.since_ns < end_ns, child.own_cpu[first:])
     account.own_ns += sum(max(notice.value, 0) for notice in notices)
     earliest_ns = max(start_ns - page.saving_cpu_ns - page.teardown_cpu_ns, since_ns)

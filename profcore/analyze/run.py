@@ -384,4 +384,8 @@ def read_directory(path: str | os.PathLike[str]) -> Tables:
     until_ns = max(max(s.page.written_ns, s.page.started_ns) for s in run.spools.values())
     chosen = run.windows(run.subtree(""))
     until_ns = max([until_ns, *(max(w.start_ns, w.end_ns) for _, w in chosen)])
-    return run.tables(chosen, (0, until_ns), Progress(run.symbolizer), is_whole_run=True)
+    progress = Progress(run.symbolizer)
+    progress.accounts.lacks_spools = any(
+        spool.page.processes > len(run.spools) for spool in run.spools.values()
+    )
+    return run.tables(chosen, (0, until_ns), progress, is_whole_run=True)

@@ -37,6 +37,8 @@ class Page:
         self.ending: int = control["ending"]
         self.role: int = control["role"]
         self.process_id: int = control["process_id"] % 2**32
+        self.processes: int = control["processes"]
+        """In the first page: how many ids have been given out."""
         self.wants_reader = bool(control["wants_reader"])
         self.forked_ns: int = control["forked_ns"]
         self.bequeathed_ns: int = control["bequeathed_ns"]

@@ -305,3 +305,24 @@ def test_a_notebooks_text_and_a_relative_file_have_their_lines(run):
     sources = run.record(body, setup="import linecache, runpy").profile._tables.sources
     assert sources["<ipython-input-1-ab>"] == {1: "burn_a(0.05)"}
     assert sources["near.py"] == {2: "work.burn_b(0.05)"}
+
+
+@pytest.mark.parametrize("gone", [".*", "*"], ids=["its segments", "its page too"])
+def test_a_child_whose_samples_have_left_a_spool_is_not_called_uncaptured(run, gone):
+    source = f"""
+        import glob
+        with profcore.profile(enabled=True):
+            if not (child := os.fork()):
+                burn_child(0.3)
+                os._exit(0)
+            os.wait()
+            folder = os.path.dirname(os.environ["PROFCORE_RUN"])
+            os.kill(reader := reader_pid(), 19)
+        time.sleep(0.2)
+        for path in glob.glob(f"{{folder}}/{{child}}-*.spool{gone}"):  # as the reader does
+            os.unlink(path)
+        os.kill(reader, 9), os.kill(os.getpid(), 9)
+        """
+    run(source, status=-9)
+    found = codes(profcore.load(*run.tmp.iterdir()))
+    assert "samples-lost" in found and "uncaptured-child" not in found
