@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+import sys
 from bisect import bisect_right, insort
 from collections.abc import Iterator
 from functools import lru_cache
@@ -145,7 +146,8 @@ class _Table:
         if not name:
             raise ValueError("a row without a file")
         base = self._directories[0] if directory else b""
-        return os.fsdecode(os.path.normpath(os.path.join(base, self._directories[directory], name)))
+        path = os.path.normpath(os.path.join(base, self._directories[directory], name))
+        return sys.intern(os.fsdecode(path))  # Thousands of addresses keep each.
 
     def _scan(self, code: _Code) -> Iterator[tuple[_Row, int]]:
         position = 0
