@@ -324,6 +324,7 @@ def test_tangled_cancelled_and_dropped_tasks_leave_the_program_whole(run, loop):
 def test_tasks_behave_as_they_do_unprofiled(run):
     source = """
         import asyncio, gc, weakref
+        gc.disable()  # Or the number of allocations decides when the forgotten task is reported.
         async def fails(): raise KeyError("inside")
         async def waits(future): await future
         async def main():
