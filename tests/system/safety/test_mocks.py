@@ -66,7 +66,7 @@ def test_all_of_os_time_and_open_is_mocked_from_before_the_import(run, request, 
 @pytest.mark.parametrize("head", ["", NO_INTERPRETER], ids=["reader process", "in the program"])
 def test_a_fake_file_system_in_which_profcore_is_first_imported(run, head):
     source = """
-        import os
+        import os, sys
         from pyfakefs.fake_filesystem_unittest import Patcher
 
         for name in ("first", "second"):
@@ -76,6 +76,7 @@ def test_a_fake_file_system_in_which_profcore_is_first_imported(run, head):
                 assert str(patcher.fs) == before
                 profile.save("/fake.html")
                 assert os.path.getsize("/fake.html") > 10_000
+        assert "pyfakefs" not in str(sys.meta_path)
         import profcore
         profcore.merge([profile, record("real")]).save("merged.profcore")
         """
