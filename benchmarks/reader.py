@@ -19,6 +19,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from pytest_cost import SUITE
+from table import MEASUREMENTS, measurement, show
 
 import profcore
 
@@ -28,16 +29,6 @@ HOUR, DAY = 360, 8640
 """In seconds at that rate."""
 WARM_UP_SECONDS = 9
 """By then the first chunk is written, and the symbols are read."""
-MEASUREMENTS = {}
-
-
-def measurement(function):
-    MEASUREMENTS[function.__name__] = function
-    return function
-
-
-def show(label, figure):
-    print(f"| {label} | {figure} |", flush=True)
 
 
 def length(default, full=None):

@@ -19,19 +19,9 @@ sys.path.insert(0, str(Path(__file__).resolve().parent / "peers"))
 
 import workloads
 from subject import resident_mb
+from table import MEASUREMENTS, measurement, show
 
 import profcore
-
-MEASUREMENTS = {}
-
-
-def measurement(function):
-    MEASUREMENTS[function.__name__] = function
-    return function
-
-
-def show(label, figure):
-    print(f"| {label} | {figure} |", flush=True)
 
 
 def window(**options):

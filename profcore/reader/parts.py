@@ -7,16 +7,13 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import NamedTuple
 
 from profcore.analyze.cuts import cuts
-from profcore.analyze.run import Progress, Run
+from profcore.analyze.run import Chosen, Progress, Run
 from profcore.formats.profcore.chunks import ChunkWriter
 from profcore.model.tables import Tables
-from profcore.spool.file import Spool, SpooledWindow
 
 _SAMPLES_AT_ONCE = 8_000
 _MOST_BYTES = 30 << 20
 """Beyond this, the next chunk stands alone, so that what the earlier ones had can be forgotten."""
-
-Chosen = Sequence[tuple[Spool, SpooledWindow]]
 
 
 class Part(NamedTuple):

@@ -11,7 +11,7 @@ from attrs import asdict, define
 
 from profcore.analyze import causes, losses
 from profcore.analyze.diagnostics import Diagnostics
-from profcore.analyze.run import Run
+from profcore.analyze.run import Chosen, Run
 from profcore.errors import ProfcoreError
 from profcore.formats.atomic import WRITER, put_in_place, remove_temporary_files, write_file
 from profcore.formats.profcore.chunks import END, HEADER, ChunkWriter
@@ -23,7 +23,7 @@ from profcore.options.format_names import format_of
 from profcore.reader import destination
 from profcore.reader.orders import Order
 from profcore.reader.partial import Partial, regular_target
-from profcore.reader.parts import Chosen, Part, Parts
+from profcore.reader.parts import Part, Parts
 from profcore.spool import layout, page
 from profcore.spool.file import Spool, SpooledWindow
 
