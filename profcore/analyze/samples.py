@@ -15,6 +15,7 @@ from profcore.analyze.stacks import Namer, Traits, note
 from profcore.analyze.tasks import Tasks
 from profcore.analyze.weights import Weighed, cut_at_edges, weigh_running
 from profcore.model.context import GIL_HOLDER, TASK, Context, as_pairs
+from profcore.model.recount import RECOUNTED_CODES
 from profcore.model.series import Series
 from profcore.model.tables import ROOT
 from profcore.model.values import FrameKind, Process, State
@@ -33,11 +34,12 @@ _WHOLE = Traits()
 class _Group:
     """Samples that differ only in their times, weights and nodes."""
 
-    __slots__ = ("context", "count", "traits", "weight_ns")
+    __slots__ = ("context", "count", "dated_gaps", "traits", "weight_ns")
 
     def __init__(self, context: int, traits: Traits) -> None:
         self.context, self.traits = context, traits
         self.count = self.weight_ns = 0
+        self.dated_gaps = {gap for gap in traits.gaps if gap[0].code not in RECOUNTED_CODES}
 
 
 class ProcessSamples:
@@ -60,8 +62,8 @@ class ProcessSamples:
         self._awaits: list[Weighed] = []
         self._startup: list[Weighed] = []
         self._unsampled_ns = 0
-        self._unowned = 0
-        """Samples of threads whose record is damaged."""
+        self._unowned: list[int] = []
+        """The times of the samples of threads whose record is damaged."""
         self._read(samples)
 
     def _read(self, raw: Iterable[RawSample]) -> None:
@@ -75,7 +77,7 @@ class ProcessSamples:
                 self._take_wait(sample)
         for serial, samples in by_thread.items():
             if serial not in self.spool.threads:
-                self._unowned += len(samples)
+                self._unowned += map(itemgetter(_TIME), samples)
                 continue
             samples.sort(key=itemgetter(_TIME))
             self.running[serial] = self._weigh(samples)
@@ -187,6 +189,9 @@ class ProcessSamples:
             group.weight_ns += weight_ns
             if lost or throttled or is_unsampled:
                 self._report_loss(time_ns, weight_ns, sample, diagnostics)
+            for cause, library in group.dated_gaps:
+                span = time_ns, time_ns
+                diagnostics.add(cause, self.process, library, weight_ns=weight_ns, span=span)
         self._report(groups.values(), diagnostics)
 
     def _report_loss(
@@ -222,11 +227,11 @@ class ProcessSamples:
                 series.append(time_ns + self.spool.page.epoch_ns, weight_ns, leaf, context)
 
     def _report(self, groups: Collection[_Group], diagnostics: Diagnostics) -> None:
-        if self._unowned:
-            diagnostics.add(causes.DAMAGED, self.process, count=self._unowned)
+        for time_ns in filter(self.coverage.holds, self._unowned):
+            diagnostics.add(causes.DAMAGED, self.process, span=(time_ns, time_ns))
         for group in groups:
             count, weight_ns = group.count, group.weight_ns
-            for cause, library in group.traits.gaps:
+            for cause, library in group.traits.gaps - group.dated_gaps:
                 diagnostics.add(cause, self.process, library, count=count, weight_ns=weight_ns)
             diagnostics.add_unnamed(group.traits.unnamed, count, weight_ns)
         # Any thread's last moments fall after its last sample. That matters only in bulk.

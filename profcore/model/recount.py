@@ -16,6 +16,8 @@ _CODES_OF_NOTES = {
     "[unknown stack]": "sp-outside-stack",
     "[kernel frames unknown]": "frames-unknown",
 }
+RECOUNTED_CODES = frozenset(_CODES_OF_NOTES.values())
+"""Of the gaps in stacks, the others need a span, or a filter cannot tell whose they are."""
 _Gap = tuple[str, Hashable]
 """A code, and the library of a frame without a name."""
 

@@ -15,6 +15,26 @@ VARIED = """
         for number in range(count):
             exec(compile("burn(0.0005)", f"{number:04000}", "exec"))
     """
+# The record is chosen, as a damaged frame that two windows share is a loss of both.
+DAMAGE = """
+    from profcore.spool import layout, records
+    def only_here():
+        burn(0.2)
+    def damage(spool, kind, part=b""):
+        burn(0.1)
+        profcore.snapshot().windows
+        os.kill(reader := reader_pid(), 19)  # Damage to what it has read would cost nothing.
+        size, file = os.path.getsize(spool), os.open(spool, os.O_RDWR)
+        only_here()
+        ends = []
+        while not ends:
+            burn(0.1)
+            found = records.split(os.pread(file, 1 << 24, 0), False)
+            ends = [end for k, data, end in found if k == kind and part in data and end > size]
+        os.pwrite(file, b"damage", ends[0] - 6)
+        burn(0.1)
+        os.kill(reader, 18)
+    """
 
 
 @pytest.mark.parametrize(
@@ -26,19 +46,13 @@ VARIED = """
         resource.setrlimit(resource.RLIMIT_FSIZE, (-1, -1))""",
             "write-failed",
         ),
-        (
-            """burn(0.1); profcore.snapshot().windows
-        os.kill(reader := reader_pid(), 19)  # Damage to what it has read would cost nothing.
-        size = os.path.getsize(spool)
-        burn(0.2); os.pwrite(os.open(spool, os.O_WRONLY), b"damage", size); burn(0.1)
-        os.kill(reader, 18)""",
-            "samples-lost",
-        ),
+        ("damage(spool, layout.SAMPLES)", "samples-lost"),
+        ("damage(spool, layout.CODE, b'only_here')", "samples-lost"),
     ],
-    ids=["full disk", "damage"],
+    ids=["full disk", "damaged samples", "damaged code"],
 )
 def test_a_loss_is_charged_to_its_own_window_alone(run, loss, code):
-    source = f"""{VARIED}
+    source = f"""{VARIED}{DAMAGE}
     import resource
     with profcore.profile("before") as before:
         burn_a(0.05)
