@@ -84,18 +84,30 @@ def test_without_any_writable_directory_the_program_runs_and_is_warned(run, afte
     assert "cannot record: no directory can be written: set TMPDIR" in result.stderr
 
 
-def test_a_spool_directory_that_is_removed_is_named_in_the_profile(run):
-    result = run(
-        """
-        import shutil
+def record_a_removal(run, removal, setup=""):
+    return run(
+        f"""
+        from shutil import rmtree
+        {setup}
         with profcore.profile(enabled=True) as session:
             burn_a(0.1)
-            shutil.rmtree(os.environ["TMPDIR"], ignore_errors=True)
+            {removal}
             burn_b(0.1)
         hand_over(profile=session.profile)
         """
-    )
-    assert str(run.tmp) in messages(result.profile)
+    ).profile
+
+
+def test_a_spool_directory_that_is_removed_unread_is_named_in_the_profile(run):
+    profile = record_a_removal(run, "rmtree(os.environ['TMPDIR'], True)", "sys.frozen = True")
+    assert str(run.tmp) in messages(profile)
+
+
+def test_a_spool_directory_that_is_removed_under_a_reader_costs_no_sample(run):
+    removal = "session.snapshot().windows, reader_pid(), rmtree(os.environ['TMPDIR'], True)"
+    profile = record_a_removal(run, removal)
+    assert profile.total_seconds("burn_a") == about(0.1)
+    assert profile.total_seconds("burn_b") == about(0.1)
 
 
 @pytest.mark.parametrize("when", ["before", "during"])
