@@ -123,4 +123,5 @@ def find_deleted(
     for start_ns, end_ns in spool.deleted_spans():
         span = max(start_ns, coverage.spans[0][0]), min(end_ns, coverage.spans[-1][1])
         if span[1] - span[0] > _DRAIN_INTERVAL_NS and coverage.overlaps(*span):
-            diagnostics.add(causes.DELIVERED, process, span=span)
+            cause = causes.VANISHED if spool.was_cleaned() else causes.DELIVERED
+            diagnostics.add(cause, process, span=span)

@@ -38,6 +38,9 @@ class SpoolDirectory:
             names = list(self._kept or ())
         return [name for name in names if name.endswith(suffix)]
 
+    def holds(self, name: str) -> bool:
+        return real.access(real.join(self.path, name), real.posix.F_OK)
+
     def open(self, name: str, *, writable: bool = False) -> int:
         """Give the descriptor to `release`."""
         if self._kept and name in self._kept:

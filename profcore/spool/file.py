@@ -244,14 +244,28 @@ class Spool:
         self._segments = kept
         return gone
 
+    def _missing_spans(self) -> list[tuple[int, int]]:
+        """A segment that is still being written counts for as long as it cannot be read."""
+        if not self._lacks_open_segment():
+            return self._missing
+        since_ns = self._newest.end_ns if self._newest else 0
+        return [*self._missing, (since_ns, self.page.written_ns)]
+
+    def _lacks_open_segment(self) -> bool:
+        return self.alive and self.page.segment > (self._newest.number if self._newest else 0)
+
+    def was_cleaned(self) -> bool:
+        """Whether files are gone that no reader would delete."""
+        return self._lacks_open_segment() or not self.directory.holds(self.name)
+
     def deleted_spans(self) -> list[tuple[int, int]]:
-        """Those of the segments that a reader has deleted, as nothing needed them any more."""
+        """Those of the segments that were deleted by other than their collector."""
         evicted_ns = max((eviction.until_ns for eviction in self.evictions), default=0)
-        return [(max(a, evicted_ns), b) for a, b in self._missing if b > evicted_ns]
+        return [(max(a, evicted_ns), b) for a, b in self._missing_spans() if b > evicted_ns]
 
     def has_all(self, start_ns: int, end_ns: int) -> bool:
         """False if a segment that touched the span is gone, for whatever reason."""
-        is_missing = any(a <= end_ns and b >= start_ns for a, b in self._missing)
+        is_missing = any(a <= end_ns and b >= start_ns for a, b in self._missing_spans())
         return not is_missing and all(map(self._exists, self._touching(start_ns, end_ns)))
 
     def _touching(self, start_ns: int, end_ns: int) -> list[_Segment]:

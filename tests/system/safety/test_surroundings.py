@@ -103,6 +103,14 @@ def test_a_spool_directory_that_is_removed_unread_is_named_in_the_profile(run):
     assert str(run.tmp) in messages(profile)
 
 
+def test_a_segment_that_is_removed_while_it_is_written_is_reported(run):
+    removal = """segment = os.environ["PROFCORE_RUN"] + ".1"
+            while not os.path.exists(segment): time.sleep(0.01)
+            os.unlink(segment)"""
+    profile = record_a_removal(run, removal, "sys.frozen = True")
+    assert "set TMPDIR to a directory that nothing cleans" in messages(profile)
+
+
 def test_a_spool_directory_that_is_removed_under_a_reader_costs_no_sample(run):
     removal = "session.snapshot().windows, reader_pid(), rmtree(os.environ['TMPDIR'], True)"
     profile = record_a_removal(run, removal)
