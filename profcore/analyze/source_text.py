@@ -113,6 +113,7 @@ class _Text:
         self._text = file.content if isinstance(file.content, str) else decode_source(file.content)
         self._lines = dict(enumerate(self._text.split("\n"), 1))
         self._compiled: dict[int, list[CodeType]] = {}
+        self._by_line: dict[int, dict[int | None, set[CodeType]]] = {}
         self._matches: dict[tuple[str, int | None, Bytecode], CodeType | None] = {}
 
     def _codes(self, optimize: int) -> list[CodeType]:
@@ -149,13 +150,13 @@ class _Text:
         tokens = tokenize.generate_tokens(io.StringIO(self._text).readline)
         return dict(token.start for token in tokens if token.type == tokenize.COMMENT)
 
-    @cached_property
-    def _codes_by_line(self) -> dict[int | None, set[CodeType]]:
-        found = defaultdict(set)
-        for code in self._codes(sys.flags.optimize):
-            for _, _, line in code.co_lines():
-                found[line].add(code)
-        return found
+    def _codes_by_line(self, optimize: int) -> dict[int | None, set[CodeType]]:
+        if optimize not in self._by_line:
+            found = self._by_line[optimize] = defaultdict(set)
+            for code in self._codes(optimize):
+                for _, _, line in code.co_lines():
+                    found[line].add(code)
+        return self._by_line[optimize]
 
     def lines_of(self, frames: Iterable[Frame]) -> set[int]:
         return {number for frame in frames for number in lines_of(frame, self._lines)}
@@ -180,10 +181,11 @@ class _Text:
                         wanted.difference_update(lines_of(frame, self._lines))
         if is_old:
             return {number: self._lines[number] for number in wanted}
+        versions = list(map(self._codes_by_line, self._compiled))  # The program may have had -O.
         return {
             number: self._lines[number][: self._comment_columns.get(number)]
             for number in wanted
-            if number in self._codes_by_line and self._codes_by_line[number] <= proved
+            if any(number in codes and codes[number] <= proved for codes in versions)
         }
 
 

@@ -83,6 +83,12 @@ def test_an_edit_elsewhere_leaves_what_the_code_proves(run, job):
     assert (found[HOT], DEF in found) == (CODE, False)
 
 
+def test_an_edit_elsewhere_leaves_what_optimized_code_proves(run, job):
+    job.write_text(checked := JOB.replace('key = "beside the hot line"', "assert seconds"))
+    found = texts(record(run, WRITE.format(checked + "# new\n"), flags=["-O"]))
+    assert found.get(HOT) == CODE
+
+
 def test_a_stale_cached_module_shows_none_of_the_newer_text(run, job):
     record(run, PYTHONDONTWRITEBYTECODE="")
     status = job.stat()
