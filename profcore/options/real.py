@@ -47,6 +47,11 @@ def monotonic() -> float:
     return monotonic_ns() / 1e9
 
 
+def epoch_ns(clock: int) -> int:
+    """The time of day at which `clock` was 0. A preemption between two reads makes it too early."""
+    return max(time_ns() - time.clock_gettime_ns(clock) for _ in range(3))
+
+
 def fsencode(path: "Path") -> bytes:
     name = posix.fspath(path)
     if isinstance(name, bytes):

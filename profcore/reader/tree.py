@@ -186,7 +186,7 @@ class Tree:
         for name in set(self.directory.names(".data")) - in_use:
             with suppress(OSError, ValueError):
                 written_ns = os.stat(os.path.join(self.directory.path, name)).st_mtime_ns
-                written_ns += real.monotonic_ns() - time.time_ns()
+                written_ns -= real.epoch_ns(time.CLOCK_MONOTONIC)
                 if not is_needed(int(name.removesuffix(".data").rpartition("-")[2]), written_ns):
                     self.directory.unlink(name)
 

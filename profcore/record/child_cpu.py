@@ -48,7 +48,7 @@ def program_start_ns() -> int:
     fields = procfs.stat_fields("self")
     if len(fields) <= procfs.START_TICK or int(fields[procfs.FLAGS]) & _FORKED_WITHOUT_EXEC:
         return 0
-    booted_ns = real.time_ns() - time.clock_gettime_ns(time.CLOCK_BOOTTIME)
+    booted_ns = real.epoch_ns(time.CLOCK_BOOTTIME)
     return booted_ns + (int(fields[procfs.START_TICK]) + 1) * _NS_PER_TICK  # It was rounded down.
 
 

@@ -121,7 +121,7 @@ class OwnSpool:
         if not own:
             raise OSError(f"cannot map {self.path}")
         first = next(iter(self.ancestors.values()), None)
-        self.epoch_ns = first.epoch_ns if first else real.time_ns() - real.monotonic_ns()
+        self.epoch_ns = first.epoch_ns if first else real.epoch_ns(real.time.CLOCK_MONOTONIC)
         numbers = self.pid, real.getppid(), self.started_ns, self.epoch_ns, self.startup_cpu_ns
         own.identity = page.identity(
             (*numbers, _LOADED_SINCE_NS),

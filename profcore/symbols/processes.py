@@ -11,6 +11,8 @@ from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
+from profcore.options import real
+
 _START_TIME = 19  # in /proc/PID/stat, counted from the field after the name
 
 
@@ -32,7 +34,7 @@ def find_by_time(pid: int, alive_ns: int) -> ProcessView | None:
     """The process that had `pid` at that time of day. One that started later has reused it."""
     with suppress(OSError, LookupError):
         ticks = int(Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()[_START_TIME])
-        booted_ns = time.time_ns() - time.clock_gettime_ns(time.CLOCK_BOOTTIME)
+        booted_ns = real.epoch_ns(time.CLOCK_BOOTTIME)
         if booted_ns + ticks * 10**9 // os.sysconf("SC_CLK_TCK") <= alive_ns:
             return _view(str(pid))
     return None

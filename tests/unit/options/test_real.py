@@ -38,3 +38,10 @@ def test_links_are_followed(tree, path):
 
 def test_a_loop_of_links_ends(tree):
     assert real.realpath(f"{tree}/loop/file") == f"{tree}/loop/file"
+
+
+def test_a_preemption_between_two_clocks_does_not_move_the_epoch(monkeypatch):
+    delays = [50_000_000]
+    monkeypatch.setattr(real, "time_ns", lambda: 1_000_000_000)
+    monkeypatch.setattr(real.time, "clock_gettime_ns", lambda _: 7 + (delays or [0]).pop())
+    assert real.epoch_ns(real.time.CLOCK_MONOTONIC) == 1_000_000_000 - 7
