@@ -154,7 +154,7 @@ class Deliveries:
         tree = self._tree
         for order in self.due():
             if order.is_sequel:
-                if not self._heirs(order):
+                if not self._has_heirs(order):
                     self._finish_for_the_dead(order)
             elif tree.has_ended(order.owner) or not (
                 order.is_run or tree.spools[order.owner].alive
@@ -175,23 +175,29 @@ class Deliveries:
         ancestry = {spool.name: spool.page.pid == pid for spool in self._tree.ancestry(name)}
         for order in sorted(self.due(), key=lambda order: (order.is_run, -order.since_ns)):
             if order.is_sequel:
-                if order.owner in ancestry and self._heirs(order) <= {name}:
-                    self.finish(order, until_ns, outcome)
+                if order.owner in ancestry:
+                    self._tree.await_forks(name)
+                    if not self._has_heirs(order, leaving=name):
+                        self.finish(order, until_ns, outcome)
             elif ancestry.get(order.owner):
                 order.umask = umask
                 self.finish(order, until_ns, outcome)
 
-    def _heirs(self, order: Order) -> set[str]:
-        """The living processes that are inside one of its windows, which they were forked in."""
+    def _has_heirs(self, order: Order, leaving: str = "") -> bool:
+        """Whether a living process is inside one of its windows, which it was forked in."""
         owner = self._tree.programs(order.owner)[-1].page
         if owner.ending == page.EXITED and not owner.bequeathed_ns:
-            return set()  # It has only shut profcore down.
-        return {
-            spool.name
+            return False  # It has only shut profcore down.
+        # Without a reader process, nobody would end the wait for a child that never comes.
+        if self._is_own_process and self._tree.expects_child(order.owner):
+            return True
+        return any(
+            w.flags & layout.INHERITED and order.covers(w)
             for spool in self._tree.run.subtree(order.owner)[1:]
             if self._tree.is_present(spool) and (spool.page.is_heir or spool.page.wants_reader)
-            if any(w.flags & layout.INHERITED and order.covers(w) for w in spool.windows.values())
-        }
+            if spool.name != leaving
+            for w in spool.windows.values()
+        )
 
     def finish(
         self,
@@ -229,7 +235,7 @@ class Deliveries:
             outcome.lines.append(f"saved {path}")
         if order.kept:
             self._give_up(stream, until_ns, None, outcome or Outcome())
-        elif not order.is_sequel and (self._heirs(order) or stream.has_later_heirs()):
+        elif not order.is_sequel and (self._has_heirs(order) or stream.has_later_heirs()):
             self._await_heirs(order, path, stream.until_ns)
         else:
             self.cancel(order, stream.until_ns)

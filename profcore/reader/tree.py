@@ -8,7 +8,6 @@ import os
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from functools import partial
 from typing import Any
 
 from profcore.analyze.perf import metadata
@@ -23,7 +22,8 @@ from profcore.spool.file import Spool
 
 _FLUSH_PATIENCE_NS = 800_000_000
 _FORK_PATIENCE_NS = 500_000_000
-_EXEC_PATIENCE_NS = 5_000_000_000
+_JOIN_PATIENCE_NS = 5_000_000_000
+"""For a process to join after a fork or an exec, while nobody is kept waiting."""
 _PERF_PATIENCE_NS = 2_000_000_000
 _HANDLER_PATIENCE_NS = 1_000_000_000
 """A thread that loses its processor in the signal handler hands in that sample late."""
@@ -98,7 +98,7 @@ class Tree:
         last = programs[-1].page
         if (
             last.ending == page.EXECUTED
-            and real.monotonic_ns() - last.written_ns < _EXEC_PATIENCE_NS
+            and real.monotonic_ns() - last.written_ns < _JOIN_PATIENCE_NS
         ):
             return not runs(last.pid)
         return not any(map(self.is_present, programs))
@@ -126,17 +126,23 @@ class Tree:
 
     def await_forks(self, top: str) -> None:
         """A child that was forked a moment ago may be an heir, and has yet to join."""
-        for spool in self.run.subtree(top):
-            if (forked_ns := spool.page.forked_ns) + _FORK_PATIENCE_NS > real.monotonic_ns():
-                _wait_until(
-                    partial(self._has_child, spool, forked_ns), forked_ns + _FORK_PATIENCE_NS
-                )
 
-    def _has_child(self, parent: Spool, since_ns: int) -> bool:
-        self.refresh()
+        def have_all_joined() -> bool:
+            self.refresh()
+            return not self.expects_child(top, _FORK_PATIENCE_NS)
+
+        if self.expects_child(top, _FORK_PATIENCE_NS):
+            _wait_until(have_all_joined, real.monotonic_ns() + _FORK_PATIENCE_NS)
+
+    def expects_child(self, top: str, patience_ns: int = _JOIN_PATIENCE_NS) -> bool:
+        since_ns = max(real.monotonic_ns() - patience_ns, 0)
+        forkers = (spool for spool in self.run.subtree(top) if spool.page.forked_ns > since_ns)
+        return not all(map(self._has_last_child, forkers))
+
+    def _has_last_child(self, parent: Spool) -> bool:
         children = self.run.subtree(parent.name, lambda spool: spool.page.parent == parent.name)
         return any(
-            child.page.started_ns >= since_ns
+            child.page.started_ns >= parent.page.forked_ns
             and (child.page.flushed_ns or child.page.written_ns or not child.alive)
             for child in children[1:]
         )

@@ -26,7 +26,7 @@ def _interpreter() -> str | None:
 
 def command(folder: str) -> tuple[list[bytes], list[bytes]] | None:
     """Its arguments and its environment. None where there is no interpreter, or no script."""
-    python = None if hasattr(sys, "frozen") else _interpreter()
+    python = None if getattr(sys, "frozen", False) else _interpreter()
     if not (python and real.access(_SCRIPT, real.posix.R_OK)):
         return None
     words = [python, "-I", "-S", f"-Xutf8={sys.flags.utf8_mode}"]

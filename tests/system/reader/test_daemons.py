@@ -50,6 +50,28 @@ def test_a_daemons_work_is_added_to_the_file(run, call, variables):
     assert "burn_child" not in profile
 
 
+@pytest.mark.parametrize("leave", ["sys.exit", "os._exit"])
+@pytest.mark.parametrize(
+    ("delay", "is_frozen", "forks"), [(0.1, True, 2), (1, False, 2), (1, False, 1)]
+)
+def test_a_daemon_that_is_slow_to_join_is_waited_for(run, leave, delay, is_frozen, forks):
+    source = f"""
+        from processes import has_ended, wait_until
+        sys.frozen, forks = {is_frozen}, 0
+        os.register_at_fork(after_in_child=lambda: time.sleep({delay} * (forks == {forks})))
+        with profcore.profile(enabled=True, output="out.profcore"):
+            for forks in range(1, {forks} + 1):
+                parent = os.getpid()
+                if os.fork():
+                    {leave}(0)
+                wait_until(lambda: has_ended(parent))
+            burn_b(0.3)
+        """
+    run(source)
+    assert (os.listdir(run.cwd), os.listdir(run.tmp)) == (["out.profcore"], [])
+    assert profcore.load(run.cwd / "out.profcore").total_seconds("burn_b") == about(0.3)
+
+
 def test_in_another_format_it_gets_a_file_of_its_own(run):
     run(DAEMON + "main(sys.exit)", PROFCORE="all", PROFCORE_OUTPUT="out.txt")
     assert "burn_a" in (run.cwd / "out.txt").read_text()
