@@ -31,6 +31,18 @@ def private_module(name: str) -> "Any":
     return _copies[name]
 
 
+def load_ahead() -> None:
+    """Those that recording needs only now and then.
+
+    A forked child cannot load a library if another thread held the loader's lock at the fork.
+    """
+    for name in ("fcntl", "_json", "pwd", "zlib"):
+        try:
+            private_module(name)
+        except ImportError:
+            continue  # What needs it will say so.
+
+
 def library_folders() -> list[str]:
     """A frozen program has the interpreter's folder in another place, which `sys.path` names."""
     version = "{}.{}{}".format(*sys.version_info[:2], "t" * ("t" in sys.abiflags))

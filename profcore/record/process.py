@@ -7,6 +7,7 @@ from _thread import RLock
 from profcore.errors import reason
 from profcore.native import gil, lib
 from profcore.options import config, outputs, real
+from profcore.options.private_modules import load_ahead
 from profcore.record import namespaces, orders
 from profcore.record.host import exit_hook, fork_warning, imports, signals, tasks
 from profcore.record.host.patches import Patches
@@ -40,6 +41,7 @@ def _install(spool: OwnSpool) -> Recorder:
     if lib.pc_collector_is_running():
         raise OSError("another interpreter of this process is recording")
     if not _fork_hooks_registered:
+        load_ahead()
         gil.follow_forks(_handle_fork, _at_exit)
         _fork_hooks_registered = True
         real.posix.register_at_fork(before=_before_fork, after_in_child=_handle_fork)

@@ -279,8 +279,8 @@ def test_a_worker_without_privileges_saves_as_itself(run, master_records):
                 profcore.start_profiling()
             else:  # The worker may be unable to run the interpreter, or to import.
                 import profcore.reader.service, profcore.record.answers
-                from profcore.options import importer, namesakes, real
-                real.ofd_lock_is_held(0, 0, 0)
+                from profcore.options import importer, namesakes, private_modules
+                private_modules.load_ahead()
             if not os.fork():
                 os.setgid(65534), os.setuid(65534)
                 with profcore.profile(output="{folder}/worker.profcore"):

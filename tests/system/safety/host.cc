@@ -89,6 +89,16 @@ EXPORTED int use_the_unwinder(int milliseconds) {
     return missed;
 }
 
+// Holds the lock of the loader's list from a byte on the first pipe until one on the second.
+EXPORTED void hold_the_loaders_list(int held, int release) {
+    int pipes[] = {held, release};
+    auto wait = [](dl_phdr_info *, size_t, void *data) {
+        char byte = 0;
+        return (int)(write(((int *)data)[0], &byte, 1) + read(((int *)data)[1], &byte, 1));
+    };
+    dl_iterate_phdr(wait, pipes);
+}
+
 EXPORTED void *use_the_heap(void *) {
     void *volatile blocks[16] = {};
     repeat_for(8, 2000, [&](int i) {

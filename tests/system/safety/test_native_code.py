@@ -9,6 +9,8 @@ from helpers.machine import tool
 from helpers.samples import names, samples_in, share
 from helpers.tolerances import about
 
+from profcore import load
+
 CALLER = """
 import callee
 
@@ -78,6 +80,29 @@ def test_exceptions_backtraces_and_the_loaders_list_survive_sampling_and_forks(r
     assert result.missed == [0] * 4
     # While an exception lands, the stack belongs to no one caller.
     assert result.profile.total_seconds("use_the_unwinder") > 1.0
+
+
+@pytest.mark.core
+@pytest.mark.parametrize("leave", ["os._exit", "sys.exit"])
+def test_a_child_that_inherits_the_loaders_lock_does_not_hang(run, leave):
+    source = f"""
+        import signal
+        hold = host().hold_the_loaders_list
+        (is_held, held), (release, releases) = os.pipe(), os.pipe()
+        with profcore.profile():
+            threading.Thread(target=hold, args=[held, release]).start()
+            os.read(is_held, 1)
+            if not (child := os.fork()):
+                signal.alarm(30)
+                with profcore.profile("a b", output="{{name}}.profcore"):
+                    burn_a(0.1)
+                {leave}(0)
+            status = os.waitpid(child, 0)[1]
+            os.write(releases, b"x")
+        print(status)
+        """
+    assert run(source, PROFCORE="1", PROFCORE_OUTPUT="run.profcore").stdout == "0\n"
+    assert [load(path).total_seconds("burn_a") for path in run.cwd.iterdir()] == [about(0.1)] * 2
 
 
 def test_fresh_threads_in_one_heap_survive_windows_that_come_and_go(run):
