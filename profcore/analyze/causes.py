@@ -98,18 +98,53 @@ THROTTLED = capture(
 )
 NO_EVENT = capture(
     "rate-reduced",
-    "{cause}, so threads were sampled at the kernel's tick, commonly 250 Hz. Weights are still "
-    "true. {remedy}",
+    "{cause}, so threads were sampled at the kernel's tick, commonly 250 Hz. Totals are still "
+    "true, but shares are not where a loop runs in step with the tick. {remedy}",
+)
+RATE_LIMIT = capture(
+    "rate-reduced",
+    "kernel.perf_event_max_sample_rate, which the kernel may lower by itself, keeps the rate below "
+    "the one asked for. Raise that limit, or lower the rate.",
+)
+_FROM_OUTSIDE = (
+    "Threads were sampled from profcore's own, which sees no native frames, misses the shortest "
+    "calls and takes up to a twelfth of a core."
+)
+NO_SAFE_SIGNAL = capture(
+    "frames-unknown",
+    "{cause}, and no timer could stand in: under gVisor, and before Linux 5.9 (5.16 on Arm), its "
+    f"signal breaks system calls. {_FROM_OUTSIDE} {{remedy}} If the program retries every call "
+    "that fails with EINTR or comes short, PROFCORE_SIGNALS=all uses the timer.",
+)
+SIGNALS_OFF = capture(
+    "frames-unknown", f"PROFCORE_SIGNALS=none forbids signals. {_FROM_OUTSIDE} Unset it."
+)
+NO_SIGNAL = capture(
+    "frames-unknown",
+    f"The program replaced profcore's handlers of both SIGURG and SIGWINCH. {_FROM_OUTSIDE} "
+    "Install those handlers before the first window.",
+)
+NO_KERNEL_TICKS = capture(
+    "frames-unknown",
+    "No signal was sent in the kernel, so kernel time was placed only on Python lines that had "
+    "much of it, and the rest is charged to the thread's other samples. If the program retries "
+    "every call that fails with EINTR or comes short, PROFCORE_SIGNALS=all places all of it.",
+)
+IN_KERNEL = capture(
+    "frames-unknown",
+    "Time in the kernel that no tick showed was placed from outside the thread, so it has Python "
+    "frames alone. Ticks miss it on an overloaded machine, in a loop that runs in step with them, "
+    "and where their signal is not sent.",
+)
+SHORT_CALLS = capture(
+    "frames-unknown",
+    "Some calls returned while their frames were read from outside the thread, so only their "
+    "callers are known. Allow perf events to see them.",
 )
 NO_TIMER = capture(
     "thread-not-sampled",
-    "A timer was refused ({reason}), so time in the kernel is charged to the thread's other "
-    "samples. Raise RLIMIT_SIGPENDING (ulimit -i), or allow timer_create.",
-)
-NO_SIGNAL = capture(
-    "thread-not-sampled",
-    "The program replaced profcore's handlers of both SIGURG and SIGWINCH, so sampling stopped. "
-    "Install those handlers before the first window.",
+    "A timer was refused ({reason}), so some time has no native frames, or is charged to the "
+    "thread's other samples. Raise RLIMIT_SIGPENDING (ulimit -i), or allow timer_create.",
 )
 NO_PROC = capture(
     "thread-not-sampled",

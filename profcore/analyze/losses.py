@@ -19,6 +19,13 @@ from profcore.spool.file import Notice, Spool
 from profcore.spool.page import NO_COLLECTOR
 
 _DRAIN_INTERVAL_NS = 100_000_000
+_PLAIN_CAUSES = {
+    layout.NO_SIGNAL: causes.NO_SIGNAL,
+    layout.NO_PROC: causes.NO_PROC,
+    layout.SIGNAL_FREE: causes.SIGNALS_OFF,
+    layout.NO_KERNEL_TICKS: causes.NO_KERNEL_TICKS,
+    layout.RATE_LIMIT: causes.RATE_LIMIT,
+}
 
 
 def _reason(code: int) -> str:
@@ -46,6 +53,11 @@ def _refusal(value: int) -> tuple[str, str]:
             "perf_event_open needs a descriptor table of profcore's own, which is refused here",
             "For the full rate, run without valgrind or a like emulator.",
         )
+    if refuser == layout.THROTTLING:
+        return (
+            "kernel.perf_event_max_sample_rate is too low for any perf event",
+            "For the full rate, raise that limit.",
+        )
     if code in (errno.EMFILE, errno.ENFILE):
         return refused, "For the full rate, raise RLIMIT_NOFILE (ulimit -n): each thread takes two."
     if code == errno.EACCES:
@@ -57,9 +69,13 @@ def _cause_of(notice: Notice) -> Cause | None:
     if notice.kind == layout.NO_EVENT:
         cause, remedy = _refusal(notice.value)
         return causes.NO_EVENT.saying(cause=cause, remedy=remedy)
+    if notice.kind == layout.SIGNAL_FREE and notice.value:
+        cause, remedy = _refusal(notice.value)
+        remedy = remedy.replace("he full rate", "he whole stack")
+        return causes.NO_SAFE_SIGNAL.saying(cause=cause, remedy=remedy)
     if notice.kind == layout.NO_TIMER:
         return causes.NO_TIMER.saying(reason=_reason(notice.value))
-    return {layout.NO_SIGNAL: causes.NO_SIGNAL, layout.NO_PROC: causes.NO_PROC}.get(notice.kind)
+    return _PLAIN_CAUSES.get(notice.kind)
 
 
 def failed_write(code: int) -> Cause:

@@ -5,6 +5,8 @@ from __future__ import annotations
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Collection, Iterable
+from contextlib import suppress
+from functools import cache
 from itertools import chain
 from operator import itemgetter
 
@@ -105,7 +107,7 @@ class ProcessSamples:
     def _weigh(self, samples: list[RawSample]) -> list[Weighed]:
         kept = []
         holds = self.coverage.holds
-        for row in weigh_running(samples, self.coverage.major_edges):
+        for row in weigh_running(samples, self.coverage.major_edges, cache(self._line_of)):
             time_ns, weight_ns, sample = row
             if sample[_NODE]:
                 if holds(time_ns):
@@ -115,6 +117,16 @@ class ProcessSamples:
             elif sample[_KIND] == layout.END and holds(time_ns):
                 self._unsampled_ns += weight_ns
         return kept
+
+    def _line_of(self, node: int) -> tuple[int, int] | None:
+        """The innermost Python frame's code and line."""
+        with suppress(KeyError):
+            while node:
+                node, frame = self.spool.nodes[node]
+                kind, code, line = self.spool.frames[frame]
+                if kind == layout.PYTHON_FRAME:
+                    return code, line
+        return None
 
     def _find_startup(self, serial: int, first: RawSample) -> None:
         page = self.spool.page

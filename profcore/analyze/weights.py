@@ -1,11 +1,10 @@
 """Gives each of a thread's samples its share of the thread's CPU clock.
 
-A thread has two kinds of sample. Its perf event fires after each period of user time, so an event
-sample weighs one period. Its timer fires at the kernel's coarser tick, and leaves a sample only if
-that tick hit the kernel. Ticks show well where kernel time went, but badly how much there was. The
-CPU clock, which each sample reads, tells that: it is what the clock shows beyond the periods. The
-simpler weight "CPU since the last sample" would give a short system call's time to the user code
-after it, so it serves only for a thread that has no event.
+Each sample comes with the time that it stands for, and the CPU clock, which it reads, corrects the
+sums. A perf event fires only in user code, and a timer adds the ticks that hit the kernel. Ticks
+show well where kernel time went, but badly how much there was: that is what the clock shows beyond
+the user time. The simpler weight "CPU since the last sample" would give a short system call's time
+to the user code after it.
 """
 
 from __future__ import annotations
@@ -13,6 +12,7 @@ from __future__ import annotations
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator, Sequence
 
+from profcore.analyze.kernel_time import LineOf, place
 from profcore.spool import layout
 from profcore.spool.file import RawSample
 
@@ -23,37 +23,58 @@ _BLOCK_NS = 500_000_000
 """Long enough to hold many ticks, and short enough to keep time near where it was spent."""
 _TICK_NS = 4_000_000
 _LEAST_REPORTED_NS = {layout.MISSED: 1_000_000, layout.END: 1}
-_TIME, _CPU, _AMOUNT, _KIND = 0, 1, 2, 7
-_TIMERS = (layout.TIMER, layout.TIMER_KERNEL)
+_TIME, _CPU, _AMOUNT, _KIND, _LOST, _THROTTLED = 0, 1, 2, 7, 8, 9
 
 
-def _scale(block: list[tuple[RawSample, int]], total_ns: int) -> Iterator[Weighed]:
+def _scale(block: list[RawSample], total_ns: int) -> Iterator[Weighed]:
     """Scales the samples' amounts to add up to `total_ns`, with one factor for each kind."""
-    kernel_ns = sum(amount for sample, amount in block if sample[_KIND] == layout.KERNEL)
-    user_ns = sum(amount for _, amount in block) - kernel_ns
+    kernel_ns = sum(sample[_AMOUNT] for sample in block if sample[_KIND] == layout.KERNEL)
+    user_ns = sum(sample[_AMOUNT] for sample in block) - kernel_ns
     if not kernel_ns or not user_ns:
         user_scale = kernel_scale = total_ns / max(user_ns + kernel_ns, 1)
     else:
         # Stay near what the ticks counted, or stolen time and lost signals pass for kernel time.
         rest_ns = min(max(total_ns - user_ns, kernel_ns // 4), 3 * kernel_ns + _TICK_NS, total_ns)
         user_scale, kernel_scale = (total_ns - rest_ns) / user_ns, rest_ns / kernel_ns
-    for sample, amount in block:
+    for sample in block:
         scale = kernel_scale if sample[_KIND] == layout.KERNEL else user_scale
-        yield sample[_TIME], round(amount * scale), sample
+        yield sample[_TIME], round(sample[_AMOUNT] * scale), sample
 
 
-def weigh_running(samples: Iterable[RawSample], edges: Sequence[int]) -> Iterator[Weighed]:
+def _weigh(block: list[RawSample], total_ns: int, line_of: LineOf) -> Iterable[Weighed]:
+    signalled = [sample for sample in block if sample[_KIND] != layout.KERNEL_LOOK]
+    if len(signalled) in (0, len(block)):
+        return _scale(block, total_ns)
+    users = [sample for sample in signalled if sample[_KIND] == layout.USER]
+    if not (weights := users and place(block, total_ns, line_of)):
+        return _scale(signalled, total_ns)
+    rows = [(sample[_TIME], round(weight), sample) for sample, weight in weights.items()]
+    return sorted([*rows, *_scale(users, total_ns - sum(row[1] for row in rows))])
+
+
+def _reach(sample: RawSample) -> int:
+    """How far the time that a sample stands for goes on after it. A call's ends with the call."""
+    if sample[_KIND] in (layout.KERNEL, layout.TIMER_KERNEL):
+        return 0
+    return sample[_AMOUNT] // (2 * (1 + sample[_LOST] + sample[_THROTTLED]))
+
+
+def weigh_running(
+    samples: Iterable[RawSample], edges: Sequence[int], line_of: LineOf
+) -> Iterator[Weighed]:
     """Cuts one thread's records, which come in order, into blocks, and weighs each on its own.
 
     A block ends after `_BLOCK_NS`, at any of the windows' `edges`, and at a checkpoint: a BEGIN,
     END or MISSED record, which has a clock reading but no stack. Invariants:
 
-    - Each sample is yielded once, in order, and no weight is negative.
-    - A block's weights add up to what the clock advanced in it, but for rounding.
+    - Samples are yielded in order, and no weight is negative. Each is yielded once, but where looks
+      place kernel time: of those and of the ticks, only the ones that get some are.
+    - A block's weights add up to what the clock advanced in it, but for rounding. Between two
+      samples, a block ends half a step after the first.
     - No sample gets time that a MISSED record covers. That record is yielded with it, as is an END
       that closes no block, unless the time is below `_LEAST_REPORTED_NS`.
     """
-    block: list[tuple[RawSample, int]] = []
+    block: list[RawSample] = []
     start_cpu = last_cpu = -1
     next_edge = 0
     for sample in samples:
@@ -61,31 +82,31 @@ def weigh_running(samples: Iterable[RawSample], edges: Sequence[int]) -> Iterato
         kind = sample[_KIND]
         if kind == layout.CLOCK:
             if cpu_ns > last_cpu:  # The samples in between were dropped, deleted or not read.
-                yield from _scale(block, last_cpu - start_cpu)
+                yield from _weigh(block, last_cpu - start_cpu, line_of)
                 block, start_cpu, last_cpu = [], cpu_ns, cpu_ns
             continue
         if last_cpu < 0:  # The thread's earlier records lie before what was read.
-            if kind in _TIMERS:
-                amount = _TICK_NS
-            start_cpu = last_cpu = max(0, cpu_ns - amount)
+            start_cpu = last_cpu = max(0, cpu_ns - amount + _reach(sample))
         cpu_ns = max(cpu_ns, last_cpu)
         passed_edge = time_ns > next_edge
         if passed_edge:
             index = bisect_left(edges, time_ns)
             next_edge = edges[index] if index < len(edges) else 1 << 62
         if block and (passed_edge or kind == layout.MISSED or last_cpu - start_cpu > _BLOCK_NS):
-            yield from _scale(block, last_cpu - start_cpu)
-            block, start_cpu = [], last_cpu
+            end_cpu = min(last_cpu + _reach(block[-1]), cpu_ns)
+            yield from _weigh(block, end_cpu - start_cpu, line_of)
+            block, start_cpu = [], end_cpu
         if kind < layout.WAITING:  # not a checkpoint
-            block.append((sample, cpu_ns - last_cpu if kind in _TIMERS else amount))
+            block.append(sample)
         else:
             if block:
-                yield from _scale(block, cpu_ns - start_cpu)
-            elif kind != layout.BEGIN and cpu_ns - last_cpu >= _LEAST_REPORTED_NS[kind]:
-                yield time_ns, cpu_ns - last_cpu, sample
+                yield from _weigh(block, cpu_ns - start_cpu, line_of)
+            elif kind != layout.BEGIN and cpu_ns - start_cpu >= _LEAST_REPORTED_NS[kind]:
+                yield time_ns, cpu_ns - start_cpu, sample
             block, start_cpu = [], cpu_ns
         last_cpu = cpu_ns
-    yield from _scale(block, last_cpu - start_cpu)
+    if block:
+        yield from _weigh(block, last_cpu + _reach(block[-1]) - start_cpu, line_of)
 
 
 def cut_at_edges(end_ns: int, weight_ns: int, edges: Sequence[int]) -> Iterator[tuple[int, int]]:

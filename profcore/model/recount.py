@@ -15,6 +15,8 @@ _CODES_OF_NOTES = {
     "[stack truncated]": "stack-truncated",
     "[unknown stack]": "sp-outside-stack",
     "[kernel frames unknown]": "frames-unknown",
+    "[in the kernel]": "frames-unknown",
+    "[short calls]": "frames-unknown",
 }
 RECOUNTED_CODES = frozenset(_CODES_OF_NOTES.values())
 """Of the gaps in stacks, the others need a span, or a filter cannot tell whose they are."""

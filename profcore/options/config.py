@@ -34,6 +34,8 @@ RUN_VARIABLE = "PROFCORE_RUN"
 DEBUG_VARIABLES = ("PROFCORE_DEBUG_DIRS", "DEBUGINFOD_CACHE_PATH", "XDG_CACHE_HOME")
 """Those by which debug files are found."""
 MAX_RATE = 10_000
+SIGNALS = ("auto", "all", "user", "none")
+"""In the order of `pc_signals`."""
 
 _TRUTH = dict.fromkeys(("1", "true", "yes", "on"), True) | dict.fromkeys(
     ("0", "false", "no", "off"), False
@@ -113,9 +115,10 @@ _VARIABLE_RULES = {
         1.0, "a number from 0 to 1", lambda value: _is_within(value, (int, float), 0, 1), float
     ),
     "source": _switch(True),
+    "signals": _choice(*SIGNALS),
     "spool_limit_mb": _whole_number(1024, 1_000_000),
 }
-_VARIABLES_ONLY = ("perf_timeout", "perf_data", "spool_limit_mb")
+_VARIABLES_ONLY = ("perf_timeout", "perf_data", "signals", "spool_limit_mb")
 _ARGUMENT_RULES = {
     "enabled": _switch(None),
     **{name: rule for name, rule in _VARIABLE_RULES.items() if name not in _VARIABLES_ONLY},
@@ -143,6 +146,7 @@ class Settings:
     scope: str
     probability: float
     source: bool
+    signals: str
     spool_limit_mb: int
     output: "str | PathLike[str] | None"
 

@@ -5,7 +5,7 @@ from _thread import RLock, get_native_id
 
 from profcore.native import gil, lib
 from profcore.options import real
-from profcore.options.config import Settings, warn_once
+from profcore.options.config import SIGNALS, Settings, warn_once
 from profcore.options.fakes import keep_loaded
 from profcore.options.private_modules import private_module
 from profcore.options.real import monotonic_ns
@@ -70,7 +70,7 @@ class Recorder:
         self._stopped_ns = self._stopped_cpu_ns = 0
         self.perf: Supervisor | None = None
         self._channels = list(self.page.channels)
-        self._sampling: tuple[int, bool, str] = (0, False, "")
+        self._sampling: tuple[int, bool, str, int] = (0, False, "", 0)
         self._metadata_keys: dict[tuple[str, object], int] = {}
         self._child_cpu = (0, 0)
 
@@ -229,7 +229,7 @@ class Recorder:
     def _apply_options(self, window: "OpenWindow") -> bool:
         """The first open window decides how to sample. Returns whether that changed."""
         settings = window.settings
-        sampling = settings.rate, settings.native, settings.unwind
+        sampling = settings.rate, settings.native, settings.unwind, SIGNALS.index(settings.signals)
         changed = sampling != self._sampling and not self.open_windows
         if changed:
             self._sample_by(sampling)
@@ -238,8 +238,8 @@ class Recorder:
         window.rate = self._sampling[0]
         return changed
 
-    def _sample_by(self, sampling: tuple[int, bool, str]) -> None:
-        self._sampling = self.page.rate, self.page.native, unwind = sampling
+    def _sample_by(self, sampling: tuple[int, bool, str, int]) -> None:
+        self._sampling = self.page.rate, self.page.native, unwind, self.page.signals = sampling
         self.page.frame_pointers_only = unwind == "fp"
 
     def _begin(self, window: "OpenWindow", must_sync: bool) -> None:

@@ -23,7 +23,7 @@ def _from_c(struct: str, *lines: str) -> Struct:
 PAGE = _from_c(
     "pc_page",
     "8s magic",
-    "q ending role rate native frame_pointers_only spool_limit flush_request_ns",
+    "q ending role rate native frame_pointers_only signals spool_limit flush_request_ns",
     "64s channels",
     "q process_id wants_reader forked_ns bequeathed_ns heir_of heir_of_wall",
     "q collector_tid recording flushed_ns written_ns write_errno write_failed_ns",
@@ -32,7 +32,7 @@ PAGE = _from_c(
     "q saving_cpu_ns saved_cpu_ns exit_cpu_ns last_sample_ns processes",
     "q reader_pid keeper_pid reader_rounds reader_flush_ns",
     "I doorbell reader_bell asked answered request_size answer_size",
-    "3696s identity",
+    "3688s identity",
     "4096x request",
     "24576x answer",
 )
@@ -56,8 +56,8 @@ SAMPLE = _from_c(
     *("q time_ns cpu_ns amount", "Q detail task", "I node thread", "H kind lost throttled"),
     "2x padding",
 )
-EVENT, KERNEL, TIMER, TIMER_KERNEL, WAITING, GIL = range(6)
-BEGIN, END, MISSED, AWAIT, STEP, CLOCK = range(6, 12)
+USER, KERNEL, TIMER, TIMER_KERNEL, LOOK, KERNEL_LOOK, WAITING, GIL = range(8)
+BEGIN, END, MISSED, AWAIT, STEP, CLOCK = range(8, 14)
 SCOPE_BITS = 24
 SCOPE_MASK = (1 << SCOPE_BITS) - 1
 
@@ -66,6 +66,7 @@ FRAME = _from_c("pc_spooled_frame", "I id kind", "Q owner value")
 PYTHON_FRAME, NATIVE_FRAME, NOTE_FRAME = range(3)
 SP_OUTSIDE, TRUNCATED, NO_RULE, REGISTER, BAD_STEP, PYTHON_UNREADABLE = range(6)
 GARBAGE_COLLECTION, RUNNABLE, NO_PYTHON, STATE_UNREADABLE, NO_FRAME_POINTER = range(6, 11)
+SHORT_CALLS, IN_KERNEL = range(11, 13)
 
 CODE_HEAD = _from_c("pc_spooled_code", "I id first_line name_size is_coroutine")
 BYTECODE_HEAD = _from_c("pc_spooled_bytecode", "Q digest", "I code is_rewritten")
@@ -80,9 +81,10 @@ INTERPRETER, OURS, LOST = 1, 2, 4
 THREAD_HEAD = _from_c("pc_spooled_thread", "I serial tid", "q since_ns")
 NOTICE_BODY = _from_c("pc_spooled_notice", "q since_ns time_ns notice value")
 NO_EVENT, NO_TIMER, NO_SIGNAL, UNSEEN_CPU, NO_PROC, DROPPED, OWN_CPU = range(7)
+SIGNAL_FREE, NO_KERNEL_TICKS, RATE_LIMIT = range(7, 10)
 ERRNO_BITS = 16
 """Of a notice's value. Above them stands a count, or one of the next."""
-UNTRIED, FILTER, SHARED_TABLE = 1, 2, 3
+UNTRIED, FILTER, SHARED_TABLE, THROTTLING = range(1, 5)
 
 WINDOW_HEAD = Struct("<11q")
 """The fields of `file.SpooledWindow`, then its name. An open window has the end 0."""

@@ -11,6 +11,8 @@
 #define PC_OWN_SP 7
 #define PC_RED_ZONE 128
 #define PC_CALL_REGISTERS {PC_OWN_SP, 5, 1} /* rdi and rdx */
+#define PC_CALL_INSTRUCTION 0x050f
+#define PC_CALL_SIZE 2
 
 static inline void pc_registers_at_signal(const ucontext_t *context, struct pc_registers *out) {
     static const uint8_t by_dwarf_number[] = {REG_RAX, REG_RDX, REG_RCX, REG_RBX, REG_RSI, REG_RDI,
@@ -26,12 +28,28 @@ static inline uint64_t pc_sp_at_signal(const ucontext_t *context) {
     return (uint64_t)context->uc_mcontext.gregs[REG_RSP];
 }
 
+static inline uint64_t pc_pc_at_signal(const ucontext_t *context) {
+    return (uint64_t)context->uc_mcontext.gregs[REG_RIP];
+}
+
+static inline long pc_call_number_at_signal(const ucontext_t *context) {
+    return context->uc_mcontext.gregs[REG_RAX];
+}
+
+/* The thread is about to make a system call, and goes on as if that had returned. */
+static inline void pc_return_from_call(ucontext_t *context, long result) {
+    context->uc_mcontext.gregs[REG_RAX] = result;
+    context->uc_mcontext.gregs[REG_RIP] += PC_CALL_SIZE;
+}
+
 #elif defined(__aarch64__)
 
 #define PC_OWN_ARCH PC_ARCH_AARCH64
 #define PC_OWN_SP 31
 #define PC_RED_ZONE 0
 #define PC_CALL_REGISTERS {PC_OWN_SP, 8, 2}
+#define PC_CALL_INSTRUCTION 0xd4000001
+#define PC_CALL_SIZE 4
 
 static inline void pc_registers_at_signal(const ucontext_t *context, struct pc_registers *out) {
     for (size_t i = 0; i < PC_OWN_SP; i++)
@@ -45,9 +63,28 @@ static inline uint64_t pc_sp_at_signal(const ucontext_t *context) {
     return context->uc_mcontext.sp;
 }
 
+static inline uint64_t pc_pc_at_signal(const ucontext_t *context) {
+    return context->uc_mcontext.pc;
+}
+
+static inline long pc_call_number_at_signal(const ucontext_t *context) {
+    return (long)context->uc_mcontext.regs[8];
+}
+
+static inline void pc_return_from_call(ucontext_t *context, long result) {
+    context->uc_mcontext.regs[0] = (uint64_t)result;
+    context->uc_mcontext.pc += PC_CALL_SIZE;
+}
+
 #else
 #error "profcore records on x86_64 and aarch64 only"
 #endif
+
+static inline uint64_t pc_blocked_at_signal(const ucontext_t *context) {
+    uint64_t mask;
+    __builtin_memcpy(&mask, &context->uc_sigmask, sizeof mask);
+    return mask;
+}
 
 /* Identifies a system call: the PC that made it, and in the top 16 bits a hash of registers that
  * the call leaves unchanged. perf's samples hold the same registers, so analysis can match its

@@ -6,6 +6,9 @@
 #include "base/clock.h"
 #include "base/fork_reset.h"
 #include "capture/arch.h"
+#include "capture/bystander.h"
+#include "capture/call_number.h"
+#include "capture/resume.h"
 #include "capture/slots.h"
 #include "capture/task_tag.h"
 #include "capture/wake.h"
@@ -31,20 +34,6 @@ void pc_handler_configure(struct pc_settings settings) {
     period_ns = settings.period_ns;
 }
 
-/* Whether the tick that fired the timer found the thread in the kernel. */
-static bool tick_hit_kernel(struct pc_handler_state *state) {
-    int64_t user_ns = pc_read_clock(pc_thread_clock(0, PC_TICKS_USER));
-    int64_t all_ns = pc_read_clock(pc_thread_clock(0, PC_TICKS_ALL));
-    int64_t in_user_ns = user_ns - state->user_ticks_ns;
-    int64_t in_kernel_ns = all_ns - state->all_ticks_ns - in_user_ns;
-    state->user_ticks_ns = user_ns;
-    state->all_ticks_ns = all_ns;
-    if (in_kernel_ns <= 0 || in_kernel_ns < in_user_ns)
-        return false;
-    state->owed_kernel_ns += in_kernel_ns;
-    return true;
-}
-
 static void count(uint16_t *counter) {
     *counter += *counter < UINT16_MAX;
 }
@@ -67,7 +56,7 @@ static struct pc_capture *capture_stacks(struct pc_slot *slot, const ucontext_t 
     delta->size = span.size;
     /* Without an event, samples are too rare for a delta to save much. That also spares valgrind,
      * which objects to comparing unset bytes. */
-    if (slot->has_event)
+    if (slot->event_ns)
         pc_delta_find(delta, span, now);
     /* The depth is known only after the walk. If the guess was short, the second try fits. */
     for (int attempt = 0; attempt < 2; attempt++) {
@@ -136,21 +125,43 @@ static void take_sample(struct pc_slot *slot, enum pc_sample_kind kind, int64_t 
     state->credit_ns -= cost_ns > USUAL_COST ? pc_thread_cpu(0) - cpu_ns : cost_ns;
 }
 
-static void on_our_signal(struct pc_slot *slot, enum pc_signal_source source,
-                          const ucontext_t *context) {
+static void advance(struct pc_slot *slot, enum pc_sample_kind kind, int64_t step_ns,
+                    const ucontext_t *context) {
     struct pc_handler_state *state = &slot->handler;
+    bool in_kernel = kind == PC_SAMPLE_KERNEL || kind == PC_SAMPLE_TIMER_KERNEL;
+    struct pc_pace *pace = in_kernel ? &state->kernel : &state->user;
+    int64_t period = period_ns;
+    if (step_ns > 0 && period && pc_pace_advance(pace, &state->random, step_ns, period))
+        take_sample(slot, kind, &pace->owed_ns, context);
+}
+
+/* The kernel's two clocks of whole ticks tell where the tick found the thread. */
+static void on_tick(struct pc_slot *slot, const ucontext_t *context) {
+    struct pc_handler_state *state = &slot->handler;
+    int64_t user_ns = pc_read_clock(pc_thread_clock(0, PC_TICKS_USER));
+    int64_t all_ns = pc_read_clock(pc_thread_clock(0, PC_TICKS_ALL));
+    int64_t in_user_ns = user_ns - state->user_ticks_ns, passed_ns = all_ns - state->all_ticks_ns;
+    state->user_ticks_ns = user_ns;
+    state->all_ticks_ns = all_ns;
+    bool in_kernel = 2 * in_user_ns <= passed_ns;
+    if (slot->ticks == PC_USER_TICKS)
+        advance(slot, PC_SAMPLE_USER, in_user_ns, context);
+    else if (!slot->event_ns)
+        advance(slot, in_kernel ? PC_SAMPLE_TIMER_KERNEL : PC_SAMPLE_TIMER, passed_ns, context);
+    else if (in_kernel)
+        advance(slot, PC_SAMPLE_KERNEL, passed_ns - in_user_ns, context);
+}
+
+static void on_our_signal(struct pc_slot *slot, int number, enum pc_signal_source source,
+                          const ucontext_t *context) {
     slot->signals++;
-    if (source == PC_FROM_EVENT) {
-        state->owed_user_ns += period_ns;
-        take_sample(slot, PC_SAMPLE_EVENT, &state->owed_user_ns, context);
-        return;
-    }
-    bool in_kernel = tick_hit_kernel(state);
-    if (!slot->has_event)
-        take_sample(slot, in_kernel ? PC_SAMPLE_TIMER_KERNEL : PC_SAMPLE_TIMER,
-                    &state->owed_kernel_ns, context);
-    else if (in_kernel && state->owed_kernel_ns >= period_ns)
-        take_sample(slot, PC_SAMPLE_KERNEL, &state->owed_kernel_ns, context);
+    if (source == PC_FROM_EVENT)
+        advance(slot, PC_SAMPLE_USER, slot->event_ns, context);
+    else
+        on_tick(slot, context);
+    slot->handler.own_signals |= PC_SIGNAL_BIT(number) | PC_LIBC_SIGNAL_BIT;
+    if (!slot->is_main)
+        pc_leave_signals_to_main_thread(context, &slot->handler.own_signals);
 }
 
 /* A late signal may name a slot that has passed to another thread. gettid would tell, but costs a
@@ -163,10 +174,7 @@ static bool is_own_slot(struct pc_slot *slot) {
 }
 
 /* Hands a signal that is not ours to the handler that was there before. */
-static void pass_on(int number, siginfo_t *info, void *context) {
-    const struct sigaction *action = &pc_previous_actions[pc_signal_index(number)];
-    if (!pc_is_function(action))
-        return;
+static void pass_on(const struct sigaction *action, int number, siginfo_t *info, void *context) {
     /* The program's handler may take long or never return, and pthread_cancel needs this signal. */
     uint64_t libc_signal = PC_LIBC_SIGNAL_BIT;
     syscall(SYS_rt_sigprocmask, SIG_UNBLOCK, &libc_signal, NULL, sizeof libc_signal);
@@ -179,13 +187,16 @@ static void pass_on(int number, siginfo_t *info, void *context) {
 void pc_handle_signal(int number, siginfo_t *info, void *context) {
     struct pc_slot *slot;
     enum pc_signal_source source = pc_signal_source(info, &slot);
-    if (source == PC_FROM_PROGRAM) {
-        pass_on(number, info, context);
+    const struct sigaction *previous = &pc_previous_actions[pc_signal_index(number)];
+    if (source == PC_FROM_PROGRAM && pc_is_function(previous)) {
+        pass_on(previous, number, info, context);
         return;
     }
     int saved_errno = errno;
-    if (period_ns && is_own_slot(slot))
-        on_our_signal(slot, source, context);
+    if (!pc_calls_observe(context))
+        pc_resume(context, number, source, pc_is_function(previous));
+    if (source != PC_FROM_PROGRAM && period_ns && is_own_slot(slot))
+        on_our_signal(slot, number, source, context);
     errno = saved_errno;
 }
 

@@ -271,13 +271,15 @@ void pc_python_walk_own(struct pc_python_walk *out, uint64_t stack_low, uint64_t
                           .stack_top = stack_top});
 }
 
-void pc_python_walk_other(struct pc_python_walk *out, uint64_t thread_state) {
+void pc_python_walk_other(struct pc_python_walk *out, uint64_t thread_state, bool is_running) {
     PyThreadState state;
     begin(out);
     pc_read_cache_clear();
-    if (pc_python_is_readable && thread_state && pc_safe_read(thread_state, &state, sizeof state))
-        walk(&(struct walker){.out = out,
-                              .state = &state,
-                              .state_address = thread_state,
-                              .read = pc_safe_read_cached});
+    if (!pc_python_is_readable || !thread_state ||
+        !pc_safe_read(thread_state, &state, sizeof state))
+        return;
+    if (is_running) /* It has moved by the time that the frames are read. */
+        state.datastack_top = (PyObject **)UINTPTR_MAX;
+    walk(&(struct walker){
+        .out = out, .state = &state, .state_address = thread_state, .read = pc_safe_read_cached});
 }

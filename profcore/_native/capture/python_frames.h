@@ -34,8 +34,9 @@ struct pc_python_walk {
  * walk. */
 void pc_python_walk_own(struct pc_python_walk *walk, uint64_t stack_low, uint64_t stack_top,
                         bool may_call);
-/* Collector only. The frames of another thread, which the caller must prove did not run. */
-void pc_python_walk_other(struct pc_python_walk *walk, uint64_t thread_state);
+/* Collector only. The frames of another thread. The caller must prove that it did not run or, if it
+ * `is_running`, confirm the frames by another walk. */
+void pc_python_walk_other(struct pc_python_walk *walk, uint64_t thread_state, bool is_running);
 
 /* With the GIL. Tells which frame set off the garbage collection that runs now; 0 at its end. */
 void pc_python_set_gc_frame(uint64_t thread_state, uint64_t frame);

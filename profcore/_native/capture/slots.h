@@ -3,16 +3,21 @@
 
 #include <signal.h>
 
-#include "base/common.h"
+#include "capture/pace.h"
 
 #define PC_THREADS_MAX 16384
 #define PC_EVENT_FD_MAX 65536
 
+/* Which of the kernel's ticks a thread's timer reports. */
+enum pc_ticks { PC_NO_TICKS, PC_USER_TICKS, PC_ALL_TICKS };
+
 /* Only the thread's own signal handler touches this, once the thread is armed. */
 struct pc_handler_state {
-    int64_t user_ticks_ns, all_ticks_ns;  /* at the last timer signal */
-    int64_t owed_user_ns, owed_kernel_ns; /* time that no capture stands for yet */
-    int64_t credit_ns, credited_cpu_ns;   /* what the handler may still spend */
+    int64_t user_ticks_ns, all_ticks_ns; /* at the last timer signal */
+    struct pc_pace user, kernel;
+    uint64_t random;
+    int64_t credit_ns, credited_cpu_ns; /* what the handler may still spend */
+    uint64_t own_signals;               /* see capture/bystander.h */
     uint32_t python_depth;
     uint16_t lost, throttled;
 };
@@ -21,7 +26,9 @@ struct pc_slot {
     /* Written by the collector. */
     _Atomic int tid; /* 0: a free slot */
     uint32_t serial; /* names the thread in the spool, as the kernel reuses thread ids */
-    _Atomic bool has_event;
+    bool is_main;
+    _Atomic int64_t event_ns; /* what a signal of its event stands for; 0: it has none */
+    _Atomic enum pc_ticks ticks;
     _Atomic bool may_call; /* its seccomp filters were tried, so process_vm_readv cannot kill it */
 
     /* Written by the thread's signal handler. */

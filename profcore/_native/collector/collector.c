@@ -12,10 +12,11 @@
 #include "capture/handler.h"
 #include "capture/wake.h"
 #include "collector/drain.h"
+#include "collector/looks.h"
 #include "collector/rotation.h"
 #include "collector/reader.h"
 #include "collector/sideband.h"
-#include "collector/signals.h"
+#include "collector/timers.h"
 #include "collector/wall.h"
 #include "cpython/code_cache.h"
 #include "cpython/interpreter.h"
@@ -31,6 +32,8 @@
 /* Waking costs more than the work. The tree's first process is seldom killed, and no ancestor's
  * window can change behind its back, so it waits longer. */
 #define FIRST_PROCESS_INTERVAL (40 * PC_MILLISECOND)
+#define FASTEST_LOOKS PC_MILLISECOND
+#define DUTY_DIVISOR 12 /* looks take at most one part in this of a core */
 #define SYNC_TIMEOUT (5 * PC_SECOND)
 #define STACK_SIZE (512 * 1024)
 #define RING_MIN (8 * 1024 * 1024)
@@ -50,9 +53,11 @@ static struct collector {
 
     /* The thread's own. */
     struct pc_settings settings;
-    int signal;
+    struct pc_sources sources;
+    uint64_t random;
     bool wall, mappings_are_stale, isolation_is_owed;
-    int64_t next_wall_ns, written_ns, sampled_ns, own_cpu_since_ns, own_cpu_ns;
+    int64_t next_look_ns, due_ns; /* the second is that of its next regular pass */
+    int64_t written_ns, sampled_ns, own_cpu_since_ns, own_cpu_ns;
 } collector;
 
 void pc_collector_add_thread(int tid) {
@@ -71,7 +76,7 @@ static void set_wall(bool wall) {
         pc_wall_stop(collector.settings);
     if (wall && !collector.wall) {
         pc_wall_start();
-        collector.next_wall_ns = 0;
+        collector.next_look_ns = 0;
     }
     collector.wall = wall;
 }
@@ -105,29 +110,29 @@ static void isolate_late(void) {
     pc_spool_reopen();
 }
 
-static void arm(struct pc_settings settings, int signal) {
+static void arm(struct pc_settings settings) {
     collector.settings = settings;
-    collector.signal = signal;
     pc_seccomp_probe();
     isolate_late();
     pc_safe_read_open();
-    pc_sideband_open();
+    int error = pc_sideband_open();
+    collector.sources = pc_sources_choose(settings, error ? pc_explain_refusal(error) : 0);
     collector.mappings_are_stale = settings.native;
     pc_handler_configure(settings);
-    pc_threads_start(signal, settings.period_ns);
+    pc_threads_start(collector.sources);
 }
 
 static void apply_settings(struct pc_settings wanted) {
     struct pc_settings current = collector.settings;
-    /* Asked in every pass, as the program may take or reset the signal at any time. */
-    int signal = wanted.period_ns ? pc_signal_claim() : 0;
     bool same = wanted.period_ns == current.period_ns && wanted.native == current.native &&
-                wanted.frame_pointers_only == current.frame_pointers_only;
-    if (current.period_ns && (!same || signal != collector.signal || pc_seccomp_retry()))
+                wanted.frame_pointers_only == current.frame_pointers_only &&
+                wanted.signals == current.signals;
+    if (current.period_ns &&
+        (!same || pc_sources_are_outdated(&collector.sources, pc_now()) || pc_seccomp_retry()))
         disarm();
     if (wanted.period_ns && !collector.settings.period_ns) {
         PC_STORE(pc_own_page()->recording, 1);
-        arm(wanted, signal);
+        arm(wanted);
     }
 }
 
@@ -137,9 +142,27 @@ static void refresh_stale_mappings(void) {
     collector.mappings_are_stale = false;
 }
 
+/* Looks at the threads from outside. The intervals are random, so that no cycle of the program can
+ * fall in step with them. */
+static void look(int64_t now) {
+    int64_t cpu_before_ns = pc_thread_cpu(0);
+    if (pc_looks_are_wanted(now))
+        pc_looks_take(collector.settings);
+    if (collector.wall)
+        pc_wall_tick(collector.settings);
+    int64_t cost_ns = pc_thread_cpu(0) - cpu_before_ns;
+    int64_t mean_ns = PC_MAX(FASTEST_LOOKS, collector.settings.period_ns);
+    /* One costly round, such as the first, must not blind the next ones for long. */
+    mean_ns = PC_MAX(mean_ns, PC_MIN(cost_ns * DUTY_DIVISOR, cost_ns + 20 * mean_ns));
+    collector.next_look_ns = now + mean_ns / 2 + pc_random_below(&collector.random, mean_ns);
+}
+
 /* Returns how long to sleep. */
 static int64_t record(const struct pc_request *request, bool flush) {
     int64_t now = pc_now();
+    bool is_due = now >= collector.due_ns;
+    if (is_due)
+        pc_timers_vary(now);
     if (request->wall || atomic_load(&pc_captures.head) != atomic_load(&pc_captures.tail))
         refresh_stale_mappings();
     add_new_threads();
@@ -148,18 +171,22 @@ static int64_t record(const struct pc_request *request, bool flush) {
         collector.sampled_ns = now;
     pc_threads_audit(now, flush);
     set_wall(request->wall);
+    bool is_looking = collector.wall || pc_looks_are_wanted(now);
     if (collector.wall && flush)
         pc_wall_flush(collector.settings);
-    else if (collector.wall && now >= collector.next_wall_ns)
-        collector.next_wall_ns = pc_wall_tick(collector.settings);
+    else if (is_looking && now >= collector.next_look_ns)
+        look(pc_now());
 
     bool busy = now - collector.sampled_ns < QUIET_INTERVAL || !pc_threads_have_sideband();
     int64_t sleep_ns = busy ? DRAIN_INTERVAL : QUIET_INTERVAL;
     if (pc_own_page() == pc_control_first_page() && pc_threads_have_sideband())
         sleep_ns = FIRST_PROCESS_INTERVAL;
-    if (collector.wall)
-        sleep_ns = PC_MIN(sleep_ns, collector.next_wall_ns - pc_now());
-    return PC_MAX(sleep_ns, PC_MICROSECOND);
+    /* Whoever wakes the collector early does not move its next pass. */
+    int64_t due_ns = now + sleep_ns - pc_random_below(&collector.random, sleep_ns / 4);
+    if (is_due || now + sleep_ns < collector.due_ns)
+        collector.due_ns = due_ns;
+    due_ns = is_looking ? PC_MIN(collector.due_ns, collector.next_look_ns) : collector.due_ns;
+    return PC_MAX(due_ns - pc_now(), PC_MICROSECOND);
 }
 
 static void answer(uint32_t question) {
@@ -217,6 +244,7 @@ static bool run_round(void) {
 
 static void *thread_main(void *unused) {
     prctl(PR_SET_NAME, "profcore");
+    prctl(PR_SET_TIMERSLACK, 1); /* With slack, it would tend to wake with the program's timers. */
     pc_stack_calibrate();
     pc_seccomp_probe();
     pc_descriptors_isolate();
@@ -300,7 +328,7 @@ int pc_collector_start(void) {
         return ENOMEM;
     if (pc_unwind_cache_create())
         pc_baselines_create();
-    collector = (struct collector){.own_cpu_since_ns = pc_now()};
+    collector = (struct collector){.own_cpu_since_ns = pc_now(), .random = (uint64_t)pc_now()};
     pc_wake.pid = getpid();
     pc_python_states_start();
     pc_count_thread();

@@ -32,6 +32,7 @@ static void take_capture(const void *item) {
     if (!thread->tid || thread->serial != sample.thread)
         return;
     bool in_kernel = sample.kind == PC_SAMPLE_KERNEL || sample.kind == PC_SAMPLE_TIMER_KERNEL;
+    *(in_kernel ? &thread->balance.kernel_ns : &thread->balance.user_ns) += sample.amount;
     struct pc_spooled_sample *carried = &thread->drain.carried[in_kernel];
     sample.amount += carried->amount;
     sample.lost = saturating_sum(sample.lost, carried->lost);

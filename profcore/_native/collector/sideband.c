@@ -1,5 +1,6 @@
 #include "collector/sideband.h"
 
+#include <errno.h>
 #include <limits.h>
 #include <poll.h>
 #include <string.h>
@@ -42,13 +43,13 @@ static int open_idle_event(void) {
     return pc_open_event((struct perf_event_attr){.config = PERF_COUNT_SW_DUMMY, .disabled = 1}, 0);
 }
 
-void pc_sideband_open(void) {
+int pc_sideband_open(void) {
     if (sideband.open)
-        return;
+        return 0;
     /* While the system has no event at all, opening one takes milliseconds. This one stays. */
     int anchor_fd = open_idle_event();
     if (anchor_fd < 0)
-        return;
+        return errno;
     sideband = (struct sideband){.open = true,
                                  .epoll_fd = epoll_create1(EPOLL_CLOEXEC),
                                  .anchor_fd = anchor_fd,
@@ -56,6 +57,7 @@ void pc_sideband_open(void) {
                                  .page_size = (size_t)sysconf(_SC_PAGESIZE)};
     if (sideband.epoll_fd < 0)
         pc_sideband_close();
+    return 0;
 }
 
 void pc_sideband_close(void) {

@@ -5,8 +5,8 @@
 
 #include "collector/threads.h"
 
-/* Call with each start of recording; it acts once. */
-void pc_sideband_open(void);
+/* Call with each start of recording; it acts once. Returns the errno if events are refused. */
+int pc_sideband_open(void);
 void pc_sideband_close(void);
 
 /* False where the event or its buffer is refused: then threads are found by polling. */

@@ -5,11 +5,15 @@
 #include "os/signal_masks.h"
 
 #define MASK_INTERVAL (30 * PC_MILLISECOND)
-#define LAST_STANDARD_SIGNAL 31
 
 static const int candidates[PC_SIGNAL_COUNT] = PC_SIGNALS;
 static _Atomic bool may_be_called[PC_SIGNAL_COUNT]; /* by whichever handler is there now */
 static _Atomic bool withheld[PC_SIGNAL_COUNT], avoided[PC_SIGNAL_COUNT];
+static _Atomic int64_t mask_due_ns;
+
+void pc_signal_review_mask(void) {
+    mask_due_ns = 0;
+}
 
 void pc_signal_withhold(int number) {
     withheld[pc_signal_index(number)] = true;
@@ -38,9 +42,11 @@ static bool is_ignored(int number) {
  * Returns whether the mask changed. */
 static bool open_ignored_signals(sigset_t *mask, int own) {
     bool changed = false;
-    for (int number = 1; number <= LAST_STANDARD_SIGNAL; number++) {
+    for (int number = 1; number <= PC_LAST_SIGNAL; number++) {
         bool block = number == own || !is_ignored(number);
-        if (number != SIGKILL && number != SIGSTOP && block != sigismember(mask, number)) {
+        bool is_libcs = number >= PC_LIBC_SIGNAL && number < SIGRTMIN;
+        if (number != SIGKILL && number != SIGSTOP && !is_libcs &&
+            block != sigismember(mask, number)) {
             (block ? sigaddset : sigdelset)(mask, number);
             changed = true;
         }
@@ -56,11 +62,10 @@ static void put_back(int number, const struct sigaction *ours, void (*expected)(
 }
 
 static void update_mask(int number, struct sigaction *ours) {
-    static int64_t due_ns;
     int64_t now = pc_now();
-    if (now < due_ns)
+    if (now < mask_due_ns)
         return;
-    due_ns = now + MASK_INTERVAL;
+    mask_due_ns = now + MASK_INTERVAL;
     /* Read again, so that the program has only microseconds in which to set its own. */
     struct sigaction current;
     if (open_ignored_signals(&ours->sa_mask, number) && sigaction(number, NULL, &current) == 0 &&

@@ -14,6 +14,8 @@ void pc_signal_withhold(int number);
 void pc_signal_release(int number, bool replaced);
 /* Any thread. The program blocks this one, as for a sigwait, so any other is better. */
 void pc_signal_avoid(int number);
+/* Any thread. The program has begun or ceased to ignore some signal. */
+void pc_signal_review_mask(void);
 /* cffi: end */
 
 /* Collector only. Makes sure that our handler is installed, and returns its signal, or 0. */

@@ -9,6 +9,8 @@
 #include "base/clock.h"
 #include "base/fork_reset.h"
 #include "base/table.h"
+#include "capture/resume.h"
+#include "collector/looks.h"
 #include "collector/sideband.h"
 #include "collector/signals.h"
 #include "collector/timers.h"
@@ -83,11 +85,22 @@ void pc_thread_write_name(struct pc_thread *thread) {
         write_name(thread, name);
 }
 
+bool pc_thread_is_running(const struct pc_thread *thread, int64_t cpu_ns) {
+    char text[128];
+    if (pc_thread_cpu(thread->tid) > cpu_ns)
+        return true;
+    const char *name_end =
+        pc_read_task_file(thread->tid, "stat", text, sizeof text) ? strrchr(text, ')') : NULL;
+    return name_end && !strncmp(name_end, ") R", 3);
+}
+
 /* A thread that blocks our signal gets no timer: a pending signal would later break its ppoll or
  * sigwait. If /proc cannot show the thread's own mask just now, it stays as it is. */
 static void arm_unless_blocked(struct pc_thread *thread, const char *status, bool must_decide) {
     enum pc_mask mask =
-        threads.signal ? pc_mask_of(thread->tid, status, threads.signal) : PC_MASK_BLOCKS;
+        threads.signal ? pc_mask_of(thread->tid, status, threads.signal) : PC_MASK_OPEN;
+    if (mask == PC_MASK_BLOCKS && pc_is_resuming(thread->tid))
+        mask = PC_MASK_MOMENTARY;
     thread->mask.unsure = mask == PC_MASK_MOMENTARY || (mask == PC_MASK_WAKING && must_decide);
     thread->slot->may_call = pc_seccomp_same_filters(status);
     /* A running thread may be just leaving a call with a temporary mask. Its mask is surely its own
@@ -97,9 +110,9 @@ static void arm_unless_blocked(struct pc_thread *thread, const char *status, boo
     thread->mask.sleeps_when_open = mask == PC_MASK_WAKING ? sleeps : 0;
     bool unknown = mask == PC_MASK_HIDDEN || (mask == PC_MASK_WAKING && !confirmed);
     bool wanted = unknown ? thread->timers.armed : mask != PC_MASK_BLOCKS;
-    thread->mask.was_blocked |= !wanted && threads.signal;
+    thread->mask.was_blocked |= !wanted;
     if (wanted && !thread->timers.armed) {
-        pc_timers_arm(thread, threads.signal, threads.period_ns);
+        pc_timers_arm(thread);
     } else if (!wanted && thread->timers.armed) {
         pc_timers_disarm(thread);
         pc_signal_discard_pending(threads.signal);
@@ -123,7 +136,8 @@ static struct pc_thread *take_slot(int tid) {
         slot++;
     if (slot == PC_THREADS_MAX || !pc_table_put(&threads.slots, (uint64_t)tid, 0, slot + 1U))
         return NULL;
-    pc_slots[slot] = (struct pc_slot){.tid = tid, .serial = ++last_serial};
+    pc_slots[slot] =
+        (struct pc_slot){.tid = tid, .serial = ++last_serial, .is_main = tid == getpid()};
     pc_threads[slot] = (struct pc_thread){.slot = &pc_slots[slot],
                                           .tid = tid,
                                           .serial = last_serial,
@@ -223,6 +237,9 @@ static void audit_thread(struct pc_thread *thread, int64_t now) {
     }
     bool ran = cpu_ns > thread->counted_cpu_ns;
     count_cpu(thread, cpu_ns);
+    if (thread->timers.is_signal_free)
+        return;
+    pc_looks_review(thread, cpu_ns, now);
     /* Reading /proc is costly. So an armed thread's mask is read only if it ran and got no signal,
      * and another's if it ran at all. */
     bool silent = thread->slot->signals == thread->mask.signals;
@@ -247,17 +264,7 @@ static int64_t other_cpu(void) {
 }
 
 static void write_notices(int64_t now) {
-    int event_error = 0, timer_error = 0;
-    PC_EACH_THREAD(thread) {
-        event_error = thread->timers.event_error ? thread->timers.event_error : event_error;
-        timer_error = thread->timers.timer_error ? thread->timers.timer_error : timer_error;
-    }
-    if (event_error)
-        pc_spool_notice(PC_NOTICE_NO_EVENT, threads.noticed_ns, event_error);
-    if (timer_error)
-        pc_spool_notice(PC_NOTICE_NO_TIMER, threads.noticed_ns, timer_error);
-    if (!threads.signal)
-        pc_spool_notice(PC_NOTICE_NO_SIGNAL, threads.noticed_ns, 0);
+    pc_timers_write_notices(threads.noticed_ns);
     if (!(threads.has_proc = proc_is_ours()))
         pc_spool_notice(PC_NOTICE_NO_PROC, threads.noticed_ns, 0);
     int64_t unseen_ns = other_cpu() - threads.other_cpu_ns;
@@ -308,12 +315,13 @@ bool pc_threads_have_sideband(void) {
     return !without_sideband;
 }
 
-void pc_threads_start(int signal, int64_t period_ns) {
+void pc_threads_start(struct pc_sources sources) {
     int64_t now = pc_now();
-    threads = (struct threads){.signal = signal,
+    pc_timers_start(sources);
+    threads = (struct threads){.signal = sources.signal,
                                .collector_tid = pc_tid(),
                                .has_proc = proc_is_ours(),
-                               .period_ns = period_ns,
+                               .period_ns = sources.period_ns,
                                .audited_ns = now,
                                .noticed_ns = now};
     pc_threads_scan();

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "capture/slots.h"
+#include "collector/sources.h"
 #include "spool/control.h"
 #include "spool/spool.h"
 
@@ -10,6 +11,11 @@ struct pc_wall_state {
     int64_t unplaced_ns, unplaced_since_ns; /* time off the processor that has no stack yet */
     uint32_t signals;
     struct pc_spooled_sample wait; /* the current wait; node 0 when there is none */
+};
+
+/* What a thread's samples have stood for since its CPU clock showed `since_cpu_ns`. */
+struct pc_balance {
+    int64_t since_cpu_ns, user_ns, kernel_ns;
 };
 
 /* The collector's own view of a thread. Each part is written by the one file that it names. */
@@ -31,11 +37,19 @@ struct pc_thread {
     } mask;
 
     struct { /* timers.c */
-        bool armed;
+        bool armed, is_signal_free;
         int timer, event_fd; /* -1: none */
         int timer_error, event_error;
         int64_t event_since_cpu_ns;
+        int64_t period_ns, period_since_cpu_ns; /* the event's, at present */
+        uint64_t phase;                         /* in the range of periods */
+        uint32_t signals;                       /* the slot's count when periods last varied */
     } timers;
+
+    struct { /* looks.c */
+        int64_t until_ns, cpu_ns;
+    } looks;
+    struct pc_balance balance; /* timers.c and looks.c reset it, and drain.c adds to it */
 
     struct {    /* sideband.c */
         int fd; /* -1: none */
@@ -64,7 +78,7 @@ extern struct pc_thread pc_threads[PC_THREADS_MAX];
         if (name->tid && !name->died_ns)
 
 /* Arms all threads, and from now on those that start. */
-void pc_threads_start(int signal, int64_t period_ns);
+void pc_threads_start(struct pc_sources sources);
 /* Silences the timers. Drain the ring, then release the threads. */
 void pc_threads_stop(void);
 void pc_threads_release(void);
@@ -85,6 +99,8 @@ void pc_thread_changed_mask(void);
 /* cffi: end */
 /* Any thread. Whether the kernel reports the start of every thread. */
 bool pc_threads_have_sideband(void);
+/* Whether it has a processor, or has just lost it. `cpu_ns` is its clock of a moment ago. */
+bool pc_thread_is_running(const struct pc_thread *thread, int64_t cpu_ns);
 void pc_thread_write_name(struct pc_thread *thread);
 /* For every sample that holds a reading of the thread's CPU clock. */
 void pc_thread_write_sample(struct pc_thread *thread, const struct pc_spooled_sample *sample);

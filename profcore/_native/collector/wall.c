@@ -12,11 +12,10 @@
 #include "stacks/interleave.h"
 #include "stacks/intern.h"
 
-#define FASTEST_TICK PC_MILLISECOND
+#define NEGLIGIBLE (100 * PC_MICROSECOND)
 /* A thread that has not run for this long takes turns with the other idle ones. */
 #define IDLE_AFTER (50 * PC_MILLISECOND)
 #define IDLE_POLLS_PER_TICK 16
-#define DUTY_DIVISOR 12 /* polling takes at most one part in this of a core */
 #define WRITE_AFTER (50 * PC_MILLISECOND)
 #define WRITE_AFTER_PER_SLOT (2 * PC_MILLISECOND)
 /* Time that neither the scheduler nor a wait explains for this long was taken by the machine. */
@@ -64,7 +63,7 @@ static struct pc_mixed_stack capture(struct pc_thread *thread, const struct pc_r
                                .top_unknown = true,
                                .python = {python_frames, PC_PYTHON_FRAMES_MAX, 0, 0, 0}};
     struct pc_mixed_stack mixed = {0};
-    pc_python_walk_other(&raw.python, pc_python_state_of(thread->tid));
+    pc_python_walk_other(&raw.python, pc_python_state_of(thread->tid), false);
     for (size_t size = USUAL_STACK;; size = PC_STACK_COPY_MAX) {
         if (registers && settings.native)
             copy_stack(&raw, size);
@@ -190,7 +189,7 @@ static void poll_thread(struct pc_thread *thread, struct pc_settings settings) {
     wall->cpu_ns = cpu_ns;
     if (ran)
         wall->active_ns = now;
-    if (ran && wall->unplaced_ns > FASTEST_TICK / 10)
+    if (ran && wall->unplaced_ns > NEGLIGIBLE)
         place_run_delay(thread, now);
 
     if ((wall->wait.node && !ran) || begin_wait(thread, ran, settings)) {
@@ -209,8 +208,8 @@ static bool is_idle(const struct pc_thread *thread, int64_t now) {
            wall->signals == thread->slot->signals && now - wall->active_ns > IDLE_AFTER;
 }
 
-int64_t pc_wall_tick(struct pc_settings settings) {
-    int64_t now = pc_now(), cpu_before_ns = pc_thread_cpu(0);
+void pc_wall_tick(struct pc_settings settings) {
+    int64_t now = pc_now();
     int slots = pc_slot_count, idle_polls = 0, first = next_idle_slot;
     pc_python_states_refresh();
     for (int i = 0; i < slots; i++) {
@@ -225,10 +224,6 @@ int64_t pc_wall_tick(struct pc_settings settings) {
         }
         poll_thread(thread, settings);
     }
-    int64_t cost_ns = pc_thread_cpu(0) - cpu_before_ns;
-    int64_t interval_ns = PC_MAX(FASTEST_TICK, settings.period_ns);
-    /* One costly tick, such as the first, must not blind the next ones for long. */
-    return now + PC_MAX(interval_ns, PC_MIN(cost_ns * DUTY_DIVISOR, cost_ns + 20 * interval_ns));
 }
 
 static void write_all_time(struct pc_thread *thread, int64_t now) {

@@ -11,8 +11,8 @@
 void pc_wall_start(void);
 /* Writes all time so far. */
 void pc_wall_stop(struct pc_settings settings);
-/* Polls the threads that are due. Returns when to come again. */
-int64_t pc_wall_tick(struct pc_settings settings);
+/* Polls the threads that are due. */
+void pc_wall_tick(struct pc_settings settings);
 /* Polls every thread, and writes all of their time. */
 void pc_wall_flush(struct pc_settings settings);
 /* Writes the rest of a thread's time, and stops following it. */

@@ -81,6 +81,15 @@ PC_SIGNAL_SAFE static inline uint64_t pc_base_frame(const PyThreadState *state) 
 #endif
 }
 
+/* Whether CPython's signal handler has run since the main thread last looked. */
+PC_SIGNAL_SAFE static inline bool pc_python_has_signal(void) {
+#if PC_PYTHON_SINCE(12)
+    return *(volatile int *)&_PyRuntime.signals.is_tripped;
+#else
+    return *(volatile int *)&_PyRuntime.ceval.signals_pending;
+#endif
+}
+
 static inline size_t pc_code_frame_size(const PyCodeObject *code) {
     return PC_FRAME_HEADER_SIZE +
            sizeof(PyObject *) * ((size_t)code->co_nlocalsplus + (size_t)code->co_stacksize);

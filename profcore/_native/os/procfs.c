@@ -8,15 +8,19 @@
 
 #include "os/descriptors.h"
 
-bool pc_read_task_file(int tid, const char *name, char *text, size_t capacity) {
-    char path[64];
-    snprintf(path, sizeof path, "/proc/self/task/%d/%s", tid, name);
+bool pc_read_file(const char *path, char *text, size_t capacity) {
     int fd = pc_open(path, O_RDONLY);
     ssize_t size = fd < 0 ? -1 : read(fd, text, capacity - 1);
     if (fd >= 0)
         close(fd);
     text[PC_MAX(size, 0)] = '\0';
     return size > 0;
+}
+
+bool pc_read_task_file(int tid, const char *name, char *text, size_t capacity) {
+    char path[64];
+    snprintf(path, sizeof path, "/proc/self/task/%d/%s", tid, name);
+    return pc_read_file(path, text, capacity);
 }
 
 uint64_t pc_status_field(const char *status, const char *label, int base) {

@@ -7,6 +7,7 @@
 #define PC_SYSCALL_FIELDS 9 /* the call's number, six arguments, the SP and the PC */
 
 /* Reads a file of /proc/self/task/TID as a string. */
+bool pc_read_file(const char *path, char *text, size_t capacity);
 bool pc_read_task_file(int tid, const char *name, char *text, size_t capacity);
 /* The number after `label` in a status file, or 0. */
 uint64_t pc_status_field(const char *status, const char *label, int base);

@@ -6,10 +6,8 @@
 #include "os/procfs.h"
 #include "os/safe_read.h"
 
-#define SYS_EPOLL_PWAIT2 441
-
 static bool holds(uint64_t set, int signal) {
-    return set >> (signal - 1) & 1;
+    return set & PC_SIGNAL_BIT(signal);
 }
 
 /* While a thread sleeps in one of these calls, /proc shows the call's temporary mask. So the call's
@@ -27,7 +25,7 @@ static enum pc_mask mask_of_sleeper(int tid, int signal) {
     case SYS_ppoll:
         return arguments[3] ? PC_MASK_HIDDEN : PC_MASK_OPEN;
     case SYS_epoll_pwait:
-    case SYS_EPOLL_PWAIT2:
+    case PC_SYS_EPOLL_PWAIT2:
         return arguments[4] ? PC_MASK_HIDDEN : PC_MASK_OPEN;
     case SYS_pselect6:
         return pc_safe_read_word(arguments[5]) ? PC_MASK_HIDDEN : PC_MASK_OPEN;

@@ -14,8 +14,6 @@
 #include "os/spawn.h"
 
 #define LIVENESS_INTERVAL (250 * PC_MILLISECOND)
-/* A period a little off the round number avoids lockstep with the tick and with periodic work. */
-#define PERIOD_AT_ONE_HERTZ INT64_C(993710000)
 
 /* Never unmapped: a handler on another thread may be reading it at any time. */
 static char *arena;
@@ -188,9 +186,10 @@ struct pc_request pc_control_request(int64_t now) {
                         (has_inherited(i) && PC_LOAD(page->heir_of_wall));
         /* The nearest process with a window decides. */
         int64_t rate = PC_LOAD(page->rate);
-        request.settings.period_ns = PERIOD_AT_ONE_HERTZ / PC_MAX(1, PC_MIN(rate, 10000));
+        request.settings.period_ns = PC_SECOND / PC_MAX(1, PC_MIN(rate, 10000));
         request.settings.native = PC_LOAD(page->native);
         request.settings.frame_pointers_only = PC_LOAD(page->frame_pointers_only);
+        request.settings.signals = (enum pc_signals)PC_LOAD(page->signals);
         request.spool_limit = PC_LOAD(page->spool_limit);
     }
     return request;

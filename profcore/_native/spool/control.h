@@ -24,9 +24,13 @@ void pc_control_leave(void);
 void pc_control_notify(void);
 /* cffi: end */
 
+/* The values of PROFCORE_SIGNALS, in the order of profcore/options/config.py. */
+enum pc_signals { PC_SIGNALS_AUTO, PC_SIGNALS_ALL, PC_SIGNALS_USER, PC_SIGNALS_NONE };
+
 struct pc_settings {
     int64_t period_ns; /* 0: do not record */
     bool native, frame_pointers_only;
+    enum pc_signals signals;
 };
 
 /* What the windows of this process and of its ancestors ask of the collector. */

@@ -33,7 +33,7 @@ struct pc_page {
     /* Written by the process's Python side. */
     int64_t ending; /* a pc_ending */
     int64_t role;   /* what it does for the run's file, see profcore/spool/page.py */
-    int64_t rate, native, frame_pointers_only, spool_limit;
+    int64_t rate, native, frame_pointers_only, signals, spool_limit;
     int64_t flush_request_ns;
     struct pc_channel channels[4];
     int64_t process_id, wants_reader;
@@ -60,7 +60,7 @@ struct pc_page {
     uint32_t doorbell, reader_bell;
     /* The mailbox, see spool/mailbox.h. */
     uint32_t asked, answered, request_size, answer_size;
-    char identity[3696]; /* see profcore/spool/page.py */
+    char identity[3688]; /* see profcore/spool/page.py */
     char request[4096];
     char answer[24576];
 };
@@ -104,10 +104,12 @@ struct pc_spooled_scope {
 };
 
 enum pc_sample_kind {
-    PC_SAMPLE_EVENT,        /* user code; amount: the periods that it stands for */
+    PC_SAMPLE_USER,         /* of a source that sees only user code; amount: user time */
     PC_SAMPLE_KERNEL,       /* a tick in the kernel; amount: system time; detail: pc_call_digest */
-    PC_SAMPLE_TIMER,        /* any tick of a thread that has no event */
+    PC_SAMPLE_TIMER,        /* any tick of a thread that has no event; amount: by the ticks */
     PC_SAMPLE_TIMER_KERNEL, /* the same, in the kernel; detail: pc_call_digest */
+    PC_SAMPLE_LOOK,         /* at a thread that gets no signal; amount: the usual interval */
+    PC_SAMPLE_KERNEL_LOOK,  /* the same, in search of kernel time; detail: 1 if it has the line */
     PC_SAMPLE_WAITING,      /* amount: the time waited */
     PC_SAMPLE_GIL,          /* the same; detail: the holder's thread id */
     PC_SAMPLE_BEGIN,        /* the thread's CPU clock when its sampling began */
@@ -154,6 +156,8 @@ enum pc_note {
     PC_NOTE_NO_PYTHON,
     PC_NOTE_STATE_UNREADABLE,
     PC_NOTE_NO_FRAME_POINTER,
+    PC_NOTE_SHORT_CALLS,
+    PC_NOTE_IN_KERNEL,
 };
 
 struct pc_spooled_frame {
@@ -197,12 +201,16 @@ enum pc_notice {
     PC_NOTICE_NO_PROC,
     PC_NOTICE_DROPPED, /* value: an errno, and a count of samples above it */
     PC_NOTICE_OWN_CPU, /* value: nanoseconds that profcore used in a child, and did not sample */
+    PC_NOTICE_SIGNAL_FREE, /* value: that of a NO_EVENT, or 0 if no signal was wanted */
+    PC_NOTICE_NO_KERNEL_TICKS,
+    PC_NOTICE_RATE_LIMIT,
 };
 
 enum pc_refusal {
     PC_REFUSAL_UNTRIED = 1, /* the errno is that of the fork in which a filter is tried */
     PC_REFUSAL_FILTER,
     PC_REFUSAL_SHARED_TABLE,
+    PC_REFUSAL_THROTTLING,
 };
 
 struct pc_spooled_notice {

@@ -58,6 +58,16 @@ def _entry_of(sample: Sample, attr: Attr) -> KernelEntry | None:
     return KernelEntry(pc, digest >> _PC_BITS)
 
 
+def _entry_at(time_ns: int, samples: Sequence[PerfSample]) -> KernelEntry | None:
+    """A look has no registers. It was in a call if perf's samples on both sides of it were."""
+    after = bisect_left(samples, time_ns, key=attrgetter("time_ns"))
+    if not 0 < after < len(samples):
+        return None
+    first, second = samples[after - 1 : after + 1]
+    is_near = second.time_ns - first.time_ns < 2 * second.period
+    return first.entry if is_near and first.entry == second.entry else None
+
+
 class _CounterSample(NamedTuple):
     time_ns: int
     amount: int
@@ -117,14 +127,18 @@ class PythonThreads:
 
     def _split_ticks(self, tid: int, spans: list[Span], tick_ns: int) -> None:
         ticks, shown = [], []
+        clock = sorted(self._clock[tid], key=attrgetter("time_ns"))
         for previous_ns, (time_ns, weight_ns, raw) in self._rows_in(tid, spans):
-            if raw[_KIND] in _TICKS and weight_ns > 0:
-                node, traits = self.samples.stacks[raw[_NODE]]
+            if raw[_KIND] in _TICKS:
                 arguments, pc = divmod(raw[_DETAIL], 1 << _PC_BITS)
-                entry = KernelEntry(pc, arguments)
+                entry: KernelEntry | None = KernelEntry(pc, arguments)
+            else:
+                entry = _entry_at(time_ns, clock) if raw[_KIND] == layout.KERNEL_LOOK else None
+            if entry and weight_ns > 0:
+                node, traits = self.samples.stacks[raw[_NODE]]
                 ticks.append(Tick(time_ns, previous_ns, raw[_AMOUNT], weight_ns, node, entry))
                 shown.append(not traits.ended)  # What profcore asks of the kernel stays out.
-        splits = split_ticks(ticks, sorted(self._clock[tid], key=attrgetter("time_ns")), tick_ns)
+        splits = split_ticks(ticks, clock, tick_ns)
         for tick, split in compress(zip(ticks, splits, strict=True), shown):
             self._splits.setdefault((tid, tick.time_ns), split)
 
@@ -155,7 +169,7 @@ class PythonThreads:
         """Reports the threads that perf was not recording."""
         for tid in self._rows.keys() - seen:
             rows = [row for _, row in self._rows_in(tid, spans)]
-            user_ns = sum(weight_ns for _, weight_ns, raw in rows if raw[_KIND] == layout.EVENT)
+            user_ns = sum(weight_ns for _, weight_ns, raw in rows if raw[_KIND] == layout.USER)
             total_ns = sum(weight_ns for _, weight_ns, _ in rows)
             is_suspect = tid in doubtful and total_ns > 2 * period_ns
             if is_suspect or user_ns > _SURELY_SAMPLED * period_ns:

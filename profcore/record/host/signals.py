@@ -17,7 +17,10 @@ if TYPE_CHECKING:
 
 _SIGNALS = frozenset((_signal.SIGURG, _signal.SIGWINCH))
 """`PC_SIGNALS` of `_native/capture/handler.h`."""
+_QUIET_SIGNALS = (_signal.SIGCHLD, _signal.SIGCONT)
+"""The others that are ignored by default."""
 
+_get_handler = _signal.getsignal
 _set_mask = getattr(_signal.pthread_sigmask, "__wrapped__", _signal.pthread_sigmask)
 
 
@@ -52,10 +55,28 @@ def _wrap_mask(original: "Callable[..., Any]") -> "Callable[..., Any]":
     return set_mask
 
 
+def _is_ignored(number: int, handler: object) -> bool:
+    return handler == _signal.SIG_IGN or (handler == _signal.SIG_DFL and number in _QUIET_SIGNALS)
+
+
+def _note_change(number: int, before: object) -> None:
+    """Our handler blocks every signal but those that are ignored."""
+    handler = _get_handler(number)
+    if callable(handler):
+        lib.pc_resume_note_python_handler(number)
+    if _is_ignored(number, handler) != _is_ignored(number, before):
+        lib.pc_signal_review_mask()
+        lib.pc_collector_sync()
+
+
 def _wrap_signal(original: "Callable[..., Any]") -> "Callable[..., Any]":
     def set_handler(*args: "Any", **kwargs: "Any") -> "Any":
-        if not (args and isinstance(args[0], int) and args[0] in _SIGNALS):
+        if not (args and isinstance(args[0], int)):
             return original(*args, **kwargs)
+        if args[0] not in _SIGNALS:
+            before = original(*args, **kwargs)
+            _note_change(args[0], before)
+            return before
         replaced = False
         try:
             lib.pc_signal_withhold(args[0])
@@ -74,3 +95,7 @@ def install(patches: Patches) -> None:
     patches.wrap(_signal, "signal", _wrap_signal)
     patches.wrap(_signal, "pthread_sigmask", _wrap_mask)
     report_mask()
+    for number in range(_signal.SIGINT, _signal.NSIG):
+        if callable(_get_handler(number)):
+            lib.pc_resume_note_python_handler(number)
+            break

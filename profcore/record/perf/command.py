@@ -1,5 +1,7 @@
 """perf's command line and environment."""
 
+import sys
+
 from profcore.options import real
 from profcore.options.perf_flags import CLOCK_EVENT, parse_flags
 from profcore.record.perf.child import ACK_FD, CONTROL_FD
@@ -40,6 +42,14 @@ def find_perf() -> str | None:
     return None
 
 
+def _highest_frequency() -> int:
+    """The kernel refuses more, and lowers this limit by itself. The sampler tells of that."""
+    try:
+        return int(real.read_part("/proc/sys/kernel/perf_event_max_sample_rate", 0, 32))
+    except (OSError, ValueError):
+        return sys.maxsize
+
+
 def arguments(plan: Plan, data_path: str) -> list[str]:
     """What follows `perf` on its command line."""
     rate, kernel = plan.rate, plan.kernel
@@ -56,8 +66,10 @@ def arguments(plan: Plan, data_path: str) -> list[str]:
             dashes = "-" if len(name) == 1 else "--"
             words.append(f"{dashes}{name}" if value is None else f"{dashes}{name}={value}")
 
-    # Just off a round rate, so as not to run in step with the kernel's tick or the sampler.
+    # Just off a round rate, so as not to run in step with the kernel's tick.
     frequency = given.get("freq") or str(rate - 1 if rate >= 100 else rate)
+    if frequency.isdecimal():
+        frequency = str(min(int(frequency), _highest_frequency()))
     if "freq" not in given and "count" not in given:
         words.append(f"--freq={frequency}")
     own_rate = f",freq={frequency}" if frequency.isdecimal() else ""

@@ -1,0 +1,136 @@
+#include "collector/looks.h"
+
+#include "asyncio/tasks.h"
+#include "base/clock.h"
+#include "collector/timers.h"
+#include "cpython/interpreter.h"
+#include "stacks/interleave.h"
+#include "stacks/intern.h"
+
+#define WALKS_MAX 8
+#define REVIEWED_CPU PC_SECOND
+#define LOOKED_FOR (2 * PC_SECOND)
+#define DEVIATIONS 3
+#define SLACK_DIVISOR 32 /* interrupts, and time that the machine stole */
+
+static struct pc_python_frame frames[2][PC_PYTHON_FRAMES_MAX];
+
+/* The CPU clock, less the samples of user code, tells how much kernel time there was. The ticks
+ * should agree, but for chance. They do not if there are none, if the program runs in step with
+ * them, or if it loses its processor before they come. */
+void pc_looks_review(struct pc_thread *thread, int64_t cpu_ns, int64_t now) {
+    struct pc_balance *balance = &thread->balance;
+    enum pc_ticks ticks = thread->slot->ticks;
+    bool sees_user_code_apart = thread->slot->event_ns || ticks == PC_USER_TICKS;
+    int64_t used_ns = cpu_ns - balance->since_cpu_ns;
+    int64_t kernel_ns = PC_MAX(0, used_ns - balance->user_ns);
+    double step_ns = (double)(pc_timers_step(thread, false) +
+                              (ticks == PC_ALL_TICKS ? pc_timers_step(thread, true) : 0));
+    int64_t most_ns = PC_MAX(kernel_ns, balance->kernel_ns);
+    double gap_ns =
+        (double)(most_ns - PC_MIN(kernel_ns, balance->kernel_ns) - used_ns / SLACK_DIVISOR);
+    bool disagree =
+        gap_ns > 0 && gap_ns * gap_ns > DEVIATIONS * DEVIATIONS * (double)most_ns * step_ns;
+    if (disagree && thread->timers.armed && sees_user_code_apart)
+        thread->looks.until_ns = now + LOOKED_FOR;
+    if (disagree || used_ns > REVIEWED_CPU)
+        *balance = (struct pc_balance){.since_cpu_ns = cpu_ns};
+}
+
+static bool is_wanted(const struct pc_thread *thread, int64_t now) {
+    return thread->timers.is_signal_free || now < thread->looks.until_ns;
+}
+
+bool pc_looks_are_wanted(int64_t now) {
+    PC_EACH_THREAD(thread) {
+        if (is_wanted(thread, now))
+            return true;
+    }
+    return false;
+}
+
+/* Frames change while they are read, so only the outer ones that a second walk finds again are
+ * kept. Returns whether any was dropped. */
+static bool keep_confirmed(struct pc_python_walk *walk, const struct pc_python_walk *again) {
+    size_t kept = 0;
+    for (bool same = true; same && kept < PC_MIN(walk->count, again->count); kept++) {
+        const struct pc_python_frame *first = &walk->frames[walk->count - 1 - kept];
+        const struct pc_python_frame *second = &again->frames[again->count - 1 - kept];
+        if (first->code != second->code || first->address != second->address)
+            break;
+        same = first->instruction == second->instruction;
+    }
+    bool is_cut = kept < walk->count;
+    walk->frames += walk->count - kept;
+    walk->count = kept;
+    return is_cut;
+}
+
+static uint32_t under_note(uint32_t node, enum pc_note note) {
+    return pc_stack_node(node, pc_note_frame(note, 0));
+}
+
+/* Returns whether the stack reaches the innermost Python frame. */
+static bool read_stack(const struct pc_thread *thread, struct pc_spooled_sample *sample) {
+    uint64_t state = pc_python_state_of(thread->tid), task = pc_task_sample_other(thread->tid);
+    struct pc_python_walk walks[2];
+    int64_t read_ns = 0;
+    for (int attempt = 0, whole = 0; attempt < WALKS_MAX; attempt++) {
+        walks[whole] = (struct pc_python_walk){frames[whole], PC_PYTHON_FRAMES_MAX, 0, 0, 0};
+        pc_python_walk_other(&walks[whole], state, true);
+        if (walks[whole].end == PC_PYTHON_TORN)
+            continue;
+        if (!whole++) {
+            read_ns = pc_now();
+            continue;
+        }
+        whole = 0;
+        bool is_cut = keep_confirmed(&walks[0], &walks[1]);
+        if (is_cut && !walks[0].count)
+            continue;
+        struct pc_raw_stack raw = {.time_ns = read_ns, .python = walks[0]};
+        struct pc_mixed_stack mixed = pc_interleave(&raw, (struct pc_settings){0}, false);
+        if (!(sample->node = mixed.node))
+            continue;
+        sample->task = pc_task_confirm(task, mixed.in_coroutine);
+        if (is_cut)
+            sample->node = under_note(mixed.node, PC_NOTE_SHORT_CALLS);
+        return !is_cut && walks[0].count;
+    }
+    sample->node = under_note(0, PC_NOTE_SHORT_CALLS);
+    return false;
+}
+
+static void look_at(struct pc_thread *thread, struct pc_settings settings) {
+    int64_t cpu_ns = pc_thread_cpu(thread->tid), now = pc_now();
+    if (cpu_ns <= thread->looks.cpu_ns)
+        return;
+    thread->looks.cpu_ns = cpu_ns;
+    if (!pc_thread_is_running(thread, cpu_ns))
+        return;
+    struct pc_spooled_sample sample = {.time_ns = now,
+                                       .cpu_ns = cpu_ns,
+                                       .amount = PC_MAX(settings.period_ns, PC_MILLISECOND),
+                                       .thread = thread->serial,
+                                       .kind = PC_SAMPLE_LOOK};
+    bool has_line =
+        pc_control_take_sample(now) && pc_spool_has_room() && read_stack(thread, &sample);
+    if (thread->timers.is_signal_free && sample.node) {
+        thread->last_node = sample.node;
+        thread->last_task = sample.task;
+    } else if (!thread->timers.is_signal_free) {
+        sample.kind = PC_SAMPLE_KERNEL_LOOK;
+        if ((sample.detail = has_line))
+            sample.node = under_note(sample.node, PC_NOTE_IN_KERNEL);
+    }
+    pc_thread_write_sample(thread, &sample);
+}
+
+void pc_looks_take(struct pc_settings settings) {
+    int64_t now = pc_now();
+    pc_python_states_refresh();
+    PC_EACH_THREAD(thread) {
+        if (is_wanted(thread, now))
+            look_at(thread, settings);
+    }
+}
