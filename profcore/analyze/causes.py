@@ -99,7 +99,7 @@ THROTTLED = capture(
 NO_EVENT = capture(
     "rate-reduced",
     "{cause}, so threads were sampled at the kernel's tick, commonly 250 Hz. Totals are still "
-    "true, but shares are not where a loop runs in step with the tick. {remedy}",
+    "true, but a loop in step with the tick can skew shares. {remedy}",
 )
 RATE_LIMIT = capture(
     "rate-reduced",
@@ -130,11 +130,11 @@ NO_KERNEL_TICKS = capture(
     "much of it, and the rest is charged to the thread's other samples. If the program retries "
     "every call that fails with EINTR or comes short, PROFCORE_SIGNALS=all places all of it.",
 )
-IN_KERNEL = capture(
+NO_NATIVE = capture(
     "frames-unknown",
-    "Time in the kernel that no tick showed was placed from outside the thread, so it has Python "
-    "frames alone. Ticks miss it on an overloaded machine, in a loop that runs in step with them, "
-    "and where their signal is not sent.",
+    "Time that no signal showed was placed from outside the thread, so it has Python frames alone. "
+    "The kernel's ticks miss time on an overloaded machine and in a loop that runs in step with "
+    "them. Leave a processor free, or change the loop's pace a little.",
 )
 SHORT_CALLS = capture(
     "frames-unknown",

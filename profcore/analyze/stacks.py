@@ -40,7 +40,7 @@ _NOTES = {
     layout.BAD_STEP: (note("unwind failed"), causes.BAD_STEP),
     layout.PYTHON_UNREADABLE: (note("Python frames unreadable"), causes.PYTHON_UNREADABLE),
     layout.STATE_UNREADABLE: (note("native frames unreadable"), causes.STATE_UNREADABLE),
-    layout.IN_KERNEL: (note("in the kernel"), causes.IN_KERNEL),
+    layout.NO_NATIVE: (note("native frames unknown"), causes.NO_NATIVE),
     layout.SHORT_CALLS: (note("short calls"), causes.SHORT_CALLS),
     layout.GARBAGE_COLLECTION: (note("garbage collection"), None),
     layout.RUNNABLE: (note("waiting for a processor"), None),

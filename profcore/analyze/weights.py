@@ -12,7 +12,7 @@ from __future__ import annotations
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator, Sequence
 
-from profcore.analyze.kernel_time import LineOf, place
+from profcore.analyze.looks import LineOf, Looks
 from profcore.spool import layout
 from profcore.spool.file import RawSample
 
@@ -23,6 +23,7 @@ _BLOCK_NS = 500_000_000
 """Long enough to hold many ticks, and short enough to keep time near where it was spent."""
 _TICK_NS = 4_000_000
 _LEAST_REPORTED_NS = {layout.MISSED: 1_000_000, layout.END: 1}
+_BESIDE = (layout.KERNEL, layout.EXTRA_LOOK)
 _TIME, _CPU, _AMOUNT, _KIND, _LOST, _THROTTLED = 0, 1, 2, 7, 8, 9
 
 
@@ -42,14 +43,17 @@ def _scale(block: list[RawSample], total_ns: int) -> Iterator[Weighed]:
 
 
 def _weigh(block: list[RawSample], total_ns: int, line_of: LineOf) -> Iterable[Weighed]:
-    signalled = [sample for sample in block if sample[_KIND] != layout.KERNEL_LOOK]
-    if len(signalled) in (0, len(block)):
+    looks = [sample for sample in block if sample[_KIND] == layout.EXTRA_LOOK]
+    if len(looks) in (0, len(block)):
         return _scale(block, total_ns)
-    users = [sample for sample in signalled if sample[_KIND] == layout.USER]
-    if not (weights := users and place(block, total_ns, line_of)):
-        return _scale(signalled, total_ns)
-    rows = [(sample[_TIME], round(weight), sample) for sample, weight in weights.items()]
-    return sorted([*rows, *_scale(users, total_ns - sum(row[1] for row in rows))])
+    ticks = [sample for sample in block if sample[_KIND] == layout.KERNEL]
+    others = [sample for sample in block if sample[_KIND] not in _BESIDE]
+    weights = Looks(looks, ticks, others, line_of).place(total_ns) if others else {}
+    if not weights:
+        return _scale(sorted(ticks + others), total_ns)
+    for _, weight_ns, sample in _scale(others, total_ns - sum(weights.values())):
+        weights[sample] = weights.get(sample, 0) + weight_ns
+    return sorted((sample[_TIME], weight, sample) for sample, weight in weights.items())
 
 
 def _reach(sample: RawSample) -> int:
@@ -67,8 +71,8 @@ def weigh_running(
     A block ends after `_BLOCK_NS`, at any of the windows' `edges`, and at a checkpoint: a BEGIN,
     END or MISSED record, which has a clock reading but no stack. Invariants:
 
-    - Samples are yielded in order, and no weight is negative. Each is yielded once, but where looks
-      place kernel time: of those and of the ticks, only the ones that get some are.
+    - Samples are yielded in order, and no weight is negative. Each is yielded once, but for extra
+      looks and the kernel ticks beside them: of those, only the ones that get time are.
     - A block's weights add up to what the clock advanced in it, but for rounding. Between two
       samples, a block ends half a step after the first.
     - No sample gets time that a MISSED record covers. That record is yielded with it, as is an END

@@ -15,7 +15,7 @@ _CODES_OF_NOTES = {
     "[stack truncated]": "stack-truncated",
     "[unknown stack]": "sp-outside-stack",
     "[kernel frames unknown]": "frames-unknown",
-    "[in the kernel]": "frames-unknown",
+    "[native frames unknown]": "frames-unknown",
     "[short calls]": "frames-unknown",
 }
 RECOUNTED_CODES = frozenset(_CODES_OF_NOTES.values())

@@ -56,7 +56,7 @@ SAMPLE = _from_c(
     *("q time_ns cpu_ns amount", "Q detail task", "I node thread", "H kind lost throttled"),
     "2x padding",
 )
-USER, KERNEL, TIMER, TIMER_KERNEL, LOOK, KERNEL_LOOK, WAITING, GIL = range(8)
+USER, KERNEL, TIMER, TIMER_KERNEL, LOOK, EXTRA_LOOK, WAITING, GIL = range(8)
 BEGIN, END, MISSED, AWAIT, STEP, CLOCK = range(8, 14)
 SCOPE_BITS = 24
 SCOPE_MASK = (1 << SCOPE_BITS) - 1
@@ -66,7 +66,7 @@ FRAME = _from_c("pc_spooled_frame", "I id kind", "Q owner value")
 PYTHON_FRAME, NATIVE_FRAME, NOTE_FRAME = range(3)
 SP_OUTSIDE, TRUNCATED, NO_RULE, REGISTER, BAD_STEP, PYTHON_UNREADABLE = range(6)
 GARBAGE_COLLECTION, RUNNABLE, NO_PYTHON, STATE_UNREADABLE, NO_FRAME_POINTER = range(6, 11)
-SHORT_CALLS, IN_KERNEL = range(11, 13)
+SHORT_CALLS, NO_NATIVE = range(11, 13)
 
 CODE_HEAD = _from_c("pc_spooled_code", "I id first_line name_size is_coroutine")
 BYTECODE_HEAD = _from_c("pc_spooled_bytecode", "Q digest", "I code is_rewritten")

@@ -161,8 +161,10 @@ static void look(int64_t now) {
 static int64_t record(const struct pc_request *request, bool flush) {
     int64_t now = pc_now();
     bool is_due = now >= collector.due_ns;
-    if (is_due)
+    if (is_due) {
         pc_timers_vary(now);
+        pc_looks_probe(collector.settings, now);
+    }
     if (request->wall || atomic_load(&pc_captures.head) != atomic_load(&pc_captures.tail))
         refresh_stale_mappings();
     add_new_threads();

@@ -5,6 +5,7 @@
 #include "base/clock.h"
 #include "capture/arch.h"
 #include "capture/handler.h"
+#include "collector/looks.h"
 #include "collector/sideband.h"
 #include "collector/threads.h"
 #include "cpython/code_cache.h"
@@ -48,6 +49,8 @@ static void take_capture(const void *item) {
             *carried = sample;
             return;
         }
+        if (!thread->slot->event_ns)
+            pc_looks_count_tick(thread, &raw.python);
         sample.node = thread->last_node = mixed.node;
         sample.task = thread->last_task = pc_task_confirm(sample.task, mixed.in_coroutine);
         sample.detail = in_kernel ? pc_call_digest(&capture->registers) : 0;

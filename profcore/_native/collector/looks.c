@@ -12,6 +12,12 @@
 #define LOOKED_FOR (2 * PC_SECOND)
 #define DEVIATIONS 3
 #define SLACK_DIVISOR 32 /* interrupts, and time that the machine stole */
+#define PROBES_AT_ONCE 4
+#define PERIODS_BETWEEN_PROBES 4
+#define TALLIED_MAX 500
+/* A function is missed once it has this many probes, and this many times fewer ticks than due. */
+#define ENOUGH_PROBES 8
+#define TOO_FEW_TICKS 16
 
 static struct pc_python_frame frames[2][PC_PYTHON_FRAMES_MAX];
 
@@ -35,6 +41,64 @@ void pc_looks_review(struct pc_thread *thread, int64_t cpu_ns, int64_t now) {
         thread->looks.until_ns = now + LOOKED_FOR;
     if (disagree || used_ns > REVIEWED_CPU)
         *balance = (struct pc_balance){.since_cpu_ns = cpu_ns};
+}
+
+/* Returns the function's place in the tally. */
+static size_t count(struct pc_tally *tally, const struct pc_python_walk *walk) {
+    size_t depth = 0;
+    while (depth < walk->count && !walk->frames[depth].code)
+        depth++;
+    size_t place = pc_hash(depth < walk->count ? walk->frames[depth].code : 0, 0) % PC_TALLY_SIZE;
+    tally->counts[place]++;
+    tally->total++;
+    return place;
+}
+
+static void forget_tallies(struct pc_thread *thread) {
+    thread->looks.by_ticks = thread->looks.by_probes = (struct pc_tally){0};
+}
+
+void pc_looks_count_tick(struct pc_thread *thread, const struct pc_python_walk *walk) {
+    if (thread->looks.by_ticks.total == TALLIED_MAX)
+        forget_tallies(thread);
+    count(&thread->looks.by_ticks, walk);
+}
+
+/* One walk will do, since a wrong one can at worst start looks. */
+static void probe(struct pc_thread *thread, int64_t now) {
+    struct pc_tally *ticks = &thread->looks.by_ticks, *probes = &thread->looks.by_probes;
+    struct pc_python_walk walk = {frames[0], PC_PYTHON_FRAMES_MAX, 0, 0, 0};
+    pc_python_walk_other(&walk, pc_python_state_of(thread->tid), true);
+    if (!walk.count)
+        return;
+    size_t place = count(probes, &walk);
+    bool is_missed = probes->counts[place] >= ENOUGH_PROBES &&
+                     TOO_FEW_TICKS * ticks->counts[place] * probes->total <=
+                         probes->counts[place] * ticks->total;
+    if (is_missed)
+        thread->looks.until_ns = now + LOOKED_FOR;
+    if (is_missed || probes->total == TALLIED_MAX)
+        forget_tallies(thread);
+}
+
+void pc_looks_probe(struct pc_settings settings, int64_t now) {
+    static int64_t probed_ns;
+    static int slot;
+    if (now - probed_ns < PERIODS_BETWEEN_PROBES * settings.period_ns || !pc_control_has_window())
+        return;
+    probed_ns = now;
+    for (int tried = 0, probed = 0; tried < pc_slot_count && probed < PROBES_AT_ONCE; tried++) {
+        struct pc_thread *thread = &pc_threads[slot = (slot + 1) % pc_slot_count];
+        if (!thread->tid || !thread->timers.armed || thread->slot->event_ns ||
+            !thread->slot->ticks || now - thread->ran_ns > LOOKED_FOR)
+            continue;
+        int64_t cpu_ns = pc_thread_cpu(thread->tid);
+        if (pc_thread_cpu(thread->tid) <= cpu_ns)
+            continue;
+        if (!probed++)
+            pc_python_states_refresh();
+        probe(thread, now);
+    }
 }
 
 static bool is_wanted(const struct pc_thread *thread, int64_t now) {
@@ -119,9 +183,9 @@ static void look_at(struct pc_thread *thread, struct pc_settings settings) {
         thread->last_node = sample.node;
         thread->last_task = sample.task;
     } else if (!thread->timers.is_signal_free) {
-        sample.kind = PC_SAMPLE_KERNEL_LOOK;
+        sample.kind = PC_SAMPLE_EXTRA_LOOK;
         if ((sample.detail = has_line))
-            sample.node = under_note(sample.node, PC_NOTE_IN_KERNEL);
+            sample.node = under_note(sample.node, PC_NOTE_NO_NATIVE);
     }
     pc_thread_write_sample(thread, &sample);
 }

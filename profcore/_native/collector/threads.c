@@ -237,6 +237,7 @@ static void audit_thread(struct pc_thread *thread, int64_t now) {
     }
     bool ran = cpu_ns > thread->counted_cpu_ns;
     count_cpu(thread, cpu_ns);
+    thread->ran_ns = ran ? now : thread->ran_ns;
     if (thread->timers.is_signal_free)
         return;
     pc_looks_review(thread, cpu_ns, now);

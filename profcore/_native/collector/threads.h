@@ -18,6 +18,13 @@ struct pc_balance {
     int64_t since_cpu_ns, user_ns, kernel_ns;
 };
 
+#define PC_TALLY_SIZE 32
+
+/* How often a thread was found in each Python function, by a hash of its code. */
+struct pc_tally {
+    uint16_t counts[PC_TALLY_SIZE], total;
+};
+
 /* The collector's own view of a thread. Each part is written by the one file that it names. */
 struct pc_thread {
     /* threads.c */
@@ -25,6 +32,7 @@ struct pc_thread {
     int tid; /* 0: a free entry */
     uint32_t serial;
     int64_t found_ns, counted_cpu_ns, died_ns;
+    int64_t ran_ns; /* when its CPU clock was last seen to have moved */
     struct {
         int64_t time_ns, cpu_ns; /* of its latest sample that read the CPU clock */
         bool is_owed;            /* that one was dropped, or is in an earlier segment */
@@ -48,6 +56,7 @@ struct pc_thread {
 
     struct { /* looks.c */
         int64_t until_ns, cpu_ns;
+        struct pc_tally by_ticks, by_probes;
     } looks;
     struct pc_balance balance; /* timers.c and looks.c reset it, and drain.c adds to it */
 

@@ -125,10 +125,15 @@ PC_SIGNAL_SAFE static bool has_inherited(int index) {
     return PC_LOAD(page_at(index)->heir_of) && PC_LOAD(page_at(index)->inherited_ns);
 }
 
-PC_SIGNAL_SAFE bool pc_control_take_sample(int64_t now) {
+PC_SIGNAL_SAFE bool pc_control_has_window(void) {
     bool is_covered = departed_testator() >= 0;
     for (int i = PC_LOAD(page_count) - 1; i >= 0 && !is_covered; i--)
         is_covered = (PC_LOAD(channel_of(i, 0)->open) > 0 || has_inherited(i)) && !PC_LOAD(dead[i]);
+    return is_covered;
+}
+
+PC_SIGNAL_SAFE bool pc_control_take_sample(int64_t now) {
+    bool is_covered = pc_control_has_window();
     if (is_covered)
         PC_STORE(page_at(0)->last_sample_ns, now);
     return is_covered;

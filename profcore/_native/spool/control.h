@@ -46,7 +46,9 @@ struct pc_page *pc_own_page(void);
 void pc_control_record_exit(void);
 const char *pc_own_spool_path(void);
 
-/* Signal-safe. Whether a window covers this process now. If so, sets `last_sample_ns`. */
+/* Signal-safe. Whether a window covers this process now. If so, the second also sets
+ * `last_sample_ns`. */
+bool pc_control_has_window(void);
 bool pc_control_take_sample(int64_t now);
 
 /* Collector only. */

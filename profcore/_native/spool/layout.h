@@ -109,7 +109,7 @@ enum pc_sample_kind {
     PC_SAMPLE_TIMER,        /* any tick of a thread that has no event; amount: by the ticks */
     PC_SAMPLE_TIMER_KERNEL, /* the same, in the kernel; detail: pc_call_digest */
     PC_SAMPLE_LOOK,         /* at a thread that gets no signal; amount: the usual interval */
-    PC_SAMPLE_KERNEL_LOOK,  /* the same, in search of kernel time; detail: 1 if it has the line */
+    PC_SAMPLE_EXTRA_LOOK,   /* the same, beside its signals; detail: 1 if it has the line */
     PC_SAMPLE_WAITING,      /* amount: the time waited */
     PC_SAMPLE_GIL,          /* the same; detail: the holder's thread id */
     PC_SAMPLE_BEGIN,        /* the thread's CPU clock when its sampling began */
@@ -157,7 +157,7 @@ enum pc_note {
     PC_NOTE_STATE_UNREADABLE,
     PC_NOTE_NO_FRAME_POINTER,
     PC_NOTE_SHORT_CALLS,
-    PC_NOTE_IN_KERNEL,
+    PC_NOTE_NO_NATIVE,
 };
 
 struct pc_spooled_frame {

@@ -133,7 +133,7 @@ class PythonThreads:
                 arguments, pc = divmod(raw[_DETAIL], 1 << _PC_BITS)
                 entry: KernelEntry | None = KernelEntry(pc, arguments)
             else:
-                entry = _entry_at(time_ns, clock) if raw[_KIND] == layout.KERNEL_LOOK else None
+                entry = _entry_at(time_ns, clock) if raw[_KIND] == layout.EXTRA_LOOK else None
             if entry and weight_ns > 0:
                 node, traits = self.samples.stacks[raw[_NODE]]
                 ticks.append(Tick(time_ns, previous_ns, raw[_AMOUNT], weight_ns, node, entry))

@@ -7,7 +7,9 @@ from collections import defaultdict
 
 from profcore.spool import layout, page
 
-_TIME, _NODE, _THREAD = 0, 5, 6
+_TIME, _NODE, _THREAD, _KIND = 0, 5, 6, 7
+_OVERRULED = (layout.EXTRA_LOOK, layout.KERNEL)
+"""Where a thread has both, only some of them get time, and so reach a profile."""
 
 
 class Witness:
@@ -48,7 +50,7 @@ class Witness:
                 self._serials[tid].add((process, serial))
             elif kind == layout.SAMPLES:
                 for sample in layout.SAMPLE.iter_unpack(data[start:end]):
-                    if sample[_NODE]:
+                    if sample[_NODE] and sample[_KIND] not in _OVERRULED:
                         self._samples[process, sample[_THREAD]].append((sample[_TIME], now))
         return end
 
