@@ -85,7 +85,7 @@ class Profiler:
 class Floor(Profiler):
     def start(self):
         tids = list(map(int, os.listdir("/proc/self/task")))
-        period = ctypes.c_long(993_710_000 // self.rate)
+        period = ctypes.c_long(10**9 // self.rate)
         if workloads.native().floor_start((ctypes.c_int * len(tids))(*tids), len(tids), period):
             raise Unavailable("perf_event_open is refused")
 

@@ -20,7 +20,7 @@ def native():
     with tempfile.TemporaryDirectory() as folder:
         source, library = Path(__file__).with_name("native.c"), Path(folder, "libbenchmark.so")
         flags = ["-shared", "-fPIC", "-O2", "-fomit-frame-pointer"]
-        subprocess.run(["cc", *flags, "-o", library, source, "-lrt"], check=True)
+        subprocess.run(["cc", *flags, "-o", library, source], check=True)
         # Under a lasting name, so that peers that read it late find it too.
         lasting = Path(tempfile.gettempdir(), f"profcore-benchmark-{os.getuid()}.so")
         os.replace(library, lasting)

@@ -136,6 +136,11 @@ NO_NATIVE = capture(
     "The kernel's ticks miss time on an overloaded machine and in a loop that runs in step with "
     "them. Leave a processor free, or change the loop's pace a little.",
 )
+STALE_COPY = capture(
+    "frames-unknown",
+    "A very deep stack changed where its copy took it to be the same, so a few samples have Python "
+    "frames alone. Nothing needs doing: the thread's later samples were checked in full.",
+)
 SHORT_CALLS = capture(
     "frames-unknown",
     "Some calls returned while their frames were read from outside the thread, so only their "

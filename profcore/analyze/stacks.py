@@ -41,6 +41,7 @@ _NOTES = {
     layout.PYTHON_UNREADABLE: (note("Python frames unreadable"), causes.PYTHON_UNREADABLE),
     layout.STATE_UNREADABLE: (note("native frames unreadable"), causes.STATE_UNREADABLE),
     layout.NO_NATIVE: (note("native frames unknown"), causes.NO_NATIVE),
+    layout.STALE_COPY: (note("native frames unknown"), causes.STALE_COPY),
     layout.SHORT_CALLS: (note("short calls"), causes.SHORT_CALLS),
     layout.GARBAGE_COLLECTION: (note("garbage collection"), None),
     layout.RUNNABLE: (note("waiting for a processor"), None),

@@ -33,9 +33,12 @@ def _command() -> bytes:
     command = real.basename(sys.executable or "python")
     for word in masked_words(sys.orig_argv[1:]):
         command += f" {word}"
-        if len(command) > page.LONGEST_COMMAND:  # Each fork would mask what the page cuts off.
+        if len(command) > page.LONGEST_COMMAND:  # The page cuts off the rest.
             break
     return command.encode(errors="backslashreplace").replace(b"\0", b"")
+
+
+_COMMAND = _command()
 
 
 class OwnSpool:
@@ -49,6 +52,7 @@ class OwnSpool:
         self.name = f"{self.pid}-{real.urandom(4).hex()}{page.SUFFIX}"
         self.path = real.join(folder, self.name)
         self._replaced_variable: tuple[str | None] | None = None
+        self._chain: dict[str, Page] = {}
         self.startup_cpu_ns = startup_cpu_ns
         self.started_ns = real.monotonic_ns()
         descriptor = real.open(self.path, _CREATE, 0o600)
@@ -110,6 +114,21 @@ class OwnSpool:
         except OSError:
             return None
 
+    def prepare_fork(self) -> None:
+        """Reads once what each child would, where every page that it touches has to be copied."""
+        if not self._chain and (own := self.directory.page(self.name)):
+            self._chain = self.ancestors | {self.name: own}
+
+    def join_as_forked_child(self) -> "OwnSpool | None":
+        if not self._chain:
+            return self.join(self.path, forked=True)
+        if not _is_private(self.directory.top) or self.is_gone():
+            return None
+        try:
+            return OwnSpool(self.directory.path, self._chain, 0)
+        except OSError:
+            return None
+
     def map_pages(self) -> "Any":
         """Maps the control pages of the first ancestor, of the nearest ones, and its own."""
         names = [*self.ancestors, self.name]
@@ -128,7 +147,7 @@ class OwnSpool:
             next(reversed(self.ancestors), ""),
             real.uname().nodename,
             outputs.program_name(),
-            _command(),
+            _COMMAND,
         )
         own.magic = page.MAGIC
         return own

@@ -36,16 +36,24 @@ _changing = False
 """Under `_lock`: the recorder is being set up or ended, which a signal handler must not meet."""
 
 
-def _install(spool: OwnSpool) -> Recorder:
-    global _recorder, _fork_hooks_registered
+def _install(spool: OwnSpool, *, has_hooks: bool = False) -> Recorder:
+    global _recorder
     if lib.pc_collector_is_running():
         raise OSError("another interpreter of this process is recording")
+    if not has_hooks:
+        _install_hooks()
+    exit_hook.call_last(_at_exit)
+    _recorder = Recorder(spool)  # Last, so that an interrupted set-up is repeated.
+    return _recorder
+
+
+def _install_hooks() -> None:
+    global _fork_hooks_registered
     if not _fork_hooks_registered:
         load_ahead()
         gil.follow_forks(_handle_fork, _at_exit)
         _fork_hooks_registered = True
         real.posix.register_at_fork(before=_before_fork, after_in_child=_handle_fork)
-    exit_hook.call_last(_at_exit)
     if gil.on_collection not in gc.callbacks:
         gc.callbacks.append(gil.on_collection)
     os: Any = real.public_os()
@@ -56,8 +64,6 @@ def _install(spool: OwnSpool) -> Recorder:
         os.supports_fd.add(os.execve)
     namespaces.install(_patches, _own_recorder)
     signals.install(_patches)
-    _recorder = Recorder(spool)  # Last, so that an interrupted set-up is repeated.
-    return _recorder
 
 
 def _ensure_recorder() -> Recorder:
@@ -185,6 +191,7 @@ def _before_fork() -> None:
     if _recorder and _recorder.collecting and not _forks_for_subprocess():
         fork_warning.add_filter()
         _recorder.announce_fork()
+        _recorder.spool.prepare_fork()
 
 
 def _forks_for_subprocess() -> bool:
@@ -206,12 +213,12 @@ def _handle_fork() -> None:
     parent.abandon()
     if not parent.spool.is_shared or _forks_for_subprocess():
         return
-    spool = OwnSpool.join(parent.spool.path, forked=True)
+    spool = parent.spool.join_as_forked_child()
     try:
         if spool:
             spool.share()
             tasks.follow(awaits=True, with_existing=False)  # Those are the parent's.
-            recorder = _install(spool)
+            recorder = _install(spool, has_hooks=True)
             recorder.is_worker = forked_by == _BY_C
             recorder.succeed(parent)
             recorder.start_collecting()

@@ -389,7 +389,8 @@ class Recorder:
             return bool(self.results.orders.open or spool.directory.names(ORDER))
         if own.has_keeper:
             return True  # If the reader ends now, this process has to reap that.
-        if spool.ancestor_has_role(page.SAVES):
+        may_be_owed = own.role & page.SAVES or gil.has_forked()
+        if not may_be_owed or spool.ancestor_has_role(page.SAVES):
             return False
         if own.role & page.SAVES:
             return not (self.is_worker and spool.has_living_parent())

@@ -66,7 +66,7 @@ FRAME = _from_c("pc_spooled_frame", "I id kind", "Q owner value")
 PYTHON_FRAME, NATIVE_FRAME, NOTE_FRAME = range(3)
 SP_OUTSIDE, TRUNCATED, NO_RULE, REGISTER, BAD_STEP, PYTHON_UNREADABLE = range(6)
 GARBAGE_COLLECTION, RUNNABLE, NO_PYTHON, STATE_UNREADABLE, NO_FRAME_POINTER = range(6, 11)
-SHORT_CALLS, NO_NATIVE = range(11, 13)
+SHORT_CALLS, NO_NATIVE, STALE_COPY = range(11, 14)
 
 CODE_HEAD = _from_c("pc_spooled_code", "I id first_line name_size is_coroutine")
 BYTECODE_HEAD = _from_c("pc_spooled_bytecode", "Q digest", "I code is_rewritten")

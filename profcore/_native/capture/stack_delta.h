@@ -10,7 +10,13 @@
  *   order;
  * - the collector applies every delta, even that of a sample which it drops.
  * None of that depends on the thread. So a baseline can pass to another thread at any time, at the
- * cost of one large delta. */
+ * cost of one large delta.
+ *
+ * For a very deep stack even comparing takes long, though few words decide its frames: the return
+ * addresses, and some saved frame pointers. The collector lists these *landmarks*, from the root
+ * on. Blocks in which all of them are unchanged are not compared, and so may be stale in both
+ * copies. The frames are true all the same if they have just those landmarks there, which the
+ * collector checks. */
 #pragma once
 
 #include "capture/stack_copy.h"
@@ -23,8 +29,26 @@
 struct pc_stack_delta {
     int baseline; /* -1: the whole span is sent */
     size_t size;  /* of what is sent */
+    struct pc_landmark_proof {
+        uint32_t count, checksum; /* of the landmarks that stood for whole blocks */
+        uint32_t distance;        /* of the last one from the top */
+    } proof;
     uint64_t blocks[PC_BLOCKS_MAX / 64];
 };
+
+#define PC_LANDMARKS_MAX 16384
+
+struct pc_landmarks {
+    _Atomic uint32_t version; /* odd while the collector writes */
+    _Atomic uint32_t count;
+    struct pc_landmark {
+        _Atomic uint64_t value;
+        _Atomic uint32_t distance, checksum; /* the second is of all distances so far */
+    } marks[PC_LANDMARKS_MAX];
+};
+
+/* Any context, for a baseline that a delta has named. */
+struct pc_landmarks *pc_landmarks_of(int baseline);
 
 static inline bool pc_block_changed(const struct pc_stack_delta *delta, size_t distance) {
     return delta->blocks[distance / PC_BLOCK / 64] >> (distance / PC_BLOCK % 64) & 1;

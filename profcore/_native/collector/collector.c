@@ -237,14 +237,17 @@ static bool run_round(void) {
     answer(question);
     refresh_stale_mappings(); /* A window need not wait for this. */
 
+    pc_modules_set_resting(true);
     if (recording && !pc_wake.woken)
         pc_sideband_sleep(sleep_ns);
     else if (!recording && !stopping)
         pc_control_wait(doorbell, pc_spool_patience_ns());
+    pc_modules_set_resting(false);
     return !stopping;
 }
 
 static void *thread_main(void *unused) {
+    pc_modules_set_resting(false);
     prctl(PR_SET_NAME, "profcore");
     prctl(PR_SET_TIMERSLACK, 1); /* With slack, it would tend to wake with the program's timers. */
     pc_stack_calibrate();
@@ -302,8 +305,9 @@ PC_RESET_AFTER_FORK(collector) {
 }
 
 static bool create_ring(void) {
-    size_t size = RING_MIN;
-    while (size < RING_MAX && size < RING_PER_PROCESSOR * (size_t)sysconf(_SC_NPROCESSORS_ONLN))
+    static size_t size; /* A forked child need not count the processors again. */
+    size_t wanted = size ? 0 : RING_PER_PROCESSOR * (size_t)sysconf(_SC_NPROCESSORS_ONLN);
+    for (size = PC_MAX(size, RING_MIN); size < PC_MIN(wanted, RING_MAX);)
         size *= 2;
     return pc_ring_create(&pc_captures, size);
 }

@@ -158,6 +158,7 @@ enum pc_note {
     PC_NOTE_NO_FRAME_POINTER,
     PC_NOTE_SHORT_CALLS,
     PC_NOTE_NO_NATIVE,
+    PC_NOTE_STALE_COPY,
 };
 
 struct pc_spooled_frame {

@@ -6,7 +6,7 @@
 
 #include "base/fork_reset.h"
 
-#define BUCKETS 65536
+#define BUCKETS 8192
 /* A thread with the GIL may be waiting for the lock. */
 #define TAKEN_AT_ONCE 256
 

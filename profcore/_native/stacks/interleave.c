@@ -99,10 +99,28 @@ static bool holds_entry(const struct mixer *mixer, const struct pc_native_frame 
     return address >= frame->sp && address < frame->cfa;
 }
 
+/* The usual case, in a loop of its own: frames that have their ids, and end below `address`. */
+static size_t put_known_below(struct mixer *mixer, const struct pc_native_stack *native, size_t i,
+                              uint64_t address) {
+    const struct pc_native_frame *frames = native->frames;
+    const uint32_t *ids = native->ids;
+    size_t count = mixer->count;
+    for (size_t last = native->count - 1; i < last && frames[i].cfa <= address; i++) {
+        if (!ids[i] || ids[i] == PC_FRAME_HIDDEN)
+            break;
+        mixed[count++] = ids[i];
+    }
+    mixer->count = count;
+    return i;
+}
+
 /* Both lists go from the leaf to the root, so one pass over each pairs them. */
 static void interleave(struct mixer *mixer, const struct pc_native_stack *native) {
     size_t entry = next_entry(mixer);
     for (size_t i = 0; i < native->count; i++) {
+        bool has_entry = entry < mixer->python_count;
+        i = put_known_below(mixer, native, i,
+                            has_entry ? mixer->python->frames[entry].address : UINT64_MAX);
         const struct pc_native_frame *frame = &native->frames[i];
         if (!holds_entry(mixer, frame, entry)) {
             put_native(mixer, native, i);
@@ -149,6 +167,10 @@ static enum pc_unwind_end put_native_frames(struct mixer *mixer, const struct pc
         .modules = &lookup,
     };
     struct pc_native_stack native = pc_unwind_cached(raw->cached, &input);
+    if (!native.count) {
+        put(mixer, pc_note_frame(PC_NOTE_STALE_COPY, 0));
+        return PC_UNWIND_ROOT;
+    }
     if (raw->span.fit == PC_STACK_OUTSIDE)
         native.count = 1;
     interleave(mixer, &native);

@@ -21,12 +21,22 @@
 /* Time for the reader to take a descriptor over. */
 #define KEPT_AFTER_UNLOADING (3 * PC_SECOND)
 
+struct listed {
+    uint64_t key;
+    struct pc_fingerprint build_id;
+};
+
 static struct modules {
     struct pc_module *first;
+    struct pc_buffer listed; /* struct listed */
     uint32_t last_id;
     int descriptors;
     int64_t checked_ns;
 } modules;
+
+/* What the parent had read of its libraries when it forked, which saves reading them again. */
+static struct modules inherited;
+static _Atomic bool is_resting;
 
 /* An open file, or the memory of a loaded one. */
 struct origin {
@@ -62,12 +72,15 @@ static bool open_regular(const char *path, struct origin *origin) {
     return origin->fd >= 0 && (fstat(origin->fd, &origin->status), true);
 }
 
-enum pc_presence pc_image_presence(const struct pc_image *image, uint64_t bias) {
-    const struct pc_fingerprint *print = &image->fingerprint;
+static enum pc_presence presence_of(const struct pc_fingerprint *print, uint64_t bias) {
     uint8_t live[PC_FINGERPRINT_MAX];
     if (!pc_safe_read(print->address + bias, live, print->size))
         return PC_UNMAPPED;
     return memcmp(live, print->bytes, print->size) ? PC_REPLACED : PC_PRESENT;
+}
+
+enum pc_presence pc_image_presence(const struct pc_image *image, uint64_t bias) {
+    return presence_of(&image->fingerprint, bias);
 }
 
 /* A file's times lag by up to a tick. */
@@ -93,8 +106,26 @@ static bool is_the_mapped_file(const struct pc_image *image, const struct origin
     return presence == PC_PRESENT && image->fingerprint.is_build_id;
 }
 
+static bool is_as_recorded(const struct pc_spooled_module *record, const struct stat *status) {
+    return record->inode == (int64_t)status->st_ino && record->size == status->st_size &&
+           record->mtime_ns == nanoseconds(status->st_mtim);
+}
+
+static struct pc_image *take_inherited(const struct origin *origin, const char *path) {
+    for (struct pc_module *module = inherited.first; module && origin->fd >= 0;
+         module = module->next)
+        if (is_as_recorded(&module->record, &origin->status) && !strcmp(module->path, path)) {
+            struct pc_image *image = module->image;
+            module->image = NULL;
+            return image;
+        }
+    return NULL;
+}
+
 static struct pc_image *load_checked(struct origin *origin, const struct pc_mapped_file *mapped) {
-    struct pc_image *image = pc_image_load(read_origin, origin, layout_of(origin));
+    struct pc_image *image = take_inherited(origin, mapped->path);
+    if (!image)
+        image = pc_image_load(read_origin, origin, layout_of(origin));
     if (image && is_the_mapped_file(image, origin, mapped))
         return image;
     pc_image_free(image);
@@ -135,11 +166,6 @@ static void keep_symbols(struct pc_spooled_module *record, struct origin *origin
         origin->fd = -1;
         modules.descriptors++;
     }
-}
-
-static bool is_as_recorded(const struct pc_spooled_module *record, const struct stat *status) {
-    return record->inode == (int64_t)status->st_ino && record->size == status->st_size &&
-           record->mtime_ns == nanoseconds(status->st_mtim);
 }
 
 /* The descriptor may be the last way to a deleted library, and the reader may not have come yet. */
@@ -235,24 +261,48 @@ static struct pc_standing_key key_in_list(const struct pc_mapped_file *mapped) {
     return (struct pc_standing_key){PC_RECORD_MODULE, hash};
 }
 
+static struct listed *find_listed(const struct modules *among, uint64_t key) {
+    for (size_t offset = 0; offset < among->listed.size; offset += sizeof(struct listed))
+        if (((struct listed *)(among->listed.bytes + offset))->key == key)
+            return (struct listed *)(among->listed.bytes + offset);
+    return NULL;
+}
+
 void pc_module_unlist(const struct pc_mapped_file *mapped) {
-    pc_retire(key_in_list(mapped));
+    struct pc_standing_key key = key_in_list(mapped);
+    pc_retire(key);
+    struct listed *entry = find_listed(&modules, key.number);
+    if (entry) {
+        modules.listed.size -= sizeof *entry;
+        memmove(entry, modules.listed.bytes + modules.listed.size, sizeof *entry);
+    }
+}
+
+static struct pc_fingerprint read_build_id(const struct pc_mapped_file *mapped) {
+    struct origin origin = {.fd = -1};
+    struct pc_elf elf; /* a whole image would cost a thousand times as much */
+    struct pc_fingerprint id;
+    if (!open_regular(mapped->path, &origin))
+        return (struct pc_fingerprint){0};
+    bool found = origin.status.st_ino == mapped->inode &&
+                 pc_elf_open(&elf, read_origin, &origin, PC_LAYOUT_FILE) &&
+                 pc_elf_build_id(&elf, &id);
+    close(origin.fd);
+    return found ? id : (struct pc_fingerprint){0};
 }
 
 void pc_module_list(const struct pc_mapped_file *mapped) {
     struct pc_standing_key key = key_in_list(mapped);
     if (pc_is_standing(key))
         return;
+    /* Another file may have got the inode since. Then the memory does not hold that id. */
+    const struct listed *known = find_listed(&inherited, key.number);
+    bool is_known = known && known->build_id.size &&
+                    presence_of(&known->build_id, mapped->header) == PC_PRESENT;
+    struct listed entry = {key.number, is_known ? known->build_id : read_build_id(mapped)};
+    pc_buffer_add(&modules.listed, &entry, sizeof entry);
     struct pc_spooled_module record = {0};
-    struct origin origin = {.fd = -1};
-    struct pc_elf elf; /* a whole image would cost a thousand times as much */
-    struct pc_fingerprint id;
-    if (open_regular(mapped->path, &origin)) {
-        if (origin.status.st_ino == mapped->inode &&
-            pc_elf_open(&elf, read_origin, &origin, PC_LAYOUT_FILE) && pc_elf_build_id(&elf, &id))
-            set_build_id(&record, &id);
-        close(origin.fd);
-    }
+    set_build_id(&record, &entry.build_id);
     pc_spool_add_standing(key.number, PC_RECORD_MODULE, &record, sizeof record, mapped->path,
                           strlen(mapped->path));
 }
@@ -270,6 +320,14 @@ void pc_modules_sweep(bool (*in_use)(const struct pc_module *module)) {
     }
 }
 
+void pc_modules_set_resting(bool resting) {
+    is_resting = resting;
+}
+
 PC_RESET_AFTER_FORK(modules) {
+    if (!is_resting)
+        inherited = (struct modules){0};
+    else if (modules.first)
+        inherited = modules;
     modules = (struct modules){0};
 }

@@ -42,3 +42,5 @@ enum pc_presence pc_image_presence(const struct pc_image *image, uint64_t bias);
 void pc_modules_end_pass(int64_t now);
 /* Frees the modules that `in_use` does not claim. */
 void pc_modules_sweep(bool (*in_use)(const struct pc_module *module));
+/* While the collector rests, all is consistent, and a child that is forked can use it. */
+void pc_modules_set_resting(bool resting);

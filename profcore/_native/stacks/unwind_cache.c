@@ -2,6 +2,7 @@
 
 #include "base/fork_reset.h"
 #include "base/sparse.h"
+#include "stacks/landmarks.h"
 #include "stacks/prologue.h"
 #include "unwind/walk.h"
 
@@ -32,12 +33,14 @@ struct library {
 struct pc_cached_stack {
     uint64_t top, root_sp;
     uint64_t unchanged_from;
-    bool frame_pointers_only;
+    struct pc_landmark_proof proof; /* that of the last delta */
+    bool frame_pointers_only, was_misled;
     size_t library_count;
     struct library libraries[LIBRARIES_MAX];
     struct checkpoint checkpoints[BANDS];
     struct pc_native_frame frames[PC_NATIVE_FRAMES_MAX];
     uint32_t ids[PC_NATIVE_FRAMES_MAX];
+    struct pc_landmark_state landmark_states[PC_NATIVE_FRAMES_MAX];
     uint8_t bytes[PC_STACK_COPY_MAX];
 };
 
@@ -58,9 +61,12 @@ void pc_unwind_cache_apply(struct pc_raw_stack *raw, const struct pc_stack_delta
     struct pc_cached_stack *cached = raw->cached = &caches[delta->baseline];
     uint64_t top = raw->span.address + raw->span.size;
     uint8_t *end = cached->bytes + sizeof cached->bytes;
-    if (cached->top != top)
+    if (cached->top != top) {
         invalidate(cached);
+        cached->was_misled = false;
+    }
     cached->top = top;
+    cached->proof = delta->proof;
     for (size_t distance = 0; distance < raw->span.size; distance += PC_BLOCK) {
         if (!pc_block_changed(delta, distance))
             continue;
@@ -149,6 +155,10 @@ static struct pc_native_stack all_fresh(size_t count, enum pc_unwind_end end) {
                                     end};
 }
 
+static struct pc_landmarks *landmarks_of(const struct pc_cached_stack *cached) {
+    return pc_landmarks_of((int)(cached - caches));
+}
+
 static struct pc_native_stack unwind_onto(struct pc_cached_stack *cached,
                                           const struct pc_unwind_input *input) {
     if (!has_same_code(cached, input))
@@ -166,16 +176,41 @@ static struct pc_native_stack unwind_onto(struct pc_cached_stack *cached,
     memcpy(cached->frames + start, fresh, added * sizeof *fresh);
     memset(cached->ids + start, 0, added * sizeof *cached->ids);
     cached->unchanged_from = input->stack.address;
+    if (!cached->was_misled)
+        pc_landmarks_update(landmarks_of(cached), &input->stack, cached->frames + start,
+                            cached->landmark_states + start, added, added + rest);
     if (!add_libraries(cached, added))
         invalidate(cached);
     return (struct pc_native_stack){cached->frames + start, cached->ids + start, added + rest,
                                     PC_UNWIND_ROOT};
 }
 
+/* Whether the walk took nothing from the blocks that were not compared but their landmarks. */
+static bool is_proved(const struct pc_cached_stack *cached, const struct pc_native_stack *stack) {
+    const struct pc_landmarks *list = landmarks_of(cached);
+    struct pc_landmark_proof proof = cached->proof;
+    if (!proof.count)
+        return true;
+    if (stack->end != PC_UNWIND_ROOT)
+        return stack->frames[stack->count - 1].sp < cached->top - proof.distance;
+    return list->count >= proof.count && list->marks[proof.count - 1].checksum == proof.checksum;
+}
+
+/* What has misled the handler once would do so again, so that stack gets no more landmarks. */
+static struct pc_native_stack unwind_proved(struct pc_cached_stack *cached,
+                                            const struct pc_unwind_input *input) {
+    struct pc_native_stack stack = unwind_onto(cached, input);
+    if (!is_proved(cached, &stack)) {
+        cached->was_misled = true;
+        stack.count = landmarks_of(cached)->count = 0;
+    }
+    return stack;
+}
+
 struct pc_native_stack pc_unwind_cached(struct pc_cached_stack *cached,
                                         const struct pc_unwind_input *input) {
     if (cached)
-        return unwind_onto(cached, input);
+        return unwind_proved(cached, input);
     enum pc_unwind_end end;
     size_t count = input->stack.top_unknown
                        ? pc_unwind_waiting(input, fresh, PC_NATIVE_FRAMES_MAX, &end)

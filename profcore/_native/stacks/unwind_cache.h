@@ -17,7 +17,7 @@
 struct pc_native_stack {
     const struct pc_native_frame *frames; /* leaf first */
     uint32_t *ids; /* the caller's id for each frame: 0 for a new one, else as the caller left it */
-    size_t count;
+    size_t count;  /* 0 when landmarks have misled the handler, and the bytes may be stale */
     enum pc_unwind_end end;
 };
 
