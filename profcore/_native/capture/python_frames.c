@@ -241,7 +241,9 @@ static void begin(struct pc_python_walk *out) {
     out->end = pc_python_is_readable ? PC_PYTHON_WHOLE : PC_PYTHON_UNREADABLE;
 }
 
-static void walk(struct walker *walker) {
+/* As one function, the walker stays in registers. */
+__attribute__((flatten)) static void walk(struct walker state) {
+    struct walker *walker = &state;
     struct pc_python_walk *out = walker->out;
     uint64_t chunk = (uint64_t)walker->state->datastack_chunk;
     walker->running_generator = (uint64_t)walker->state->exc_info;
@@ -262,13 +264,13 @@ void pc_python_walk_own(struct pc_python_walk *out, uint64_t stack_low, uint64_t
     if (!state)
         return;
     /* A state that another thread made may be freed by that thread, too. */
-    walk(&(struct walker){.out = out,
-                          .state = state,
-                          .state_address = (uint64_t)state,
-                          .own = state->thread_id == (unsigned long)pthread_self(),
-                          .read = may_call ? pc_read_in_handler : NULL,
-                          .stack_low = stack_low,
-                          .stack_top = stack_top});
+    walk((struct walker){.out = out,
+                         .state = state,
+                         .state_address = (uint64_t)state,
+                         .own = state->thread_id == (unsigned long)pthread_self(),
+                         .read = may_call ? pc_read_in_handler : NULL,
+                         .stack_low = stack_low,
+                         .stack_top = stack_top});
 }
 
 void pc_python_walk_other(struct pc_python_walk *out, uint64_t thread_state, bool is_running) {
@@ -280,6 +282,6 @@ void pc_python_walk_other(struct pc_python_walk *out, uint64_t thread_state, boo
         return;
     if (is_running) /* It has moved by the time that the frames are read. */
         state.datastack_top = (PyObject **)UINTPTR_MAX;
-    walk(&(struct walker){
+    walk((struct walker){
         .out = out, .state = &state, .state_address = thread_state, .read = pc_safe_read_cached});
 }

@@ -18,6 +18,7 @@ static struct baseline {
     _Atomic bool taken;
     _Atomic uint64_t top;
     _Atomic int64_t used_ns;
+    struct pc_landmark_proof proof; /* its last, so it is known to hold those landmarks */
 } baselines[PC_BASELINES_MAX];
 static struct {
     uint8_t bytes[PC_STACK_COPY_MAX];
@@ -67,11 +68,14 @@ static struct pc_landmark_proof find_landmarks(int baseline, struct pc_stack_spa
     const struct pc_landmarks *list = pc_landmarks_of(baseline);
     const uint8_t *live = (const uint8_t *)(span.address + span.size), *sent = top_of(baseline);
     uint32_t version = list->version, count = list->count, found = 0;
-    for (; found < count; found++) {
+    struct pc_landmark_proof before = baselines[baseline].proof;
+    bool holds = before.count && list->marks[before.count - 1].checksum == before.checksum;
+    for (uint32_t known = holds ? before.count : 0; found < count; found++) {
         uint32_t distance = list->marks[found].distance;
         uint64_t value = list->marks[found].value;
         if (distance < sizeof value || distance > span.size ||
-            *(const word *)(live - distance) != value || *(const word *)(sent - distance) != value)
+            *(const word *)(live - distance) != value ||
+            (found >= known && *(const word *)(sent - distance) != value))
             break;
     }
     if (found <= DOUBTFUL_LANDMARKS)
@@ -89,6 +93,7 @@ void pc_delta_find(struct pc_stack_delta *delta, struct pc_stack_span span, int6
         return;
     if (span.size >= SHALLOWEST_BY_LANDMARKS)
         delta->proof = find_landmarks(delta->baseline, span);
+    baselines[delta->baseline].proof = delta->proof;
     size_t block = span.size / PC_BLOCK, skipped = delta->proof.distance / PC_BLOCK;
     delta->size -= skipped * PC_BLOCK;
     if (span.size % PC_BLOCK)

@@ -43,7 +43,7 @@ struct pc_landmarks {
     _Atomic uint32_t count;
     struct pc_landmark {
         _Atomic uint64_t value;
-        _Atomic uint32_t distance, checksum; /* the second is of all distances so far */
+        _Atomic uint32_t distance, checksum; /* the second is of the list up to here */
     } marks[PC_LANDMARKS_MAX];
 };
 

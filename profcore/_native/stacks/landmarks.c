@@ -1,5 +1,6 @@
 #include "stacks/landmarks.h"
 
+#include "base/table.h"
 #include "capture/arch.h"
 #include "unwind/rules.h"
 
@@ -13,7 +14,7 @@ static bool add(struct pc_landmarks *list, const struct pc_stack_copy *stack, ui
     uint32_t before = mark == list->marks ? 0 : mark[-1].checksum;
     atomic_store_explicit(&mark->value, value, memory_order_release);
     atomic_store_explicit(&mark->distance, distance, memory_order_release);
-    atomic_store_explicit(&mark->checksum, (uint32_t)((before + distance) * PC_HASH_FACTOR >> 32),
+    atomic_store_explicit(&mark->checksum, (uint32_t)pc_hash(value + before, distance),
                           memory_order_release);
     return true;
 }
