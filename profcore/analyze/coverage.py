@@ -12,7 +12,8 @@ from profcore.spool.file import SpooledWindow
 
 _MAJOR_NS = 20_000_000
 """Weights are settled at the edges of longer windows only: at all edges, short ones would gain."""
-_MARGIN_NS = 60_000_000
+_MARGIN_NS = 100_000_000
+"""Enough for the last record of a thread, once its timers have lingered."""
 
 
 class Coverage:

@@ -92,12 +92,15 @@ def weigh_running(
         if last_cpu < 0:  # The thread's earlier records lie before what was read.
             start_cpu = last_cpu = max(0, cpu_ns - amount + _reach(sample))
         cpu_ns = max(cpu_ns, last_cpu)
-        passed_edge = time_ns > next_edge
+        edge, passed_edge = next_edge, time_ns > next_edge
         if passed_edge:
             index = bisect_left(edges, time_ns)
             next_edge = edges[index] if index < len(edges) else 1 << 62
         if block and (passed_edge or kind == layout.MISSED or last_cpu - start_cpu > _BLOCK_NS):
-            end_cpu = min(last_cpu + _reach(block[-1]), cpu_ns)
+            # With no later sample, the thread has hardly run since the edge.
+            is_last = passed_edge and kind == layout.END
+            reach_ns = edge - block[-1][_TIME] if is_last else _reach(block[-1])
+            end_cpu = min(last_cpu + reach_ns, cpu_ns)
             yield from _weigh(block, end_cpu - start_cpu, line_of)
             block, start_cpu = [], end_cpu
         if kind < layout.WAITING:  # not a checkpoint

@@ -35,12 +35,14 @@ def _gap_behind(diagnostic: Diagnostic) -> _Gap:
     return diagnostic.code, diagnostic.library if diagnostic.code == "no-symbols" else None
 
 
-def _weights(tables: Tables) -> Counter[_Gap]:
-    """Of a stack's nameless libraries, the innermost has its time."""
+def _sums(tables: Tables) -> tuple[Counter[_Gap], Counter[_Gap]]:
+    """Weights and counts. Of a stack's nameless libraries, the innermost has its time."""
     by_stack: Counter[int] = Counter()
     for stack, weight in zip(tables.samples.stack, tables.samples.weight, strict=True):
         by_stack[stack] += weight
+    samples_by_stack = Counter(tables.samples.stack)
     weights: Counter[_Gap] = Counter()
+    counts: Counter[_Gap] = Counter()
     gaps: dict[int, dict[str, _Gap]] = {ROOT: {}}
     for node in tables.nodes_under(by_stack):
         gaps[node] = gaps[tables.node_parent[node]]
@@ -48,7 +50,8 @@ def _weights(tables: Tables) -> Counter[_Gap]:
             gaps[node] = gaps[node] | {gap[0]: gap}
         for each in gaps[node].values():
             weights[each] += by_stack[node]
-    return weights
+            counts[each] += samples_by_stack[node]
+    return weights, counts
 
 
 def recounted(tables: Tables) -> Tables:
@@ -59,7 +62,7 @@ def recounted(tables: Tables) -> Tables:
         claimed[_gap_behind(diagnostic)] += diagnostic.weight_ns or 0
     if shown.isdisjoint(claimed):
         return tables
-    weights = _weights(tables)
+    weights, counts = _sums(tables)
     if tables.samples.is_event:  # Its weights say nothing of the time that a diagnostic claims.
         weights = Counter({gap: claimed[gap] for gap in weights})
 
@@ -68,7 +71,7 @@ def recounted(tables: Tables) -> Tables:
         if gap not in shown or (gap in weights and weights[gap] >= claimed[gap]):
             yield diagnostic
         elif gap in weights:
-            count = max(diagnostic.count * weights[gap] // claimed[gap], 1)
+            count = max(counts[gap] * (diagnostic.weight_ns or 0) // claimed[gap], 1)
             weight_ns = (diagnostic.weight_ns or 0) * weights[gap] // claimed[gap]
             yield evolve(diagnostic, count=count, weight_ns=weight_ns or None)
 

@@ -8,7 +8,14 @@
 
 #include "base/common.h"
 
+/* The signals that the main thread has failed to take. They may be for this thread alone, so for a
+ * while they are not waited for. */
+struct pc_unwanted {
+    uint64_t signals;
+    int64_t until_ns;
+};
+
 /* Signal-safe, and last in the handler of any other thread. Waits for the main thread to take what
- * is pending. `unwanted` gathers the signals that it did not take, which are not waited for again:
- * they are for this thread. */
-void pc_leave_signals_to_main_thread(const ucontext_t *context, uint64_t *unwanted);
+ * is pending, other than our own `signal`. */
+void pc_leave_signals_to_main_thread(const ucontext_t *context, int signal,
+                                     struct pc_unwanted *unwanted);

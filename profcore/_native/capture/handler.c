@@ -6,7 +6,6 @@
 #include "base/clock.h"
 #include "base/fork_reset.h"
 #include "capture/arch.h"
-#include "capture/bystander.h"
 #include "capture/call_number.h"
 #include "capture/resume.h"
 #include "capture/slots.h"
@@ -159,9 +158,8 @@ static void on_our_signal(struct pc_slot *slot, int number, enum pc_signal_sourc
         advance(slot, PC_SAMPLE_USER, slot->event_ns, context);
     else
         on_tick(slot, context);
-    slot->handler.own_signals |= PC_SIGNAL_BIT(number) | PC_LIBC_SIGNAL_BIT;
     if (!slot->is_main)
-        pc_leave_signals_to_main_thread(context, &slot->handler.own_signals);
+        pc_leave_signals_to_main_thread(context, number, &slot->handler.unwanted);
 }
 
 /* A late signal may name a slot that has passed to another thread. gettid would tell, but costs a

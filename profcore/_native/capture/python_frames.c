@@ -19,7 +19,8 @@ struct walker {
     struct pc_python_walk *out;
     const PyThreadState *state; /* the real one, or a copy */
     uint64_t state_address;
-    bool own; /* the thread's own structures are mapped, and cannot change under us */
+    bool own;             /* the thread's own structures are mapped, and cannot change under us */
+    bool must_reach_base; /* it runs, and a generator that has yielded ends the chain early */
     bool (*read)(uint64_t address, void *out, size_t size); /* for all else; may be NULL */
     uint64_t stack_low, stack_top;
     /* Thread-owned frames lie in chunks, at falling addresses. The next is in [floor, ceiling). */
@@ -251,6 +252,8 @@ __attribute__((flatten)) static void walk(struct walker state) {
         out->gc_frame = gc_frame;
     bool whole = (!chunk || enter_chunk(walker, chunk, (uint64_t)walker->state->datastack_top)) &&
                  walk_chain(walker);
+    if (walker->must_reach_base) /* The oldest chunk leaves its first word unused. */
+        whole &= !walker->older_chunk && walker->ceiling <= walker->floor + sizeof(PyObject *);
     if (!whole && out->end != PC_PYTHON_TRUNCATED) {
         out->end = PC_PYTHON_TORN;
         out->count = 0;
@@ -280,8 +283,14 @@ void pc_python_walk_other(struct pc_python_walk *out, uint64_t thread_state, boo
     if (!pc_python_is_readable || !thread_state ||
         !pc_safe_read(thread_state, &state, sizeof state))
         return;
-    if (is_running) /* It has moved by the time that the frames are read. */
+    /* The top has moved by the time that the frames are read. */
+    uint64_t base = (uint64_t)state.datastack_chunk + offsetof(_PyStackChunk, data);
+    is_running &= (uint64_t)state.datastack_top != base + sizeof(PyObject *);
+    if (is_running)
         state.datastack_top = (PyObject **)UINTPTR_MAX;
-    walk((struct walker){
-        .out = out, .state = &state, .state_address = thread_state, .read = pc_safe_read_cached});
+    walk((struct walker){.out = out,
+                         .state = &state,
+                         .state_address = thread_state,
+                         .must_reach_base = is_running,
+                         .read = pc_safe_read_cached});
 }

@@ -3,6 +3,7 @@
 
 #include <signal.h>
 
+#include "capture/bystander.h"
 #include "capture/pace.h"
 
 #define PC_THREADS_MAX 16384
@@ -17,7 +18,7 @@ struct pc_handler_state {
     struct pc_pace user, kernel;
     uint64_t random;
     int64_t credit_ns, credited_cpu_ns; /* what the handler may still spend */
-    uint64_t own_signals;               /* see capture/bystander.h */
+    struct pc_unwanted unwanted;
     uint32_t python_depth;
     uint16_t lost, throttled;
 };

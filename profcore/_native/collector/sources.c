@@ -9,6 +9,7 @@
 #include "capture/call_number.h"
 #include "capture/handler.h"
 #include "collector/signals.h"
+#include "os/descriptors.h"
 #include "os/procfs.h"
 
 #define LIMIT_INTERVAL PC_SECOND
@@ -32,7 +33,7 @@ static enum pc_ticks harmless_ticks(struct pc_settings settings, int signal) {
     if (!signal || (settings.signals != PC_SIGNALS_ALL && !timer_waits_for_user_code()))
         return PC_NO_TICKS;
     bool is_shared = pc_is_function(&pc_previous_actions[pc_signal_index(signal)]);
-    bool can_resume = !is_shared && pc_calls_learn(signal);
+    bool can_resume = !is_shared && !pc_is_under_valgrind() && pc_calls_learn(signal);
     return settings.signals == PC_SIGNALS_ALL || (can_resume && settings.signals != PC_SIGNALS_USER)
                ? PC_ALL_TICKS
                : PC_USER_TICKS;

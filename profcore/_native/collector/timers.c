@@ -17,7 +17,9 @@
 /* An event first fires after a whole period, and a short window must not pass unseen. So its first
  * period is at most about this, and the handler thins the signals out. */
 #define FIRST_PERIOD PC_MILLISECOND
-#define SIGNALS_AT_ONE_PERIOD 12
+/* A period lasts for so many samples. At a low rate, the first gives way sooner. */
+#define STEPS_AT_ONE_PERIOD 12
+#define FIRST_STEP_MAX (10 * PC_MILLISECOND)
 #define VARY_INTERVAL (25 * PC_MILLISECOND)
 /* Left free under the limit, for the files that naming and the spool need. */
 #define SPARE_DESCRIPTORS 8
@@ -91,7 +93,8 @@ static int start_event(struct pc_thread *thread) {
     if (timers.sources.shortest_event_ns == INT64_MAX)
         return PC_REFUSAL_THROTTLING << PC_ERRNO_BITS;
     struct f_owner_ex owner = {F_OWNER_TID, thread->tid};
-    thread->timers.phase = (uint64_t)pc_random_below(&timers.random, INT64_MAX) << 1;
+    /* The first is of the faster half, as it may be a short window's only one. */
+    thread->timers.phase = ~(uint64_t)pc_random_below(&timers.random, INT64_MAX) - PC_HASH_FACTOR;
     int64_t period_ns = next_period(thread, PC_MIN(timers.sources.period_ns, FIRST_PERIOD));
     int fd = pc_open_event((struct perf_event_attr){.config = PERF_COUNT_SW_TASK_CLOCK,
                                                     .sample_period = (uint64_t)period_ns,
@@ -162,8 +165,9 @@ void pc_timers_arm(struct pc_thread *thread) {
 static void vary(struct pc_thread *thread) {
     int64_t cpu_ns = pc_thread_cpu(thread->tid);
     int64_t used_ns = cpu_ns - thread->timers.period_since_cpu_ns;
-    if (used_ns < SIGNALS_AT_ONE_PERIOD * thread->timers.period_ns ||
-        !pc_thread_is_running(thread, cpu_ns))
+    int64_t step_ns =
+        PC_MAX(thread->timers.period_ns, PC_MIN(timers.sources.period_ns, FIRST_STEP_MAX));
+    if (used_ns < STEPS_AT_ONE_PERIOD * step_ns || !pc_thread_is_running(thread, cpu_ns))
         return;
     int64_t period_ns = next_period(thread, timers.sources.period_ns);
     if (ioctl(thread->timers.event_fd, PERF_EVENT_IOC_PERIOD, &period_ns))

@@ -129,8 +129,6 @@ def throw(rng):
 
 
 def block(rng):
-    # subprocess blocks SIGCHLD for a moment, which wakes a bystander: see docs/safety.md.
-    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGCHLD])
     expect(f"{native.count_interruptions(10, rng.randrange(100_000))} EINTR", "0 EINTR")
 
 

@@ -6,7 +6,7 @@ static void descend(void);
 
 #define STEP(name, count)                                                                          \
     __attribute__((noinline)) void name(void) {                                                    \
-        volatile char room[500];                                                                   \
+        volatile char room[ROOM];                                                                  \
         room[0] = 0;                                                                               \
         rights += count;                                                                           \
         descend();                                                                                 \
@@ -34,4 +34,23 @@ void follow(const char *whole) {
     path = whole;
     rights = 0;
     descend();
+}
+
+__attribute__((noinline)) void covered(void) {
+    ODD();
+    __asm__ volatile("");
+}
+
+/* Its room lies over the frames of an earlier path, and leaves them as they were. */
+__attribute__((noinline)) void cover(const char *whole) {
+    char room[70000];
+    __asm__ volatile("" : : "r"(room), "r"(whole));
+    covered();
+    __asm__ volatile("");
+}
+
+void follow_then_cover(const char *whole) {
+    static void (*volatile const calls[])(const char *) = {follow, follow, follow, cover};
+    for (volatile int i = 0; i < 4; i++)
+        calls[i](whole);
 }

@@ -18,15 +18,20 @@ SETUP = """
 """
 
 
-def build(run, name, even="even", odd="odd"):
+def build(run, name, even="even", odd="odd", room="500"):
     flags = [f"-DEVEN={even}", f"-DODD={odd}", f"-Dleft={name}_left", f"-Dright={name}_right"]
+    flags.append(f"-DROOM={room}")
     compile_library(run.cwd / f"lib{name}.so", Path(__file__).with_name("paths.c"), flags=flags)
 
 
 @pytest.mark.core
-@pytest.mark.parametrize("threads", [1, 12])
-def test_a_change_at_any_depth_shows(run, threads):
-    build(run, "aaa")
+@pytest.mark.parametrize(
+    ("threads", "room"),
+    [(1, "500"), (12, "500"), (1, "3000"), (2, "2000+rights%3*64")],
+    ids=["one", "many", "large frames", "frames of varying size"],
+)
+def test_a_change_at_any_depth_shows(run, threads, room):
+    build(run, "aaa", room=room)
     body = f"""
         library = ctypes.CDLL("./libaaa.so")
         threads = [
@@ -60,3 +65,20 @@ def test_equal_bytes_in_another_library_get_its_names(run):
         assert all(
             names(s).count(f"{name}_left") == 100 for s in samples_in(profile, f"{name}_leaf")
         )
+
+
+def test_return_addresses_that_are_left_in_a_large_frame_are_no_frames(run):
+    build(run, "aaa")
+    body = """
+        library, end = ctypes.CDLL("./libaaa.so"), time.thread_time() + 0.6
+        while time.thread_time() < end:
+            library.follow_then_cover(b"l" * 150)
+        """
+    profile = run.record(body, setup=SETUP, options="rate=4000").profile
+    for sample in samples_in(profile, "odd"):
+        assert names(sample)[-3:] == ["cover", "covered", "odd"]
+        assert "aaa_left" not in names(sample)
+    # Those from before the collector has noticed, in one or two of its passes.
+    unknown = [s for s in profile.samples if "[native frames unknown]" in names(s)]
+    assert unknown and unknown[-1].time_ns < samples_in(profile, "odd")[-1].time_ns
+    assert all(names(sample, "python") == ["<module>"] for sample in unknown)

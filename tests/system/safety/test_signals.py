@@ -176,17 +176,17 @@ def test_sampling_goes_on_when_c_code_replaces_the_handler(run, change):
     assert len(samples_in(result.profile, "burn_a")) > 15
 
 
-def test_losing_both_signals_to_c_code_is_reported(run):
+def test_losing_both_signals_to_c_code_leaves_python_frames_and_is_reported(run):
     result = run.record(
         """
         for number in (signal.SIGURG, signal.SIGWINCH):
             libc.signal(number, libc.getpid)
             profcore.snapshot().samples
-        burn_a(0.1)
+        burn_a(0.3)
         """,
         setup="import ctypes, signal; libc = ctypes.CDLL(None)",
     )
-    assert "burn_a" not in result.profile
+    assert not any(names(sample, "native") for sample in samples_in(result.profile, "burn_a"))
     assert any("SIGWINCH" in diagnostic.message for diagnostic in result.profile.diagnostics)
 
 

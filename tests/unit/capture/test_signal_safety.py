@@ -12,6 +12,7 @@ from profcore import native
 SAFE = {
     *("__errno_location", "__stack_chk_fail", "clock_gettime", "pthread_self", "syscall"),
     *("memcpy", "memmove", "memset", "pthread_getspecific"),
+    "_PyRuntime",  # It is data.
 }
 if sys.version_info < (3, 15):
     SAFE.add("PyGILState_GetThisThreadState")  # It is pthread_getspecific.
