@@ -87,7 +87,8 @@ def weigh_running(
         if kind == layout.CLOCK:
             if cpu_ns > last_cpu:  # The samples in between were dropped, deleted or not read.
                 yield from _weigh(block, last_cpu - start_cpu, line_of)
-                block, start_cpu, last_cpu = [], cpu_ns, cpu_ns
+                block, start_cpu = [], cpu_ns + _reach(sample)
+                last_cpu = start_cpu
             continue
         if last_cpu < 0:  # The thread's earlier records lie before what was read.
             start_cpu = last_cpu = max(0, cpu_ns - amount + _reach(sample))

@@ -29,6 +29,8 @@
 #define SHORTEST_TICK PC_MILLISECOND
 #define SLOWEST_TICK (10 * PC_MILLISECOND)
 #define NOTICE_INTERVAL (100 * PC_MILLISECOND)
+/* Whoever reads a window may not look back this far for the sample before it. */
+#define FAR_APART (50 * PC_MILLISECOND)
 
 struct pc_thread pc_threads[PC_THREADS_MAX];
 static _Atomic int without_sideband;
@@ -45,14 +47,19 @@ static struct threads {
 static uint32_t last_serial;
 
 void pc_thread_write_sample(struct pc_thread *thread, const struct pc_spooled_sample *sample) {
+    thread->clock.is_owed |=
+        sample->time_ns - thread->clock.time_ns > FAR_APART && thread->clock.time_ns;
     thread->clock.time_ns = PC_MAX(thread->clock.time_ns, sample->time_ns);
     if (thread->clock.is_owed && pc_spool_has_room())
         pc_spool_sample(&(struct pc_spooled_sample){.time_ns = thread->clock.time_ns,
                                                     .cpu_ns = thread->clock.cpu_ns,
+                                                    .amount = thread->clock.step_ns,
                                                     .thread = thread->serial,
                                                     .kind = PC_SAMPLE_CLOCK});
     thread->clock.is_owed = !pc_spool_has_room();
     thread->clock.cpu_ns = PC_MAX(thread->clock.cpu_ns, sample->cpu_ns);
+    bool in_kernel = sample->kind == PC_SAMPLE_KERNEL || sample->kind == PC_SAMPLE_TIMER_KERNEL;
+    thread->clock.step_ns = in_kernel ? 0 : sample->amount / (1 + sample->lost + sample->throttled);
     pc_spool_sample(sample);
 }
 

@@ -34,8 +34,8 @@ struct pc_thread {
     int64_t found_ns, counted_cpu_ns, died_ns;
     int64_t ran_ns; /* when its CPU clock was last seen to have moved */
     struct {
-        int64_t time_ns, cpu_ns; /* of its latest sample that read the CPU clock */
-        bool is_owed;            /* that one was dropped, or is in an earlier segment */
+        int64_t time_ns, cpu_ns, step_ns; /* of its latest sample that read the CPU clock */
+        bool is_owed; /* that one was dropped, is long past, or is in an earlier segment */
     } clock;
     struct {
         bool was_blocked, unsure;

@@ -118,7 +118,8 @@ enum pc_sample_kind {
                          signal */
     PC_SAMPLE_AWAIT,  /* a task waited; amount: for how long */
     PC_SAMPLE_STEP,   /* a task ran; node: the tasks that waited for it */
-    PC_SAMPLE_CLOCK,  /* the CPU clock in the thread's last sample, which the reader may lack */
+    PC_SAMPLE_CLOCK, /* the CPU clock and the step of the thread's last sample, which the reader may
+                        lack */
 };
 
 /* `cpu_ns` is the thread's CPU clock. In a wait it is a time instead: the wait surely lasted from

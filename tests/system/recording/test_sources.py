@@ -1,5 +1,6 @@
 """Whatever gives a thread its samples, its time lands where it was spent."""
 
+import os
 import signal
 
 import pytest
@@ -26,7 +27,7 @@ def in_kernel(until):
         source.readinto(buffer)
 
 def take_turns(cycle, seconds):
-    ends, start = {first: 0.3, second: 0.7, in_kernel: 1}, time.perf_counter()
+    ends, start = {first: 1 / 3, second: 2 / 3, in_kernel: 1}, time.perf_counter()
     used = dict.fromkeys(ends, 0)
     while sum(used.values()) < seconds:
         for phase, end in ends.items():
@@ -66,12 +67,22 @@ def test_a_loop_in_step_with_the_rate_or_the_tick_gets_its_shares(run, cycle):
     assert_true_shares(run.record(f"take_turns({cycle}, 2)", setup=PHASES), 500)
 
 
-@pytest.mark.parametrize("rate", [100, 1000])
-def test_so_it_does_where_only_the_tick_serves(run, rate):
-    """At 100 Hz the cycle is three ticks long, and only the choice among them can go wrong."""
-    cycle = {100: 0.0121, 1000: 0.001}[rate]
-    result = run.record(f"take_turns({cycle}, 2.5)", setup=REFUSAL + PHASES, options=f"rate={rate}")
-    assert_true_shares(result, 125)
+@pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="the thread must run as it is probed")
+def test_so_it_does_where_only_the_tick_serves(run):
+    body = """
+        from profcore.native import lib
+        collector = lib.pc_control_first_page().collector_tid
+        for processor, tid in zip(os.sched_getaffinity(0), [0, collector]):
+            os.sched_setaffinity(tid, [processor])
+        take_turns(0.001, 2.5)
+        """
+    assert_true_shares(run.record(body, setup=REFUSAL + PHASES), 125)
+
+
+def test_the_choice_among_ticks_is_in_step_with_no_loop(run):
+    """At 100 Hz every third tick would do, and would always find the same phase."""
+    result = run.record("take_turns(0.012, 2.5)", setup=REFUSAL + PHASES, options="rate=100")
+    assert_true_shares(result, 100)
 
 
 def test_waits_in_step_with_the_rate_get_their_shares(run):
