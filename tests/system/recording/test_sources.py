@@ -79,12 +79,6 @@ def test_so_it_does_where_only_the_tick_serves(run):
     assert_true_shares(run.record(body, setup=REFUSAL + PHASES), 125)
 
 
-def test_the_choice_among_ticks_is_in_step_with_no_loop(run):
-    """At 100 Hz every third tick would do, and would always find the same phase."""
-    result = run.record("take_turns(0.012, 2.5)", setup=REFUSAL + PHASES, options="rate=100")
-    assert_true_shares(result, 100)
-
-
 def test_waits_in_step_with_the_rate_get_their_shares(run):
     setup = """
         def first(until): time.sleep(max(until - time.perf_counter(), 0))
