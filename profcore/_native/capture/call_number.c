@@ -52,8 +52,7 @@ static struct stub {
 
 static struct {
     _Atomic int tid;
-    long number;
-    bool is_in_code;
+    bool is_second, is_in_code;
     uint64_t pc;
     uint32_t places;
 } trial;
@@ -121,21 +120,23 @@ long pc_interrupted_call(const ucontext_t *context) {
 bool pc_calls_observe(const ucontext_t *context) {
     if (!trial.tid || trial.tid != pc_tid())
         return false;
-    trial.is_in_code = pc_interrupted_call(context) == trial.number;
+    long number = trial.is_second ? SYS_pselect6 : SYS_ppoll;
+    trial.is_in_code = pc_interrupted_call(context) == number;
     trial.pc = pc_pc_at_signal(context);
     for (int place = 0; place < PLACES && context->uc_mcontext.gregs[REG_RAX] == -EINTR; place++)
-        trial.places |= (uint32_t)(value_at(context, place) == trial.number) << place;
+        trial.places |= (uint32_t)(value_at(context, place) == number) << place;
     return true;
 }
 
-/* Both calls let in the pending signal, and fail at once. */
-static void try_call(long number, int signal) {
+/* Both calls let in the pending signal, and fail at once. Their numbers must not be in this
+ * function's own registers, or they would be found there. */
+static void try_call(bool is_second, int signal) {
     sigset_t others;
     sigfillset(&others);
     sigdelset(&others, signal);
-    trial.number = number, trial.is_in_code = false, trial.places = 0;
+    trial.is_second = is_second, trial.is_in_code = false, trial.places = 0;
     syscall(SYS_tgkill, getpid(), trial.tid = pc_tid(), signal);
-    if (number == SYS_ppoll)
+    if (!is_second)
         ppoll(NULL, 0, &(struct timespec){0}, &others);
     else
         pselect(0, NULL, NULL, NULL, &(struct timespec){0}, &others);
@@ -143,11 +144,11 @@ static void try_call(long number, int signal) {
 }
 
 static bool learn_stub(struct stub *stub, int signal) {
-    try_call(SYS_ppoll, signal);
+    try_call(false, signal);
     bool is_in_code = trial.is_in_code;
     uint64_t pc = trial.pc;
     uint32_t places = trial.places;
-    try_call(SYS_pselect6, signal);
+    try_call(true, signal);
     if (is_in_code && trial.is_in_code)
         return true;
     if (pc != trial.pc || !(places & trial.places))

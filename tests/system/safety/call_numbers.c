@@ -5,6 +5,26 @@
 #include <stdio.h>
 #include <sys/time.h>
 
+#ifdef ON_STACK
+/* In the manner of glibc 2.41, whose one stub gets the number as its seventh argument. */
+long stub(long, long, long, long, long, long, long number);
+__asm__("stub: mov %rcx, %r10; mov 8(%rsp), %rax; syscall; ret");
+
+int ppoll(struct pollfd *fds, nfds_t count, const struct timespec *span, const sigset_t *mask) {
+    return (int)stub(0, 0, (long)&(struct timespec){0}, (long)mask, 8, 0, SYS_ppoll);
+}
+
+int pselect(int count, fd_set *a, fd_set *b, fd_set *c, const struct timespec *span,
+            const sigset_t *mask) {
+    long mask_and_size[] = {(long)mask, 8};
+    return (int)stub(0, 0, 0, 0, (long)&(struct timespec){0}, (long)mask_and_size, SYS_pselect6);
+}
+
+int pause(void) {
+    return (int)stub(0, 0, 0, 0, 0, 0, SYS_pause);
+}
+#endif
+
 static volatile long found;
 
 static void on_signal(int number, siginfo_t *info, void *context) {

@@ -148,9 +148,12 @@ def test_a_thread_whose_call_was_resumed_can_be_cancelled_and_is_not_blamed(reco
 
 
 @on_x86
-@pytest.mark.parametrize("compiler", ["gcc", "musl-gcc"])
-def test_an_interrupted_call_is_known_or_else_left_alone(tmp_path, compiler):
-    source, flags = Path(__file__).with_name("call_numbers.c"), ["-D_GNU_SOURCE", "-iquote", NATIVE]
+@pytest.mark.parametrize(
+    ("compiler", "flag"), [("gcc", "-O2"), ("musl-gcc", "-O2"), ("gcc", "-DON_STACK")]
+)
+def test_an_interrupted_call_is_known_or_else_left_alone(tmp_path, compiler, flag):
+    source = Path(__file__).with_name("call_numbers.c")
+    flags = [flag, "-fno-inline", "-D_GNU_SOURCE", "-iquote", NATIVE]
     program = compile_program(tmp_path / "numbers", source, flags=flags, compiler=require(compiler))
     true, found = zip(*map(str.split, tool(program).splitlines()), strict=True)
     assert found == true
