@@ -19,7 +19,8 @@ _Part = tuple[list[RawSample], float]
 """A time, and the samples that are to share it. Signals are best, as they have native frames."""
 
 _CPU, _AMOUNT, _DETAIL, _NODE, _KIND = 1, 2, 3, 5, 7
-_DEVIATIONS = 3
+_LINE_DEVIATIONS = 1.5
+"""Once kernel time is known to be missing, a likely line is a better place than all lines."""
 _ALL_BUT_MISSED = 1 / 8
 """On a busy machine looks are somewhat uneven, so they overrule ticks only by this much."""
 _MOST_SCALED = 2
@@ -34,8 +35,8 @@ class _Line:
         """Those from the time of the looks."""
 
 
-def _is_beyond_chance(difference: float, variance: float) -> bool:
-    return difference**2 > _DEVIATIONS**2 * variance
+def _is_beyond_chance(difference: float, variance: float, deviations: float = 3) -> bool:
+    return difference**2 > deviations**2 * variance
 
 
 def _amounts(samples: Iterable[RawSample]) -> int:
@@ -87,7 +88,8 @@ class Looks:
             whole_ns, user_ns = len(line.looks) * self._look_step, _amounts(line.others)
             variance = whole_ns * self._look_step + user_ns * self._step
             if whole_ns > user_ns and (
-                line.kernel_ticks or _is_beyond_chance(whole_ns - user_ns, variance)
+                line.kernel_ticks
+                or _is_beyond_chance(whole_ns - user_ns, variance, _LINE_DEVIATIONS)
             ):
                 yield line.kernel_ticks or line.looks, whole_ns - user_ns
 
