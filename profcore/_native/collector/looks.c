@@ -43,15 +43,28 @@ void pc_looks_review(struct pc_thread *thread, int64_t cpu_ns, int64_t now) {
         *balance = (struct pc_balance){.since_cpu_ns = cpu_ns};
 }
 
-/* Returns the function's place in the tally. */
-static size_t count(struct pc_tally *tally, const struct pc_python_walk *walk) {
+/* Frames change while they are read, so only the outer ones that a second walk finds again are
+ * kept. Returns whether either walk went on from there. */
+static bool keep_confirmed(struct pc_python_walk *walk, const struct pc_python_walk *again) {
+    size_t kept = 0;
+    for (bool same = true; same && kept < PC_MIN(walk->count, again->count); kept++) {
+        const struct pc_python_frame *first = &walk->frames[walk->count - 1 - kept];
+        const struct pc_python_frame *second = &again->frames[again->count - 1 - kept];
+        if (first->code != second->code || first->address != second->address)
+            break;
+        same = first->instruction == second->instruction;
+    }
+    bool is_cut = kept < PC_MAX(walk->count, again->count);
+    walk->frames += walk->count - kept;
+    walk->count = kept;
+    return is_cut;
+}
+
+static size_t place_in_tally(const struct pc_python_walk *walk) {
     size_t depth = 0;
     while (depth < walk->count && !walk->frames[depth].code)
         depth++;
-    size_t place = pc_hash(depth < walk->count ? walk->frames[depth].code : 0, 0) % PC_TALLY_SIZE;
-    tally->counts[place]++;
-    tally->total++;
-    return place;
+    return pc_hash(depth < walk->count ? walk->frames[depth].code : 0, 0) % PC_TALLY_SIZE;
 }
 
 static void forget_tallies(struct pc_thread *thread) {
@@ -61,20 +74,31 @@ static void forget_tallies(struct pc_thread *thread) {
 void pc_looks_count_tick(struct pc_thread *thread, const struct pc_python_walk *walk) {
     if (thread->looks.by_ticks.total == TALLIED_MAX)
         forget_tallies(thread);
-    count(&thread->looks.by_ticks, walk);
+    thread->looks.by_ticks.counts[place_in_tally(walk)]++;
+    thread->looks.by_ticks.total++;
 }
 
-/* One walk will do, since a wrong one can at worst start looks. */
+static struct pc_python_walk walk_running(uint64_t state, int buffer) {
+    struct pc_python_walk walk = {frames[buffer], PC_PYTHON_FRAMES_MAX, 0, 0, 0};
+    pc_python_walk_other(&walk, state, true);
+    return walk;
+}
+
 static void probe(struct pc_thread *thread, int64_t now) {
     struct pc_tally *ticks = &thread->looks.by_ticks, *probes = &thread->looks.by_probes;
-    struct pc_python_walk walk = {frames[0], PC_PYTHON_FRAMES_MAX, 0, 0, 0};
-    pc_python_walk_other(&walk, pc_python_state_of(thread->tid), true);
-    if (!walk.count)
-        return;
-    size_t place = count(probes, &walk);
-    bool is_missed = probes->counts[place] >= ENOUGH_PROBES &&
-                     TOO_FEW_TICKS * ticks->counts[place] * probes->total <=
-                         probes->counts[place] * ticks->total;
+    uint64_t state = pc_python_state_of(thread->tid);
+    struct pc_python_walk walk = walk_running(state, 0);
+    size_t place = place_in_tally(&walk);
+    probes->total++;
+    bool lacks_ticks = TOO_FEW_TICKS * ticks->counts[place] * probes->total <=
+                       (probes->counts[place] + 1) * ticks->total;
+    bool is_sure = walk.count;
+    if (is_sure && lacks_ticks) { /* Only then is a second walk worth its cost. */
+        struct pc_python_walk again = walk_running(state, 1);
+        is_sure = !keep_confirmed(&walk, &again);
+    }
+    probes->counts[place] += is_sure;
+    bool is_missed = lacks_ticks && probes->counts[place] >= ENOUGH_PROBES;
     if (is_missed)
         thread->looks.until_ns = now + LOOKED_FOR;
     if (is_missed || probes->total == TALLIED_MAX)
@@ -113,23 +137,6 @@ bool pc_looks_are_wanted(int64_t now) {
     return false;
 }
 
-/* Frames change while they are read, so only the outer ones that a second walk finds again are
- * kept. Returns whether any was dropped. */
-static bool keep_confirmed(struct pc_python_walk *walk, const struct pc_python_walk *again) {
-    size_t kept = 0;
-    for (bool same = true; same && kept < PC_MIN(walk->count, again->count); kept++) {
-        const struct pc_python_frame *first = &walk->frames[walk->count - 1 - kept];
-        const struct pc_python_frame *second = &again->frames[again->count - 1 - kept];
-        if (first->code != second->code || first->address != second->address)
-            break;
-        same = first->instruction == second->instruction;
-    }
-    bool is_cut = kept < walk->count;
-    walk->frames += walk->count - kept;
-    walk->count = kept;
-    return is_cut;
-}
-
 static uint32_t under_note(uint32_t node, enum pc_note note) {
     return pc_stack_node(node, pc_note_frame(note, 0));
 }
@@ -140,8 +147,7 @@ static bool read_stack(const struct pc_thread *thread, struct pc_spooled_sample 
     struct pc_python_walk walks[2];
     int64_t read_ns = 0;
     for (int attempt = 0, whole = 0; attempt < WALKS_MAX; attempt++) {
-        walks[whole] = (struct pc_python_walk){frames[whole], PC_PYTHON_FRAMES_MAX, 0, 0, 0};
-        pc_python_walk_other(&walks[whole], state, true);
+        walks[whole] = walk_running(state, whole);
         if (walks[whole].end == PC_PYTHON_TORN)
             continue;
         if (!whole++) {
