@@ -1,6 +1,6 @@
-"""Accuracy and costs, each in a new interpreter: python benchmarks/recording.py [NAME...]
+"""Fixed costs, each in a new interpreter: python benchmarks/recording.py [NAME...]
 
-The truth is the thread's own CPU clock. compare.py measures the slowdown.
+compare.py measures the slowdown, and accuracy.py the shares.
 """
 
 import contextlib
@@ -49,20 +49,6 @@ def collector_cpu():
         if (task / "comm").read_text() == "profcore\n":
             return int((task / "schedstat").read_text().split()[0]) / 1e9
     raise LookupError("no collector")
-
-
-@measurement
-def shares():
-    for label, phase_seconds in ("long phases", 0.5), ("phases of 0.2 ms", 0.0002):
-        with window() as session:
-            start = time.thread_time()
-            truth = workloads.phases(4, phase_seconds)
-            used = time.thread_time() - start
-        measured = {name: session.profile.total_seconds(name) for name in truth}
-        error = workloads.worst_share_error(truth, measured)
-        show(f"Worst share of Python, C and system calls, {label}", f"{error:.2f} points off")
-        off = 100 * (session.profile.total_seconds() / used - 1)
-        show(f"Total weight against CPU time, {label}", f"{off:+.2f}%")
 
 
 @measurement
@@ -197,6 +183,43 @@ def fork_child(seconds):
     elapsed = time.perf_counter() - start
     usage = os.wait4(child, 0)[2]
     return elapsed, usage.ru_utime + usage.ru_stime
+
+
+def cpu_at_start_of_child():
+    reading, writing = os.pipe()
+    if not (child := os.fork()):
+        os.write(writing, b"%d" % time.process_time_ns())
+        os._exit(0)
+    os.waitpid(child, 0)
+    os.close(writing)
+    with open(reading) as answer:
+        return int(answer.read()) / 1e9
+
+
+@measurement
+def child_start():
+    added = []
+    for _ in range(10):
+        plain = statistics.median(cpu_at_start_of_child() for _ in range(15))
+        with window():
+            burn(0.3)
+            added.append(statistics.median(cpu_at_start_of_child() for _ in range(15)) - plain)
+        profcore.shutdown()
+    show(
+        "CPU time of a forked child's recorder, until it runs",
+        f"{statistics.median(added) * 1e3:.2f} ms",
+    )
+
+
+@measurement
+def deep_collector():
+    for work in workloads.recursion, workloads.callbacks:
+        with window():
+            burn(0.5, deep := work())
+            start = collector_cpu()
+            elapsed = seconds_of(lambda deep=deep: burn(4, deep))
+            share = (collector_cpu() - start) / elapsed
+        show(f"The collector, {work.__doc__}", f"{100 * share:.2f}% of a core")
 
 
 @measurement

@@ -199,8 +199,8 @@ UNCAPTURED = capture(
 )
 OPTIONS_IGNORED = capture(
     "options-ignored",
-    "A window asked for another rate, native or unwind than the one that was already open, which "
-    "records at {rate} Hz. Give overlapping windows the same options.",
+    "A window asked for another rate, native, unwind or signals than the one that was already "
+    "open, which records at {rate} Hz. Give overlapping windows the same options.",
 )
 WRITE_FAILED = capture(
     "write-failed",

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 _LOADED_SINCE_NS = child_cpu.program_start_ns()
 """A forked child keeps this, as it keeps its parent's code."""
+_EMPTY_PAGE = bytes(page.SIZE)
 _CREATE = real.posix.O_WRONLY | real.posix.O_CREAT | real.posix.O_EXCL
 
 
@@ -60,7 +61,7 @@ class OwnSpool:
             if not real.geteuid():  # See `profcore.spool.directory`.
                 real.chmod(descriptor, 0o666)
             # Written in full, as touching a mapped hole on a full disk raises SIGBUS.
-            if real.write(descriptor, bytes(page.SIZE)) != page.SIZE:
+            if real.write(descriptor, _EMPTY_PAGE) != page.SIZE:
                 raise OSError("the disk is full")
         except OSError:
             real.unlink(self.path)
