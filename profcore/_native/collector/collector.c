@@ -147,7 +147,7 @@ static void refresh_stale_mappings(void) {
 static void look(int64_t now) {
     int64_t cpu_before_ns = pc_thread_cpu(0);
     if (pc_looks_are_wanted(now))
-        pc_looks_take(collector.settings);
+        pc_looks_take(collector.settings, collector.next_look_ns);
     if (collector.wall)
         pc_wall_tick(collector.settings);
     int64_t cost_ns = pc_thread_cpu(0) - cpu_before_ns;

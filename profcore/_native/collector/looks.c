@@ -8,6 +8,7 @@
 #include "stacks/intern.h"
 
 #define WALKS_MAX 8
+#define MOMENT (100 * PC_MICROSECOND)
 #define REVIEWED_CPU PC_SECOND
 #define LOOKED_FOR (2 * PC_SECOND)
 #define DEVIATIONS 3
@@ -171,12 +172,21 @@ static bool read_stack(const struct pc_thread *thread, struct pc_spooled_sample 
     return false;
 }
 
-static void look_at(struct pc_thread *thread, struct pc_settings settings) {
+/* A thread that waits for a processor has stopped where the scheduler chose. That is a random place
+ * only if this very look has taken its processor. Without signals, though, any place is welcome. */
+static bool is_fair(const struct pc_thread *thread, int64_t cpu_ns, int64_t now, int64_t due_ns) {
+    int64_t off_ns = now - thread->looks.time_ns - (cpu_ns - thread->looks.cpu_ns);
+    if (thread->timers.is_signal_free || (off_ns < MOMENT && now - due_ns < MOMENT))
+        return pc_thread_is_running(thread, cpu_ns);
+    return pc_thread_cpu(thread->tid) > cpu_ns;
+}
+
+static void look_at(struct pc_thread *thread, struct pc_settings settings, int64_t due_ns) {
     int64_t cpu_ns = pc_thread_cpu(thread->tid), now = pc_now();
-    if (cpu_ns <= thread->looks.cpu_ns)
-        return;
+    bool counts = cpu_ns > thread->looks.cpu_ns && is_fair(thread, cpu_ns, now, due_ns);
     thread->looks.cpu_ns = cpu_ns;
-    if (!pc_thread_is_running(thread, cpu_ns))
+    thread->looks.time_ns = now;
+    if (!counts)
         return;
     struct pc_spooled_sample sample = {.time_ns = now,
                                        .cpu_ns = cpu_ns,
@@ -196,11 +206,11 @@ static void look_at(struct pc_thread *thread, struct pc_settings settings) {
     pc_thread_write_sample(thread, &sample);
 }
 
-void pc_looks_take(struct pc_settings settings) {
+void pc_looks_take(struct pc_settings settings, int64_t due_ns) {
     int64_t now = pc_now();
     pc_python_states_refresh();
     PC_EACH_THREAD(thread) {
         if (is_wanted(thread, now))
-            look_at(thread, settings);
+            look_at(thread, settings, due_ns);
     }
 }

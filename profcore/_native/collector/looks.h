@@ -16,5 +16,5 @@ void pc_looks_count_tick(struct pc_thread *thread, const struct pc_python_walk *
 void pc_looks_probe(struct pc_settings settings, int64_t now);
 
 bool pc_looks_are_wanted(int64_t now);
-/* Call it only at moments that the program has no say in. */
-void pc_looks_take(struct pc_settings settings);
+/* `due_ns` is a moment that the program had no say in, and has just passed. */
+void pc_looks_take(struct pc_settings settings, int64_t due_ns);

@@ -55,7 +55,7 @@ struct pc_thread {
     } timers;
 
     struct { /* looks.c */
-        int64_t until_ns, cpu_ns;
+        int64_t until_ns, time_ns, cpu_ns;
         struct pc_tally by_ticks, by_probes;
     } looks;
     struct pc_balance balance; /* timers.c and looks.c reset it, and drain.c adds to it */
