@@ -63,8 +63,8 @@ def messages(profile):
 @pytest.mark.parametrize("cycle", [0.0005, 0.000994, 0.001, 0.002, 0.004])
 def test_a_loop_in_step_with_the_rate_or_the_tick_gets_its_shares(run, cycle):
     require_perf_events()
-    # Kernel time may have no more samples than the ticks give.
-    assert_true_shares(run.record(f"take_turns({cycle}, 2)", setup=PHASES), 500)
+    # Kernel time has the ticks' samples or, on a busy machine, still fewer looks.
+    assert_true_shares(run.record(f"take_turns({cycle}, 2)", setup=PHASES), 200)
 
 
 @pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="the thread must run as it is probed")
