@@ -68,7 +68,11 @@ class Looks:
                 self._lines[line_of(sample[_NODE])].others.append(sample)
         self._lines.pop(None, None)
 
-    def place(self, total_ns: int) -> dict[RawSample, int]:
+    def show_lockstep(self) -> bool:
+        """Whether some line runs only between the ticks of a thread that has nothing else."""
+        return not self._ticks and any(map(self._is_between_ticks, self._lines.values()))
+
+    def place(self, total_ns: int, *, is_in_lockstep: bool) -> dict[RawSample, int]:
         """Weights that take the place of the kernel ticks', and come off those of all others.
 
         Empty if the signals have missed nothing.
@@ -79,9 +83,7 @@ class Looks:
             kernel_ns - ticks_ns, max(kernel_ns, ticks_ns) * step
         ):
             return _scaled(list(self._kernel_time()), max(kernel_ns, 0))
-        if not self._ticks and any(map(self._is_between_ticks, self._lines.values())):
-            return _scaled(list(self._all_time()), total_ns)
-        return {}
+        return _scaled(list(self._all_time()), total_ns) if is_in_lockstep else {}
 
     def _kernel_time(self) -> Iterator[_Part]:
         for line in self._lines.values():

@@ -42,18 +42,29 @@ def _scale(block: list[RawSample], total_ns: int) -> Iterator[Weighed]:
         yield sample[_TIME], round(sample[_AMOUNT] * scale), sample
 
 
-def _weigh(block: list[RawSample], total_ns: int, line_of: LineOf) -> Iterable[Weighed]:
-    looks = [sample for sample in block if sample[_KIND] == layout.EXTRA_LOOK]
-    if len(looks) in (0, len(block)):
-        return _scale(block, total_ns)
-    ticks = [sample for sample in block if sample[_KIND] == layout.KERNEL]
-    others = [sample for sample in block if sample[_KIND] not in _BESIDE]
-    weights = Looks(looks, ticks, others, line_of).place(total_ns) if others else {}
-    if not weights:
-        return _scale(sorted(ticks + others), total_ns)
-    for _, weight_ns, sample in _scale(others, total_ns - sum(weights.values())):
-        weights[sample] = weights.get(sample, 0) + weight_ns
-    return sorted((sample[_TIME], weight, sample) for sample, weight in weights.items())
+class _Blocks:
+    """Weighs one thread's blocks, in order."""
+
+    def __init__(self, line_of: LineOf) -> None:
+        self._line_of = line_of
+        self._is_in_lockstep = False
+        """It holds for as long as looks go on: a loop that drifts shows it only now and then."""
+
+    def weigh(self, block: list[RawSample], total_ns: int) -> Iterable[Weighed]:
+        extra = [sample for sample in block if sample[_KIND] == layout.EXTRA_LOOK]
+        self._is_in_lockstep &= bool(extra)
+        if len(extra) in (0, len(block)):
+            return _scale(block, total_ns)
+        ticks = [sample for sample in block if sample[_KIND] == layout.KERNEL]
+        if not (others := [sample for sample in block if sample[_KIND] not in _BESIDE]):
+            return _scale(ticks, total_ns)
+        looks = Looks(extra, ticks, others, self._line_of)
+        self._is_in_lockstep |= looks.show_lockstep()
+        if not (weights := looks.place(total_ns, is_in_lockstep=self._is_in_lockstep)):
+            return _scale(sorted(ticks + others), total_ns)
+        for _, weight_ns, sample in _scale(others, total_ns - sum(weights.values())):
+            weights[sample] = weights.get(sample, 0) + weight_ns
+        return sorted((sample[_TIME], weight, sample) for sample, weight in weights.items())
 
 
 def _reach(sample: RawSample) -> int:
@@ -78,6 +89,7 @@ def weigh_running(
     - No sample gets time that a MISSED record covers. That record is yielded with it, as is an END
       that closes no block, unless the time is below `_LEAST_REPORTED_NS`.
     """
+    weigh = _Blocks(line_of).weigh
     block: list[RawSample] = []
     start_cpu = last_cpu = -1
     next_edge = 0
@@ -86,7 +98,7 @@ def weigh_running(
         kind = sample[_KIND]
         if kind == layout.CLOCK:
             if cpu_ns > last_cpu:  # The samples in between were dropped, deleted or not read.
-                yield from _weigh(block, last_cpu - start_cpu, line_of)
+                yield from weigh(block, last_cpu - start_cpu)
                 block, start_cpu = [], cpu_ns + _reach(sample)
                 last_cpu = start_cpu
             continue
@@ -102,19 +114,19 @@ def weigh_running(
             is_last = passed_edge and kind == layout.END
             reach_ns = edge - block[-1][_TIME] if is_last else _reach(block[-1])
             end_cpu = min(last_cpu + reach_ns, cpu_ns)
-            yield from _weigh(block, end_cpu - start_cpu, line_of)
+            yield from weigh(block, end_cpu - start_cpu)
             block, start_cpu = [], end_cpu
         if kind < layout.WAITING:  # not a checkpoint
             block.append(sample)
         else:
             if block:
-                yield from _weigh(block, cpu_ns - start_cpu, line_of)
+                yield from weigh(block, cpu_ns - start_cpu)
             elif kind != layout.BEGIN and cpu_ns - start_cpu >= _LEAST_REPORTED_NS[kind]:
                 yield time_ns, cpu_ns - start_cpu, sample
             block, start_cpu = [], cpu_ns
         last_cpu = cpu_ns
     if block:
-        yield from _weigh(block, last_cpu + _reach(block[-1]) - start_cpu, line_of)
+        yield from weigh(block, last_cpu + _reach(block[-1]) - start_cpu)
 
 
 def cut_at_edges(end_ns: int, weight_ns: int, edges: Sequence[int]) -> Iterator[tuple[int, int]]:

@@ -72,3 +72,13 @@ def test_the_time_across_a_windows_edge_is_halved():
     samples = [record(ms, layout.USER, PYTHON if ms < 25 else OTHER, 10) for ms in (10, 20, 30)]
     found = weights_ms(record(0, layout.BEGIN), *samples, record(40, layout.END), edges=[25 * MS])
     assert found == {(PYTHON, layout.USER): 25, (OTHER, layout.USER): 15}
+
+
+def test_lockstep_holds_in_later_blocks_whose_ticks_hit_every_line():
+    ticks = [record(ms + 0.5, layout.TIMER, PYTHON, 4) for ms in range(1, 500, 4)]
+    ticks += [record(ms + 0.5, layout.TIMER, 1 + ms // 4 % 2, 4) for ms in range(505, 1000, 4)]
+    extra = [record(ms, layout.EXTRA_LOOK, PYTHON if ms % 4 else READ, 1) for ms in range(1, 1000)]
+    records = sorted([record(0, layout.BEGIN), *ticks, *extra, record(1000, layout.END)])
+    rows = weigh_running(records, (), lambda node: node)
+    in_read = sum(weight_ns for _, weight_ns, sample in rows if sample[5] == READ)
+    assert in_read / MS == pytest.approx(250, abs=3)
