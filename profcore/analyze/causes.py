@@ -139,7 +139,7 @@ NO_NATIVE = capture(
 STALE_COPY = capture(
     "frames-unknown",
     "A very deep stack changed where its copy took it to be the same, so a few samples have Python "
-    "frames alone. Nothing needs doing: the thread's later samples were checked in full.",
+    "frames alone. Nothing needs doing: the thread's next samples were checked in full.",
 )
 SHORT_CALLS = capture(
     "frames-unknown",

@@ -11,6 +11,7 @@
 #define BAND 4096
 #define BANDS (PC_STACK_COPY_MAX / BAND + 1)
 #define LIBRARIES_MAX 32
+#define FIRST_PAUSE 10000
 
 struct checkpoint {
     size_t depth; /* the frames from here to the root, both included; 0: no checkpoint */
@@ -34,7 +35,8 @@ struct pc_cached_stack {
     uint64_t top, root_sp;
     uint64_t unchanged_from;
     struct pc_landmark_proof proof; /* that of the last delta */
-    bool frame_pointers_only, was_misled;
+    uint64_t pause, next_pause;     /* in samples, during which it has no landmarks */
+    bool frame_pointers_only;
     size_t library_count;
     struct library libraries[LIBRARIES_MAX];
     struct checkpoint checkpoints[BANDS];
@@ -63,7 +65,8 @@ void pc_unwind_cache_apply(struct pc_raw_stack *raw, const struct pc_stack_delta
     uint8_t *end = cached->bytes + sizeof cached->bytes;
     if (cached->top != top) {
         invalidate(cached);
-        cached->was_misled = false;
+        cached->pause = 0;
+        cached->next_pause = FIRST_PAUSE;
     }
     cached->top = top;
     cached->proof = delta->proof;
@@ -176,7 +179,7 @@ static struct pc_native_stack unwind_onto(struct pc_cached_stack *cached,
     memcpy(cached->frames + start, fresh, added * sizeof *fresh);
     memset(cached->ids + start, 0, added * sizeof *cached->ids);
     cached->unchanged_from = input->stack.address;
-    if (!cached->was_misled)
+    if (!cached->pause)
         pc_landmarks_update(landmarks_of(cached), &input->stack, cached->frames + start,
                             cached->landmark_states + start, added, added + rest);
     if (!add_libraries(cached, added))
@@ -196,12 +199,15 @@ static bool is_proved(const struct pc_cached_stack *cached, const struct pc_nati
     return list->count >= proof.count && list->marks[proof.count - 1].checksum == proof.checksum;
 }
 
-/* What has misled the handler once would do so again, so that stack gets no more landmarks. */
+/* What has misled the handler once may do so again, so the pauses grow. */
 static struct pc_native_stack unwind_proved(struct pc_cached_stack *cached,
                                             const struct pc_unwind_input *input) {
+    if (cached->pause && !--cached->pause)
+        invalidate(cached); /* The list is made anew, from the root. */
     struct pc_native_stack stack = unwind_onto(cached, input);
     if (!is_proved(cached, &stack)) {
-        cached->was_misled = true;
+        if (!cached->pause)
+            cached->next_pause = 2 * (cached->pause = cached->next_pause);
         stack.count = landmarks_of(cached)->count = 0;
     }
     return stack;
