@@ -150,5 +150,5 @@ def test_a_block_of_30_ms_has_samples_at_the_rate(run, refusal):
     if not refusal:
         require_perf_events()
     profile = run.record("burn_a(0.03)", setup=refusal).profile
-    assert len(profile.samples) >= (2 if refusal else 25)
+    assert len(profile.samples) >= (2 if refusal else 18)  # The rate varies from 70% on.
     assert ("rate-reduced" in codes(profile)) == bool(refusal)
