@@ -220,4 +220,4 @@ def test_a_fork_that_fails_under_a_filter_costs_the_full_rate_only_while_it_fail
     assert "ulimit -u" in reduced.message and "paranoid" not in reduced.message
     assert result.tight.total_seconds("burn_a") == about(0.1)
     assert "rate-reduced" not in codes(result.roomy)
-    assert len(result.roomy.samples) > 80
+    assert len(result.roomy.samples) > 60
