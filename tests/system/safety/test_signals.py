@@ -129,6 +129,22 @@ def test_an_ignored_signal_that_arrives_during_a_sample_wakes_no_other_thread(ru
     assert result.results == {0}
 
 
+def test_the_handlers_mask_follows_python_code_at_once(run):
+    result = run.record(
+        """
+        found = []
+        for number in signal.SIGHUP, signal.SIGRTMIN + 3:
+            for handler in signal.SIG_IGN, print, signal.SIG_IGN:
+                signal.signal(number, handler)
+                ctypes.CDLL(None).sigaction(signal.SIGURG, None, action := (ctypes.c_uint64 * 32)())
+                found.append(action[1] >> (number - 1) & 1)
+        hand_over(blocked=found)
+        """,
+        setup="import ctypes, signal",
+    )
+    assert result.blocked == [0, 1, 0] * 2
+
+
 def test_a_handler_for_a_signal_that_was_ignored_never_runs_inside_a_sample(run):
     result = run.record(
         """
