@@ -7,7 +7,9 @@
 #include "stacks/interleave.h"
 #include "stacks/intern.h"
 
-#define WALKS_MAX 8
+#define WALKS_MAX 10
+/* A frame that has returned lingers, and in a tight loop two walks can both be misled by it. */
+#define AGREEING_WALKS 3
 #define MOMENT (100 * PC_MICROSECOND)
 #define REVIEWED_CPU PC_SECOND
 #define LOOKED_FOR (2 * PC_SECOND)
@@ -44,7 +46,7 @@ void pc_looks_review(struct pc_thread *thread, int64_t cpu_ns, int64_t now) {
         *balance = (struct pc_balance){.since_cpu_ns = cpu_ns};
 }
 
-/* Frames change while they are read, so only the outer ones that a second walk finds again are
+/* Frames change while they are read, so only the outer ones that another walk finds again are
  * kept. Returns whether either walk went on from there. */
 static bool keep_confirmed(struct pc_python_walk *walk, const struct pc_python_walk *again) {
     size_t kept = 0;
@@ -145,28 +147,30 @@ static uint32_t under_note(uint32_t node, enum pc_note note) {
 /* Returns whether the stack reaches the innermost Python frame. */
 static bool read_stack(const struct pc_thread *thread, struct pc_spooled_sample *sample) {
     uint64_t state = pc_python_state_of(thread->tid), task = pc_task_sample_other(thread->tid);
-    struct pc_python_walk walks[2];
-    int64_t read_ns = 0;
+    struct pc_raw_stack raw = {0};
+    bool is_cut = false;
     for (int attempt = 0, whole = 0; attempt < WALKS_MAX; attempt++) {
-        walks[whole] = walk_running(state, whole);
-        if (walks[whole].end == PC_PYTHON_TORN)
+        struct pc_python_walk walk = walk_running(state, whole > 0);
+        if (walk.end == PC_PYTHON_TORN)
             continue;
         if (!whole++) {
-            read_ns = pc_now();
+            raw = (struct pc_raw_stack){.time_ns = pc_now(), .python = walk};
+            is_cut = false;
             continue;
         }
-        whole = 0;
-        bool is_cut = keep_confirmed(&walks[0], &walks[1]);
-        if (is_cut && !walks[0].count)
+        is_cut |= keep_confirmed(&raw.python, &walk);
+        if (whole < AGREEING_WALKS)
             continue;
-        struct pc_raw_stack raw = {.time_ns = read_ns, .python = walks[0]};
+        whole = 0;
+        if (is_cut && !raw.python.count)
+            continue;
         struct pc_mixed_stack mixed = pc_interleave(&raw, (struct pc_settings){0}, false);
         if (!(sample->node = mixed.node))
             continue;
         sample->task = pc_task_confirm(task, mixed.in_coroutine);
         if (is_cut)
             sample->node = under_note(mixed.node, PC_NOTE_SHORT_CALLS);
-        return !is_cut && walks[0].count;
+        return !is_cut && raw.python.count;
     }
     sample->node = under_note(0, PC_NOTE_SHORT_CALLS);
     return false;
