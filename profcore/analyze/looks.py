@@ -68,22 +68,23 @@ class Looks:
                 self._lines[line_of(sample[_NODE])].others.append(sample)
         self._lines.pop(None, None)
 
+    def show_missed_kernel_time(self, total_ns: int) -> bool:
+        """Whether the clock shows other kernel time than the ticks do."""
+        kernel_ns, ticks_ns = total_ns - _amounts(self._others), _amounts(self._ticks)
+        step = self._step + min((tick[_AMOUNT] for tick in self._ticks), default=0)
+        return self._others[0][_KIND] == layout.USER and _is_beyond_chance(
+            kernel_ns - ticks_ns, max(kernel_ns, ticks_ns) * step
+        )
+
     def show_lockstep(self) -> bool:
         """Whether some line runs only between the ticks of a thread that has nothing else."""
         return not self._ticks and any(map(self._is_between_ticks, self._lines.values()))
 
-    def place(self, total_ns: int, *, is_in_lockstep: bool) -> dict[RawSample, int]:
-        """Weights that take the place of the kernel ticks', and come off those of all others.
+    def place_kernel_time(self, total_ns: int) -> dict[RawSample, int]:
+        return _scaled(list(self._kernel_time()), max(total_ns - _amounts(self._others), 0))
 
-        Empty if the signals have missed nothing.
-        """
-        kernel_ns, ticks_ns = total_ns - _amounts(self._others), _amounts(self._ticks)
-        step = self._step + min((tick[_AMOUNT] for tick in self._ticks), default=0)
-        if self._others[0][_KIND] == layout.USER and _is_beyond_chance(
-            kernel_ns - ticks_ns, max(kernel_ns, ticks_ns) * step
-        ):
-            return _scaled(list(self._kernel_time()), max(kernel_ns, 0))
-        return _scaled(list(self._all_time()), total_ns) if is_in_lockstep else {}
+    def place_all_time(self, total_ns: int) -> dict[RawSample, int]:
+        return _scaled(list(self._all_time()), total_ns)
 
     def _kernel_time(self) -> Iterator[_Part]:
         for line in self._lines.values():

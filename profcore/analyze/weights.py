@@ -50,6 +50,13 @@ class _Blocks:
         self._is_in_lockstep = False
         """It holds for as long as looks go on: a loop that drifts shows it only now and then."""
 
+    def _place(self, looks: Looks, total_ns: int) -> dict[RawSample, int]:
+        """Weights that take the place of the kernel ticks', and come off those of all others."""
+        if looks.show_missed_kernel_time(total_ns):
+            return looks.place_kernel_time(total_ns)
+        self._is_in_lockstep |= looks.show_lockstep()
+        return looks.place_all_time(total_ns) if self._is_in_lockstep else {}
+
     def weigh(self, block: list[RawSample], total_ns: int) -> Iterable[Weighed]:
         extra = [sample for sample in block if sample[_KIND] == layout.EXTRA_LOOK]
         self._is_in_lockstep &= bool(extra)
@@ -58,9 +65,7 @@ class _Blocks:
         ticks = [sample for sample in block if sample[_KIND] == layout.KERNEL]
         if not (others := [sample for sample in block if sample[_KIND] not in _BESIDE]):
             return _scale(ticks, total_ns)
-        looks = Looks(extra, ticks, others, self._line_of)
-        self._is_in_lockstep |= looks.show_lockstep()
-        if not (weights := looks.place(total_ns, is_in_lockstep=self._is_in_lockstep)):
+        if not (weights := self._place(Looks(extra, ticks, others, self._line_of), total_ns)):
             return _scale(sorted(ticks + others), total_ns)
         for _, weight_ns, sample in _scale(others, total_ns - sum(weights.values())):
             weights[sample] = weights.get(sample, 0) + weight_ns

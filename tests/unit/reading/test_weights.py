@@ -82,3 +82,19 @@ def test_lockstep_holds_in_later_blocks_whose_ticks_hit_every_line():
     rows = weigh_running(records, (), lambda node: node)
     in_read = sum(weight_ns for _, weight_ns, sample in rows if sample[5] == READ)
     assert in_read / MS == pytest.approx(250, abs=3)
+
+
+def test_kernel_time_that_looks_have_placed_is_no_lockstep():
+    """So in the next block, which has none, the signals keep all time."""
+    before = [record(ms, layout.USER, PYTHON, 1) for ms in range(1, 502) if ms % 4]
+    after = [record(ms, layout.USER, OTHER, 1) for ms in range(502, 1000)]
+    extra = [
+        record(ms + 0.1, layout.EXTRA_LOOK, PYTHON if ms % 4 else READ, 1) for ms in range(501)
+    ]
+    extra += [
+        record(ms + 0.1, layout.EXTRA_LOOK, OTHER if ms % 50 else PYTHON, 1)
+        for ms in range(502, 1000)
+    ]
+    records = sorted([record(0, layout.BEGIN), *before, *after, *extra, record(1000, layout.END)])
+    rows = weigh_running(records, (), lambda node: node)
+    assert {sample[5] for _, _, sample in rows if sample[7] == layout.EXTRA_LOOK} == {READ}
