@@ -127,8 +127,7 @@ static void take_sample(struct pc_slot *slot, enum pc_sample_kind kind, int64_t 
 static void advance(struct pc_slot *slot, enum pc_sample_kind kind, int64_t step_ns,
                     const ucontext_t *context) {
     struct pc_handler_state *state = &slot->handler;
-    bool in_kernel = kind == PC_SAMPLE_KERNEL || kind == PC_SAMPLE_TIMER_KERNEL;
-    struct pc_pace *pace = in_kernel ? &state->kernel : &state->user;
+    struct pc_pace *pace = pc_is_kernel_tick(kind) ? &state->kernel : &state->user;
     int64_t period = period_ns;
     if (step_ns > 0 && period && pc_pace_advance(pace, &state->random, step_ns, period))
         take_sample(slot, kind, &pace->owed_ns, context);

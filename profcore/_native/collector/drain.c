@@ -32,7 +32,7 @@ static void take_capture(const void *item) {
         pc_unwind_cache_apply(&raw, &capture->delta);
     if (!thread->tid || thread->serial != sample.thread)
         return;
-    bool in_kernel = sample.kind == PC_SAMPLE_KERNEL || sample.kind == PC_SAMPLE_TIMER_KERNEL;
+    bool in_kernel = pc_is_kernel_tick(sample.kind);
     *(in_kernel ? &thread->balance.kernel_ns : &thread->balance.user_ns) += sample.amount;
     struct pc_spooled_sample *carried = &thread->drain.carried[in_kernel];
     sample.amount += carried->amount;

@@ -58,7 +58,7 @@ void pc_thread_write_sample(struct pc_thread *thread, const struct pc_spooled_sa
                                                     .kind = PC_SAMPLE_CLOCK});
     thread->clock.is_owed = !pc_spool_has_room();
     thread->clock.cpu_ns = PC_MAX(thread->clock.cpu_ns, sample->cpu_ns);
-    bool in_kernel = sample->kind == PC_SAMPLE_KERNEL || sample->kind == PC_SAMPLE_TIMER_KERNEL;
+    bool in_kernel = pc_is_kernel_tick(sample->kind);
     thread->clock.step_ns = in_kernel ? 0 : sample->amount / (1 + sample->lost + sample->throttled);
     pc_spool_sample(sample);
 }

@@ -35,3 +35,7 @@ bool pc_spool_is_due(void);
 /* Ends the segment and begins the next; see collector/rotation.h. What was added since the last
  * write goes into both, as the samples that need it may be in either. */
 void pc_spool_rotate(void);
+
+PC_SIGNAL_SAFE static inline bool pc_is_kernel_tick(enum pc_sample_kind kind) {
+    return kind == PC_SAMPLE_KERNEL || kind == PC_SAMPLE_TIMER_KERNEL;
+}
