@@ -19,7 +19,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from pytest_cost import SUITE
-from table import MEASUREMENTS, measurement, show
+from table import measurement, parse, show
 
 import profcore
 
@@ -255,11 +255,8 @@ def server():
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(MEASUREMENTS))
     parser.add_argument("--full", action="store_true")
     parser.add_argument("--seconds", type=float)
-    OPTIONS = parser.parse_args()
-    if unknown := set(OPTIONS.names) - MEASUREMENTS.keys():
-        parser.error(f"no such measurement: {', '.join(sorted(unknown))}")
-    for name in OPTIONS.names or MEASUREMENTS:
-        MEASUREMENTS[name]()
+    OPTIONS, chosen = parse(parser, __name__)
+    for each in chosen:
+        each()

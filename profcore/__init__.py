@@ -11,14 +11,17 @@ PYTEST_DONT_REWRITE: pytest would otherwise warn when profcore was imported befo
 from profcore.api import (
     Session,
     is_profiling,
+    labels,
     profile,
     shutdown,
     snapshot,
+    start_continuous,
     start_profiling,
     stop_profiling,
 )
 from profcore.errors import ConfigError, FormatError, ProfcoreError, ProfcoreWarning
 from profcore.options import fakes as _fakes
+from profcore.version import VERSION as _VERSION
 
 _fakes.keep_loaded()
 
@@ -38,7 +41,7 @@ if TYPE_CHECKING:
     )
     from profcore.profiles import Change, Diff, Difference, Profile, diff, load, merge, read_info
 
-__version__ = "0.2.0.dev0"
+__version__ = _VERSION
 
 __all__ = [
     "Change",
@@ -62,12 +65,14 @@ __all__ = [
     "Window",
     "diff",
     "is_profiling",
+    "labels",
     "load",
     "merge",
     "profile",
     "read_info",
     "shutdown",
     "snapshot",
+    "start_continuous",
     "start_profiling",
     "stop_profiling",
 ]
@@ -83,6 +88,8 @@ def load_ipython_extension(shell: object) -> None:
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> object:
+        if name == "web":
+            return __import__("profcore.web", fromlist=["*"])
         if name not in __all__:
             raise AttributeError(f"module 'profcore' has no attribute {name!r}")
         from profcore.options.own_imports import own_imports

@@ -10,6 +10,8 @@ from profcore.options.fakes import keep_loaded
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
+    from datetime import timedelta
+    from os import PathLike
     from types import FrameType
     from typing import Any, ParamSpec, Protocol, TypeVar, Unpack
 
@@ -30,29 +32,38 @@ _ENTERS_FOR_ITS_CALLER = frozenset(
 )
 
 _started: "OpenWindow | None" = None
-_opener: "Callable[[config.Request, bool, Tally | None], OpenWindow | None] | None" = None
+_modules: "dict[str, Any]" = {}
 _start_locks: dict[int, RLock] = {}
 
 
-def _open(request: config.Request, tally: "Tally | None" = None) -> "OpenWindow | None":
-    global _opener
-    if not (gate := request.gate()):
-        return None
-    if _opener is None:
-        try:
-            from profcore.record.process import open_window
-        except (ImportError, OSError, MemoryError) as error:
-            if "profcore.record.process" in sys.modules:
-                return None  # A signal handler has interrupted that very import.
+def recording_module(name: str) -> "Any":
+    """One of `profcore.record`, or None where nothing can be recorded."""
+    if module := _modules.get(name):
+        return module
+    try:
+        __import__(full_name := f"profcore.record.{name}")
+    except (ImportError, OSError, MemoryError) as error:
+        if not any(map(_is_loading, (name, "process"))):
             config.warn_once(
                 f"profcore cannot record here ({error}). Recording needs CPython on Linux, on "
                 "x86_64 or aarch64, a profcore that was built for it, and the memory to load that. "
                 "Profiles can be read."
             )
-            return None
-        keep_loaded()
-        _opener = open_window
-    return _opener(request, gate is not config.UNSET, tally)
+        return None
+    keep_loaded()
+    return None if _is_loading(name) else _modules.setdefault(name, sys.modules[full_name])
+
+
+def _is_loading(name: str) -> bool:
+    """As when a signal handler has interrupted that very import."""
+    spec = getattr(sys.modules.get(f"profcore.record.{name}"), "__spec__", None)
+    return getattr(spec, "_initializing", False)
+
+
+def _open(request: config.Request, tally: "Tally | None" = None) -> "OpenWindow | None":
+    if not (gate := request.gate()) or not (process := recording_module("process")):
+        return None
+    return process.open_window(request, gate is not config.UNSET, tally)  # type: ignore[no-any-return]
 
 
 def _start_lock() -> RLock:
@@ -225,19 +236,100 @@ def stop_profiling() -> "Profile | None":
     return window.profile()
 
 
-def _newest_window() -> "OpenWindow | None":
+def start_continuous(
+    *,
+    output: "str | PathLike[str] | None" = None,
+    interval: "float | str | timedelta | None" = None,
+    pyroscope_url: str | None = None,
+    otlp_url: str | None = None,
+    service: str | None = None,
+    **options: "Any",
+) -> bool:
+    """Records this process and its children until `shutdown`, a profile for each interval.
+
+    False when the gate is closed, or such a recording covers the process already. An argument that
+    is left out comes from its variable, such as `PROFCORE_INTERVAL`.
+
+    output: a directory for `.profcore` files. With a server and no output, none is kept.
+    interval: seconds, 10 by default.
+    pyroscope_url, otlp_url: the base URL of a server to push to.
+    service: the name for the files and the servers.
+    options: those of `profile`, but for `perf` and `scope`. The default rate is 100.
+    """
+    from profcore.options import continuous
+
+    arguments = {"output": output, "interval": interval, "service": service}
+    arguments |= {"pyroscope_url": pyroscope_url, "otlp_url": otlp_url}
+    continuous.check_arguments(arguments, options)
+    process = config.Request(None, options).gate() and recording_module("process")
+    return bool(process and process.start_continuous(arguments, options))
+
+
+def label_hooks() -> "Any":
+    """`profcore.record.host.labels`, if the gate is open or the process records all the same."""
+    hooks = _modules.get("host.labels")
+    if hooks and hooks.is_following:
+        return hooks
+    gate = config.read_gate()
+    has_recorder = getattr(sys.modules.get("profcore.record.process"), "has_recorder", bool)
+    if gate is config.OFF or (gate is config.UNSET and not has_recorder()):
+        return None
+    hooks = recording_module("host.labels")
+    return hooks if hooks and hooks.follow() else None
+
+
+class _Labels:
+    """A context manager, plain or asynchronous, and a decorator. Its state is in the context."""
+
+    __slots__ = ("_pairs",)
+
+    def __init__(self, pairs: dict[str, object]) -> None:
+        self._pairs = pairs
+
+    def __enter__(self) -> None:
+        if hooks := label_hooks():
+            hooks.enter(self, self._pairs)
+
+    def __exit__(self, kind: object, error: object, traceback: object) -> None:
+        if hooks := _modules.get("host.labels"):
+            hooks.leave(self)
+
+    async def __aenter__(self) -> None:
+        self.__enter__()
+
+    async def __aexit__(self, kind: object, error: object, traceback: object) -> None:
+        self.__exit__(kind, error, traceback)
+
+    def __call__(self, function: "Callable[_P, _R]") -> "Callable[_P, _R]":
+        from profcore.record.decorator import decorate_with_block
+
+        keep_loaded()
+        return decorate_with_block(function, self)
+
+
+def labels(**pairs: object) -> _Labels:
+    """Gives these labels to the samples of a `with` block or a decorated function.
+
+    They nest, and follow the context into tasks and thread pools. A value becomes text, and None
+    removes a label. With the gate closed it does nothing.
+    """
+    config.check_labels(pairs)
+    return _Labels(pairs)
+
+
+def _newest_window(*, with_continuous: bool) -> "OpenWindow | None":
     newest = getattr(sys.modules.get("profcore.record.process"), "newest_window", None)
-    return newest() if newest else None
+    return newest(with_continuous=with_continuous) if newest else None
 
 
 def is_profiling() -> bool:
     """Whether any window of this process is open."""
-    return _newest_window() is not None
+    return _newest_window(with_continuous=True) is not None
 
 
 def snapshot() -> "Profile | None":
     """The profile so far of the window that was opened last, which stays open. None without one."""
-    window = _newest_window()
+    window = _newest_window(with_continuous=False)
     return window.snapshot() if window else None
 
 

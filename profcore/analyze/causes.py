@@ -197,6 +197,21 @@ UNCAPTURED = capture(
     "profcore for their interpreter, set PROFCORE=1 before the program starts, or use perf=True "
     "for programs that are not Python.",
 )
+LABELS_FOLDED = capture(
+    "labels-folded",
+    "A sample keeps 16 labels, 64 bytes of a name and 256 of a value. Later labels were left out, "
+    "and longer text ends in an ellipsis. Use fewer or shorter ones.",
+)
+VALUES_FOLDED = capture(
+    "labels-folded",
+    "The label {name} took over {limit:,} values in an hour, so the servers got the others as "
+    "[other]. The files have them all. Give labels values that repeat.",
+)
+NOT_PUSHED = capture(
+    "push-failed",
+    "Earlier profiles did not reach {server}: {reason}. The files have them all.",
+)
+NOT_SAVED = capture("write-failed", "Earlier intervals have no file: {reason}.")
 OPTIONS_IGNORED = capture(
     "options-ignored",
     "A window asked for another rate, native, unwind or signals than the one that was already "

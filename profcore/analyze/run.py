@@ -374,8 +374,9 @@ def read_directory(path: str | os.PathLike[str]) -> Tables:
     run.discover()
     if not run.spools:
         raise FormatError(
-            f"{os.fsdecode(path)} is a directory with no spool of this version of profcore in it: "
-            "give a .profcore file, or the profcore-PID-* directory that a crashed run left"
+            f"{os.fsdecode(path)} is a directory with no interval's file, and no spool of this "
+            "version of profcore: give a .profcore file, wait for the first interval's end, or "
+            "give the profcore-PID-* directory that a crashed run left"
         )
     run.update("")
     for spool in run.spools.values():

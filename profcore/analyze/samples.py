@@ -16,13 +16,14 @@ from profcore.analyze.diagnostics import Diagnostics
 from profcore.analyze.stacks import Namer, Traits, note
 from profcore.analyze.tasks import Tasks
 from profcore.analyze.weights import Weighed, cut_at_edges, weigh_running
-from profcore.model.context import GIL_HOLDER, TASK, Context, as_pairs
+from profcore.model.context import GIL_HOLDER, Context, as_pairs
 from profcore.model.recount import RECOUNTED_CODES
 from profcore.model.series import Series
 from profcore.model.tables import ROOT
 from profcore.model.values import FrameKind, Process, State
 from profcore.spool import layout
 from profcore.spool.file import RawSample, Spool
+from profcore.spool.records import Labels
 
 _LONGEST_WAIT_RECORD_NS = 40_000_000_000
 _NEAR_NS = 10_000_000
@@ -55,7 +56,7 @@ class ProcessSamples:
         samples = spool.samples(*coverage.extent(), reach_ns)
         self.stacks = namer.stacks_of(spool)
         self._builder = namer.builder
-        self._contexts: dict[tuple[int, State, bool, str | None, int], int] = {}
+        self._contexts: dict[tuple[int, State, bool, str | None, int, Labels | None], int] = {}
         self._running_by_tid: dict[int, list[Weighed]] = defaultdict(list)
         self.running: dict[int, list[Weighed]] = {}
         """By the thread's serial, in order of time."""
@@ -73,6 +74,8 @@ class ProcessSamples:
         for sample in raw:
             if sample[_KIND] == layout.STEP:
                 self._tasks.add_step(sample[_TASK], sample[_TIME], sample[_NODE])
+            elif sample[_KIND] >= layout.DUMP_RUNNING:
+                continue
             elif sample[_KIND] not in _STATES:
                 by_thread[sample[_THREAD]].append(sample)
             elif self.coverage.wall_spans and sample[_THREAD] in self.spool.threads:
@@ -135,14 +138,20 @@ class ProcessSamples:
             self._startup = self._startup or [(page.started_ns, page.startup_cpu_ns, first)]
 
     def context(
-        self, serial: int, state: State, complete: bool, holder: str | None = None, task: int = 0
+        self,
+        serial: int,
+        state: State,
+        complete: bool,
+        holder: str | None = None,
+        task: int = 0,
+        labels: Labels | None = None,
     ) -> int:
-        key = serial, state, complete, holder, task
+        key = serial, state, complete, holder, task, labels
         if key not in self._contexts:
             thread = self.spool.threads[serial]
             name = self.spool.thread_name(thread)
-            pairs = as_pairs({TASK: self._tasks.name(task), GIL_HOLDER: holder})
-            scopes = self._tasks.scopes(task)
+            given, scopes = self._tasks.describe(task, labels)
+            pairs = as_pairs({**given, GIL_HOLDER: holder})
             context = Context(self.process, thread.tid, name, state, complete, pairs, scopes)
             self._contexts[key] = self._builder.context(context)
         return self._contexts[key]
@@ -191,7 +200,7 @@ class ProcessSamples:
                     _STATES.get(kind, State.RUNNING),
                     not (traits.gaps or is_unsampled),
                 )
-                context = self.context(serial, state, is_whole, holder, task)
+                context = self.context(serial, state, is_whole, holder, task, traits.labels)
                 group = groups[key] = _Group(context, traits)
             add_time(time_ns + epoch_ns)
             add_weight(weight_ns)
@@ -235,7 +244,7 @@ class ProcessSamples:
             holder = self._gil_holder(sample[_DETAIL], time_ns) if kind == layout.GIL else None
             state = _STATES.get(kind, State.RUNNING)
             if leaf != ROOT:
-                context = self.context(serial, state, not traits.gaps, holder, task)
+                context = self.context(serial, state, not traits.gaps, holder, task, traits.labels)
                 series.append(time_ns + self.spool.page.epoch_ns, weight_ns, leaf, context)
 
     def _report(self, groups: Collection[_Group], diagnostics: Diagnostics) -> None:
@@ -245,6 +254,9 @@ class ProcessSamples:
             count, weight_ns = group.count, group.weight_ns
             for cause, library in group.traits.gaps - group.dated_gaps:
                 diagnostics.add(cause, self.process, library, count=count, weight_ns=weight_ns)
+            if group.traits.labels and group.traits.labels.is_folded:
+                cause = causes.LABELS_FOLDED
+                diagnostics.add(cause, self.process, count=count, weight_ns=weight_ns)
             diagnostics.add_unnamed(group.traits.unnamed, count, weight_ns)
         # Any thread's last moments fall after its last sample. That matters only in bulk.
         total_ns = sum(group.weight_ns for group in groups)

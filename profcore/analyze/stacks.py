@@ -6,7 +6,7 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from typing import NamedTuple
 
 from profcore.analyze import causes
@@ -17,7 +17,7 @@ from profcore.model.tables import ROOT, TablesBuilder
 from profcore.model.values import Frame, FrameKind
 from profcore.spool import layout, wrappers
 from profcore.spool.file import Module, Spool
-from profcore.spool.records import Code
+from profcore.spool.records import Code, Labels
 from profcore.symbols import JitMap, LibraryFile, Location, NativeFrames, Symbolizer
 from profcore.symbols.processes import ProcessView
 
@@ -59,6 +59,7 @@ class Traits(NamedTuple):
     has_python: bool = False
     ended: bool = False
     """It has reached profcore's own code, so deeper frames are left out."""
+    labels: Labels | None = None
 
 
 Stack = tuple[int, Traits]
@@ -86,6 +87,10 @@ def _in_unnamed(file: LibraryFile | None, traits: Traits) -> Traits:
     if traits.unnamed and traits.unnamed[-1] is file:
         return traits
     return traits._replace(unnamed=(*(f for f in traits.unnamed if f is not file), file))
+
+
+def _with_labels(labels: Labels, traits: Traits) -> Traits:
+    return traits._replace(labels=labels)
 
 
 def _after_gap(cause: Cause, library: str | None, traits: Traits) -> Traits:
@@ -226,7 +231,7 @@ class Stacks:
         """`path` has keys and the ids of frames. The stack so far is put in `found` at each key."""
         (node, traits), steps, node_of = stack, self._of_frame, self._builder.node
         for key, frame_id in path:
-            if not traits.ended:
+            if not traits.ended or self._holds_labels(frame_id):
                 indexes, change, of_greenlet = steps.get(frame_id) or self._step(frame_id)
                 if of_greenlet:
                     node, traits = self._in_greenlet(of_greenlet, node, traits)
@@ -238,6 +243,9 @@ class Stacks:
                 stack = node, traits
             found[key] = stack
         return stack
+
+    def _holds_labels(self, frame_id: int) -> bool:
+        return self._spool.frames.get(frame_id, (-1,))[0] == layout.LABELS_FRAME
 
     def _in_greenlet(self, frame: Frame, node: int, traits: Traits) -> Stack:
         if _GREENLET_SWITCH.search(frame.name) if frame.named else traits.has_python:
@@ -257,6 +265,8 @@ class Stacks:
             step = self._native(owner, module, value)
         elif kind == layout.NATIVE_FRAME and not owner:
             return self._steps.generated(self._jit, value)
+        elif kind == layout.LABELS_FRAME and owner in self._spool.labels:
+            step = _Step((), cache(partial(_with_labels, self._spool.labels[owner])))
         elif kind == layout.NOTE_FRAME and value in _NOTES:
             step = self._steps.note(*_NOTES[value], module.path if module else None)
         else:

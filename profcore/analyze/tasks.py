@@ -6,9 +6,12 @@ from bisect import bisect_left
 from collections import defaultdict
 from operator import itemgetter
 
+from profcore.analyze.labels import decoded
 from profcore.analyze.stacks import Stack, Stacks
+from profcore.model.context import TASK
 from profcore.spool import layout
 from profcore.spool.file import Spool
+from profcore.spool.records import Labels
 
 _NESTED_SCOPES_MAX = 64
 
@@ -34,6 +37,13 @@ class Tasks:
             scopes.append(token)
             token = self._spool.outer_scopes.get(token, 0)
         return tuple(scopes)
+
+    def describe(self, tag: int, labels: Labels | None) -> tuple[dict[str, str], tuple[int, ...]]:
+        """A sample's labels with its task's name, and its scopes."""
+        pairs, scopes = decoded(labels, self._spool)
+        if (name := self.name(tag)) is not None:
+            pairs[TASK] = name
+        return pairs, tuple(dict.fromkeys((*self.scopes(tag), *scopes)))
 
     def add_step(self, tag: int, time_ns: int, awaiters: int) -> None:
         """In order of time. `awaiters` is the stack of the tasks that waited for this one."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import sys
 import textwrap
 from argparse import ArgumentParser, Namespace
 from collections.abc import Callable, Sequence
@@ -13,15 +14,17 @@ from typing import Any, NoReturn
 import profcore
 from profcore.errors import ConfigError
 from profcore.integrations.flags import add_recording_flags, split_flags
+from profcore.options.durations import seconds_of
 from profcore.options.format_names import FORMATS, SUFFIXES
 
-_PROFILE = "a .profcore file, or the spool directory that a killed run left"
+_PROFILE = "a .profcore file, a continuous recording's directory, or a spool that was left"
 _SUFFIXES = f"Its suffix chooses the format: {' '.join(SUFFIXES)}"
 _EXAMPLES = """examples:
   profcore run -o app.profcore app.py --size 100
   profcore report app.profcore
   profcore view app.profcore
   profcore diff before.profcore after.profcore --fail-above 5
+  profcore dump 4242
 
 `profcore COMMAND --help` describes a command."""
 
@@ -45,6 +48,19 @@ def _count(text: str) -> int:
     if not text.strip().isdecimal() or not int(text):
         raise argparse.ArgumentTypeError(f"{text!r} is not a whole number of at least 1")
     return int(text)
+
+
+def _seconds(text: str) -> float:
+    if not (seconds := seconds_of(text)):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a length of time such as 30, 90s or 5m")
+    return seconds
+
+
+def _add_times(parser: ArgumentParser) -> None:
+    add = parser.add_argument_group("span of time").add_argument
+    add("--last", type=_seconds, metavar="LENGTH", help="up to the profile's end, such as 5m")
+    add("--since", metavar="TIME", help="such as 14:05, 2027-01-31T14:05Z, or 10m before the end")
+    add("--until", metavar="TIME", help="as --since")
 
 
 def _label(text: str) -> tuple[str, str]:
@@ -73,6 +89,7 @@ def _add_filters(parser: ArgumentParser) -> None:
     add("--host", metavar="NAME", help="one machine")
     add("--worker", metavar="NAME", help="one worker of a cluster")
     add("--label", type=_label, action="append", default=[], metavar="NAME=VALUE", help="a label")
+    _add_times(parser)
 
 
 def _add_saving(parser: ArgumentParser) -> None:
@@ -90,7 +107,7 @@ def _add_output(parser: ArgumentParser, help: str, *, required: bool = False) ->
     _add_path(parser, "-o", "--output", metavar="FILE", help=help, required=required)
 
 
-def _add_limit(parser: ArgumentParser, rows: int) -> None:
+def _add_limit(parser: ArgumentParser, rows: int | None) -> None:
     text = "the length of each table"
     parser.add_argument("--limit", type=_count, default=rows, metavar="ROWS", help=text)
 
@@ -136,11 +153,14 @@ def _merge(parser: ArgumentParser) -> None:
     _add_output(parser, f"the file to write. {_SUFFIXES}", required=True)
     _add_saving(parser)
     _add_event(parser)
+    _add_times(parser)
 
 
 def _diff(parser: ArgumentParser) -> None:
     _add_path(parser, "before")
-    _add_path(parser, "after", help="another one")
+    _add_path(parser, "after", nargs="?", help="another one, or with --earlier the same")
+    text = "take the span of the first profile this much earlier"
+    parser.add_argument("--earlier", type=_seconds, metavar="LENGTH", help=text)
     _add_output(parser, "also write a flame graph (.html) or text (.txt)")
     parser.add_argument(
         "--fail-above",
@@ -151,6 +171,36 @@ def _diff(parser: ArgumentParser) -> None:
     )
     _add_limit(parser, 15)
     _add_filters(parser)
+
+
+def _add_pid(parser: ArgumentParser) -> None:
+    parser.add_argument("pid", type=_count, help="a process that profcore ps lists")
+
+
+def _dump(parser: ArgumentParser) -> None:
+    _add_pid(parser)
+    parser.add_argument("--json", action="store_true", help="print everything, as JSON")
+    parser.add_argument(
+        "--plumbing", action="store_true", help="show the frames that are folded away"
+    )
+
+
+def _add_visit(parser: ArgumentParser) -> None:
+    _add_pid(parser)
+    parser.add_argument(
+        "--seconds", type=_seconds, metavar="N", help="end by itself, and not by Ctrl-C"
+    )
+    add_recording_flags(parser)
+
+
+def _top(parser: ArgumentParser) -> None:
+    _add_visit(parser)
+    _add_limit(parser, None)
+
+
+def _attach(parser: ArgumentParser) -> None:
+    _add_visit(parser)
+    _add_output(parser, f"where to save (default: profcore-PROGRAM-PID.profcore). {_SUFFIXES}")
 
 
 _COMMANDS: dict[str, tuple[str, str, Callable[[ArgumentParser], None] | None, str]] = {
@@ -171,6 +221,7 @@ _COMMANDS: dict[str, tuple[str, str, Callable[[ArgumentParser], None] | None, st
         _report,
         """
         profcore report app.profcore --group-by thread
+        profcore report profiles/ --last 5m --group-by route
         profcore report suite.profcore --window tests/test_io.py::test_read""",
     ),
     "view": ("profiles", "open a profile in the browser", _view, "profcore view app.profcore"),
@@ -200,7 +251,29 @@ _COMMANDS: dict[str, tuple[str, str, Callable[[ArgumentParser], None] | None, st
         _diff,
         """
         profcore diff before.profcore after.profcore -o diff.html
-        profcore diff before.profcore after.profcore --fail-above 5""",
+        profcore diff before.profcore after.profcore --fail-above 5
+        profcore diff profiles/ --last 5m --earlier 1h""",
+    ),
+    "ps": ("visit.ps", "list the running processes whose gate is open", None, "profcore ps"),
+    "dump": (
+        "visit.dump",
+        "show where each thread and task of a running process is",
+        _dump,
+        """
+        profcore dump 4242
+        profcore dump 4242 --json""",
+    ),
+    "top": (
+        "visit.top",
+        "show the hottest functions of a running process, each second",
+        _top,
+        "profcore top 4242 --mode wall",
+    ),
+    "attach": (
+        "visit.attach",
+        "record a running process and its children",
+        _attach,
+        "profcore attach 4242 --seconds 30 -o app.html",
     ),
     "doctor": ("doctor", "try what works on this machine", None, "profcore doctor"),
 }
@@ -246,5 +319,7 @@ def parse(arguments: Sequence[str]) -> Namespace:
         flags = commands[name].parse_args(words, Namespace(program=program))
     else:
         flags = commands[name].parse_intermixed_args(words)
+    if _COMMANDS[name][0].startswith("visit.") and sys.platform != "linux":
+        raise ConfigError(f"profcore {name} needs Linux: run it where the process is")
     flags.command = getattr(import_module(f"profcore.cli.{_COMMANDS[name][0]}"), name)
     return flags

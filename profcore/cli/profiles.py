@@ -10,6 +10,7 @@ import webbrowser
 from argparse import Namespace
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from datetime import datetime
 from pathlib import Path
 
 import profcore
@@ -19,23 +20,49 @@ from profcore.formats.profcore.framing import SIGNATURE
 from profcore.model.context import BUILT_IN
 from profcore.model.values import State
 from profcore.options.format_names import format_of
+from profcore.options.times import TimeFilter
 from profcore.profiles import Diff, Profile
+from profcore.profiles.files import load_span
 from profcore.record.stderr import say
 from profcore.views.quality import FILE_FAULTS
 from profcore.views.text import plural, printable
 
 _FILTERS = ("window", "process", "pid", "tid", "state", "task", "host", "worker")
 _REGRESSED = 1
+_ALL_TIMES = TimeFilter()
 _STDOUT = "/dev/stdout"
 
 
-def load_event(path: str, event: str | None) -> Profile:
+def _load_span(path: str, times: TimeFilter, earlier: float | None) -> Profile:
+    profile = load_span(path, times, round((earlier or 0) * 1e9))
+    if times.is_given and not (profile.windows or profile.samples):
+        windows = profcore.read_info(path).windows
+        edges = (
+            min((w.start_ns for w in windows), default=0),
+            max((w.end_ns for w in windows), default=0),
+        )
+        first, last = (
+            f"{datetime.fromtimestamp(ns / 1e9).astimezone():%Y-%m-%dT%H:%M:%S%z}" for ns in edges
+        )
+        raise ConfigError(
+            f"{path!r} has nothing of that time" + f": it has {first} to {last}" * bool(windows)
+        )
+    return profile
+
+
+def load_event(
+    path: str, event: str | None, times: TimeFilter = _ALL_TIMES, earlier: float | None = None
+) -> Profile:
     """The whole profile, if no event is named."""
-    profile = profcore.load(path)
+    profile = _load_span(path, times, earlier)
     try:
         return profile if event is None else profile.event(event)
     except ConfigError as error:
         raise ConfigError(str(error).replace("the profile", repr(path), 1)) from None
+
+
+def _times(flags: Namespace) -> TimeFilter:
+    return TimeFilter(flags.since, flags.until, flags.last)
 
 
 def _faults(path: str, profile: Profile) -> list[str]:
@@ -45,13 +72,15 @@ def _faults(path: str, profile: Profile) -> list[str]:
     ]
 
 
-def _load(path: str, flags: Namespace, *, warn: bool = True) -> Profile:
+def _load(
+    path: str, flags: Namespace, *, warn: bool = True, earlier: float | None = None
+) -> Profile:
     filters = {name: value for name in _FILTERS if (value := getattr(flags, name)) is not None}
     labels = dict(flags.label)
     if len(labels) < len(set(flags.label)):
         raise ConfigError("no sample has two values of one label: give each --label name once")
     with progress(f"reading {path}"):
-        profile = load_event(path, flags.event)
+        profile = load_event(path, flags.event, _times(flags), earlier)
         for name, wanted in filters.items():
             _check_filter(path, name, str(wanted), _values(profile, name))
         for name, wanted in labels.items():
@@ -171,7 +200,7 @@ def merge(flags: Namespace) -> None:
         def profiles() -> Iterator[Profile]:
             for number, file in enumerate(flags.files, 1):
                 state.step = f"reading {number} of {len(flags.files)}: {file}"
-                profile = load_event(file, flags.event)
+                profile = load_event(file, flags.event, _times(flags))
                 faults.extend(_faults(file, profile))
                 yield profile
             state.step = "merging"
@@ -192,8 +221,13 @@ def _first_repeated(paths: Iterable[str]) -> str | None:
 
 
 def diff(flags: Namespace) -> int:
-    before, after = _load(flags.before, flags), _load(flags.after, flags)
-    for path, profile in ((flags.before, before), (flags.after, after)):
+    if not (flags.after or flags.earlier):
+        raise ConfigError("give a second profile, or --earlier (see profcore diff --help)")
+    if flags.earlier and flags.since is None and flags.last is None:
+        raise ConfigError("--earlier moves a span of time: give one, as with --last 5m")
+    before = _load(flags.before, flags, earlier=flags.earlier)
+    after = _load(flags.after or flags.before, flags)
+    for path, profile in ((flags.before, before), (flags.after or flags.before, after)):
         if flags.fail_above is not None and not profile.samples:
             raise ConfigError(f"{path!r} has no samples, so --fail-above has nothing to judge")
     with progress("comparing"):

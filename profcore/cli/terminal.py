@@ -17,12 +17,12 @@ _PATIENCE_SECONDS = 0.5
 _ERASE_LINE = "\r\x1b[K"
 
 
-def _is_terminal(stream: TextIO | None) -> bool:
+def is_terminal(stream: TextIO | None) -> bool:
     return stream is not None and stream.isatty() and os.environ.get("TERM") != "dumb"
 
 
 def wants_color() -> bool:
-    return _is_terminal(sys.stdout) and not os.environ.get("NO_COLOR")
+    return is_terminal(sys.stdout) and not os.environ.get("NO_COLOR")
 
 
 @contextmanager
@@ -43,7 +43,7 @@ def progress(step: str) -> Iterator[SimpleNamespace]:
             print(_ERASE_LINE, end="", file=sys.stderr, flush=True)
 
     thread = threading.Thread(target=show, daemon=True)
-    if _is_terminal(sys.stderr):
+    if is_terminal(sys.stderr):
         thread.start()
     try:
         yield state

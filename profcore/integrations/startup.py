@@ -17,10 +17,21 @@ def _in_main_interpreter() -> bool:
     return True
 
 
+def _is_our_command() -> bool:
+    """Until a module is found, `sys.argv[0]` is `-m`, which may be joined to its name."""
+    name = sys.argv[0].rpartition("/")[2]
+    if sys.argv[0] == "-m" and len(sys.orig_argv) > len(sys.argv):
+        word = sys.orig_argv[-len(sys.argv)]
+        name = word.partition("m")[2] if word.startswith("-") else word
+    return name == "profcore"
+
+
 def _start() -> None:
     if sys.platform != "linux" or not _in_main_interpreter():
         return
     gate = config.read_gate()
+    if gate != config.OFF and _is_our_command():
+        gate = config.UNSET  # It is profiled only as a child of a program that is.
     if gate == config.OFF or (gate == config.UNSET and not getenv(config.RUN_VARIABLE)):
         return
     from profcore.record import process

@@ -28,7 +28,7 @@ if TYPE_CHECKING:
         output: str | PathLike[str] | None
 
 
-UNSET, ON, ALL, OFF = "unset", "on", "all", "off"
+UNSET, ON, ALL, CONTINUOUS, OFF = "unset", "on", "all", "continuous", "off"
 RUN_VARIABLE = "PROFCORE_RUN"
 """Tells a child where the spool of its nearest recording ancestor is."""
 DEBUG_VARIABLES = ("PROFCORE_DEBUG_DIRS", "DEBUGINFOD_CACHE_PATH", "XDG_CACHE_HOME")
@@ -40,10 +40,13 @@ SIGNALS = ("auto", "all", "user", "none")
 _TRUTH = dict.fromkeys(("1", "true", "yes", "on"), True) | dict.fromkeys(
     ("0", "false", "no", "off"), False
 )
+_GATES = {word: ON if is_on else OFF for word, is_on in _TRUTH.items()}
+_GATES |= {"": UNSET, ALL: ALL, CONTINUOUS: CONTINUOUS}
+_GATES_AS_SET = {None: UNSET} | {word.encode(): gate for word, gate in _GATES.items()}
 _warned: set[str] = set()
 
 
-class _Rule:
+class Rule:
     """What an option allows, and how its variable is spelt."""
 
     def __init__(
@@ -61,8 +64,8 @@ class _Rule:
         self.allowed_as_text = allowed_as_text or allowed
 
 
-def _switch(default: bool | None) -> _Rule:
-    return _Rule(
+def _switch(default: bool | None) -> Rule:
+    return Rule(
         default,
         "True or False",
         lambda value: isinstance(value, bool),
@@ -71,18 +74,18 @@ def _switch(default: bool | None) -> _Rule:
     )
 
 
-def _choice(*names: str) -> _Rule:
+def _choice(*names: str) -> Rule:
     allowed = " or ".join(map(repr, names))
-    return _Rule(names[0], allowed, lambda value: isinstance(value, str) and value in names)
+    return Rule(names[0], allowed, lambda value: isinstance(value, str) and value in names)
 
 
 def _is_within(value: object, kind: type | tuple[type, ...], low: int, high: int) -> bool:
     return isinstance(value, kind) and not isinstance(value, bool) and low <= value <= high  # type: ignore[operator]
 
 
-def _whole_number(default: int, high: int) -> _Rule:
+def whole_number(default: int, high: int) -> Rule:
     allowed = f"a whole number from 1 to {high}"
-    return _Rule(default, allowed, lambda value: _is_within(value, int, 1, high), int)
+    return Rule(default, allowed, lambda value: _is_within(value, int, 1, high), int)
 
 
 def _is_path(value: object) -> bool:
@@ -100,32 +103,56 @@ def _are_perf_flags(value: object) -> bool:
 
 _VARIABLE_RULES = {
     "mode": _choice("cpu", "wall"),
-    "rate": _whole_number(1000, MAX_RATE),
+    "rate": whole_number(1000, MAX_RATE),
     "native": _switch(True),
     "unwind": _choice("auto", "fp"),
     "children": _switch(True),
     "perf": _switch(False),
-    "perf_flags": _Rule("", "arguments for `perf record`", _are_perf_flags, str),
+    "perf_flags": Rule("", "arguments for `perf record`", _are_perf_flags, str),
     "perf_keep": _switch(False),
-    "perf_timeout": _Rule(
+    "perf_timeout": Rule(
         3.0, "seconds, above 0 and up to 3600", lambda value: 0 < value <= 3600, float
     ),
-    "perf_data": _Rule("", "a directory", bool, str),
-    "probability": _Rule(
+    "perf_data": Rule("", "a directory", bool, str),
+    "probability": Rule(
         1.0, "a number from 0 to 1", lambda value: _is_within(value, (int, float), 0, 1), float
     ),
     "source": _switch(True),
     "signals": _choice(*SIGNALS),
-    "spool_limit_mb": _whole_number(1024, 1_000_000),
+    "spool_limit_mb": whole_number(1024, 1_000_000),
 }
+CONTINUOUS_RATE = whole_number(100, MAX_RATE)
 _VARIABLES_ONLY = ("perf_timeout", "perf_data", "signals", "spool_limit_mb")
 _ARGUMENT_RULES = {
     "enabled": _switch(None),
     **{name: rule for name, rule in _VARIABLE_RULES.items() if name not in _VARIABLES_ONLY},
     "scope": _choice("process", "thread", "task"),
-    "output": _Rule(None, "a path", lambda value: isinstance(value, str) or _is_path(value)),
+    "output": Rule(None, "a path", lambda value: isinstance(value, str) or _is_path(value)),
 }
-_VARIABLE_KEYS = tuple(f"PROFCORE_{name.upper()}".encode() for name in _VARIABLE_RULES)
+_VARIABLE_KEYS = (b"PROFCORE", *(f"PROFCORE_{name.upper()}".encode() for name in _VARIABLE_RULES))
+
+
+_RESERVED_LABELS = frozenset(
+    (
+        "",
+        "host",
+        "worker",
+        "pid",
+        "tid",
+        "thread",
+        "state",
+        "task",
+        "gil_holder",
+        "process",
+        "window",
+    )
+)
+
+
+def check_labels(pairs: "Mapping[str, object]") -> None:
+    if not _RESERVED_LABELS.isdisjoint(pairs):
+        name = min(_RESERVED_LABELS.intersection(pairs))
+        raise ConfigError(f"the label {name!r} is profcore's own: choose another, as app_{name}")
 
 
 class Settings:
@@ -180,18 +207,15 @@ def warn_once(message: str) -> None:
 
 
 def read_gate() -> str:
-    if IS_POSIX and (value := environ.get(b"PROFCORE")) in (None, b"1"):
-        return ON if value else UNSET
+    if IS_POSIX and (gate := _GATES_AS_SET.get(environ.get(b"PROFCORE"))):
+        return gate
     text = getenv("PROFCORE") or ""
-    word = text.strip().lower()
-    if word in _TRUTH:
-        return ON if _TRUTH[word] else OFF
-    if word and word != ALL:
-        warn_once(f"PROFCORE={text!r} is ignored: set it to 1, all or 0")
-    return ALL if word == ALL else UNSET
+    if not (gate := _GATES.get(text.strip().lower())):
+        warn_once(f"PROFCORE={text!r} is ignored: set it to 1, all, continuous or 0")
+    return gate or UNSET
 
 
-def _from_variable(option: str, rule: _Rule) -> object:
+def from_variable(option: str, rule: Rule) -> object:
     variable = f"PROFCORE_{option.upper()}"
     text = getenv(variable) or ""
     if not text.strip():
@@ -211,8 +235,10 @@ def _decide(options: "Mapping[str, object]") -> Settings:
     settings = Settings()
     for option, rule in (_ARGUMENT_RULES | _VARIABLE_RULES).items():
         value = options.get(option)
+        if option == "rate" and read_gate() is CONTINUOUS:
+            rule = CONTINUOUS_RATE
         if value is None:
-            value = _from_variable(option, rule) if option in _VARIABLE_RULES else rule.default
+            value = from_variable(option, rule) if option in _VARIABLE_RULES else rule.default
         setattr(settings, option, value)
     settings.children &= settings.scope == "process"
     return settings

@@ -3,7 +3,7 @@
 import sys
 from _string import formatter_parser  # type: ignore[import-not-found]
 
-from profcore.errors import ConfigError
+from profcore.errors import ConfigError, suppress
 from profcore.options import real
 from profcore.options.format_names import format_of
 from profcore.options.private_modules import private_module
@@ -62,6 +62,31 @@ def fields_of(template: str) -> set[str]:
 def checked(template: "real.Path", name: str) -> str:
     """`fill_in`, with `check_writable`."""
     check_writable(path := fill_in(template, name))
+    return path
+
+
+def check_template(template: "real.Path") -> None:
+    """As `checked`, without using up a `{seq}`."""
+    checked(real.fsdecode(template).replace("{seq}", "1"), "trial")
+
+
+def _make_directories(path: str) -> None:
+    if not real.kind_of(path):
+        _make_directories(real.dirname(path))
+        with suppress(FileExistsError):
+            real.mkdir(path)
+
+
+def made_directory(path: str) -> str:
+    """Returns the absolute `path`, or raises ConfigError if no file can be written there."""
+    try:
+        _make_directories(path)
+        _try_writing(real.join(path, "trial"))
+    except (OSError, ValueError) as error:
+        raise ConfigError(
+            f"cannot write to {path!r}: {getattr(error, 'strerror', None) or error}. "
+            "Choose a directory that this user can make or write to"
+        ) from error
     return path
 
 

@@ -40,7 +40,7 @@ environ, getenv = variables.environ, variables.getenv
 
 S_IFMT, S_IFDIR, S_IFREG = 0o170000, 0o040000, 0o100000
 _MAX_LINKS = 40
-_FLOCK = "hhqqi4x"
+FLOCK = "hhqqi4x"
 
 
 def monotonic() -> float:
@@ -102,9 +102,9 @@ def read_part(path: str, offset: int, size: int) -> bytes:
 def ofd_lock_is_held(descriptor: int, start: int, length: int, *, any_kind: bool = False) -> bool:
     """Whether another has a write lock on these bytes or, with `any_kind`, a read lock."""
     fcntl, struct = private_module("fcntl"), private_module("_struct")
-    asked = struct.pack(_FLOCK, fcntl.F_WRLCK if any_kind else fcntl.F_RDLCK, 0, start, length, 0)
+    asked = struct.pack(FLOCK, fcntl.F_WRLCK if any_kind else fcntl.F_RDLCK, 0, start, length, 0)
     answer = fcntl.fcntl(descriptor, fcntl.F_OFD_GETLK, asked)
-    return bool(struct.unpack(_FLOCK, answer)[0] != fcntl.F_UNLCK)
+    return bool(struct.unpack(FLOCK, answer)[0] != fcntl.F_UNLCK)
 
 
 def split(path: str) -> tuple[str, str]:

@@ -7,10 +7,15 @@ import sys
 
 from profcore.errors import FormatError
 from profcore.formats.profcore.file import read_file, read_header
+from profcore.formats.profcore.intervals import IntervalFile, files_in
+from profcore.model.recount import recounted
 from profcore.model.tables import Tables
+from profcore.model.times import end_of, select_span
 from profcore.model.values import ProfileInfo
 from profcore.options.format_names import PARTIAL
 from profcore.options.own_imports import own_imports
+from profcore.options.times import Duration, Moment, TimeFilter
+from profcore.profiles.intervals import latest_ns, read_intervals
 from profcore.profiles.profile import Profile
 
 
@@ -36,17 +41,52 @@ def _existing(path: str | os.PathLike[str]) -> str:
     return name
 
 
-def load(path: str | os.PathLike[str]) -> Profile:
-    """Reads a `.profcore` file, or the spool directory that a crashed run left.
+def _interval_files(path: str) -> list[IntervalFile]:
+    """Empty unless it is the directory of a continuous recording."""
+    try:
+        return files_in(path)
+    except OSError:
+        return []
 
-    Raises FormatError for one that is missing, damaged or too new.
-    """
+
+def load_span(path: str | os.PathLike[str], times: TimeFilter, earlier_ns: int = 0) -> Profile:
+    """With `earlier_ns`, the span lies that much before the one that `times` selects."""
     path = _existing(path)
-    return Profile._of(_read_spools(path) if os.path.isdir(path) else read_file(path))
+    times.span(0)  # Any mistake in it is named before the long work.
+    if files := _interval_files(path):
+        end_ns = latest_ns(path, files) if times.is_given else 0
+    else:
+        tables = _read_spools(path) if os.path.isdir(path) else read_file(path)
+        end_ns = end_of(tables)
+    since_ns, until_ns = times.span(end_ns)
+    if earlier_ns:
+        since_ns, until_ns = since_ns - earlier_ns, min(until_ns, end_ns) - earlier_ns
+    if files:
+        tables = read_intervals(path, files, (since_ns, until_ns))
+    return Profile._of(
+        recounted(select_span(tables, since_ns, until_ns)) if times.is_given else tables
+    )
+
+
+def load(
+    path: str | os.PathLike[str],
+    *,
+    since: Moment | None = None,
+    until: Moment | None = None,
+    last: Duration | None = None,
+) -> Profile:
+    """Reads a `.profcore` file, a continuous recording's directory, or a crashed run's spool.
+
+    The times are those of `Profile.filter`, and here spare it the files of other intervals. Raises
+    FormatError for one that is missing, damaged or too new.
+    """
+    return load_span(path, TimeFilter(since, until, last))
 
 
 def read_info(path: str | os.PathLike[str]) -> ProfileInfo:
     """The processes, libraries, windows and diagnostics of a file, without decoding a sample."""
-    path = _existing(path)
-    tables = _read_spools(path) if os.path.isdir(path) else read_header(path)
+    if files := _interval_files(path := _existing(path)):
+        tables = read_intervals(path, files, TimeFilter().span(0), samples=False)
+    else:
+        tables = _read_spools(path) if os.path.isdir(path) else read_header(path)
     return ProfileInfo(tables.processes, tables.libraries, tables.windows, tables.diagnostics)

@@ -19,8 +19,10 @@ from profcore.model.recount import recounted
 from profcore.model.select import select_contexts, select_processes, select_windows
 from profcore.model.series import TASK_TIME, Series, Unit
 from profcore.model.tables import Tables
+from profcore.model.times import end_of, select_span
 from profcore.model.values import Diagnostic, Frame, Library, Process, Sample, State, Window
 from profcore.options.own_imports import own_imports
+from profcore.options.times import Duration, Moment, TimeFilter
 from profcore.profiles.merge import merge_tables
 from profcore.profiles.once import Once
 from profcore.profiles.samples import Samples
@@ -140,10 +142,15 @@ class Profile:
         host: str | None = None,
         worker: str | None = None,
         labels: Mapping[str, str] | None = None,
+        since: Moment | None = None,
+        until: Moment | None = None,
+        last: Duration | None = None,
     ) -> Profile:
         """The samples that match every argument.
 
         `process` is a `Process` or its id. `window` is a `Window`, or a name for all of that name.
+        `since` and `until` are times, or lengths of time before the profile's end, such as "10m".
+        `last` is a length of time up to that end, or up to `until`.
         """
         if state is not None and state not in list(State):
             raise ConfigError(f"state must be one of {', '.join(State)}, not {state!r}")
@@ -160,6 +167,8 @@ class Profile:
         tables = self._tables
         if window is not None:
             tables = select_windows(tables, self._find_windows(window))
+        if (times := TimeFilter(since, until, last)).is_given:
+            tables = select_span(tables, *times.span(end_of(self._tables)))
         if any(value is not None for value in (process, pid, host, worker)):
             tables = select_processes(
                 tables,

@@ -11,6 +11,7 @@ from attrs import Factory, asdict, define, evolve
 from profcore.errors import reason
 from profcore.options import outputs, real
 from profcore.reader.copies import Copies
+from profcore.reader.intervals import Intervals
 from profcore.reader.orders import Order, parse_order, read_posted
 from profcore.reader.partial import regular_target
 from profcore.reader.stream import Stream
@@ -20,6 +21,9 @@ from profcore.spool import layout, page
 from profcore.spool.directory import ORDER
 from profcore.spool.file import Spool
 
+_NEVER = 1 << 62
+_AWAITED_SECONDS, _UNAWAITED_SECONDS = 1, 5
+"""For the servers to take the last interval, while a program waits to exit and while none does."""
 _LEAST_SEQUEL_NS = 50_000_000
 """Heirs that did less were only helpers on their way out."""
 
@@ -49,6 +53,8 @@ class Deliveries:
         self.orders: dict[int, Order] = {}
         self.streams: dict[int, Stream] = {}
         """By group. A run has none while an ancestor's covers it."""
+        self.continuous: dict[int, Intervals] = {}
+        """By group. These have no stream."""
         self.copies = Copies(tree.directory)
         self._arranged: set[int] = set()
         """The runs for which it is settled which of them have a stream."""
@@ -68,6 +74,10 @@ class Deliveries:
         order = parse_order(fields, user, self._view)
         self._tree.run.discover()
         if order.owner in self._tree.spools:
+            if order.plan and order.group not in self.orders:
+                secrets, is_own = self._surroundings.secrets, self._is_own_process
+                intervals = Intervals(order, self._tree.run, secrets, is_own_process=is_own)
+                self.continuous[order.group] = intervals
             self.orders.setdefault(order.group, order)
             self._surroundings.take_place({} if order.is_foreign else order.place)
 
@@ -84,7 +94,9 @@ class Deliveries:
 
     def _arrange(self) -> None:
         new = [
-            order for order in self.due() if order.group not in self.streams and not order.is_run
+            order
+            for order in self.due()
+            if order.group not in self.streams and not (order.is_run or order.plan)
         ]
         runs = [order for order in self.due() if order.is_run]
         if {order.group for order in runs} == self._arranged and not new:
@@ -142,6 +154,18 @@ class Deliveries:
                     stream.advance(until_ns, self._tree.await_samples(owner, until_ns))
                     stream.sync()
 
+    def next_edge_ns(self) -> int:
+        """The end of the next interval of any continuous recording."""
+        return min((each.edge_ns for each in self.continuous.values()), default=_NEVER)
+
+    def deliver_intervals(self, now: int) -> None:
+        for each in self.continuous.values():
+            owner = each.order.owner
+            if each.edge_ns <= (until_ns := self._tree.settled_ns(owner, now)):
+                each.advance(until_ns, self._tree.await_samples(owner, each.last_edge_ns(until_ns)))
+            else:
+                each.count_losses()
+
     def rehearse(self, since_ns: int, now: int) -> None:
         """A short run has no chunk before its end, which would then wait for all first readings."""
         for stream in self.streams.values():
@@ -153,7 +177,10 @@ class Deliveries:
         """Those of processes that could not ask for it."""
         tree = self._tree
         for order in self.due():
-            if order.is_sequel:
+            if order.due_ns:
+                tree.refresh()
+                self.finish(order, order.due_ns, None)
+            elif order.is_sequel:
                 if not self._has_heirs(order):
                     self._finish_for_the_dead(order)
             elif tree.has_ended(order.owner) or not (
@@ -210,6 +237,9 @@ class Deliveries:
     ) -> None:
         """Without an `outcome`, no process waits for it."""
         tree, stream = self._tree, self.streams.get(order.group)
+        if order.group in self.continuous:
+            self._finish_continuous(self.continuous[order.group], until_ns, outcome)
+            return
         if stream is None:
             self.cancel(order)
             return
@@ -239,6 +269,24 @@ class Deliveries:
             self._await_heirs(order, path, stream.until_ns)
         else:
             self.cancel(order, stream.until_ns)
+
+    def _finish_continuous(
+        self, intervals: Intervals, until_ns: int, outcome: Outcome | None
+    ) -> None:
+        order = intervals.order
+        self._tree.await_forks(order.owner)
+        has_heirs = not order.is_sequel and self._has_heirs(order)
+        late = self._tree.await_samples(order.owner, until_ns)
+        # An heir may have ended just now.
+        intervals.advance(until_ns if has_heirs else real.monotonic_ns(), late, is_last=True)
+        if has_heirs:
+            order.is_sequel = True
+            order.store(self._tree.directory)
+            return
+        lines = intervals.finish(_AWAITED_SECONDS if outcome else _UNAWAITED_SECONDS)
+        (outcome or Outcome()).lines += lines
+        del self.continuous[order.group]
+        self.cancel(order)
 
     def _put(self, stream: Stream, outcome: Outcome | None) -> str | None:
         order = stream.order
@@ -309,4 +357,4 @@ class Deliveries:
         """Leaves all to whoever takes the orders next."""
         for stream in self.streams.values():
             stream.close(remove=False)
-        self.orders, self.streams, self._arranged = {}, {}, set()
+        self.orders, self.streams, self.continuous, self._arranged = {}, {}, {}, set()

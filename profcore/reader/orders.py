@@ -8,14 +8,42 @@ from __future__ import annotations
 
 import os
 from ast import literal_eval
+from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
-from attrs import asdict, define
+from attrs import Factory, asdict, define, frozen
 
 from profcore.spool import layout
 from profcore.spool.directory import ORDER, SpoolDirectory
 from profcore.spool.file import SpooledWindow
+
+
+@frozen
+class Server:
+    kind: str
+    url: str
+    """Its secrets are in no file. See `options/servers.py`."""
+    has_secrets: bool
+    tls_files: list[str | None]
+    timeout: float
+    compresses: bool
+
+    @property
+    def name(self) -> str:
+        return f"{self.kind} at {self.url}"
+
+
+@frozen
+class Plan:
+    """Of a continuous recording."""
+
+    interval_ns: int
+    keep_bytes: int
+    service: str
+    servers: list[dict[str, Any]]
+    resource: list[tuple[str, str]]
+    """OpenTelemetry's attributes, %-encoded."""
 
 
 @define(eq=False)
@@ -60,6 +88,30 @@ class Order:
     """The reader's own rights and view of the files are not those of its process."""
     user: tuple[int, int] | None = None
     """The user and group that root can write it as, for a process that has given up root."""
+    due_ns: int = 0
+    """The end of a window whose process does not wait for its file."""
+
+    plan: dict[str, Any] | None = None
+    """Makes it a continuous recording, whose `path` is a directory or empty. These have more:"""
+    intervals: int = 0
+    """How many are done. They reach up to `put_ns`."""
+    epochs: list[tuple[int, int]] = Factory(list)
+    """From when on, and what to add to the monotonic clock then for the time of day."""
+    losses: dict[str, tuple[int, str]] = Factory(dict)
+    """By a server's name, or "" for the directory: how many it has missed, and the last reason."""
+    waiting: dict[str, int] = Factory(dict)
+    """By a server's name: the profiles in its queue."""
+
+    def count_loss(self, name: str, count: int, reason: str) -> None:
+        self.losses[name] = self.losses.get(name, (0, ""))[0] + count, reason
+
+    def describe_losses(self) -> Iterator[str]:
+        for name, (count, reason) in self.losses.items():
+            waiting = self.waiting.get(name, 0)
+            if count or waiting > 1:
+                what = f"did not reach {name}" if name else "could not be saved"
+                also = f", and {waiting:,} wait" * (waiting > 1)
+                yield f"{count:,} of the profiles {what}{also}: {reason}"
 
     @property
     def file(self) -> str:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from profcore.analyze.cuts import cuts
@@ -20,6 +20,8 @@ class Part(NamedTuple):
     tables: Tables
     until_ns: int
     accounts: Sequence[Sequence[int]]
+    unproved: Mapping[str, set[int]]
+    """Source lines that have lost the text that an earlier part gave them."""
     chunk: Callable[[dict[str, object] | None], bytes]
     """Takes a note. Call it once, before the next part is made."""
 
@@ -71,4 +73,6 @@ class Parts:
         def chunk(note: dict[str, object] | None) -> bytes:
             return self._writer.chunk(tables, note, progress.namer.code.unproved, until_ns=reach_ns)
 
-        return Part(tables, until_ns, progress.accounts.state(), chunk)
+        return Part(
+            tables, until_ns, progress.accounts.state(), progress.namer.code.unproved, chunk
+        )

@@ -11,6 +11,7 @@ from attrs import asdict
 from profcore.errors import reason
 from profcore.formats.profcore.chunks import END, HEADER
 from profcore.model.spans import overlaps, union
+from profcore.options.servers import Secrets
 from profcore.reader.deliveries import Deliveries, Outcome
 from profcore.reader.parts import Parts
 from profcore.reader.surroundings import Surroundings
@@ -50,6 +51,7 @@ class Reader:
             "run": self._run,
             "output": self._output,
             "finish": self._finish,
+            "secrets": self._secrets,
         }
         try:
             self.surroundings.take_place(request.pop("place", {}))
@@ -61,6 +63,10 @@ class Reader:
             return kinds[request.pop("kind")](name, **request)
         except Exception as error:
             return {"error": reason(error), "is_memory_short": isinstance(error, MemoryError)}
+
+    def _secrets(self, name: str, secrets: Secrets) -> Answer:
+        self.surroundings.secrets.update(secrets)
+        return {"taken": True}
 
     def _window(self, name: str, owner: str, packed: bytes) -> Answer:
         """`owner` differs from `name` in a forked child."""
@@ -130,6 +136,7 @@ class Reader:
 
     def _pins(self, now: int) -> list[tuple[int, int]]:
         pins = [(stream.until_ns, _ALWAYS) for stream in self.deliveries.streams.values()]
+        pins += ((each.until_ns, _ALWAYS) for each in self.deliveries.continuous.values())
         pins += (order.kept for order in self.deliveries.orders.values() if order.kept)
         for spool in self.tree.spools.values():
             if spool.page.role & page.UNSAVED or holds_a_crashed_run(spool.page, spool.alive):
@@ -145,7 +152,7 @@ class Reader:
         return {
             (w.start_ns & ~_FINE_BITS, (w.end_ns or _ALWAYS) | _FINE_BITS)
             for w in spool.standing_windows.values()
-            if not w.flags & layout.INHERITED
+            if not w.flags & layout.INHERITED and w.group not in self.deliveries.continuous
             if (w.end_ns or now) - w.start_ns <= _YOUNG_NS + _MARGIN_NS
             or not self.deliveries.stream_of(spool.name, w.flags, w.group)
         }

@@ -15,7 +15,7 @@ from profcore.analyze.cuts import cuts
 from profcore.native import ffi, lib
 from profcore.options import real
 from profcore.reader.requests import Answer, Reader
-from profcore.reader.tree import Tree
+from profcore.reader.tree import HANDLER_PATIENCE_NS, Tree
 from profcore.spool.directory import SpoolDirectory
 from profcore.spool.file import Spool
 from profcore.spool.removal import remove_if_unneeded
@@ -66,7 +66,7 @@ class _Service:
         """What is left of each answer that takes more than one trip."""
         self._is_over = False
         self._round_ns = self._advanced_ns = self._discarded_ns = real.monotonic_ns()
-        self._next_round_ns = 0
+        self._next_round_ns = self._requested_ns = 0
         self._rehearsals, self._rehearsed_ns = 0, self._round_ns
         self._chunk_ns = 0
         """Up to when the next round writes a chunk, or 0. Collectors have been asked for that."""
@@ -87,6 +87,9 @@ class _Service:
                 self._advanced_ns = now
             elif now - self._advanced_ns > _CHUNK_INTERVAL_NS:
                 self._plan_chunk(now)
+            if self._requested_ns < (edge_ns := self._reader.deliveries.next_edge_ns()) <= now:
+                self._tree.request_samples(now)  # They are written by the time that they are due.
+                self._requested_ns = edge_ns
             is_soon = self._due_ns() - now < _QUIET_POLL_NS
             lib.pc_mailbox_listen(self._first, bell, _POLL_NS if is_soon else _QUIET_POLL_NS)
 
@@ -95,10 +98,13 @@ class _Service:
         return not all(directory.is_alive(spool.name, spool.page) for spool in self._watched)
 
     def _due_ns(self) -> int:
-        if self._first.last_sample_ns > self._round_ns:
+        deliveries = self._reader.deliveries
+        due_ns = min(self._next_round_ns, deliveries.next_edge_ns() + HANDLER_PATIENCE_NS)
+        is_only_continuous = deliveries.continuous and not deliveries.streams
+        if self._first.last_sample_ns > self._round_ns and not is_only_continuous:
             interval_ns = _REHEARSAL_INTERVAL_NS if self._rehearses() else _ROUND_INTERVAL_NS
-            return min(self._next_round_ns, self._round_ns + interval_ns)
-        return self._next_round_ns
+            return min(due_ns, self._round_ns + interval_ns)
+        return due_ns
 
     def _rehearses(self) -> bool:
         return self._rehearsals < _REHEARSALS and bool(self._reader.deliveries.streams)
@@ -134,12 +140,19 @@ class _Service:
         spools, orders = tree.spools.values(), deliveries.due()
         owners = {tree.programs(order.owner)[-1] for order in orders}
         # Nothing shows when an heir leaves a window, or when the wait for an exec is over.
-        is_unsettled = any(o.is_sequel for o in orders) or not all(map(tree.is_present, owners))
+        is_unsettled = any(
+            o.is_sequel or not tree.is_present(tree.programs(o.owner)[-1])
+            for o in orders
+            if not (o.plan and o.is_sequel)  # Such a daemon may stay for months.
+        )
         self._watched = [
             spool
             for spool in spools
             if spool.alive
-            if spool in owners or spool.page.wants_reader or (is_unsettled and spool.page.is_heir)
+            if spool in owners
+            or spool.page.wants_reader
+            or spool.page.inherited_ns
+            or (is_unsettled and spool.page.is_heir)
         ]
         halves = len(cuts(spools, self._advanced_ns, now, _BACKLOG // 2))
         if is_stirring or halves or self._chunk_ns:  # A new file may not have been whole.
@@ -150,6 +163,7 @@ class _Service:
             self._plan_chunk(now)
 
     def _keep_up(self, now: int) -> None:
+        self._reader.deliveries.deliver_intervals(now)
         if self._chunk_ns and now - self._chunk_ns >= _SOON_NS:
             self._reader.deliveries.advance(self._chunk_ns)
             self._advanced_ns, self._chunk_ns = self._chunk_ns, 0

@@ -5,6 +5,7 @@ from __future__ import annotations
 import linecache
 import os
 import pickle
+from ast import literal_eval
 from collections import defaultdict
 from collections.abc import Callable
 from contextlib import suppress
@@ -12,8 +13,11 @@ from typing import Any
 
 from profcore.model.tables import Tables
 from profcore.options.config import DEBUG_VARIABLES
+from profcore.options.servers import Secrets
 from profcore.reader.orders import read_posted
 from profcore.spool.directory import NEWS, SpoolDirectory
+
+_SECRETS = "_PROFCORE_SECRETS"
 
 
 class Surroundings:
@@ -22,6 +26,9 @@ class Surroundings:
         self._is_in_program = is_in_program
         self._read: set[str] = set()
         self._folder = "/"
+        self.secrets: Secrets = (
+            {} if is_in_program else literal_eval(os.environ.pop(_SECRETS, "{}"))
+        )
         self._amendments: dict[str, list[bytes]] = defaultdict(list)
 
     def take_news(self) -> None:

@@ -25,7 +25,7 @@ _FORK_PATIENCE_NS = 500_000_000
 _JOIN_PATIENCE_NS = 5_000_000_000
 """For a process to join after a fork or an exec, while nobody is kept waiting."""
 _PERF_PATIENCE_NS = 2_000_000_000
-_HANDLER_PATIENCE_NS = 1_000_000_000
+HANDLER_PATIENCE_NS = 1_000_000_000
 """A thread that loses its processor in the signal handler hands in that sample late."""
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT)
 _UNREAD_KEPT_NS = 10_000_000_000
@@ -161,7 +161,7 @@ class Tree:
         """
         spools = self.run.subtree(top)
         stuck = (s.page.written_ns for s in spools if s.alive and s.page.write_errno in _NO_ROOM)
-        now = min([now, *stuck]) - _HANDLER_PATIENCE_NS
+        now = min([now, *stuck]) - HANDLER_PATIENCE_NS
         for spool in spools:
             ends = {end["span"]: end["end_ns"] for end in spool.metadata.get("perf-end", ())}
             last_ns = now if spool.alive else spool.page.written_ns
@@ -170,21 +170,27 @@ class Tree:
                     now = min(now, span["start_ns"])
         return now
 
-    def discard(self, is_needed: Callable[[int, int], bool], owners: set[str]) -> None:
-        """Deletes the files that hold only what is not needed. `owners` keep their pages."""
-        self.directory.close_unlinked()
+    def discard(
+        self, is_needed: Callable[[int, int], bool], owners: set[str], *, deletes: bool = True
+    ) -> None:
+        """Lets go of the files that hold only what is not needed. `owners` keep their pages."""
+        drop = self.directory.unlink if deletes else self.directory.close
+        if deletes:
+            self.directory.close_unlinked()
+            self._discard_perf_files(is_needed)
         self.run.release(real.monotonic_ns() - _UNREAD_KEPT_NS)
         for spool in reversed(self.run.subtree("")):
             for name in spool.discard(is_needed):
-                self.directory.unlink(name)
+                drop(name)
             its_page = spool.page
             life = its_page.started_ns, max(its_page.written_ns, its_page.started_ns)
             is_spent = not (spool.alive or spool.name in owners or is_needed(*life))
-            if is_spent and not its_page.role & page.UNSAVED and self.run.forget(spool):
-                self.directory.unlink(spool.name)
+            # A page that is still there would be found again.
+            may_go = deletes or not self.directory.holds(spool.name)
+            if is_spent and may_go and not its_page.role & page.UNSAVED and self.run.forget(spool):
+                drop(spool.name)
         for name in self.run.libraries.release(self.spools.values(), real.monotonic_ns()):
-            self.directory.unlink(name)
-        self._discard_perf_files(is_needed)
+            drop(name)
 
     def _discard_perf_files(self, is_needed: Callable[[int, int], bool]) -> None:
         living = (spool for spool in self.spools.values() if spool.alive)

@@ -1,4 +1,4 @@
-"""`profile()` as a decorator. It imports nothing, and its wrappers are left out of stacks."""
+"""`profile()` and `labels()` as decorators. It imports nothing, and stacks omit its wrappers."""
 
 from _functools import partial  # type: ignore[import-not-found]
 from _thread import get_ident
@@ -85,7 +85,23 @@ def _wrapper(function: "Any", request: Request, tally: Tally, open_window: "_Ope
             if window:
                 window.close()
 
-    wrapper: Any = call_and_await if _is_async(function) else call
+    return _described(call_and_await if _is_async(function) else call, function)
+
+
+@calls_user_code
+def _wrapper_with_block(function: "Any", block: "Any") -> "Any":
+    def call(*args: "Any", **kwargs: "Any") -> "Any":
+        with block:
+            return function(*args, **kwargs)
+
+    async def call_and_await(*args: "Any", **kwargs: "Any") -> "Any":
+        with block:
+            return await function(*args, **kwargs)
+
+    return _described(call_and_await if _is_async(function) else call, function)
+
+
+def _described(wrapper: "Any", function: "Any") -> "Any":
     if type(function) is _Function:
         for name in _DESCRIPTION:
             if hasattr(function, name):
@@ -134,22 +150,32 @@ def _proxy(target: "Any", wrap: "Callable[[Any], Any]") -> "Any":
     return type(kind.__name__, (), members)()
 
 
-def decorate(function: "_F", request: Request, open_window: "_Opener") -> "_F":
-    given: Any = function
+def _decorate(given: "Any", what: str, wrapping: "Callable[[str], Callable[[Any], Any]]") -> "Any":
+    """`wrapping` gets the callable's full name, and returns what makes a wrapper of it."""
     if isinstance(given, (staticmethod, classmethod)):
-        decorated: Any = type(given)(decorate(given.__func__, request, open_window))
+        decorated = type(given)(_decorate(given.__func__, what, wrapping))
         vars(decorated).update(vars(given))
-        return decorated  # type: ignore[no-any-return]
+        return decorated
     if isinstance(given, type) or not callable(given):
-        raise ConfigError(f"profile() decorates functions and methods, not {given!r}")
+        raise ConfigError(f"{what}() decorates functions and methods, not {given!r}")
     named = given.func if isinstance(given, partial) else given
     own_name = getattr(named, "__qualname__", type(named).__qualname__)
     if _code_flags(given) & (_GENERATOR | _ASYNC_GENERATOR):
         raise ConfigError(
             f"{own_name} is a generator function, so its call returns before its work begins. "
-            "Put `with profcore.profile():` around the loop that consumes it"
+            f"Put `with profcore.{what}():` around the loop that consumes it"
         )
-    if request.name is None:
-        request = Request(f"{getattr(named, '__module__', 'builtins')}.{own_name}", request.options)
-    wrap = partial(_wrapper, request=request, tally=Tally(), open_window=open_window)
-    return wrap(given) if type(given) is _Function else _proxy(given, wrap)  # type: ignore[no-any-return]
+    wrap = wrapping(f"{getattr(named, '__module__', 'builtins')}.{own_name}")
+    return wrap(given) if type(given) is _Function else _proxy(given, wrap)
+
+
+def decorate(function: "_F", request: Request, open_window: "_Opener") -> "_F":
+    def wrapping(name: str) -> "Callable[[Any], Any]":
+        named = Request(name, request.options) if request.name is None else request
+        return partial(_wrapper, request=named, tally=Tally(), open_window=open_window)  # type: ignore[no-any-return]
+
+    return _decorate(function, "profile", wrapping)  # type: ignore[no-any-return]
+
+
+def decorate_with_block(function: "_F", block: object) -> "_F":
+    return _decorate(function, "labels", lambda _: partial(_wrapper_with_block, block=block))  # type: ignore[no-any-return]

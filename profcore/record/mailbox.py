@@ -5,7 +5,7 @@ from _thread import RLock
 
 from profcore.errors import ProfcoreError
 from profcore.native import ffi, lib
-from profcore.options import real
+from profcore.options import real, servers
 from profcore.options.fakes import true_files
 from profcore.options.own_imports import own_imports
 from profcore.record import reader_command
@@ -69,10 +69,24 @@ class Mailbox:
         if not lib.pc_collector_is_running():
             lib.pc_reader_set_command(ffi.NULL, ffi.NULL)
             _command.clear()
-        if command := reader_command.command(self._spool.directory.path):
-            lib.pc_reader_set_command(*map(_as_c_list, command))
+        self._set_command()
         self._page.wants_reader = True
         lib.pc_reader_check_soon()
+
+    def _set_command(self) -> None:
+        if command := reader_command.command(self._spool.directory.path):
+            lib.pc_reader_set_command(*map(_as_c_list, command))
+
+    def share_secrets(self) -> None:
+        """A new reader finds them in its environment. One that runs already is told."""
+        if self._page.wants_reader:
+            self._set_command()
+        if self.first_page.reader_pid:
+            with self._lock:
+                try:
+                    self.ask({"kind": "secrets", "secrets": servers.secrets()})
+                finally:
+                    self._page.request = bytes(len(self._page.request))
 
     def reachable_folder(self) -> str:
         """After a change of user, only the collector's descriptor leads there."""

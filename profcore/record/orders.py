@@ -3,6 +3,7 @@
 import sys
 
 from profcore.errors import ConfigError
+from profcore.native import lib
 from profcore.options import config, outputs, real
 from profcore.record import procfs
 from profcore.record.mailbox import Mailbox
@@ -42,7 +43,7 @@ def run_path(named: str | None = None) -> tuple[str, bool]:
     """Where the run's file goes, and whether the user has named it."""
     program, template = outputs.program_name(), (real.getenv("PROFCORE_OUTPUT") or "").strip()
     try:
-        if template and not named:
+        if template and not named and config.read_gate() is not config.CONTINUOUS:
             named = outputs.checked(template, program)
     except ConfigError as error:
         config.warn_once(f"PROFCORE_OUTPUT is ignored, and the default applies: {error}")
@@ -60,13 +61,34 @@ class Orders:
         self.open: set[int] = set()
         self.unposted: dict[int, Message] = {}
         """These found no way into the spool, and so go along with a request."""
+        self._unattended: list[str] = []
         self._texts: dict[str, object] = {}
 
     def post(self, path: str, **fields: object) -> int:
         """Returns its group."""
         group = outputs.new_group()
         self.open.add(group)
-        self.unposted[group] = {
+        self.unposted[group] = self._fields(path, group) | fields
+        self.post_again()
+        return group
+
+    def post_unattended(self, path: str, group: int, since_ns: int, due_ns: int) -> None:
+        """For a window that has ended. The reader delivers it without being asked."""
+        fields = self._fields(path, group) | {"since_ns": since_ns, "due_ns": due_ns}
+        if self._write(name := f"{group}{ORDER}", fields):
+            self._unattended.append(name)
+            lib.pc_mailbox_ring()
+        else:
+            config.warn_once("a slow request was not saved: TMPDIR has no room. Free some")
+
+    def count_unattended(self) -> int:
+        """Those that are not delivered yet."""
+        folder = self._mailbox.reachable_folder()
+        self._unattended = [n for n in self._unattended if real.kind_of(real.join(folder, n))]
+        return len(self._unattended)
+
+    def _fields(self, path: str, group: int) -> "Message":
+        return {
             "owner": self._owner,
             "group": group,
             "path": path,
@@ -77,10 +99,7 @@ class Orders:
             "since_ns": real.monotonic_ns(),
             "umask": umask(),
             "place": place(),
-            **fields,
         }
-        self.post_again()
-        return group
 
     def post_again(self) -> None:
         for group, fields in list(self.unposted.items()):

@@ -11,14 +11,16 @@ from profcore.record.host.environment import set_variable
 from profcore.spool import leftovers, page
 from profcore.spool.directory import FOLDER, SpoolDirectory, is_private
 from profcore.spool.page import Page
-from profcore.spool.removal import remove_if_unneeded
+from profcore.spool.removal import remove_if_unneeded, remove_spent
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Iterator
     from typing import Any
 
 _LOADED_SINCE_NS = child_cpu.program_start_ns()
 """A forked child keeps this, as it keeps its parent's code."""
+_JOINS_BETWEEN_SWEEPS = 64
 _EMPTY_PAGE = bytes(page.SIZE)
 _CREATE = real.posix.O_WRONLY | real.posix.O_CREAT | real.posix.O_EXCL
 
@@ -151,6 +153,8 @@ class OwnSpool:
             _COMMAND,
         )
         own.magic = page.MAGIC
+        if own.process_id % _JOINS_BETWEEN_SWEEPS == _JOINS_BETWEEN_SWEEPS - 1:
+            remove_spent(self.directory)
         return own
 
     @property
@@ -158,12 +162,14 @@ class OwnSpool:
         """Whether it is the tree's first process, under any of its programs."""
         return all(ancestor.pid == self.pid for ancestor in self.ancestors.values())
 
-    def ancestor_has_role(self, role: int) -> bool:
+    def living_ancestors(self) -> "Iterator[Page]":
         for name in self.ancestors:
             now = self.directory.page(name)
-            if now and now.role & role and not now.ending and self.directory.is_collecting(name):
-                return True
-        return False
+            if now and not now.ending and self.directory.is_collecting(name):
+                yield now
+
+    def ancestor_has_role(self, role: int) -> bool:
+        return any(ancestor.role & role for ancestor in self.living_ancestors())
 
     def has_living_parent(self) -> bool:
         """Whether the process that forked this one is still there, and has not ended its run."""

@@ -2,14 +2,27 @@
 
 import gc
 import sys
+from _functools import partial  # type: ignore[import-not-found]
 from _thread import RLock
 
 from profcore.errors import reason
 from profcore.native import gil, lib
 from profcore.options import config, outputs, real
+from profcore.options.continuous import window_request
 from profcore.options.private_modules import load_ahead
-from profcore.record import namespaces, orders
-from profcore.record.host import exit_hook, fork_warning, imports, signals, tasks
+from profcore.record import continuous, namespaces, orders
+from profcore.record.host import (
+    celery,
+    exit_hook,
+    fork_warning,
+    imports,
+    labels,
+    opentelemetry,
+    pools,
+    routes,
+    signals,
+    tasks,
+)
 from profcore.record.host.patches import Patches
 from profcore.record.own_spool import OwnSpool
 from profcore.record.recorder import OpenWindow, Recorder
@@ -17,7 +30,7 @@ from profcore.spool import layout, page
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable
+    from collections.abc import Callable, Mapping
     from typing import Any
 
     from profcore.record.decorator import Tally
@@ -64,6 +77,8 @@ def _install_hooks() -> None:
         os.supports_fd.add(os.execve)
     namespaces.install(_patches, _own_recorder)
     signals.install(_patches)
+    celery.follow()
+    opentelemetry.follow()
 
 
 def _ensure_recorder() -> Recorder:
@@ -90,8 +105,13 @@ def _is_drawn(probability: float) -> bool:
     return int.from_bytes(real.urandom(_RANDOM_BYTES)) < probability * (1 << 8 * _RANDOM_BYTES)
 
 
-def open_window(request: config.Request, for_run: bool, tally: "Tally | None") -> OpenWindow | None:
-    """None when the entry is not drawn, or nothing can be recorded."""
+def open_window(
+    request: config.Request,
+    for_run: bool,
+    tally: "Tally | None",
+    prepare: "Callable[[OpenWindow], bool] | None" = None,
+) -> OpenWindow | None:
+    """None when the entry is not drawn, nothing can be recorded, or `prepare` says no."""
     _handle_fork()
     settings = request.settings()
     if _exiting or (settings.probability < 1 and not _is_drawn(settings.probability)):
@@ -103,8 +123,11 @@ def open_window(request: config.Request, for_run: bool, tally: "Tally | None") -
     try:
         if not recorder or not recorder.collecting or not recorder.page.role:
             recorder = _ensure_recorder()
-        if for_run and not recorder.run_group:
+        if for_run and not recorder.run_group and config.read_gate() is not config.CONTINUOUS:
             recorder.order_run(*orders.run_path())
+        if settings.children and not recorder.spool.is_shared:
+            recorder.spool.share()
+            pools.invite(recorder.spool.path)
         signals.admit_signal_under_uwsgi()
         window = OpenWindow(recorder, request.name, settings, tally)
         if tally:
@@ -114,13 +137,24 @@ def open_window(request: config.Request, for_run: bool, tally: "Tally | None") -
         elif output:
             window.group = recorder.order_output(output)
         window.flags = layout.FOR_RUN if for_run else 0
+        if prepare and not prepare(window):
+            return None
         if not recorder.open(window):
-            return open_window(request, for_run, tally)
+            return open_window(request, for_run, tally, prepare)
     except OSError as error:
         if not _changing:
             config.warn_once(f"profcore cannot record: {error}")
         return None
     return window
+
+
+def start_continuous(arguments: "Mapping[str, Any]", options: "Mapping[str, object]") -> bool:
+    order = partial(continuous.order, arguments)
+    return open_window(window_request(options), False, None, order) is not None
+
+
+def has_recorder() -> bool:
+    return _recorder is not None
 
 
 def current_recorder() -> Recorder:
@@ -152,30 +186,48 @@ def release_run(*, saves: bool, even_empty: bool) -> None:
         shutdown()
 
 
-def newest_window() -> OpenWindow | None:
+def newest_window(*, with_continuous: bool = True) -> OpenWindow | None:
     _handle_fork()
     windows = list(_recorder.open_windows.values()) if _recorder else []
-    return windows[-1] if windows else None
+    left_out = not with_continuous and _recorder and _recorder.continuous_group
+    return next((w for w in reversed(windows) if not left_out or w.group != left_out), None)
 
 
 def start_with_interpreter(gate: str) -> None:
-    """Follows the windows of ancestors and, with the gate open, lets children follow ours."""
+    """Follows the windows of ancestors. With the gate open, children and visitors can come."""
     request = config.Request(None, {"probability": 1})
     spool = OwnSpool.join(real.getenv(config.RUN_VARIABLE) or "")
+    if not spool and gate is config.UNSET:
+        return
+    recorder = _install(spool or OwnSpool.create_root())
+    if gate is not config.UNSET:
+        recorder.page.signals = config.SIGNALS.index(request.settings().signals)
+    recorder.start_collecting()
     if spool:
-        recorder = _install(spool)
-        recorder.start_collecting()
         if spool.startup_cpu_ns:
             recorder.record_setup_cpu()
         _take_over_run(recorder)
-    elif gate == config.ALL or (gate == config.ON and request.settings().children):
-        recorder = _install(OwnSpool.create_root())
-    else:
-        return
-    recorder.spool.share()
-    is_first = gate == config.ALL and not recorder.spool.ancestor_has_role(page.WHOLE_PROGRAM)
+    if spool or gate is config.ALL or request.settings().children:
+        recorder.spool.share()
+    if gate is config.CONTINUOUS and not continuous.is_covered(recorder):
+        start_continuous({}, request.options)
+    is_first = gate is config.ALL and not recorder.spool.ancestor_has_role(page.WHOLE_PROGRAM)
     if is_first and open_window(request, True, None):
         recorder.page.role |= page.WHOLE_PROGRAM
+
+
+def join_late(parent_path: str, expected: int, deadline_ns: int) -> None:
+    """In a pool's worker that began before its parent recorded. See `host/pools.py`."""
+    _handle_fork()
+    with _lock:
+        if _recorder and not _recorder.page.role:
+            _finish(may_be_read=True)
+        is_free = not _recorder and config.read_gate() is not config.OFF
+        if not (spool := is_free and OwnSpool.join(parent_path, forked=True)):
+            return
+        _install(spool).start_collecting()
+        spool.share()
+    pools.await_others(expected, deadline_ns)
 
 
 def _take_over_run(recorder: Recorder) -> None:
@@ -326,6 +378,8 @@ def _finish(*, may_be_read: bool, is_exit: bool = False) -> None:
 def _leave(recorder: Recorder, *, is_exit: bool) -> None:
     recorder.leave(is_exit=is_exit)
     _patches.undo()
+    for hooks in (celery, opentelemetry, routes, labels):
+        hooks.unfollow()
     imports.unwatch()
     fork_warning.remove_filter()
     if gil.on_collection in gc.callbacks:

@@ -5,7 +5,7 @@ from _thread import RLock, get_native_id
 
 from profcore.native import gil, lib
 from profcore.options import real
-from profcore.options.config import SIGNALS, Settings, warn_once
+from profcore.options.config import SIGNALS, UNSET, Settings, read_gate, warn_once
 from profcore.options.fakes import keep_loaded
 from profcore.options.private_modules import private_module
 from profcore.options.real import monotonic_ns
@@ -65,6 +65,8 @@ class Recorder:
         self.inheritance = Inheritance(self.page)
         self.run_group = 0
         """That of the order for its run, if it has one."""
+        self.continuous_group = 0
+        """That of a continuous recording whose window it has, or was forked in."""
         self.calls = Calls()
         self._has_left = False
         self._stopped_ns = self._stopped_cpu_ns = 0
@@ -94,6 +96,8 @@ class Recorder:
         for window in self.inheritance.windows:
             self._sample_by(parent._sampling)
             self.page.spool_limit = window.settings.spool_limit_mb << 20
+            if window.group and window.group == parent.continuous_group:
+                self.continuous_group, self.page.continuous = window.group, page.HEIR
 
     def _current(self) -> "Recorder | None":
         """The one of this very process, unless that has left the tree."""
@@ -125,9 +129,9 @@ class Recorder:
                 )
                 self.want_reader()
 
-    def order_output(self, path: str) -> int:
+    def order_output(self, path: str, **fields: object) -> int:
         self.page.role |= page.HAS_OUTPUTS
-        return self.results.orders.post(path)
+        return self.results.orders.post(path, **fields)
 
     def want_reader(self) -> None:
         """It starts before perf does, and before the program can give up its privileges."""
@@ -139,8 +143,8 @@ class Recorder:
         if self.collecting:
             return
         threads.follow()
-        # An ancestor may open a wall window at any time, with no call in this process.
-        tasks.follow(awaits=bool(self.spool.ancestors))
+        # An ancestor or a visitor may ask for them at any time, with no call in this process.
+        tasks.follow(awaits=bool(self.spool.ancestors) or read_gate() is not UNSET)
         self.collecting = True  # First, as a KeyboardInterrupt can follow any call.
         if error := lib.pc_collector_start():
             self.collecting = False
@@ -293,7 +297,7 @@ class Recorder:
         window.child_cpu_ns = self.child_cpu_since_start(window, now)
         if window.tally:
             self.calls.count(window, window.tally)
-        else:
+        elif window.group or not window.is_request or gil.retire(window.key):
             self._record_end(window)
 
     def _record_end(self, window: "OpenWindow") -> None:

@@ -22,7 +22,7 @@ def new_key() -> int:
 class Window:
     __slots__ = (
         *("channels", "child_cpu_ns", "end_ns", "flags", "group", "key", "name", "rate"),
-        *("scoped_task", "settings", "start_ns", "tally", "task_scope", "tid"),
+        *("is_request", "scoped_task", "settings", "start_ns", "tally", "task_scope", "tid"),
     )
     rate: int
     scoped_task: tuple[int, int]
@@ -33,6 +33,8 @@ class Window:
         self.settings = settings
         self.tally = tally
         self.start_ns = self.end_ns = self.flags = self.tid = self.task_scope = 0
+        self.is_request = False
+        """Such a window counts only if it has been given a `group` by its end."""
         self.group = 0
         """That of the order for its `output`."""
         self.channels: tuple[int, ...] = ()

@@ -12,6 +12,7 @@ from profcore.spool import layout
 from profcore.spool.records import (
     Bytecode,
     Code,
+    Labels,
     Module,
     RawSample,
     Thread,
@@ -79,6 +80,7 @@ class Contents:
         self.codes: dict[int, Code] = {}
         self.bytecodes: dict[int, Bytecode] = {}
         self.modules: dict[int, Module] = {}
+        self.labels: dict[int, Labels] = {}
         self.threads: dict[int, Thread] = {}
         self.task_names: dict[int, str] = {}
         self.outer_scopes: dict[int, int] = {}
@@ -110,6 +112,9 @@ class Contents:
             id, module = parse_module(payload)
             if id:
                 self.modules[id] = module
+        elif kind == layout.LABELS:
+            id, is_folded, request = layout.LABELS_HEAD.unpack_from(payload)
+            self.labels[id] = Labels(payload[layout.LABELS_HEAD.size :], bool(is_folded), request)
         elif kind == layout.THREAD:
             serial, tid, since_ns = layout.THREAD_HEAD.unpack_from(payload)
             self.threads[serial] = Thread(tid, since_ns, text(payload[layout.THREAD_HEAD.size :]))

@@ -6,7 +6,7 @@ open to a process of the tree that gives up root, and reaches it by a descriptor
 
 from profcore.options import real
 from profcore.spool import page
-from profcore.spool.page import Page
+from profcore.spool.page import VISIT, Page
 
 FOLDER = "spool"
 ORDER = ".order"
@@ -75,11 +75,11 @@ class SpoolDirectory:
         except ValueError:
             return None
 
-    def _is_locked(self, name: str, byte: int) -> bool:
+    def _is_locked(self, name: str, byte: int, *, any_kind: bool = False) -> bool:
         try:
             descriptor = self.open(name)
             try:
-                return real.ofd_lock_is_held(descriptor, byte, 1)
+                return real.ofd_lock_is_held(descriptor, byte, 1, any_kind=any_kind)
             finally:
                 self.release(name, descriptor)
         except OSError:
@@ -87,6 +87,9 @@ class SpoolDirectory:
 
     def is_collecting(self, name: str) -> bool:
         return self._is_locked(name, page.COLLECTING)
+
+    def is_visited(self, name: str, lock: int = VISIT) -> bool:
+        return self._is_locked(name, lock, any_kind=True)
 
     def is_alive(self, name: str, its_page: Page) -> bool:
         """Whether the process may still write to its spool or its page."""
@@ -97,9 +100,12 @@ class SpoolDirectory:
         # A keeper shares the process's memory, and so keeps the mapping.
         return not its_page.has_keeper or (its_page.ending != page.EXECUTED and runs(its_page.pid))
 
-    def unlink(self, name: str) -> None:
+    def close(self, name: str) -> None:
         if self._kept and name in self._kept:
             real.close(self._kept.pop(name))
+
+    def unlink(self, name: str) -> None:
+        self.close(name)
         try:
             real.unlink(real.join(self.path, name))
         except OSError:

@@ -14,7 +14,14 @@ from profcore.spool.records import Module, Notice, SpooledWindow, parse_module, 
 
 Key = int | tuple[int, bytes]
 """The serial of a window, or the kind and payload of another record."""
-KINDS = {layout.WINDOW, layout.NOTICE, layout.MODULE, layout.THREAD_NAME, layout.METADATA}
+KINDS = {
+    layout.WINDOW,
+    layout.NOTICE,
+    layout.MODULE,
+    layout.THREAD_NAME,
+    layout.METADATA,
+    layout.ROUTE,
+}
 
 _T = TypeVar("_T")
 _TIME = attrgetter("time_ns")
@@ -41,6 +48,8 @@ class Facts:
         self.python_names: dict[int, list[tuple[int, bool, str]]] = {}
         self.listed: Counter[tuple[str, str | None]] = Counter()
         self.sampled_modules: dict[int, Module] = {}
+        self.routes: dict[int, bytes] = {}
+        """By serial, for the requests that were sampled before they had one."""
         self._holders: dict[Key, int] = {}
 
     def take(self, kind: int, payload: bytes, held: set[Key]) -> None:
@@ -85,6 +94,11 @@ class Facts:
             _place(self.metadata[name], dict(fields), _order_of_metadata, is_wanted)
             if not self.metadata[name]:
                 del self.metadata[name]
+        elif kind == layout.ROUTE:
+            (serial,) = layout.ROUTE_HEAD.unpack_from(payload)
+            self.routes[serial] = payload[layout.ROUTE_HEAD.size :]
+            if not is_wanted:
+                del self.routes[serial]
         elif kind == layout.THREAD_NAME:
             time_ns, tid, ending = layout.THREAD_NAME_HEAD.unpack_from(payload)
             entry = time_ns, ending, text(payload[layout.THREAD_NAME_HEAD.size :])

@@ -67,6 +67,7 @@ class Spool:
         self.windows, self.metadata = light.windows, light.metadata
         self.notices, self.own_cpu = light.notices, light.own_cpu
         self.listed, self.sampled_modules = light.listed, light.sampled_modules
+        self.routes = light.routes
         self.evictions: list[Eviction] = []
         self._segments: list[_Segment] = []
         self._newest: _Segment | None = None
@@ -82,6 +83,7 @@ class Spool:
         self.nodes, self.frames, self.modules = heavy.nodes, heavy.frames, heavy.modules
         self.codes, self.bytecodes, self.threads = heavy.codes, heavy.bytecodes, heavy.threads
         self.task_names, self.outer_scopes = heavy.task_names, heavy.outer_scopes
+        self.labels = heavy.labels
 
     @property
     def standing_windows(self) -> dict[int, SpooledWindow]:

@@ -25,14 +25,16 @@ PAGE = _from_c(
     "8s magic",
     "q ending role rate native frame_pointers_only signals spool_limit flush_request_ns",
     "64s channels",
-    "q process_id wants_reader forked_ns bequeathed_ns heir_of heir_of_wall",
+    "q process_id wants_reader forked_ns bequeathed_ns heir_of heir_of_wall continuous",
+    "q visited_ns visitor_rate visitor_native visitor_frame_pointers_only dump_asked_ns",
+    "q dumped_ns gil_holder",
     "q collector_tid recording flushed_ns written_ns write_errno write_failed_ns",
     "q segment reach_ns dropped dropped_since_ns dropped_until_ns",
     "q inherited_ns adopts_orphans has_keeper readers_started reader_errno",
     "q saving_cpu_ns saved_cpu_ns exit_cpu_ns last_sample_ns processes",
     "q reader_pid keeper_pid reader_rounds reader_flush_ns",
     "I doorbell reader_bell asked answered request_size answer_size",
-    "3688s identity",
+    "3624s identity",
     "4096x request",
     "24576x answer",
 )
@@ -41,7 +43,7 @@ MAGIC = 0x52C0F0A5
 HEADER = _from_c("pc_record_header", "I magic kind size checksum")
 
 SAMPLES, NODES, FRAMES, CODE, MODULE, THREAD, NOTICE, TASK, BYTECODE = range(1, 10)
-OPENING, CLOSING, EVICTIONS, TASK_SCOPE = range(10, 14)
+OPENING, CLOSING, EVICTIONS, TASK_SCOPE, LABELS, ROUTE = range(10, 16)
 WINDOW, THREAD_NAME, METADATA = range(16, 19)
 
 OPENING_BODY = _from_c("pc_spooled_opening", "q time_ns time_of_day_ns repeated_size")
@@ -58,12 +60,13 @@ SAMPLE = _from_c(
 )
 USER, KERNEL, TIMER, TIMER_KERNEL, LOOK, EXTRA_LOOK, WAITING, GIL = range(8)
 BEGIN, END, MISSED, AWAIT, STEP, CLOCK = range(8, 14)
+DUMP_RUNNING, DUMP_WAITING, DUMP_GIL, DUMP_TASK = range(14, 18)
 SCOPE_BITS = 24
 SCOPE_MASK = (1 << SCOPE_BITS) - 1
 
 NODE = _from_c("pc_spooled_node", "I id parent frame")
 FRAME = _from_c("pc_spooled_frame", "I id kind", "Q owner value")
-PYTHON_FRAME, NATIVE_FRAME, NOTE_FRAME = range(3)
+PYTHON_FRAME, NATIVE_FRAME, NOTE_FRAME, LABELS_FRAME = range(4)
 SP_OUTSIDE, TRUNCATED, NO_RULE, REGISTER, BAD_STEP, PYTHON_UNREADABLE = range(6)
 GARBAGE_COLLECTION, RUNNABLE, NO_PYTHON, STATE_UNREADABLE, NO_FRAME_POINTER = range(6, 11)
 SHORT_CALLS, NO_NATIVE, STALE_COPY = range(11, 14)
@@ -97,3 +100,5 @@ THREAD_NAME_HEAD = Struct("<2q?")
 
 TASK_HEAD = Struct("<Q")
 TASK_SCOPE_BODY = _from_c("pc_spooled_scope", "I token outer")
+LABELS_HEAD = _from_c("pc_spooled_labels", "I id is_folded", "Q request")
+ROUTE_HEAD = Struct("<Q")

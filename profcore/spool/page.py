@@ -2,17 +2,19 @@
 
 from profcore.spool import layout
 
-MAGIC = b"PCSPOOL4"
+MAGIC = b"PCSPOOL5"
 """A spool is private to one version: change this with any layout. It is written last."""
 SIZE = layout.PAGE.size
 HEAD_SIZE = 4096
 """The page without its mailbox."""
 SUFFIX = ".spool"
-COLLECTING, MAPPED = 0, 1
+COLLECTING, MAPPED, VISIT, SAMPLES, WAITS, DESCENDANTS = range(6)
 """The bytes of its file that are locked. See `pc_lock`."""
 
 RUNNING, EXITED, EXECUTED = 0, 1, 2
 """The values of `ending`. A dead process that is still RUNNING was cut short."""
+NOT, OWNER, HEIR = range(3)
+"""The values of `continuous`."""
 SAVES, HAS_OUTPUTS, WHOLE_PROGRAM, HAS_WINDOWS, SAVE_FAILED, UNPOSTED = 1, 2, 4, 8, 16, 32
 """The bits of `role`. UNPOSTED: an order has found no way into the spool, so no reader knows it."""
 UNSAVED = SAVE_FAILED | UNPOSTED
@@ -43,6 +45,9 @@ class Page:
         self.forked_ns: int = control["forked_ns"]
         self.bequeathed_ns: int = control["bequeathed_ns"]
         self.is_heir = bool(control["heir_of"])
+        self.continuous: int = control["continuous"]
+        self.dumped_ns: int = control["dumped_ns"]
+        self.gil_holder: int = control["gil_holder"]
         self.inherited_ns: int = control["inherited_ns"]
         self.has_keeper = bool(control["has_keeper"])
         self.is_asking: bool = control["asked"] != control["answered"]
@@ -76,6 +81,10 @@ class Page:
         self.parent, self.host, self.program, self.command = (
             text.decode(errors="surrogateescape") for text in texts[:4]
         )
+
+
+def records_continuously(its_page: Page) -> bool:
+    return its_page.continuous == OWNER or bool(its_page.continuous and its_page.inherited_ns)
 
 
 def identity(

@@ -45,6 +45,15 @@ class Bytecode(NamedTuple):
     instructions: bytes
 
 
+class Labels(NamedTuple):
+    """See `_native/capture/labels.h`."""
+
+    text: bytes
+    is_folded: bool
+    request: int
+    """The serial of a request that had no route yet, or 0."""
+
+
 class Module(NamedTuple):
     path: str
     build_id: str | None

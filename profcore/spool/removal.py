@@ -1,8 +1,12 @@
 """Removes a tree's directory when nothing needs it. The last process does, or else the reader."""
 
+from profcore.options import real
 from profcore.spool import page
 from profcore.spool.directory import ORDER, SpoolDirectory
 from profcore.spool.page import Page
+
+_SETTLED_NS = 5_000_000_000
+"""Until then, a child or the next program of a dead process may be about to join."""
 
 
 def holds_a_crashed_run(its_page: Page, is_alive: bool) -> bool:
@@ -26,3 +30,27 @@ def remove_if_unneeded(directory: SpoolDirectory, leaving: str = "") -> bool:
             return False
     directory.remove()
     return True
+
+
+def remove_spent(directory: SpoolDirectory) -> None:
+    """The files of dead workers, in a tree that has no window, and so no reader to remove them."""
+    if directory.names(ORDER):
+        return
+    pages = {name: each for name in directory.names() if (each := directory.page(name))}
+    recent_ns, kept = real.monotonic_ns() - _SETTLED_NS, {""}
+    for name, each in pages.items():
+        is_alive = directory.is_alive(name, each)
+        if (is_alive and each.role) or directory.is_visited(name):
+            return
+        if (
+            is_alive
+            or each.role & page.UNSAVED
+            or max(each.written_ns, each.started_ns) > recent_ns
+        ):
+            while name not in kept and name in pages:
+                kept.add(name)
+                name = pages[name].parent
+    for file in sorted(directory.names(""), reverse=True):
+        stem, suffix, _ = file.partition(page.SUFFIX)
+        if stem + suffix in pages and stem + suffix not in kept:
+            directory.unlink(file)

@@ -27,10 +27,10 @@ STATE_NOTES = {State.WAITING: "[waiting]", State.GIL: "[waiting for the GIL]"}
 class Stacks:
     """A new prefix tree in which a stack that was not running ends in a note of its state."""
 
-    def __init__(self, tables: Tables, *, plumbing: bool) -> None:
+    def __init__(self, tables: Tables, *, plumbing: bool, max_depth: int = MAX_DEPTH) -> None:
         self.tables = tables = tables.counted()
         self.samples = tables.samples
-        self._plumbing = plumbing
+        self._plumbing, self._max_depth = plumbing, max_depth
         self.frames = frames = list(tables.frames)
         self._function_of = cache(lambda index: Function.of(frames[index]))
         self._builder = builder = TablesBuilder()
@@ -89,12 +89,12 @@ class Stacks:
         return self._function_of(self.node_frame[node])
 
     def path(self, node: int) -> list[int]:
-        """Indexes into `frames`, root first. Past MAX_DEPTH, a note replaces the middle."""
-        path = self._climb(node, MAX_DEPTH + 1)
-        if len(path) <= MAX_DEPTH:
+        """Indexes into `frames`, root first. Past the limit, a note replaces the middle."""
+        path = self._climb(node, self._max_depth + 1)
+        if len(path) <= self._max_depth:
             return path
-        half, (depth, top) = MAX_DEPTH // 2, self._depths[node]
-        note = self._note(f"[{depth - MAX_DEPTH + 1:,} frames left out]")
+        half, (depth, top) = self._max_depth // 2, self._depths[node]
+        note = self._note(f"[{depth - self._max_depth + 1:,} frames left out]")
         return [*self._climb(top, half), note, *path[1 - half :]]
 
     def _climb(self, node: int, count: int) -> list[int]:
@@ -113,7 +113,7 @@ class Stacks:
         depths: list[tuple[int, int]] = []
         for node, parent in enumerate(self.node_parent):
             depth, top = (0, ROOT) if parent == ROOT else depths[parent]
-            depths.append((depth + 1, node if depth < MAX_DEPTH // 2 else top))
+            depths.append((depth + 1, node if depth < self._max_depth // 2 else top))
         return depths
 
     def _copy(self, leaves: set[int]) -> dict[int, int]:

@@ -39,7 +39,7 @@ def test_each_constant_has_the_same_value(header):
     assert len(names) > 50
     for name in names:
         group, short = name.removeprefix("PC_").split("_", 1)
-        module = page if group in ("PAGE", "ENDING", "LOCK") else layout
+        module = page if group in ("PAGE", "ENDING", "LOCK", "CONTINUOUS") else layout
         in_python = {"FRAME": f"{short}_FRAME", "SCOPE": "SCOPE_BITS", "ERRNO": "ERRNO_BITS"}
         assert getattr(module, in_python.get(group, short)) == getattr(in_c, name), name
 

@@ -47,11 +47,15 @@ int64_t pc_task_wait_weight(int64_t wait_ns, int64_t now) {
     return weight_ns;
 }
 
-void pc_task_queue_begin(struct pc_spooled_sample sample, int tid) {
-    open_sample = queue.size;
-    if (!pc_buffer_add(&queue, &(struct pc_queued_sample){sample, tid, 0},
-                       sizeof(struct pc_queued_sample)))
-        open_sample = SIZE_MAX;
+void pc_task_queue_begin(struct pc_spooled_sample sample, int tid, struct pc_buffer labels) {
+    struct pc_queued_sample queued = {sample, tid, labels.size, 0};
+    size_t size = sizeof queued + PC_IN_WORDS(labels.size);
+    open_sample = pc_buffer_reserve(&queue, size) ? queue.size : SIZE_MAX;
+    if (open_sample == SIZE_MAX)
+        return;
+    pc_buffer_add(&queue, &queued, sizeof queued);
+    pc_buffer_add(&queue, labels.bytes, labels.size);
+    queue.size = open_sample + size;
 }
 
 void pc_task_queue_add(const struct pc_await *chain, size_t depth) {

@@ -33,7 +33,8 @@ struct task {
     bool running;
     uint64_t name_written_in;          /* the registry's `naming` at that time, or 0 */
     int64_t name_hash, waits_since_ns; /* 0: no wait is known */
-    struct pc_buffer name, chain;
+    int64_t suspended_ns;
+    struct pc_buffer name, chain, labels;
     /* A task that awaits others records no wait of its own. They record theirs, with its chain
      * above their own, so that no time counts twice. */
     struct task *awaiter, *first_awaited, *next_awaited, **link_to_this;
@@ -140,10 +141,12 @@ static void close_scope(struct task *task) {
 static void queue(struct task *task, struct pc_spooled_sample sample) {
     sample.task = tag_of(task);
     write_name(task);
-    pc_task_queue_begin(sample, task->tid);
-    if (sample.kind == PC_SAMPLE_AWAIT)
+    bool waits = sample.kind != PC_SAMPLE_STEP;
+    pc_task_queue_begin(sample, task->tid, waits ? task->labels : (struct pc_buffer){0});
+    if (waits)
         pc_task_queue_add(CHAIN(task), DEPTH(task));
-    for (int i = 0; i < AWAITERS_MAX && (task = task->awaiter); i++)
+    int awaiters = sample.kind == PC_SAMPLE_DUMP_TASK ? 0 : AWAITERS_MAX;
+    for (int i = 0; i < awaiters && (task = task->awaiter); i++)
         pc_task_queue_add(CHAIN(task), DEPTH(task));
 }
 
@@ -274,6 +277,7 @@ static void remove_task(struct task **place) {
     release_scope(task->held_scope);
     pc_buffer_clear(&task->name);
     pc_buffer_clear(&task->chain);
+    pc_buffer_clear(&task->labels);
     free(task);
 }
 
@@ -366,8 +370,11 @@ void pc_task_suspended(uint64_t address, const struct pc_suspension *suspension)
     if (!thread || !task || task->running || task->waits_since_ns)
         return;
     task->tid = task->tid ? task->tid : suspension->tid ? suspension->tid : thread->tid;
-    task->waits_since_ns = pc_now();
-    task->chain.size = 0;
+    task->suspended_ns = task->waits_since_ns = pc_now();
+    task->chain.size = task->labels.size = 0;
+    if (pc_buffer_reserve(&task->labels, suspension->labels.size) &&
+        pc_labels_copy(&suspension->labels, task->labels.bytes))
+        task->labels.size = suspension->labels.size;
     pc_buffer_add(&task->chain, suspension->chain, suspension->depth * sizeof *suspension->chain);
     const uint64_t *awaited = (const uint64_t *)suspension->awaited.bytes;
     for (size_t i = 0; i < suspension->awaited.size / sizeof *awaited; i++) {
@@ -423,6 +430,19 @@ void pc_tasks_sweep(bool all) {
         for (struct task *task = buckets[i]; task; task = task->next)
             if (all || now - task->waits_since_ns > SWEEP_INTERVAL)
                 record_wait(task, now, true);
+}
+
+void pc_tasks_dump(void) {
+    LOCKED;
+    int64_t now = pc_now();
+    for (size_t i = 0; registry.count && i < BUCKETS; i++)
+        for (struct task *task = buckets[i]; task; task = task->next)
+            if (task->waits_since_ns)
+                queue(task, (struct pc_spooled_sample){
+                                .time_ns = now,
+                                .cpu_ns = task->suspended_ns,
+                                .detail = task->awaiter ? task->awaiter->number : 0,
+                                .kind = PC_SAMPLE_DUMP_TASK});
 }
 
 void pc_tasks_forget_names(void) {

@@ -6,6 +6,7 @@
  * creates; a token names it. One mutex guards all of it. */
 #pragma once
 
+#include "capture/labels.h"
 #include "spool/control.h"
 #include "base/table.h"
 
@@ -23,6 +24,7 @@ struct pc_suspension {
     struct pc_await *chain;   /* outermost first */
     size_t depth;             /* of the chain */
     struct pc_buffer awaited; /* the addresses of the tasks that it waits for */
+    struct pc_found_labels labels;
 };
 
 /* The following are for any thread, outside signal handlers. None calls into Python. */
@@ -62,6 +64,8 @@ uint64_t pc_task_sample_other(int tid);
 void pc_tasks_set_wall(bool wall);
 /* Queues the waits that have lasted long or, with `all`, every one. */
 void pc_tasks_sweep(bool all);
+/* Queues where each task is. */
+void pc_tasks_dump(void);
 /* For a new segment: from now on, each name is written again when it is needed. */
 void pc_tasks_forget_names(void);
 /* Writes the names that samples may bear without a further step. */

@@ -7,6 +7,7 @@
 #include "base/fork_reset.h"
 #include "capture/arch.h"
 #include "capture/call_number.h"
+#include "capture/labels.h"
 #include "capture/resume.h"
 #include "capture/slots.h"
 #include "capture/task_tag.h"
@@ -57,11 +58,12 @@ static struct pc_capture *capture_stacks(struct pc_slot *slot, const ucontext_t 
      * which objects to comparing unset bytes. */
     if (slot->event_ns)
         pc_delta_find(delta, span, now);
+    struct pc_found_labels labels = pc_labels_of_own_thread();
     /* The depth is known only after the walk. If the guess was short, the second try fits. */
     for (int attempt = 0; attempt < 2; attempt++) {
         size_t room = slot->handler.python_depth + SPARE_PYTHON_FRAMES;
-        struct pc_capture *capture = pc_ring_reserve(
-            &pc_captures, sizeof *capture + room * sizeof(struct pc_python_frame) + delta->size);
+        size_t size = room * sizeof(struct pc_python_frame) + delta->size + labels.size;
+        struct pc_capture *capture = pc_ring_reserve(&pc_captures, sizeof *capture + size);
         if (!capture)
             return NULL;
         capture->raw = (struct pc_raw_stack){
@@ -77,9 +79,13 @@ static struct pc_capture *capture_stacks(struct pc_slot *slot, const ucontext_t 
             continue;
         }
         pc_registers_at_signal(context, &capture->registers);
-        capture->raw.bytes = (uint8_t *)(python->frames + room);
+        uint8_t *bytes = (uint8_t *)(python->frames + room);
+        capture->raw.bytes = bytes;
+        capture->raw.labels = bytes + delta->size;
+        if (pc_labels_copy(&labels, bytes + delta->size))
+            capture->raw.labels_size = labels.size;
         capture->delta = *delta;
-        pc_delta_copy(delta, span, (uint8_t *)(python->frames + room));
+        pc_delta_copy(delta, span, bytes);
         return capture;
     }
     return NULL;

@@ -10,7 +10,7 @@
 #include "spool/control.h"
 #include "spool/spool.h"
 
-/* One item of the ring. Python frames follow it, then the bytes of the C stack. */
+/* One item of the ring. Python frames follow it, then the bytes of the C stack, then the labels. */
 struct pc_capture {
     struct pc_spooled_sample sample;
     uint32_t slot;

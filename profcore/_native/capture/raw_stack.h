@@ -14,4 +14,6 @@ struct pc_raw_stack {
     struct pc_cached_stack *cached; /* the one that holds the bytes, if any */
     bool top_unknown;               /* as of a waiting thread: the bytes may go on past the top */
     struct pc_python_walk python;
+    const uint8_t *labels; /* see capture/labels.h */
+    uint32_t labels_size;
 };

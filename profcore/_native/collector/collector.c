@@ -12,10 +12,12 @@
 #include "capture/handler.h"
 #include "capture/wake.h"
 #include "collector/drain.h"
+#include "collector/dump.h"
 #include "collector/looks.h"
 #include "collector/rotation.h"
 #include "collector/reader.h"
 #include "collector/sideband.h"
+#include "collector/stays.h"
 #include "collector/timers.h"
 #include "collector/wall.h"
 #include "cpython/code_cache.h"
@@ -32,6 +34,8 @@
 /* Waking costs more than the work. The tree's first process is seldom killed, and no ancestor's
  * window can change behind its back, so it waits longer. */
 #define FIRST_PROCESS_INTERVAL (40 * PC_MILLISECOND)
+#define CONTINUOUS_INTERVAL (125 * PC_MILLISECOND)
+#define DUMP_INTERVAL PC_MILLISECOND
 #define FASTEST_LOOKS PC_MILLISECOND
 #define DUTY_DIVISOR 12 /* looks take at most one part in this of a core */
 #define SYNC_TIMEOUT (5 * PC_SECOND)
@@ -55,7 +59,7 @@ static struct collector {
     struct pc_settings settings;
     struct pc_sources sources;
     uint64_t random;
-    bool wall, mappings_are_stale, isolation_is_owed;
+    bool wall, mappings_are_stale, isolation_is_owed, was_visited;
     int64_t next_look_ns, due_ns; /* the second is that of its next regular pass */
     int64_t written_ns, sampled_ns, own_cpu_since_ns, own_cpu_ns;
 } collector;
@@ -157,6 +161,17 @@ static void look(int64_t now) {
     collector.next_look_ns = now + mean_ns / 2 + pc_random_below(&collector.random, mean_ns);
 }
 
+static int64_t interval_of_passes(const struct pc_request *request, int64_t now) {
+    bool is_told_of_threads = pc_threads_have_sideband();
+    int64_t quiet_ns = now - collector.sampled_ns;
+    if (request->is_continuous && !request->wall)
+        return is_told_of_threads || quiet_ns > CONTINUOUS_INTERVAL ? CONTINUOUS_INTERVAL
+                                                                    : QUIET_INTERVAL;
+    if (pc_own_page() == pc_control_first_page() && is_told_of_threads)
+        return FIRST_PROCESS_INTERVAL;
+    return quiet_ns < QUIET_INTERVAL || !is_told_of_threads ? DRAIN_INTERVAL : QUIET_INTERVAL;
+}
+
 /* Returns how long to sleep. */
 static int64_t record(const struct pc_request *request, bool flush) {
     int64_t now = pc_now();
@@ -165,7 +180,8 @@ static int64_t record(const struct pc_request *request, bool flush) {
         pc_timers_vary(now);
         pc_looks_probe(collector.settings, now);
     }
-    if (request->wall || atomic_load(&pc_captures.head) != atomic_load(&pc_captures.tail))
+    if (request->wall || request->dump_ns ||
+        atomic_load(&pc_captures.head) != atomic_load(&pc_captures.tail))
         refresh_stale_mappings();
     add_new_threads();
     pc_tasks_sweep(flush);
@@ -179,10 +195,7 @@ static int64_t record(const struct pc_request *request, bool flush) {
     else if (is_looking && now >= collector.next_look_ns)
         look(pc_now());
 
-    bool busy = now - collector.sampled_ns < QUIET_INTERVAL || !pc_threads_have_sideband();
-    int64_t sleep_ns = busy ? DRAIN_INTERVAL : QUIET_INTERVAL;
-    if (pc_own_page() == pc_control_first_page() && pc_threads_have_sideband())
-        sleep_ns = FIRST_PROCESS_INTERVAL;
+    int64_t sleep_ns = interval_of_passes(request, now);
     /* Whoever wakes the collector early does not move its next pass. */
     int64_t due_ns = now + sleep_ns - pc_random_below(&collector.random, sleep_ns / 4);
     if (is_due || now + sleep_ns < collector.due_ns)
@@ -209,6 +222,15 @@ static void write_own_cpu(void) {
     collector.own_cpu_ns = cpu_ns;
 }
 
+/* A process that only visitors have sampled has no reader, which would delete those samples. */
+static void forget_visit(const struct pc_request *request) {
+    if (collector.was_visited && !request->is_visited && request->serves_no_window) {
+        pc_rotate(collector.settings);
+        pc_segments_discard();
+    }
+    collector.was_visited = request->is_visited;
+}
+
 /* One round of work and sleep. False when the thread is to end. */
 static bool run_round(void) {
     struct pc_page *page = pc_own_page();
@@ -224,12 +246,21 @@ static bool run_round(void) {
     bool recording = collector.settings.period_ns;
     if (recording)
         sleep_ns = record(&request, flush);
-    if (flush || !recording || now - collector.written_ns >= DRAIN_INTERVAL / 2) {
+    int64_t next_stays_ns = stopping ? 0 : pc_stays_follow(now, recording);
+    bool is_dumping = recording && request.dump_ns;
+    bool has_dumped = is_dumping && pc_dump(request.dump_ns, collector.settings);
+    if (flush || has_dumped || !recording || now - collector.written_ns >= DRAIN_INTERVAL / 2) {
         write_own_cpu();
         pc_spool_write(request.spool_limit);
-        pc_rotate_if_due(collector.settings);
+        if (!is_dumping && pc_spool_is_due())
+            pc_rotate(collector.settings);
         collector.written_ns = now;
     }
+    if (has_dumped)
+        PC_STORE(page->dumped_ns, request.dump_ns);
+    if (is_dumping)
+        sleep_ns = PC_MIN(sleep_ns, DUMP_INTERVAL);
+    forget_visit(&request);
     if (flush)
         PC_STORE(page->flushed_ns, now);
     if (!recording)
@@ -241,7 +272,7 @@ static bool run_round(void) {
     if (recording && !pc_wake.woken)
         pc_sideband_sleep(sleep_ns);
     else if (!recording && !stopping)
-        pc_control_wait(doorbell, pc_spool_patience_ns());
+        pc_control_wait(doorbell, PC_MIN(pc_spool_patience_ns(), next_stays_ns));
     pc_modules_set_resting(false);
     return !stopping;
 }
@@ -267,6 +298,7 @@ static void *thread_main(void *unused) {
     while (run_round()) {
     }
     pc_wake.tid = 0;
+    pc_stays_clear();
     pc_mappings_clear();
     pc_stacks_clear();
     pc_unwind_cache_clear();

@@ -51,6 +51,7 @@ static void take_capture(const void *item) {
         }
         if (!thread->slot->event_ns)
             pc_looks_count_tick(thread, &raw.python);
+        thread->drain.sampled_ns = sample.time_ns;
         sample.node = thread->last_node = mixed.node;
         sample.task = thread->last_task = pc_task_confirm(sample.task, mixed.in_coroutine);
         sample.detail = in_kernel ? pc_call_digest(&capture->registers) : 0;
@@ -67,15 +68,19 @@ static void write_task_samples(void) {
     pc_codes_collect_freed();
     for (size_t offset = 0; offset < taken.size;) {
         struct pc_queued_sample *queued = (struct pc_queued_sample *)(taken.bytes + offset);
+        uint8_t *labels = (uint8_t *)(queued + 1),
+                *frames = labels + PC_IN_WORDS(queued->labels_size);
         struct pc_raw_stack raw = {
             .time_ns = queued->sample.time_ns,
-            .python = {.frames = (struct pc_python_frame *)(queued + 1), .count = queued->depth}};
-        offset += sizeof *queued + queued->depth * sizeof *raw.python.frames;
+            .python = {.frames = (struct pc_python_frame *)frames, .count = queued->depth},
+            .labels = labels,
+            .labels_size = (uint32_t)queued->labels_size};
+        offset = (size_t)(frames - taken.bytes) + queued->depth * sizeof *raw.python.frames;
         const struct pc_thread *thread = pc_thread_find((int)queued->tid);
         if (!thread) /* a task whose thread has ended waits for nothing */
             continue;
         queued->sample.thread = thread->serial;
-        if (pc_spool_has_room() && (queued->depth || queued->sample.kind == PC_SAMPLE_AWAIT))
+        if (pc_spool_has_room() && (queued->depth || queued->sample.kind != PC_SAMPLE_STEP))
             queued->sample.node = pc_interleave(&raw, (struct pc_settings){0}, true).node;
         pc_spool_sample(&queued->sample);
     }

@@ -2,6 +2,7 @@
 
 #include "asyncio/tasks.h"
 #include "base/clock.h"
+#include "capture/labels.h"
 #include "collector/timers.h"
 #include "cpython/interpreter.h"
 #include "stacks/interleave.h"
@@ -144,8 +145,7 @@ static uint32_t under_note(uint32_t node, enum pc_note note) {
     return pc_stack_node(node, pc_note_frame(note, 0));
 }
 
-/* Returns whether the stack reaches the innermost Python frame. */
-static bool read_stack(const struct pc_thread *thread, struct pc_spooled_sample *sample) {
+bool pc_looks_read(const struct pc_thread *thread, struct pc_spooled_sample *sample) {
     uint64_t state = pc_python_state_of(thread->tid), task = pc_task_sample_other(thread->tid);
     struct pc_raw_stack raw = {0};
     bool is_cut = false;
@@ -164,6 +164,7 @@ static bool read_stack(const struct pc_thread *thread, struct pc_spooled_sample 
         whole = 0;
         if (is_cut && !raw.python.count)
             continue;
+        pc_labels_of_other_thread(state, &raw);
         struct pc_mixed_stack mixed = pc_interleave(&raw, (struct pc_settings){0}, false);
         if (!(sample->node = mixed.node))
             continue;
@@ -198,7 +199,7 @@ static void look_at(struct pc_thread *thread, struct pc_settings settings, int64
                                        .thread = thread->serial,
                                        .kind = PC_SAMPLE_LOOK};
     bool has_line =
-        pc_control_take_sample(now) && pc_spool_has_room() && read_stack(thread, &sample);
+        pc_control_take_sample(now) && pc_spool_has_room() && pc_looks_read(thread, &sample);
     if (thread->timers.is_signal_free && sample.node) {
         thread->last_node = sample.node;
         thread->last_task = sample.task;

@@ -18,3 +18,5 @@ void pc_looks_probe(struct pc_settings settings, int64_t now);
 bool pc_looks_are_wanted(int64_t now);
 /* `due_ns` is a moment that the program had no say in, and has just passed. */
 void pc_looks_take(struct pc_settings settings, int64_t due_ns);
+/* Gives `sample` a node and a task. Returns whether that reaches the innermost Python frame. */
+bool pc_looks_read(const struct pc_thread *thread, struct pc_spooled_sample *sample);

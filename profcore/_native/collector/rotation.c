@@ -20,9 +20,7 @@ static void settle_ids(void) {
     pc_unwind_cache_clear();
 }
 
-void pc_rotate_if_due(struct pc_settings settings) {
-    if (!pc_spool_is_due())
-        return;
+void pc_rotate(struct pc_settings settings) {
     /* Other threads write the names of tasks. What this drain leaves for the next segment was
      * sampled after the names were forgotten, so its own names are written again. */
     pc_tasks_forget_names();

@@ -4,4 +4,4 @@
 #include "spool/control.h"
 
 /* Call it right after a write, between two drains. It writes again. */
-void pc_rotate_if_due(struct pc_settings settings);
+void pc_rotate(struct pc_settings settings);

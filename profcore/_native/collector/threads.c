@@ -181,27 +181,41 @@ void pc_thread_started(int tid) {
     count_cpu(thread, cpu_ns);
 }
 
-void pc_threads_scan(void) {
-    threads.scanned_ns = pc_now();
-    int fd = threads.has_proc ? pc_open(TASKS, O_RDONLY | O_DIRECTORY) : -1;
-    DIR *tasks = fd < 0 ? NULL : fdopendir(fd);
-    if (!tasks) {
-        if (fd >= 0)
-            close(fd);
-        pc_thread_started(getpid());
-        pc_python_each_thread(pc_thread_started);
-        return;
-    }
-    for (struct dirent *entry; (entry = readdir(tasks));)
-        if (entry->d_name[0] != '.')
-            pc_thread_started(atoi(entry->d_name));
-    closedir(tasks);
-}
-
 /* The /proc of another pid namespace knows our threads by other numbers. */
 static bool proc_is_ours(void) {
     char pid[16] = "";
     return readlink("/proc/self", pid, sizeof pid - 1) > 0 && atoi(pid) == getpid();
+}
+
+static void list_threads(void (*visit)(int tid), bool has_proc) {
+    int fd = has_proc ? pc_open(TASKS, O_RDONLY | O_DIRECTORY) : -1;
+    DIR *tasks = fd < 0 ? NULL : fdopendir(fd);
+    if (!tasks) {
+        if (fd >= 0)
+            close(fd);
+        visit(getpid());
+        pc_python_each_thread(visit);
+        return;
+    }
+    for (struct dirent *entry; (entry = readdir(tasks));)
+        if (entry->d_name[0] != '.')
+            visit(atoi(entry->d_name));
+    closedir(tasks);
+}
+
+void pc_threads_scan(void) {
+    threads.scanned_ns = pc_now();
+    list_threads(pc_thread_started, threads.has_proc);
+}
+
+void pc_threads_list(void (*visit)(int tid)) {
+    if (!threads.period_ns) {
+        list_threads(visit, proc_is_ours());
+        return;
+    }
+    PC_EACH_THREAD(thread) {
+        visit(thread->tid);
+    }
 }
 
 static void end_sampling(struct pc_thread *thread, int64_t cpu_ns) {

@@ -67,12 +67,14 @@ struct pc_thread {
     } sideband;
 
     struct { /* drain.c */
+        int64_t sampled_ns;
         bool named_again;
         uint16_t torn_in_a_row;
         struct pc_spooled_sample carried[2]; /* torn captures: of user code, and of the kernel */
     } drain;
 
     struct pc_wall_state wall; /* wall.c */
+    int64_t dumped_ns;         /* dump.c: the request for which its place was written */
 
     /* Where the thread was last seen, by either drain.c or wall.c. */
     uint32_t last_node;
@@ -97,6 +99,8 @@ struct pc_thread *pc_thread_find(int tid);
 void pc_thread_started(int tid);
 void pc_thread_died(struct pc_thread *thread);
 void pc_threads_scan(void);
+/* Also while none is sampled. It may visit one twice, and the collector too. */
+void pc_threads_list(void (*visit)(int tid));
 /* Releases the threads that died before `horizon_ns`: their last captures have been drained. */
 void pc_threads_reap(int64_t horizon_ns);
 /* Finds what no side-band record tells: threads that started or ended, blocked signals, and CPU

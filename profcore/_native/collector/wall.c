@@ -6,6 +6,7 @@
 #include "asyncio/tasks.h"
 #include "base/clock.h"
 #include "capture/arch.h"
+#include "capture/labels.h"
 #include "cpython/interpreter.h"
 #include "os/procfs.h"
 #include "os/safe_read.h"
@@ -63,7 +64,9 @@ static struct pc_mixed_stack capture(struct pc_thread *thread, const struct pc_r
                                .top_unknown = true,
                                .python = {python_frames, PC_PYTHON_FRAMES_MAX, 0, 0, 0}};
     struct pc_mixed_stack mixed = {0};
-    pc_python_walk_other(&raw.python, pc_python_state_of(thread->tid), false);
+    uint64_t state = pc_python_state_of(thread->tid);
+    pc_python_walk_other(&raw.python, state, false);
+    pc_labels_of_other_thread(state, &raw);
     for (size_t size = USUAL_STACK;; size = PC_STACK_COPY_MAX) {
         if (registers && settings.native)
             copy_stack(&raw, size);
@@ -139,17 +142,26 @@ static void continue_wait(struct pc_thread *thread, int64_t now) {
         write_wait(wall);
 }
 
-static bool begin_wait(struct pc_thread *thread, bool ran, struct pc_settings settings) {
-    struct pc_wall_state *wall = &thread->wall;
+struct pc_spooled_sample pc_wall_read(struct pc_thread *thread, int64_t cpu_ns, bool ran,
+                                      struct pc_settings settings) {
     struct pc_registers registers;
     bool on_gil = false;
     enum run_state state = read_run_state(thread->tid, &registers, &on_gil);
     if (!pc_spool_has_room() || state == RUNNABLE || (state == UNREADABLE && ran))
-        return false;
+        return (struct pc_spooled_sample){0};
     uint64_t task = pc_task_sample_other(thread->tid);
     struct pc_mixed_stack mixed =
-        capture(thread, state == BLOCKED ? &registers : NULL, wall->cpu_ns, settings);
-    if (!mixed.node)
+        capture(thread, state == BLOCKED ? &registers : NULL, cpu_ns, settings);
+    return (struct pc_spooled_sample){.node = mixed.node,
+                                      .task = pc_task_confirm(task, mixed.in_coroutine),
+                                      .thread = thread->serial,
+                                      .kind = on_gil ? PC_SAMPLE_GIL : PC_SAMPLE_WAITING};
+}
+
+static bool begin_wait(struct pc_thread *thread, bool ran, struct pc_settings settings) {
+    struct pc_wall_state *wall = &thread->wall;
+    struct pc_spooled_sample wait = pc_wall_read(thread, wall->cpu_ns, ran, settings);
+    if (!wait.node)
         return false;
     if (wall->wait.node) { /* the waits changed at an unknown time since the last poll: half each */
         int64_t half_ns = wall->unplaced_ns / 2;
@@ -157,12 +169,10 @@ static bool begin_wait(struct pc_thread *thread, bool ran, struct pc_settings se
         end_wait(wall, wall->checked_ns);
         wall->unplaced_ns += half_ns;
     }
-    thread->last_task = pc_task_confirm(task, mixed.in_coroutine);
-    wall->wait = (struct pc_spooled_sample){.cpu_ns = wall->checked_ns,
-                                            .node = thread->last_node = mixed.node,
-                                            .task = thread->last_task,
-                                            .thread = thread->serial,
-                                            .kind = on_gil ? PC_SAMPLE_GIL : PC_SAMPLE_WAITING};
+    thread->last_node = wait.node;
+    thread->last_task = wait.task;
+    wall->wait = wait;
+    wall->wait.cpu_ns = wall->checked_ns;
     return true;
 }
 

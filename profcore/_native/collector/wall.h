@@ -17,3 +17,7 @@ void pc_wall_tick(struct pc_settings settings);
 void pc_wall_flush(struct pc_settings settings);
 /* Writes the rest of a thread's time, and stops following it. */
 void pc_wall_finish(struct pc_thread *thread, int64_t now);
+/* Where a thread waits, without a time. The node is 0 if it runs, or its CPU clock has left
+ * `cpu_ns`. `ran` is whether that had moved just before. */
+struct pc_spooled_sample pc_wall_read(struct pc_thread *thread, int64_t cpu_ns, bool ran,
+                                      struct pc_settings settings);

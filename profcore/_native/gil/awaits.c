@@ -9,7 +9,7 @@
 /* The base type's own descriptors, which no subclass can override. */
 static struct {
     PyTypeObject *type;
-    PyObject *get_name, *done, *coroutine, *waiter;
+    PyObject *get_name, *done, *coroutine, *waiter, *get_context;
     PyObject *cr_await, *gi_yieldfrom, *ag_await;
 } known;
 
@@ -26,6 +26,8 @@ static const struct {
 bool pc_awaits_prepare(PyTypeObject *task_type) {
 #define LOOK_UP(field, type, name) (known.field = PyObject_GetAttrString((PyObject *)(type), name))
     known.type = task_type;
+    if (PC_PYTHON_SINCE(12) && !LOOK_UP(get_context, task_type, "get_context"))
+        return false;
     return LOOK_UP(get_name, task_type, "get_name") && LOOK_UP(done, task_type, "done") &&
            LOOK_UP(coroutine, task_type, "_coro") && LOOK_UP(waiter, task_type, "_fut_waiter") &&
            LOOK_UP(cr_await, &PyCoro_Type, "cr_await") &&
@@ -159,6 +161,19 @@ static void add_tasks_of_frame(const _PyInterpreterFrame *frame, struct pc_buffe
     }
 }
 
+/* A task of Python 3.11 hides its context. That is the current one after its step, and a copy of
+ * the current one as it is made. */
+static struct pc_found_labels labels_of(PyObject *task, bool is_bystander) {
+    if (!pc_label_lookup.variable || (is_bystander && !known.get_context))
+        return (struct pc_found_labels){0};
+    PyObject *context = known.get_context ? PyObject_CallOneArg(known.get_context, task)
+                                          : Py_XNewRef(PyThreadState_Get()->context);
+    struct pc_found_labels labels =
+        pc_labels_of_context(context && PyContext_CheckExact(context) ? (uint64_t)context : 0);
+    Py_XDECREF(context);
+    return labels;
+}
+
 void pc_awaits_report_suspension(PyObject *task, int tid) {
     struct pc_await chain[CHAIN_MAX];
     struct pc_suspension suspension = {.tid = tid, .chain = chain};
@@ -169,6 +184,7 @@ void pc_awaits_report_suspension(PyObject *task, int tid) {
         if (innermost && !suspension.awaited.size)
             add_tasks_of_frame(innermost, &suspension.awaited);
     }
+    suspension.labels = labels_of(task, tid);
     pc_task_suspended((uint64_t)task, &suspension);
     pc_buffer_clear(&suspension.awaited);
     Py_XDECREF(waiter);

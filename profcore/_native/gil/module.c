@@ -197,6 +197,7 @@ int pc_add_gil_functions(uintptr_t address) {
     PyObject *module = (PyObject *)address;
     bool failed = PyModule_AddFunctions(module, functions) ||
                   PyModule_AddFunctions(module, pc_task_functions) ||
+                  PyModule_AddFunctions(module, pc_label_functions) ||
                   PyModule_AddFunctions(module, pc_fork_functions);
     PyErr_Clear();
     PyGILState_Release(gil);

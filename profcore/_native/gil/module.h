@@ -9,5 +9,5 @@
 int pc_add_gil_functions(uintptr_t address);
 /* cffi: end */
 
-/* For profcore/record/process.py and host/tasks.py. */
-extern PyMethodDef pc_fork_functions[], pc_task_functions[];
+/* For profcore/record/process.py, host/tasks.py and host/labels.py. */
+extern PyMethodDef pc_fork_functions[], pc_task_functions[], pc_label_functions[];

@@ -22,6 +22,8 @@ int64_t pc_page_new_process_id(struct pc_page *first);
 void pc_control_leave(void);
 /* Wakes the idle collectors of the whole tree. */
 void pc_control_notify(void);
+/* The same for a visitor, which maps pages by itself. */
+void pc_page_notify(struct pc_page *first);
 /* cffi: end */
 
 /* The values of PROFCORE_SIGNALS, in the order of profcore/options/config.py. */
@@ -33,11 +35,15 @@ struct pc_settings {
     enum pc_signals signals;
 };
 
-/* What the windows of this process and of its ancestors ask of the collector. */
+/* What the windows and visitors of this process and of its ancestors ask of the collector. */
 struct pc_request {
     struct pc_settings settings;
     bool wall;
+    bool is_continuous;    /* nobody waits for its samples, and it is to cost little */
+    bool is_visited;       /* see PC_LOCK_VISIT */
+    bool serves_no_window; /* neither this process nor an ancestor has ever had one */
     int64_t flush_ns, spool_limit;
+    int64_t dump_ns; /* 0, or a request that is not answered yet */
 };
 
 /* Any thread. */
@@ -46,7 +52,7 @@ struct pc_page *pc_own_page(void);
 void pc_control_record_exit(void);
 const char *pc_own_spool_path(void);
 
-/* Signal-safe. Whether a window covers this process now. If so, the second also sets
+/* Signal-safe. Whether a window or a visitor covers this process now. If so, the second also sets
  * `last_sample_ns`. */
 bool pc_control_has_window(void);
 bool pc_control_take_sample(int64_t now);
@@ -56,6 +62,5 @@ struct pc_request pc_control_request(int64_t now);
 /* Whether this process or an ancestor would become the parent of an orphan. */
 bool pc_control_any_adopts_orphans(void);
 uint32_t pc_control_doorbell(void);
-/* Sleeps until pc_control_notify has moved the doorbell, a futex word, on from `seen`. A timeout
- * of 0 is none. */
+/* Sleeps until pc_control_notify has moved the doorbell, a futex word, on from `seen`. */
 void pc_control_wait(uint32_t seen, int64_t timeout_ns);

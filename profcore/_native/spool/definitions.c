@@ -36,6 +36,10 @@ static bool is_held(enum pc_record_kind kind, uint32_t id) {
 }
 
 static void hold_what_is_referred_to(void) {
+    const enum pc_record_kind owners[] = {[PC_FRAME_PYTHON] = PC_RECORD_CODE,
+                                          [PC_FRAME_NATIVE] = PC_RECORD_MODULE,
+                                          [PC_FRAME_NOTE] = PC_RECORD_MODULE,
+                                          [PC_FRAME_LABELS] = PC_RECORD_LABELS};
     const struct pc_spooled_node *nodes = (void *)definitions.nodes.items.bytes;
     for (size_t i = definitions.nodes.items.size / sizeof *nodes; i--;)
         if (is_held(PC_RECORD_NODES, nodes[i].id)) {
@@ -45,9 +49,7 @@ static void hold_what_is_referred_to(void) {
     const struct pc_spooled_frame *frames = (void *)definitions.frames.items.bytes;
     for (size_t i = definitions.frames.items.size / sizeof *frames; i--;)
         if (is_held(PC_RECORD_FRAMES, frames[i].id))
-            pc_definition_hold(frames[i].kind == PC_FRAME_PYTHON ? PC_RECORD_CODE
-                                                                 : PC_RECORD_MODULE,
-                               (uint32_t)frames[i].owner);
+            pc_definition_hold(owners[frames[i].kind], (uint32_t)frames[i].owner);
 }
 
 static uint32_t id_at(const uint8_t *bytes) {

@@ -1,4 +1,4 @@
-/* What the ids in samples mean: nodes, frames, code objects and modules. Collector only.
+/* What the ids in samples mean: nodes, frames, and what frames refer to. Collector only.
  *
  * Those of the present segment are kept in memory. The next one repeats just those that someone
  * holds, with all that they refer to; other ids must not be used again. Ids rise, so a node always
@@ -9,7 +9,7 @@
 
 void pc_define_node(const struct pc_spooled_node *node);
 void pc_define_frame(const struct pc_spooled_frame *frame);
-/* A code object, its bytecode, or a module. */
+/* A code object, its bytecode, a module, or labels. */
 void pc_define(enum pc_record_kind kind, const void *head, size_t head_size, const void *tail,
                size_t tail_size);
 

@@ -14,8 +14,20 @@
 
 /* The bytes of a page's file that are locked while its collector runs, and while its process has it
  * mapped. The kernel drops both locks however the process ends. */
-enum pc_lock { PC_LOCK_COLLECTING, PC_LOCK_MAPPED };
+enum pc_lock {
+    PC_LOCK_COLLECTING,
+    PC_LOCK_MAPPED,
+    /* A visitor, such as `profcore attach`, shares one of these for each thing that it wants. So
+     * its wishes end with it. */
+    PC_LOCK_VISIT,
+    PC_LOCK_SAMPLES,
+    PC_LOCK_WAITS,
+    PC_LOCK_DESCENDANTS,
+};
 enum pc_ending { PC_ENDING_RUNNING, PC_ENDING_EXITED, PC_ENDING_EXECUTED };
+/* Whose window of a continuous recording a process is in: none, its own, or one that it was forked
+ * in. */
+enum pc_continuous { PC_CONTINUOUS_NOT, PC_CONTINUOUS_OWNER, PC_CONTINUOUS_HEIR };
 
 /* cffi: begin */
 /* A channel counts one kind of window, and its index is a set of these bits. With neither, it
@@ -42,7 +54,12 @@ struct pc_page {
     /* A forked child is an heir while it is inside a window of the process that is this many
      * generations above it. It records for that window once that process has gone. */
     int64_t heir_of, heir_of_wall;
+    int64_t continuous; /* a pc_continuous */
+    /* Written by visitors. The first changes with their locks. */
+    int64_t visited_ns, visitor_rate, visitor_native, visitor_frame_pointers_only;
+    int64_t dump_asked_ns;
     /* Written by its collector. */
+    int64_t dumped_ns, gil_holder; /* the request that it has last answered, and a thread then */
     int64_t collector_tid, recording, flushed_ns, written_ns;
     int64_t write_errno, write_failed_ns; /* of a failure that still lasts */
     int64_t segment;                      /* the number of the newest; the others are finished */
@@ -60,7 +77,7 @@ struct pc_page {
     uint32_t doorbell, reader_bell;
     /* The mailbox, see spool/mailbox.h. */
     uint32_t asked, answered, request_size, answer_size;
-    char identity[3688]; /* see profcore/spool/page.py */
+    char identity[3624]; /* see profcore/spool/page.py */
     char request[4096];
     char answer[24576];
 };
@@ -84,6 +101,8 @@ enum pc_record_kind {
     PC_RECORD_CLOSING,     /* the time, in 64 bits */
     PC_RECORD_EVICTIONS,   /* pc_spooled_eviction, many: all so far, oldest first */
     PC_RECORD_TASK_SCOPE,  /* pc_spooled_scope */
+    PC_RECORD_LABELS,      /* pc_spooled_labels, the text of capture/labels.h */
+    PC_RECORD_ROUTE,       /* a request's serial in 64 bits, such text */
     /* The Python side numbers its own kinds from 16. */
 };
 
@@ -103,6 +122,11 @@ struct pc_spooled_scope {
     uint32_t token, outer;
 };
 
+struct pc_spooled_labels {
+    uint32_t id, is_folded;
+    uint64_t request; /* 0, or the serial of a request that had no route yet */
+};
+
 enum pc_sample_kind {
     PC_SAMPLE_USER,         /* of a source that sees only user code; amount: user time */
     PC_SAMPLE_KERNEL,       /* a tick in the kernel; amount: system time; detail: pc_call_digest */
@@ -120,6 +144,13 @@ enum pc_sample_kind {
     PC_SAMPLE_STEP,   /* a task ran; node: the tasks that waited for it */
     PC_SAMPLE_CLOCK, /* the CPU clock and the step of the thread's last sample, which the reader may
                         lack */
+    /* Where a thread or a task is, for a dump. They weigh nothing, and `cpu_ns` is since when it
+     * has been there. detail: when the thread last ran, or the number of the task that awaits this.
+     */
+    PC_SAMPLE_DUMP_RUNNING,
+    PC_SAMPLE_DUMP_WAITING,
+    PC_SAMPLE_DUMP_GIL,
+    PC_SAMPLE_DUMP_TASK,
 };
 
 /* `cpu_ns` is the thread's CPU clock. In a wait it is a time instead: the wait surely lasted from
@@ -143,6 +174,7 @@ enum pc_frame_kind {
     PC_FRAME_PYTHON, /* owner: a code object; value: a line, or 0 */
     PC_FRAME_NATIVE, /* owner: a module; value: an ELF address. Without an owner, an address. */
     PC_FRAME_NOTE,   /* owner: the module at fault, or 0; value: a pc_note */
+    PC_FRAME_LABELS, /* owner: a pc_spooled_labels. It is no call, and follows the last one. */
 };
 
 enum pc_note {

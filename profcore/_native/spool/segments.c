@@ -281,3 +281,9 @@ void pc_segments_evict(void) {
     memmove(FINISHED, FINISHED + segments.chosen, segments.finished.size);
     segments.chosen = 0;
 }
+
+void pc_segments_discard(void) {
+    segments.chosen = FINISHED_COUNT;
+    if (segments.chosen)
+        pc_segments_evict();
+}

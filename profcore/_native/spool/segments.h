@@ -31,3 +31,5 @@ size_t pc_segments_write(const uint8_t *records, size_t size, int64_t limit);
  * in a standing record. False if none has to go. Once that record is written, evict them. */
 bool pc_segments_choose_evicted(int64_t limit);
 void pc_segments_evict(void);
+/* Deletes all but the newest, as samples that nobody will ask for. */
+void pc_segments_discard(void);

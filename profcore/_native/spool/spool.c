@@ -235,5 +235,5 @@ bool pc_spool_is_due(void) {
 int64_t pc_spool_patience_ns(void) {
     if (spool.unwritten.size)
         return RETRY_INTERVAL;
-    return is_tiny() ? 0 : PC_MAX(spool.opened_ns + OLD_AGE - pc_now(), PC_MILLISECOND);
+    return is_tiny() ? INT64_MAX : PC_MAX(spool.opened_ns + OLD_AGE - pc_now(), PC_MILLISECOND);
 }

@@ -27,7 +27,7 @@ void pc_spool_notice(enum pc_notice notice, int64_t since_ns, int64_t value);
 void pc_spool_write(int64_t limit);
 /* False while so much waits that samples are only counted. */
 bool pc_spool_has_room(void);
-/* How long an idle collector may sleep before the spool needs it. 0 is for ever. */
+/* How long an idle collector may sleep before the spool needs it. */
 int64_t pc_spool_patience_ns(void);
 
 /* Whether the segment has grown large, or old. */

@@ -211,5 +211,7 @@ struct pc_mixed_stack pc_interleave(const struct pc_raw_stack *raw, struct pc_se
     else if (!mixer.count)
         put(&mixer, pc_note_frame(PC_NOTE_NO_PYTHON, 0));
     result.node = pc_stack_of(mixed, mixer.count);
+    if (raw->labels_size)
+        result.node = pc_stack_node(result.node, pc_labels_frame(raw->labels, raw->labels_size));
     return result;
 }

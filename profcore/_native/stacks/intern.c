@@ -1,5 +1,7 @@
 #include "stacks/intern.h"
 
+#include <string.h>
+
 #include "base/fork_reset.h"
 #include "base/table.h"
 #include "cpython/line_table.h"
@@ -8,7 +10,7 @@
 #define ENTRIES_MAX 120000 /* for each table: 4 MiB */
 
 /* The first tables are for frames, one for each pc_frame_kind. */
-enum { INSTRUCTIONS = PC_FRAME_NOTE + 1, NODES, TABLE_COUNT };
+enum { INSTRUCTIONS = PC_FRAME_LABELS + 1, NODES, LABELS, TABLE_COUNT };
 
 struct step {
     uint32_t frame, node;
@@ -16,7 +18,7 @@ struct step {
 
 static struct stacks {
     struct pc_table tables[TABLE_COUNT];
-    uint32_t last_code, last_frame, last_node;
+    uint32_t last_code, last_frame, last_node, last_labels;
     uint32_t last_forgotten_code;
     struct pc_buffer previous; /* the last stack's steps, root first: the next shares most */
 } stacks;
@@ -37,6 +39,22 @@ uint32_t pc_native_frame(uint32_t module, uint64_t address) {
 
 uint32_t pc_note_frame(enum pc_note note, uint32_t module) {
     return intern_frame(PC_FRAME_NOTE, module, note);
+}
+
+/* A hash of 64 bits and the size stand for the text. */
+uint32_t pc_labels_frame(const uint8_t *labels, uint32_t size) {
+    uint64_t hash = 0;
+    for (uint32_t i = 0; i < size; i++) {
+        hash = (hash + labels[i] + 1) * PC_HASH_FACTOR;
+        hash ^= hash >> 29;
+    }
+    struct pc_spooled_labels head;
+    memcpy(&head, labels, sizeof head);
+    if (!(head.id = pc_table_get(&stacks.tables[LABELS], hash, size))) {
+        pc_table_put(&stacks.tables[LABELS], hash, size, head.id = ++stacks.last_labels);
+        pc_define(PC_RECORD_LABELS, &head, sizeof head, labels + sizeof head, size - sizeof head);
+    }
+    return intern_frame(PC_FRAME_LABELS, head.id, 0);
 }
 
 static void write_code(struct pc_code *code) {

@@ -10,6 +10,8 @@
 
 uint32_t pc_native_frame(uint32_t module, uint64_t address);
 uint32_t pc_note_frame(enum pc_note note, uint32_t module);
+/* `labels` is a copy that capture/labels.h has made. */
+uint32_t pc_labels_frame(const uint8_t *labels, uint32_t size);
 /* 0 when the instruction is not in this code. PC_FRAME_HIDDEN for a frame that has not started. */
 uint32_t pc_python_frame(struct pc_code *code, uint64_t instruction, bool in_generator);
 

@@ -5,7 +5,8 @@ from __future__ import annotations
 import io
 import os
 from bisect import bisect_right
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from typing import IO
 
 from attrs import evolve
@@ -18,6 +19,7 @@ from profcore.formats.profcore.records import Damaged
 from profcore.formats.profcore.sections import TooLarge
 from profcore.model.tables import Tables
 from profcore.model.trim import spare_lines
+from profcore.model.values import Diagnostic, Stage
 
 CHUNK_SAMPLES = 1 << 16
 """About how many of each series go into a chunk of a saved profile."""
@@ -56,11 +58,32 @@ def read_header(path: str | os.PathLike[str]) -> Tables:
     return _read(lambda: open(path, "rb"), repr(os.fsdecode(path)), samples=False)
 
 
+def read_files(paths: Iterable[str], *, samples: bool) -> Tables:
+    """Those of one continuous recording. One that is bad, or was just rotated out, is counted."""
+    loader = version2.Loader(samples=samples)
+    for path in paths:
+        try:
+            with _explaining(name := repr(path)), open(path, "rb") as stream:
+                read_version(stream, name)
+                loader.add_file(stream)
+        except FormatError as error:
+            if isinstance(error.__context__, MemoryError):
+                raise
+            message = f"An interval is missing, as {error}."
+            loader.losses.append(Diagnostic("file-damaged", Stage.CAPTURE, 1, message))
+    return loader.tables()
+
+
 def _read(opener: Callable[[], IO[bytes]], name: str, *, samples: bool) -> Tables:
+    with _explaining(name), opener() as stream:
+        read = version1.read if read_version(stream, name) == 1 else version2.read
+        return read(stream, samples=samples)
+
+
+@contextmanager
+def _explaining(name: str) -> Iterator[None]:
     try:
-        with opener() as stream:
-            read = version1.read if read_version(stream, name) == 1 else version2.read
-            return read(stream, samples=samples)
+        yield
     except Damaged as damage:
         raise FormatError(f"{name} is damaged: {damage}") from None
     except TooLarge as excess:

@@ -22,29 +22,41 @@ from profcore.views.text import plural
 
 
 def read(stream: IO[bytes], *, samples: bool) -> Tables:
-    chunks, loader = Chunks(stream), _Loader(Bodies() if samples else None)
-    for chunk in chunks:
-        loader.offer(chunk)
-    if not loader.loaded:
-        is_cut = not (chunks.is_finished or chunks.stray_bytes or loader.skipped)
-        why = "it is cut short before its first chunk ends" if is_cut else "it has no whole chunk"
-        raise Damaged(loader.first_fault or why)
-    tables = loader.headers.onto(loader.bodies.tables() if loader.bodies else Tables())
-    return evolve(tables, diagnostics=(*_losses(chunks, loader), *tables.diagnostics))
+    loader = Loader(samples=samples)
+    loader.add_file(stream)
+    return loader.tables()
 
 
-class _Loader:
-    def __init__(self, bodies: Bodies | None) -> None:
-        self.headers, self.bodies = Headers(), bodies
-        self.loaded = self.skipped = 0
-        self.first_fault: str | None = None
-        self.until_ns = 0
-        self._allowance = Allowance()
-        self._expected: tuple[int, int] | None = None
+class Loader:
+    """Joins the chunks of one file, or of several that number their processes alike."""
+
+    def __init__(self, *, samples: bool) -> None:
+        self.headers, self.bodies = Headers(), Bodies() if samples else None
+        self.losses: list[Diagnostic] = []
         # The first record of each, so that a context stays the same when its process changes.
         self._processes: dict[int, Process] = {}
 
-    def offer(self, chunk: Chunk) -> None:
+    def add_file(self, stream: IO[bytes]) -> None:
+        """Raises Damaged if none of its chunks can be used."""
+        self.loaded = self.skipped = self.until_ns = 0
+        self.first_fault: str | None = None
+        self._allowance = Allowance()
+        self._expected: tuple[int, int] | None = None
+        for chunk in (chunks := Chunks(stream)):
+            self._offer(chunk)
+        if not self.loaded:
+            is_cut = not (chunks.is_finished or chunks.stray_bytes or self.skipped)
+            why = (
+                "it is cut short before its first chunk ends" if is_cut else "it has no whole chunk"
+            )
+            raise Damaged(self.first_fault or why)
+        self.losses += _losses(chunks, self)
+
+    def tables(self) -> Tables:
+        tables = self.headers.onto(self.bodies.tables() if self.bodies else Tables())
+        return evolve(tables, diagnostics=(*self.losses, *tables.diagnostics))
+
+    def _offer(self, chunk: Chunk) -> None:
         if chunk.number and (chunk.number, chunk.link) != self._expected:
             self.skipped += 1
             return
@@ -76,7 +88,7 @@ class _Loader:
         self.until_ns = max(self.until_ns, until_ns)
 
 
-def _losses(chunks: Chunks, loader: _Loader) -> Iterator[Diagnostic]:
+def _losses(chunks: Chunks, loader: Loader) -> Iterator[Diagnostic]:
     if not chunks.is_finished:
         when = time.strftime("%Y-%m-%d %H:%M:%S UTC", time.gmtime(loader.until_ns // 10**9))
         reach = f" It reaches up to {when}, and lacks what came later." if loader.until_ns else ""

@@ -60,6 +60,13 @@ def report(
     return "\n".join(lines)
 
 
+def hottest(tables: Tables, limit: int, *, color: bool) -> Iterator[str]:
+    """The report's tables of functions alone. There are samples."""
+    tables, sums = _folded(tables, sums_of(tables))
+    style = Style(color, sums.total, tables.samples.unit)
+    yield from Calls(tables, {None: sums.by_stack}, style, style.total).hottest_functions(limit)
+
+
 def _folded(tables: Tables, sums: Sums) -> tuple[Tables, Sums]:
     """Tables whose stacks fit the new sums, not their own samples, which are left as they are."""
     builder = TablesBuilder()
@@ -114,7 +121,8 @@ def _body(
     calls = Calls(tables, groups, style, style.total * min_percent / 100)
     yield from style.heading(title, states=True)
     yield from calls.tree_lines(whole=whole)
-    yield from calls.hottest(limit)
+    yield from calls.hottest_functions(limit)
+    yield from calls.hottest_lines(limit)
     yield from Groups(tables, by_context, style, limit).lines()
 
 

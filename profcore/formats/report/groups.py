@@ -8,7 +8,7 @@ from collections.abc import Callable, Hashable, Iterator, Mapping
 
 from profcore.errors import ConfigError
 from profcore.formats.report.style import STATES, Style
-from profcore.model.context import BUILT_IN, GIL_HOLDER, Context, telling_labels
+from profcore.model.context import BUILT_IN, GIL_HOLDER, SPAN_LABELS, Context, telling_labels
 from profcore.model.tables import Tables
 from profcore.model.values import FrameKind, Process, State
 from profcore.views.functions import Function
@@ -81,7 +81,7 @@ class Groups:
         if len({thread_of(c) for c, _ in self.weights}) > len(self._split(lambda c: c.process.id)):
             yield from self._threads()
         for name in telling_labels(context for context, _ in self.weights):
-            if name != GIL_HOLDER:
+            if name not in (GIL_HOLDER, *SPAN_LABELS):
                 yield from self._by_label(name)
         yield from self._gil_holders()
 
@@ -152,7 +152,7 @@ class Groups:
             )
 
         groups = self._split(lambda context: context.label(name))
-        if len(groups) > self.limit + 1:
+        if len(groups) > self.limit + 1 and name != "route":
             groups = self._split(lambda c: (value := c.label(name)) and _NUMBER.sub("#", value))
         groups = [group for group in groups if group[0][0].label(name) is not None]
         return self._table(f"By {printable(name)}", groups, caption)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
 from itertools import takewhile
 
 from profcore.formats.report.style import NAME_WIDTH, STATES, Style
@@ -154,17 +155,18 @@ class Calls:
         figures = self.style.by_state([column[node] for column in self.by_state])
         return f"{figures}  {self.style.paint(branch, 'dim')}{caption}"
 
-    def hottest(self, limit: int) -> Iterator[str]:
+    @cached_property
+    def _own(self) -> Mapping[int, int]:
+        return own_by_frame(self.tables, self.by_stack)
+
+    def hottest_functions(self, limit: int) -> Iterator[str]:
         tables, style = self.tables, self.style
         python: Counter[Function] = Counter()
         native: Counter[Function] = Counter()
-        lines: Counter[tuple[str, int, str]] = Counter()
-        for index, weight in own_by_frame(tables, self.by_stack).items():
+        for index, weight in self._own.items():
             frame = tables.frames[index]
             if frame.kind is FrameKind.PYTHON:
                 python[Function.of(frame)] += weight
-                if frame.file and frame.line:
-                    lines[frame.file, frame.line, frame.name] += weight
             elif frame.kind is not FrameKind.NOTE:
                 native[Function.of(frame)] += weight
         least = style.total / 200
@@ -181,12 +183,16 @@ class Calls:
             for function, weight in top:
                 figures = f"{style.amount(weight)}  {style.amount(totals[function])}"
                 yield f"{figures}  {style.function(function)}"
-        yield from self._hottest_lines([i for i in lines.most_common(limit) if i[1] >= least])
 
-    def _hottest_lines(self, top: list[tuple[tuple[str, int, str], int]]) -> Iterator[str]:
-        if not top:
-            return
+    def hottest_lines(self, limit: int) -> Iterator[str]:
         style = self.style
+        lines: Counter[tuple[str, int, str]] = Counter()
+        for index, weight in self._own.items():
+            frame = self.tables.frames[index]
+            if frame.kind is FrameKind.PYTHON and frame.file and frame.line:
+                lines[frame.file, frame.line, frame.name] += weight
+        if not (top := [item for item in lines.most_common(limit) if item[1] >= style.total / 200]):
+            return
         yield from style.heading("Hottest lines")
         places = [
             (f"{printable(short_path(file), 50)}:{line}", printable(name, 40))

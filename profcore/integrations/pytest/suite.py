@@ -56,7 +56,7 @@ def activate(pytest_config: pytest.Config, *, asked: bool) -> None:
     if gate is config.OFF:
         if asked and not hasattr(pytest_config, "workerinput"):
             is_overridden("--profcore")
-    elif asked or gate is not config.UNSET:
+    elif asked or gate in (config.ON, config.ALL):
         suite = Suite(pytest_config, every_test=asked or gate is config.ALL)
         pytest_config.pluginmanager.register(suite, "profcore-suite")
 

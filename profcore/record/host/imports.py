@@ -3,6 +3,8 @@
 import _thread
 import sys
 
+from profcore.errors import suppress
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
@@ -12,7 +14,7 @@ if TYPE_CHECKING:
 
 before_any: "list[Callable[[str], None]]" = []
 """Each gets the name of every module that is about to be imported."""
-after: "dict[str, Callable[[], None]]" = {}
+_after: "dict[str, Callable[[Any], None]]" = {}
 """By the name of a module: what to call once it has run."""
 
 
@@ -29,8 +31,9 @@ class _Loader:
     def exec_module(self, module: "ModuleType") -> None:
         module.__loader__ = self._spec.loader = self._loader
         self._loader.exec_module(module)
-        if callback := after.get(self._spec.name):
-            callback()
+        if callback := _after.get(self._spec.name):
+            with suppress(Exception):
+                callback(module)
 
 
 class _Finder:
@@ -38,7 +41,7 @@ class _Finder:
     def find_spec(cls, name: str, path: "Any" = None, target: "Any" = None) -> "ModuleSpec | None":
         for callback in before_any:
             callback(name)
-        finders: list[Any] = sys.meta_path[:] if name in after else []
+        finders: list[Any] = sys.meta_path[:] if name in _after else []
         for finder in finders[finders.index(cls) + 1 :] if cls in finders else ():
             spec: ModuleSpec | None = getattr(finder, "find_spec", _nothing)(name, path, target)
             if spec and hasattr(spec.loader, "exec_module"):
@@ -57,7 +60,18 @@ def watch() -> None:
         sys.meta_path.insert(0, _Finder)
 
 
+def when_imported(name: str, hook: "Callable[[Any], None]") -> None:
+    """`hook` gets the module, now or later. If it fails, the program does without it."""
+    _after[name] = hook
+    if module := sys.modules.get(name):
+        with suppress(Exception):
+            hook(module)
+    else:
+        watch()
+
+
 def unwatch() -> None:
     """Beside other threads it stays: one that is importing would skip the next finder."""
+    _after.clear()
     if _Finder in sys.meta_path and not _thread._count():
         sys.meta_path.remove(_Finder)

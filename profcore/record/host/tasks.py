@@ -5,7 +5,7 @@ import sys
 from itertools import count
 
 from profcore.native import gil
-from profcore.record.host import imports
+from profcore.record.host import imports, labels
 from profcore.spool import layout
 
 TYPE_CHECKING = False
@@ -154,16 +154,22 @@ def unfollow() -> None:
 
 
 def open_scope(window: "Window") -> bool:
-    """Gives the window the running task, and those that it creates. False outside a task."""
+    """Gives the window the running task, those that it creates, and all that gets its context.
+
+    False outside a task, unless the window is a request's.
+    """
     _apply()
     address = _adopt_running_task() if _followed else 0
-    if address:
+    has_context = (address or window.is_request) and labels.follow()
+    if address or has_context:
         token = window.task_scope = 1 + next(_tokens) % layout.SCOPE_MASK
-        outer = gil.set_task_scope(address, -1, token)
-        window.scoped_task = address, outer
-    return bool(address)
+        window.scoped_task = address, gil.set_task_scope(address, -1, token)
+        if has_context:
+            labels.enter(window, {"": token})
+    return bool(window.task_scope)
 
 
 def close_scope(window: "Window") -> None:
     address, outer = window.scoped_task
     gil.set_task_scope(address, window.task_scope, outer)
+    labels.leave(window)

@@ -96,7 +96,7 @@ def _before(original: "Callable[..., None]", ending: bool) -> "Callable[..., Non
     return hook
 
 
-def _hook() -> None:
+def _hook(module: object) -> None:
     """Both hooks return before the thread's own code runs, so its stacks stay as they were."""
     if _following and (threading := _threading()):
         _patches.wrap(threading.Thread, "_set_native_id", lambda original: _before(original, False))
@@ -107,10 +107,7 @@ def follow() -> None:
     global _following
     _following = True
     _written.clear()
-    if not _threading():
-        imports.after["threading"] = _hook
-        imports.watch()
-    _hook()
+    imports.when_imported("threading", _hook)
     name_all()
 
 

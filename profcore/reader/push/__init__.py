@@ -1,0 +1,1 @@
+"""Pushes the intervals of a continuous recording to servers."""
