@@ -260,7 +260,7 @@ RECYCLING = """
 import os, sys, time, profcore
 from profcore.options import continuous
 continuous.SHORTEST_INTERVAL = 0
-profcore.start_continuous(output="profiles", interval=float(sys.argv[1]), otlp_url=sys.argv[2], rate=1000)
+profcore.start_continuous(output="profiles", interval=0.01, otlp_url=sys.argv[1], rate=1000)
 for worker in range(10**9):
     if not (pid := os.fork()):
         for request in range(30):
@@ -284,7 +284,7 @@ def megabytes(folder):
 def week():
     """Each interval is 10 ms, and a worker lives for about 25 of them."""
     seconds, moments = OPTIONS.seconds or WEEK / 100, []
-    with Program("-c", RECYCLING, 0.01, sink(), PROFCORE=1, PROFCORE_KEEP_MB=8) as program:
+    with Program("-c", RECYCLING, sink(), PROFCORE=1, PROFCORE_KEEP_MB=8) as program:
         pid, end = program.process.pid, time.monotonic() + seconds
         time.sleep(2)
         while time.monotonic() < end:

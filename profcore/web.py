@@ -52,13 +52,14 @@ class _Middleware:
 
             outputs.check_template(self._output)
 
-    def _begin(self, method: object) -> "Request | None":
-        if self._output is not None and self._request.gate():
-            requests = api.recording_module("requests")
-            arguments = self._request, self._slower_than, self._output
-            return requests.SavedRequest(method, *arguments) if requests else None
-        requests = not self._is_off and api.label_hooks() and api.recording_module("requests")
-        return requests.Request(method) if requests else None
+    def _requests(self) -> "Any":
+        """`profcore.record.requests`, if requests are to be labelled."""
+        return not self._is_off and api.label_hooks() and api.recording_module("requests")
+
+    def _begin_saved(self, method: object) -> "Request | None":
+        requests = self._request.gate() and api.recording_module("requests")
+        arguments = self._request, self._slower_than, self._output
+        return requests.SavedRequest(method, *arguments) if requests else None
 
 
 class ASGIMiddleware(_Middleware):
@@ -68,13 +69,18 @@ class ASGIMiddleware(_Middleware):
     async def __call__(
         self, scope: "MutableMapping[str, Any]", receive: "Any", send: "Any"
     ) -> None:
-        is_request = scope["type"] in ("http", "websocket")
-        request = self._begin(scope.get("method", "WEBSOCKET")) if is_request else None
+        method = scope.get("method") or ("WEBSOCKET" if scope["type"] == "websocket" else None)
+        saved = method and self._output and self._begin_saved(method)
+        # With no object of its own: this is most of what a fast service pays.
+        if requests := method and not saved and self._requests():
+            requests.begin(scope, method)
         try:
             await self.app(scope, receive, send)
         finally:
-            if request:
-                request.end(scope)
+            if saved:
+                saved.end(scope)
+            elif requests:
+                requests.end(scope, scope)
 
 
 class WSGIMiddleware(_Middleware):
@@ -82,7 +88,10 @@ class WSGIMiddleware(_Middleware):
 
     @calls_user_code
     def __call__(self, environ: "dict[str, Any]", start_response: "Any") -> "Any":
-        request = self._begin(environ.get("REQUEST_METHOD"))
+        method = environ.get("REQUEST_METHOD")
+        request = self._output and self._begin_saved(method)
+        if requests := not request and self._requests():
+            request = requests.Request(method)
         if not request:
             return self.app(environ, start_response)
         try:

@@ -21,28 +21,35 @@ _OTHER_METHOD = {"method": "[other]", "route": None}
 """A client can send any word."""
 
 
-class Request:
-    """Make it and end it in the request's own context."""
+def begin(owner: object, method: object) -> None:
+    """Begin it and end it in the request's own context."""
+    if not routes.is_following:
+        routes.follow()
+    labels.enter(owner, _PAIRS.get(method, _OTHER_METHOD), True)
 
-    __slots__ = ("_aside", "_pairs")
+
+def end(owner: object, scope: "Mapping[str, Any]") -> None:
+    if labels.route() is False:
+        routes.name_at_last(scope)
+    labels.leave(owner)
+
+
+class Request:
+    """One that can be paused."""
+
+    __slots__ = ("_aside",)
 
     def __init__(self, method: object) -> None:
-        if not routes.is_following:
-            routes.follow()
         self._aside = labels.current()
         """The thread's labels while the request runs, and the request's while it is paused."""
-        self._pairs = _PAIRS.get(method, _OTHER_METHOD)
-        labels.enter(self, self._pairs, True)
+        begin(self, method)
 
     def switch(self) -> None:
         """Pauses it, or goes on with it."""
         self._aside = labels.swap(self._aside)
 
-    def end(self, scope: "Mapping[str, Any]") -> str:
-        """Returns its route."""
-        route: str = labels.route() or routes.name_at_last(scope)
-        labels.leave(self)
-        return route
+    def end(self, scope: "Mapping[str, Any]") -> None:
+        end(self, scope)
 
 
 def _prepare(window: OpenWindow) -> bool:
@@ -54,26 +61,27 @@ def _prepare(window: OpenWindow) -> bool:
 class SavedRequest(Request):
     """The reader saves it, if it was slow, while the server goes on."""
 
-    __slots__ = ("_output", "_slower_than", "_window")
+    __slots__ = ("_method", "_output", "_slower_than", "_window")
 
     def __init__(
         self, method: object, recording: config.Request, slower_than: float, output: "real.Path"
     ) -> None:
         labels.follow()
         super().__init__(method)
+        self._method = _PAIRS.get(method, _OTHER_METHOD)["method"]
         self._slower_than, self._output = slower_than, output
         self._window = process.open_window(recording, False, None, _prepare)
 
-    def end(self, scope: "Mapping[str, Any]") -> str:
-        route, window = super().end(scope), self._window
-        if not window:
-            return route
-        name, orders = f"{self._pairs['method']} {route}", window.recorder.results.orders
+    def end(self, scope: "Mapping[str, Any]") -> None:
+        name = f"{self._method} {routes.name_at_last(scope)}"
+        super().end(scope)
+        if not (window := self._window):
+            return
+        orders = window.recorder.results.orders
         if path := self._path(window, name):
             window.name, window.group = name, outputs.new_group()
         if window.close() and path:
             orders.post_unattended(path, window.group, window.start_ns, window.end_ns)
-        return route
 
     def _path(self, window: OpenWindow, name: str) -> str | None:
         if not window.is_open() or real.monotonic_ns() - window.start_ns <= self._slower_than * 1e9:

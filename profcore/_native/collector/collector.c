@@ -130,7 +130,7 @@ static void apply_settings(struct pc_settings wanted) {
     struct pc_settings current = collector.settings;
     bool same = wanted.period_ns == current.period_ns && wanted.native == current.native &&
                 wanted.frame_pointers_only == current.frame_pointers_only &&
-                wanted.signals == current.signals;
+                wanted.signals == current.signals && wanted.is_continuous == current.is_continuous;
     if (current.period_ns &&
         (!same || pc_sources_are_outdated(&collector.sources, pc_now()) || pc_seccomp_retry()))
         disarm();
@@ -164,7 +164,7 @@ static void look(int64_t now) {
 static int64_t interval_of_passes(const struct pc_request *request, int64_t now) {
     bool is_told_of_threads = pc_threads_have_sideband();
     int64_t quiet_ns = now - collector.sampled_ns;
-    if (request->is_continuous && !request->wall)
+    if (request->settings.is_continuous && !request->wall)
         return is_told_of_threads || quiet_ns > CONTINUOUS_INTERVAL ? CONTINUOUS_INTERVAL
                                                                     : QUIET_INTERVAL;
     if (pc_own_page() == pc_control_first_page() && is_told_of_threads)

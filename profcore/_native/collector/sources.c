@@ -60,10 +60,16 @@ struct pc_sources pc_sources_choose(struct pc_settings settings, int refusal) {
     struct timespec tick = {0};
     clock_getres(CLOCK_MONOTONIC_COARSE, &tick);
     int64_t tick_ns = PC_MAX(tick.tv_nsec, PC_MILLISECOND);
+    enum pc_ticks ticks = harmless_ticks(settings, signal);
+    /* An event sets a timer whenever its thread wakes, which costs a server more than samples do.
+     */
+    bool spares_events = settings.is_continuous && settings.signals == PC_SIGNALS_AUTO &&
+                         ticks == PC_ALL_TICKS && settings.period_ns >= tick_ns;
     return (struct pc_sources){.signal = signal,
                                .is_taken = is_wanted && !signal,
                                .refusal = is_allowed ? refusal : 0,
-                               .ticks = harmless_ticks(settings, signal),
+                               .ticks = ticks,
+                               .spares_events = spares_events,
                                .period_ns = settings.period_ns,
                                .tick_ns = tick_ns,
                                .shortest_event_ns = read_shortest_event(pc_now(), tick_ns)};

@@ -9,6 +9,7 @@ struct pc_sources {
     bool is_taken;       /* because the program has left us none */
     int refusal;         /* or because there are no events, and no timer is harmless */
     enum pc_ticks ticks; /* those that a timer may report */
+    bool spares_events;  /* as the ticks are enough */
     int64_t period_ns, tick_ns;
     /* The kernel throttles an event that is faster, and its silence would pass for kernel time.
      * INT64_MAX when it throttles any. */

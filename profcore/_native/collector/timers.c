@@ -150,7 +150,7 @@ void pc_timers_arm(struct pc_thread *thread) {
     slot->event_ns = 0;
     slot->ticks = PC_NO_TICKS;
     pc_slot_publish();
-    if (timers.sources.signal)
+    if (timers.sources.signal && !timers.sources.spares_events)
         thread->timers.event_error = unless_gone(thread, start_event(thread));
     if (ticks == PC_ALL_TICKS || (ticks == PC_USER_TICKS && !slot->event_ns))
         thread->timers.timer_error = unless_gone(thread, start_timer(thread, ticks));

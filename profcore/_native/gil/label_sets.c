@@ -247,12 +247,9 @@ static PyObject *swap_labels(PyObject *Py_UNUSED(module), PyObject *set) {
 static PyObject *current_route(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unused)) {
     PyObject *set = current_set(), *request = request_of(set);
     PyObject *route = request ? (PyObject *)PC_LOAD(SET(request)->route) : NULL;
-    PyObject *pattern =
-        route ? PyUnicode_DecodeUTF8(PyBytes_AS_STRING(route) + sizeof ROUTE,
-                                     Py_SIZE(route) - (Py_ssize_t)sizeof ROUTE - 1, "surrogatepass")
-              : Py_NewRef(request ? Py_False : Py_None);
+    PyObject *entry = Py_NewRef(route ? route : request ? Py_False : Py_None);
     Py_XDECREF(set);
-    return pattern;
+    return entry;
 }
 
 /* The first name holds, as a handler on another thread may be copying it. */
@@ -348,7 +345,7 @@ PyMethodDef pc_label_functions[] = {
     {"current_labels", current_labels, METH_NOARGS, "The context's set, or None."},
     {"swap_labels", swap_labels, METH_O, "Makes a set or None current, and returns the old one."},
     {"current_route", current_route, METH_NOARGS,
-     "False while unknown, and None outside requests."},
+     "Its entry. False while unknown, and None outside requests."},
     {"name_route", name_route, METH_O, "Gives the current request its route."},
     {NULL, NULL, 0, NULL},
 };

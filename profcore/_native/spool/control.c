@@ -269,7 +269,7 @@ struct pc_request pc_control_request(int64_t now) {
         }
         request.wall |= wants_samples(channel_of(i, PC_CHANNEL_WALL), now) ||
                         (has_inherited(i) && PC_LOAD(page->heir_of_wall));
-        request.is_continuous |= PC_LOAD(page->continuous) != PC_CONTINUOUS_NOT;
+        request.settings.is_continuous |= PC_LOAD(page->continuous) != PC_CONTINUOUS_NOT;
         /* The nearest process with a window decides. */
         request.settings.period_ns = period_of(PC_LOAD(page->rate));
         request.settings.native = PC_LOAD(page->native);

@@ -32,6 +32,7 @@ enum pc_signals { PC_SIGNALS_AUTO, PC_SIGNALS_ALL, PC_SIGNALS_USER, PC_SIGNALS_N
 struct pc_settings {
     int64_t period_ns; /* 0: do not record */
     bool native, frame_pointers_only;
+    bool is_continuous; /* nobody waits for its samples, and it is to cost little */
     enum pc_signals signals;
 };
 
@@ -39,7 +40,6 @@ struct pc_settings {
 struct pc_request {
     struct pc_settings settings;
     bool wall;
-    bool is_continuous;    /* nobody waits for its samples, and it is to cost little */
     bool is_visited;       /* see PC_LOCK_VISIT */
     bool serves_no_window; /* neither this process nor an ancestor has ever had one */
     int64_t flush_ns, spool_limit;

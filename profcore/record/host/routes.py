@@ -34,7 +34,7 @@ def _of_scope(scope: "Mapping[str, Any]", *, is_final: bool) -> str | None:
     """Until the request's end, a mounted application may still choose a route of its own."""
     route = scope.get("route")
     # An included router of FastAPI's has its prefix in another object.
-    included = scope.get("fastapi", {}).get("effective_route_context")
+    included = scope["fastapi"].get("effective_route_context") if "fastapi" in scope else None
     if included is not None and included.original_route is route:
         route = included.starlette_route or included
     pattern: str | None = getattr(route, "path_format", None) or scope.get("path_template")
@@ -45,7 +45,9 @@ def _of_scope(scope: "Mapping[str, Any]", *, is_final: bool) -> str | None:
 
 
 def name_at_last(scope: "Mapping[str, Any]") -> str:
-    """For a request that ends without one."""
+    """For a request that ends. Returns its route."""
+    if entry := labels.route():
+        return str(entry[len("route") + 1 : -1], "utf-8", "surrogatepass")
     route = None
     with suppress(Exception):
         route = _of_scope(scope, is_final=True)
