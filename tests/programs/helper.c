@@ -138,8 +138,7 @@ int threads_of_a_forked_child(void) {
     return WEXITSTATUS(status);
 }
 
-/* Makes one system call fail with `error` or, if that is 0, kill the process. */
-int forbid(const char *name, int error) {
+static int add_filter(const char *name, int error, int flags) {
     int number = !strcmp(name, "perf_event_open")    ? SYS_perf_event_open
                  : !strcmp(name, "process_vm_readv") ? SYS_process_vm_readv
                  : !strcmp(name, "execve")           ? SYS_execve
@@ -156,5 +155,14 @@ int forbid(const char *name, int error) {
     };
     struct sock_fprog program = {sizeof rules / sizeof *rules, rules};
     return number < 0 || prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) ||
-           prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &program);
+           syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, flags, &program);
+}
+
+/* Makes one system call fail with `error` or, if that is 0, kill the process. */
+int forbid(const char *name, int error) {
+    return add_filter(name, error, 0);
+}
+
+int forbid_in_all_threads(const char *name, int error) {
+    return add_filter(name, error, SECCOMP_FILTER_FLAG_TSYNC);
 }

@@ -202,11 +202,16 @@ def test_the_time_of_a_child_that_nothing_captured_is_reported(run, child):
 def test_a_living_child_that_started_too_early_is_reported(run):
     setup = f"""
         {POOLS}
+        def serve(pipe):
+            while True:
+                pipe.send(burn_child(pipe.recv()))
         if __name__ == "__main__":
-            pool = multiprocessing.get_context("forkserver").Pool(1)
-            pool.apply(burn, [0.2])
+            pipe, other = multiprocessing.Pipe()
+            context = multiprocessing.get_context("forkserver")
+            context.Process(target=serve, args=[other], daemon=True).start()
+            pipe.send(0.2), pipe.recv()
         """
-    profile = run.record("pool.apply(burn_child, [0.3])", setup=setup).profile
+    profile = run.record("pipe.send(0.3), pipe.recv()", setup=setup).profile
     (uncaptured,) = diagnostics(profile, "uncaptured-child")
     assert uncaptured.weight_ns / 1e9 == pytest.approx(0.3, abs=0.05)
 

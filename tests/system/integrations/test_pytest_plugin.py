@@ -138,7 +138,7 @@ def test_without_flag_or_variable_it_loads_nothing(run):
         "    assert profcore_session.snapshot() is None\n"
         "    assert {name for name in sys.modules if name.startswith('profcore.')} == {\n"
         "        'profcore.api', 'profcore.options.config', 'profcore.errors',\n"
-        "        'profcore.options.fakes', 'profcore.options.variables',\n"
+        "        'profcore.options.fakes', 'profcore.options.variables', 'profcore.version',\n"
         "        'profcore.options', 'profcore.integrations',\n"
         "        'profcore.integrations.pytest', 'profcore.integrations.pytest.plugin'}\n"
         "    assert not any(name.startswith('PROFCORE') for name in os.environ)\n"

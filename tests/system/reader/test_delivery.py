@@ -238,7 +238,7 @@ def test_a_file_gets_the_umask_of_the_moment_at_which_it_is_saved(run):
         "sys.frozen = True",
         "sys.base_exec_prefix = '/missing'; sys.executable = sys._base_executable = '/bin/true'",
         "sys.base_exec_prefix = '/missing'; sys._base_executable = os.path.abspath('../python')",
-        "helper().forbid(b'execve', 0)",
+        "helper().forbid_in_all_threads(b'execve', 0)",
     ],
     ids=["frozen", "no interpreter", "a broken one", "exec kills"],
 )

@@ -134,7 +134,7 @@ def test_a_filter_that_refuses_or_kills_leaves_the_timer_alone_to_serve(run, err
     setup = f"""
         import signal
         for call in b"perf_event_open", b"process_vm_readv", b"ptrace":
-            assert helper().forbid(call, {error}) == 0
+            assert helper().forbid_in_all_threads(call, {error}) == 0
         signal.signal(signal.SIGCHLD, lambda *_: print("SIGCHLD"))
         """
     result = run.record("burn_a(0.3)", setup=setup, PROFCORE="1")

@@ -76,7 +76,7 @@ def test_a_living_process_without_a_collector_keeps_its_spool(run, sweep, namesp
 
 def test_what_is_not_provably_an_empty_spool_of_this_user_is_left_alone(run, sweep, tmp_path):
     original = leave(run).rename(tmp_path / "original")
-    (page,) = (path.relative_to(original) for path in original.glob("spool/*"))
+    (page,) = (path.relative_to(original) for path in original.glob("spool/*.spool"))
 
     def copy(name=None):
         name = name or f"profcore-1-{len(list(run.tmp.iterdir())):08x}"

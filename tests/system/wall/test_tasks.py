@@ -344,7 +344,7 @@ def test_tasks_behave_as_they_do_unprofiled(run):
             profcore.shutdown()
             print(await asyncio.create_task(asyncio.sleep(0, "after")))
             raise SystemExit(3)
-        finders = list(sys.meta_path)
+        finders = [finder for finder in sys.meta_path if "profcore" not in repr(finder)]
         try:
             asyncio.run(main())
         finally:
