@@ -59,6 +59,8 @@ def load_span(path: str | os.PathLike[str], times: TimeFilter, earlier_ns: int =
         tables = _read_spools(path) if os.path.isdir(path) else read_file(path)
         end_ns = end_of(tables)
     since_ns, until_ns = times.span(end_ns)
+    if times.last is not None:  # Before the clock was set back, it showed later times.
+        until_ns = min(until_ns, end_ns + 1)
     if earlier_ns:
         since_ns, until_ns = since_ns - earlier_ns, min(until_ns, end_ns) - earlier_ns
     if files:

@@ -18,14 +18,14 @@ from profcore.profiles.merge import merge_tables
 
 
 def latest_ns(directory: str, files: Sequence[IntervalFile]) -> int:
-    """The end of the last interval, which the names tell only to a second."""
-    ends: list[int] = []
-    for file in sorted(files, key=lambda file: -file.end_ns):
-        if ends and file.end_ns <= max(ends):
-            break
-        with suppress(FormatError):
-            ends.append(end_of(read_header(os.path.join(directory, file.name))))
-    return max(ends, default=0)
+    """The end of the interval that was written last, which the names tell only to a second."""
+    latest = 0
+    for own in sorted(by_recording(files), key=lambda own: -own[-1].end_ns):
+        for file in reversed(own) if own[-1].end_ns > latest else ():
+            with suppress(FormatError):
+                latest = max(latest, end_of(read_header(os.path.join(directory, file.name))))
+                break
+    return latest
 
 
 def _with_service(tables: Tables, service: str) -> Tables:

@@ -227,6 +227,8 @@ static void forget_visit(const struct pc_request *request) {
     if (collector.was_visited && !request->is_visited && request->serves_no_window) {
         pc_rotate(collector.settings);
         pc_segments_discard();
+        if (!collector.settings.period_ns)
+            pc_sideband_close();
     }
     collector.was_visited = request->is_visited;
 }

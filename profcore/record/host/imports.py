@@ -2,6 +2,7 @@
 
 import _thread
 import sys
+from _frozen_importlib import BuiltinImporter
 
 from profcore.errors import suppress
 
@@ -56,8 +57,10 @@ def _nothing(*args: object) -> None:
 
 
 def watch() -> None:
-    if _Finder not in sys.meta_path:
-        sys.meta_path.insert(0, _Finder)
+    """Behind other tools' finders: some, such as pyfakefs, later remove whichever is first."""
+    finders: list[Any] = sys.meta_path
+    if _Finder not in finders:
+        finders.insert(finders.index(BuiltinImporter) if BuiltinImporter in finders else 0, _Finder)
 
 
 def when_imported(name: str, hook: "Callable[[Any], None]") -> None:
