@@ -32,3 +32,9 @@ def assert_new_thread_burnt(profile, name, seconds):
     thread = profile.filter(tid=tid)
     assert thread.total_seconds(name) + thread.total_seconds("[not sampled]") == about(seconds)
     assert thread.total_seconds(name) > seconds / 2
+
+
+def labels_in(profile, name):
+    """The one set of labels that all samples of that function have."""
+    (labels,) = {tuple(sample.labels.items()) for sample in samples_in(profile, name)}
+    return dict(labels)
