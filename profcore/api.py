@@ -63,6 +63,8 @@ def _is_loading(name: str) -> bool:
 def _open(request: config.Request, tally: "Tally | None" = None) -> "OpenWindow | None":
     if not (gate := request.gate()) or not (process := recording_module("process")):
         return None
+    if gate is config.CONTINUOUS:
+        process.keep_continuous()
     return process.open_window(request, gate is not config.UNSET, tally)  # type: ignore[no-any-return]
 
 
@@ -271,9 +273,14 @@ def label_hooks() -> "Any":
     if hooks and hooks.is_following:
         return hooks
     gate = config.read_gate()
-    has_recorder = getattr(sys.modules.get("profcore.record.process"), "has_recorder", bool)
-    if gate is config.OFF or (gate is config.UNSET and not has_recorder()):
+    process = sys.modules.get("profcore.record.process")
+    if gate is config.OFF or (
+        gate is config.UNSET and not getattr(process, "has_recorder", bool)()
+    ):
         return None
+    # Only if nothing has recorded yet: labels must not undo a `shutdown`.
+    if gate is config.CONTINUOUS and not process and (loaded := recording_module("process")):
+        loaded.keep_continuous()
     hooks = recording_module("host.labels")
     return hooks if hooks and hooks.follow() else None
 

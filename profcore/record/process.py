@@ -44,7 +44,7 @@ _recorder: Recorder | None = None
 _lock = RLock()
 _patches = Patches()
 _fork_hooks_registered = False
-_exiting = False
+_exiting = _has_tried_continuous = False
 _changing = False
 """Under `_lock`: the recorder is being set up or ended, which a signal handler must not meet."""
 
@@ -153,6 +153,14 @@ def start_continuous(arguments: "Mapping[str, Any]", options: "Mapping[str, obje
     return open_window(window_request(options), False, None, order) is not None
 
 
+def keep_continuous() -> None:
+    """For the gate `continuous`, which may be set late, as by dotenv or gunicorn's `--env`."""
+    global _has_tried_continuous
+    if not _has_tried_continuous:
+        _has_tried_continuous = True
+        start_continuous({}, {"probability": 1})
+
+
 def has_recorder() -> bool:
     return _recorder is not None
 
@@ -210,7 +218,7 @@ def start_with_interpreter(gate: str) -> None:
     if spool or gate is config.ALL or request.settings().children:
         recorder.spool.share()
     if gate is config.CONTINUOUS and not continuous.is_covered(recorder):
-        start_continuous({}, request.options)
+        keep_continuous()
     is_first = gate is config.ALL and not recorder.spool.ancestor_has_role(page.WHOLE_PROGRAM)
     if is_first and open_window(request, True, None):
         recorder.page.role |= page.WHOLE_PROGRAM
@@ -407,5 +415,7 @@ def _at_exit() -> None:
 
 
 def shutdown() -> None:
+    global _has_tried_continuous
     with _lock:
         _finish(may_be_read=True)
+        _has_tried_continuous = False

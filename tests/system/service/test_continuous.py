@@ -164,6 +164,25 @@ def test_from_code_it_is_behind_the_gate_and_ends_at_shutdown(run):
     assert profile.total_seconds("burn_a") == about(0.4) and "burn_b" not in profile
 
 
+@pytest.mark.parametrize("call", ["labels(a=1)", "profile()"])
+def test_a_gate_that_is_set_late_opens_at_the_first_call(run, call):
+    source = f"""
+        os.environ["PROFCORE"] = "continuous"
+        with profcore.{call}:
+            burn_a(0.1)
+        burn_a(0.1)
+        profcore.shutdown()
+        with profcore.labels(b=2):
+            burn_b(0.1)
+        with profcore.profile():
+            burn_child(0.1)
+    """
+    run(source, PROFCORE="", **FAST)
+    profile = profcore.load(run.cwd / "out")
+    assert profile.total_seconds("burn_a") == about(0.2) and "burn_b" not in profile
+    assert profile.total_seconds("burn_child") == about(0.1)
+
+
 def test_rotation_deletes_only_the_oldest_files_of_its_own_service(run):
     (out := run.cwd / "out").mkdir()
     tail = "-20200101T0000{:02}Z-10s-0123456789ab-{}.profcore"

@@ -1,6 +1,7 @@
 """Real frameworks under real servers, set up as docs/servers.md says."""
 
 import http.client
+import os
 import signal
 import socket
 import sys
@@ -9,8 +10,9 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
-from helpers.machine import require
+from helpers.machine import require, unshare
 from helpers.paths import PROGRAMS
+from helpers.running import PROFCORE
 from helpers.samples import codes, labels_in
 from helpers.tolerances import about
 from programs.processes import wait_until
@@ -37,12 +39,14 @@ def installed(program):
 
 
 class Service:
-    def __init__(self, run, command, **variables):
+    def __init__(self, run, command, prefix=(), **variables):
         listener = run.enter_context(socket.create_server(("127.0.0.1", 0)))
         self.address = listener.getsockname()
         program, *words = command.format(fd=listener.fileno()).split()
         descriptors = [listener.fileno()]
-        self.process = run.start(installed(program), *words, pass_fds=descriptors, **variables)
+        self.process = run.start(
+            *prefix, installed(program), *words, pass_fds=descriptors, **variables
+        )
 
     def ask(self, request):
         connection = http.client.HTTPConnection(*self.address, timeout=100)
@@ -115,6 +119,35 @@ def test_only_slow_requests_are_saved_each_with_its_own_time(run, command):
     for other in set(run.cwd.glob("slow-*")) - early:
         assert profcore.load(other).duration_seconds > 0.3
     assert list(run.cwd.glob("profcore-*")) == []
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        f"{GUNICORN} --env=PROFCORE=continuous apps:flask()",
+        f"{UWSGI} --env=PROFCORE=continuous --module=apps:flask()",
+    ],
+    ids=["gunicorn", "uWSGI"],
+)
+def test_the_server_itself_may_set_the_variable(run, command):
+    service = Service(run, command, PROFCORE="")
+    for _ in range(4):
+        service.ask("GET /orders/1")
+    service.stop()
+    assert profcore.load(run.cwd / "out").total_seconds("burn_a") == about(0.2, 4)
+
+
+def test_a_containers_first_process_is_recorded_and_visited_from_both_sides(run):
+    prefix = unshare("--pid", "--fork", "--mount-proc")
+    service = Service(run, f"{UVICORN} apps:fastapi", prefix=prefix)
+    assert service.ask("GET /orders/1") == (200, b"1")
+    pid = Path(f"/proc/{service.process.pid}/task/{service.process.pid}/children").read_text()
+    inside = [require("nsenter"), "--pid", "--mount", "--target", pid.strip()]
+    assert "Server.main_loop" in run.command(*inside, PROFCORE, "dump", "1").stdout
+    assert "Server.main_loop" in run.profcore("dump", pid.strip()).stdout
+    os.kill(int(pid), signal.SIGTERM)
+    service.process.finish()
+    assert profcore.load(run.cwd / "out").total_seconds("burn_a") == about(0.05)
 
 
 def test_with_the_gate_closed_the_middleware_only_passes_requests_on(run):
