@@ -190,7 +190,9 @@ def test_rotation_deletes_only_the_oldest_files_of_its_own_service(run):
     others = [out / name for name in ("mine.profcore", "notes.txt", f"shop-2{tail.format(0, 0)}")]
     for path in (*old, *others):
         path.write_bytes(os.urandom(400_000))
-    (link := out / f"shop{tail.format(0, 9)}").symlink_to("notes.txt")
+    (link := out / old[0].name.replace("2020", "2019").replace("ab-", "cd-")).symlink_to(
+        "notes.txt"
+    )
     run("burn_a(0.3)", PROFCORE_SERVICE="shop", PROFCORE_KEEP_MB=1)
     assert [path.exists() for path in old] == [False, False, True, True]
     assert all(path.exists() for path in (*others, link))

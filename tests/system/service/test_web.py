@@ -73,9 +73,10 @@ class Service:
         (f"{UVICORN} apps:django_asgi", ANGLES),
         (f"{GUNICORN} --preload --max-requests=4 apps:django()", ANGLES),
         (f"{GUNICORN} --threads=3 apps:flask()", ANGLES),
+        (f"{GUNICORN} --worker-class=gevent apps:flask()", ANGLES),
         (f"{UWSGI} --threads=2 --module=apps:flask()", ANGLES),
     ],
-    ids=["FastAPI", "workers", "Django by ASGI", "Django", "Flask", "uWSGI"],
+    ids=["FastAPI", "workers", "Django by ASGI", "Django", "Flask", "gevent", "uWSGI"],
 )
 def test_time_is_split_by_route(run, command, routes):
     service = Service(run, command)
