@@ -134,7 +134,7 @@ def take_turns(shops, seconds):
 def compared(variant, seconds, **variables):
     """Beside a plain service: percent more CPU time, its collector's and reader's, and p99."""
     with Shop("plain") as plain, Shop(variant, **variables) as other:
-        take_turns([plain, other], 13)  # Past the first interval, which reads all symbols.
+        take_turns([plain, other], 45)  # The first intervals read symbols and source files.
         plain.latencies, other.latencies = [], []
         before = plain.clocks(), other.clocks()
         take_turns([plain, other], seconds)
@@ -157,6 +157,8 @@ def load():
     url = sink()
     variants = {
         "nothing": ("plain", {}),
+        "PROFCORE=1, and no labels": ("plain", {"PROFCORE": 1}),
+        "continuous, and no labels": ("plain", {"PROFCORE": "continuous"}),
         "profcore, to files": ("profcore", {}),
         "profcore, to a server": ("profcore", {"PROFCORE_PYROSCOPE_URL": url}),
         "Pyroscope's SDK": ("pyroscope", {"SHOP_SERVER": url}),

@@ -254,8 +254,11 @@ def test_credentials_reach_the_server_and_nothing_else(run, sink, cli, by_argume
     sink.answer = answer(400, b"you sent hunter2, s3cr3t-token and " + basic)
     (run.folder / "url").write_text(url)
     variables = {"PROFCORE_OUTPUT": "out", "OTEL_EXPORTER_OTLP_HEADERS": "x-key=s3cr3t-token"}
-    variables |= {"PROFCORE": 1} if by_argument else {"PROFCORE_OTLP_URL": url}
-    source = "profcore.start_continuous(otlp_url=open('../url').read()); burn_a(0.3); "
+    variables |= {"PROFCORE": ""} if by_argument else {"PROFCORE_OTLP_URL": url}
+    source = (
+        "with profcore.profile(enabled=True): reader_pid()\n"  # It began before it knew of them.
+    )
+    source += "profcore.start_continuous(enabled=True, otlp_url=open('../url').read()); "
     process = start(run, source + f"await_files(3); {WAITING}", **variables)
     texts = [cli("ps").stdout.encode()]
     texts += [
