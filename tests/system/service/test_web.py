@@ -5,6 +5,7 @@ import os
 import signal
 import socket
 import sys
+import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -59,6 +60,7 @@ class Service:
 
     def stop(self):
         """uvicorn ends by the signal that stopped it."""
+        time.sleep(0.3)  # uWSGI kills a worker that it still counts as busy.
         self.process.terminate()
         status = self.process.wait()
         assert status in (0, -signal.SIGTERM)
