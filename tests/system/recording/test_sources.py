@@ -27,7 +27,9 @@ def in_kernel(until):
         source.readinto(buffer)
 
 def take_turns(cycle, seconds):
-    ends, start = {first: 1 / 3, second: 2 / 3, in_kernel: 1}, time.perf_counter()
+    ends = {first: 1 / 3, second: 2 / 3, in_kernel: 1}
+    # Ticks then fall in the middle of `first`, and never on the calls that read the truth.
+    start = time.perf_counter() // 0.02 * 0.02 - cycle / 6
     used = dict.fromkeys(ends, 0)
     while sum(used.values()) < seconds:
         for phase, end in ends.items():
