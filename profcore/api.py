@@ -282,7 +282,13 @@ def label_hooks() -> "Any":
     if gate is config.CONTINUOUS and not process and (loaded := recording_module("process")):
         loaded.keep_continuous()
     hooks = recording_module("host.labels")
-    return hooks if hooks and hooks.follow() else None
+    if hooks and not hooks.follow():
+        config.warn_once(
+            "labels are left out: they need the main interpreter, and a profcore that was built "
+            "for this Python"
+        )
+        return None
+    return hooks
 
 
 class _Labels:

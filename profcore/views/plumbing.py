@@ -32,7 +32,8 @@ _CALL_MACHINERY = re.compile(
         |_BytesMain|Object_(\w*Call|Vectorcall|\w*GetAttr|\w*SetAttr|GetMethod|GetIter|GetItem
         |SetItem|RichCompare|IsTrue|Malloc|Free|Realloc|Calloc|GC_(New|Del|Alloc|Link|Track|UnTrack))
         |Number_|Iter_|Mem_|Type_Lookup|Type_IsSubtype|ThreadState_|CFunction_|Stack_|Arg_
-        |Long_(New|From|As)|Float_(From|As)|_Dealloc|_NewReference|_CheckFunctionResult|_Specialize)
+        |Long_(New|From|As)|Float_(From|As)|_Dealloc|_NewReference|_CheckFunctionResult|_Specialize
+        |\w*Call\w*_StackRef)
     | _?TAIL_CALL_ | (cfunction|method|wrapper|wrapperdescr|partial|object|type)_(vector|va)?call
     | slot_ | vectorcall_ | pymain_ | pyrun_ | run_(mod|eval_code_obj) | builtin_(exec|__import__)
     | binary_i?op | ternary_op | do_(call|richcompare) | gen_(send|iternext) | pymalloc_

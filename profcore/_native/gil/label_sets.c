@@ -305,7 +305,9 @@ static bool learn_lookup(PyObject *context, PyObject *variable) {
     pc_label_lookup.bitmap_node_type = root_type(context);
     pc_label_lookup.variable = (uint64_t)variable;
     for (int i = 0; works && i < TRIAL_VARIABLES; i++) {
-        PyObject *other = PyContextVar_New("profcore", NULL);
+        /* By their addresses alone, the hashes may share their lowest bits. */
+        char name[] = {(char)('A' + i % 26), (char)('A' + i / 26), 0};
+        PyObject *other = PyContextVar_New(name, NULL);
         works = assign(other, Py_None);
         Py_XDECREF(other);
         if (root_type(context) != pc_label_lookup.bitmap_node_type)

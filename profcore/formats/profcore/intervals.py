@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import calendar
 import os
 import re
 import time
 from collections.abc import Iterable
+from datetime import datetime
 from itertools import groupby
 from operator import attrgetter
 from typing import NamedTuple
@@ -15,9 +15,7 @@ from attrs import evolve
 
 from profcore.model.values import Window
 
-_NAME = re.compile(
-    r"(.+)-(\d{4})(\d\d)(\d\d)T(\d\d)(\d\d)(\d\d)Z-(\d+)s-([0-9a-f]{12})-(\d+)\.profcore"
-)
+_NAME = re.compile(r"(.+)-(\d{8}T\d{6}Z)-(\d+)s-([0-9a-f]{12})-(\d+)\.profcore")
 
 
 class IntervalFile(NamedTuple):
@@ -41,9 +39,9 @@ def file_name(service: str, start_ns: int, end_ns: int, group: int, number: int)
 def parse_name(name: str) -> IntervalFile | None:
     if not (found := _NAME.fullmatch(name)):
         return None
-    service, *when, seconds, recording, number = found.groups()
+    service, when, seconds, recording, number = found.groups()
     try:
-        start_ns = calendar.timegm(tuple(map(int, when))) * 10**9
+        start_ns = int(datetime.fromisoformat(when).timestamp()) * 10**9
     except ValueError:
         return None
     return IntervalFile(

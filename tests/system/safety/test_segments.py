@@ -130,6 +130,8 @@ def functions(spool, node):
         if kind == layout.PYTHON_FRAME:
             assert owner in spool.bytecodes
             yield spool.codes[owner].name
+        elif kind == layout.LABELS_FRAME:
+            assert owner in spool.labels
         elif owner:
             yield os.path.basename(spool.modules[owner].path)
 

@@ -122,7 +122,7 @@ def test_dump_answers_while_c_code_holds_the_gil(run, start):
 
     def is_stuck(processes):
         hog = by_name(processes[0]["threads"])["hog"]
-        return "match" in names(hog) and hog["here_seconds"] >= 1
+        return any("match" in name for name in names(hog)) and hog["here_seconds"] >= 1
 
     threads = by_name(dump(run, start(source).pid, is_stuck)[0]["threads"])
     assert threads["hog"]["state"] == "running" and threads["hog"]["stack"][-1]["kind"] == "native"
