@@ -285,16 +285,15 @@ def test_a_directory_that_fails_for_a_while_costs_only_those_intervals(run):
 
 def test_the_spool_holds_only_what_is_not_delivered(run):
     source = """
-        def size():
-            return len(glob.glob(os.path.dirname(os.environ["PROFCORE_RUN"]) + "/*"))
-        await_files()
-        before = size()
+        def processes():
+            folder = os.path.dirname(os.environ["PROFCORE_RUN"])
+            return {name.partition("-")[0] for name in os.listdir(folder) if ".spool" in name}
         for _ in range(40):
             if not (pid := os.fork()):
                 burn_a(0.005)
                 os._exit(0)
             os.waitpid(pid, 0)
-        wait_until(lambda: size() <= before + 2)
+        wait_until(lambda: processes() == {str(os.getpid())})
     """
     run(source)
     assert len(profcore.load(run.cwd / "out").processes) == 41
