@@ -127,6 +127,10 @@ class Deliveries:
         group = outputs.new_group()
         adopted = evolve(order, owner=adopter.name, group=group, path=path, partial=None, kept=None)
         adopted.is_worker = adopted.is_pooled = False
+        below = {spool.name for spool in self._tree.run.subtree(adopter.name)}
+        # It covers the other descendants' runs too, which may have begun earlier.
+        covered = (o for o in self.due() if o.is_run and o.owner in below)
+        adopted.since_ns = min(o.since_ns for o in (order, *covered))
         self.orders[group] = adopted
         adopted.store(self._tree.directory)
 

@@ -118,3 +118,23 @@ def test_a_child_that_runs_no_python_gets_no_thread_and_no_spool(run):
     result = run.record(body)
     assert result.threads == 1
     assert sum(os.path.splitext(name)[1] == ".spool" for name in result.spools) == 1
+
+
+def test_all_workers_are_saved_that_came_and_went_while_the_reader_was_slow(run):
+    source = """
+        import ctypes, signal
+        with profcore.profile(enabled=True):
+            os.kill(reader := reader_pid(), signal.SIGSTOP)
+        os.environ["PROFCORE"] = "1"
+        for _ in range(8):
+            if not ctypes.PyDLL(None).fork():
+                with profcore.profile():
+                    burn_a(0.05)
+                profcore.record.process.current_recorder().flush(time.monotonic_ns())
+                os.kill(os.getpid(), signal.SIGKILL)
+            os.wait()
+        os.kill(reader, signal.SIGCONT)
+        """
+    run(source)
+    saved = profcore.merge(map(profcore.load, run.cwd.iterdir()))
+    assert saved.total_seconds("burn_a") == about(0.4, 8)
