@@ -205,7 +205,12 @@ LABELS_FOLDED = capture(
 VALUES_FOLDED = capture(
     "labels-folded",
     "The label {name} took over {limit:,} values in an hour, so the servers got the others as "
-    "[other]. The files have them all. Give labels values that repeat.",
+    "[other]. Files keep them all. Give labels values that repeat.",
+)
+NAMES_LEFT_OUT = capture(
+    "labels-folded",
+    "Labels took over {limit} names in an hour, so the others were left out of what the servers "
+    "got. Files keep them all. Put what varies into a label's value.",
 )
 NOT_PUSHED = capture(
     "push-failed",

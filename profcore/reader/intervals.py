@@ -173,7 +173,7 @@ class Intervals:
             if more := count - self._reported.get(name, 0):
                 cause = causes.NOT_PUSHED if name else causes.NOT_SAVED
                 yield cause.saying(server=name, reason=why), more
-        yield from self._servers.take_folded() if self._servers else ()
+        yield from self._servers.labeller.take_folded() if self._servers else ()
 
     def count_losses(self) -> None:
         """So that `profcore ps` knows of them."""
@@ -183,7 +183,10 @@ class Intervals:
     def finish(self, patience: float) -> list[str]:
         """After the last interval. The servers get that many seconds. Returns what to say."""
         order = self.order
+        has_files = order.path and order.intervals > order.losses.get("", (0,))[0]
+        lines = [f"saved {order.path}"] * bool(has_files)
         if self._servers:
             self._servers.finish(patience)
-        has_files = order.path and order.intervals > order.losses.get("", (0,))[0]
-        return [f"saved {order.path}"] * bool(has_files) + list(order.describe_losses())
+            # No file has counted these.
+            lines += (cause.message for cause, _ in self._servers.labeller.take_folded())
+        return lines + list(order.describe_losses())

@@ -9,6 +9,8 @@ from typing import NamedTuple
 
 from attrs import evolve
 
+from profcore.analyze import causes
+from profcore.analyze.causes import Cause
 from profcore.model.context import BUILT_IN, SPAN_LABELS, Pairs
 from profcore.model.tables import Tables
 from profcore.model.times import end_of, start_of
@@ -19,8 +21,7 @@ from profcore.views.text import printable
 
 # Pyroscope's defaults, which other servers' limits exceed.
 _MOST_FRAMES, _MOST_ROWS, _MOST_BYTES = 1000, 16_000, 4_000_000
-MOST_VALUES = 1000
-_MOST_NAMES = 64
+_MOST_NAMES, _MOST_VALUES = 64, 1000
 _HOUR_NS = 3600 * 10**9
 _OTHER = "[other]"
 
@@ -48,6 +49,7 @@ class Labeller:
 
     def __init__(self) -> None:
         self.folded: Counter[str] = Counter()
+        """By a label's name, or "" for the names that were left out."""
         self._values: dict[str, set[str]] = {}
         self._since_ns = real.monotonic_ns()
 
@@ -61,14 +63,22 @@ class Labeller:
         if name in SPAN_LABELS:  # Servers keep these beside their series.
             return value
         if name not in self._values and len(self._values) == _MOST_NAMES:
-            self.folded["names"] += 1
+            self.folded[""] += 1
             return ""
         known = self._values.setdefault(name, set())
-        if len(known) < MOST_VALUES:
+        if len(known) < _MOST_VALUES:
             known.add(value)
         elif value not in known:
             self.folded[name] += 1
         return value if value in known else _OTHER
+
+    def take_folded(self) -> Iterator[tuple[Cause, int]]:
+        while self.folded:
+            name, count = self.folded.popitem()
+            if name:
+                yield causes.VALUES_FOLDED.saying(name=name, limit=_MOST_VALUES), count
+            else:
+                yield causes.NAMES_LEFT_OUT.saying(limit=_MOST_NAMES), count
 
 
 def batch_of(tables: Tables, labeller: Labeller) -> Batch:

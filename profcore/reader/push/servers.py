@@ -6,19 +6,17 @@ import gzip
 import os
 import platform
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from functools import partial
 from urllib.parse import unquote
 
-from profcore.analyze import causes
-from profcore.analyze.causes import Cause
 from profcore.errors import reason
 from profcore.model.tables import Tables
 from profcore.options import servers
 from profcore.reader.orders import Order, Plan, Server
 from profcore.reader.push import otlp, pyroscope
-from profcore.reader.push.batches import MOST_VALUES, Labeller, batch_of, within_limits
+from profcore.reader.push.batches import Labeller, batch_of, within_limits
 from profcore.reader.push.client import Client
 from profcore.reader.push.sender import Sender
 from profcore.version import VERSION
@@ -53,7 +51,7 @@ class Servers:
         self._servers = [Server(**fields) for fields in plan.servers]
         self._senders: dict[str, Sender] = {}
         self._resource = _resource(plan)
-        self._labeller = Labeller()
+        self.labeller = Labeller()
         for name, count in order.waiting.items():
             if count:
                 order.count_loss(
@@ -73,7 +71,7 @@ class Servers:
         batches = None
         for server in self._servers:
             try:
-                batches = batches or [batch_of(tables, self._labeller) for tables in parts]
+                batches = batches or [batch_of(tables, self.labeller) for tables in parts]
                 encode = partial(_PROTOCOLS[server.kind].encode, resource=self._resource)
                 for body in (body for batch in batches for body in within_limits(batch, encode)):
                     packed = gzip.compress(body, 3) if server.compresses else body
@@ -91,11 +89,6 @@ class Servers:
             if why:
                 order.count_loss(name, dropped, why)
         return before != (order.losses, order.waiting)
-
-    def take_folded(self) -> Iterator[tuple[Cause, int]]:
-        while self._labeller.folded:
-            name, count = self._labeller.folded.popitem()
-            yield causes.VALUES_FOLDED.saying(name=name, limit=MOST_VALUES), count
 
     def finish(self, patience: float) -> None:
         deadline = time.monotonic() + patience

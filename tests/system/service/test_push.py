@@ -271,3 +271,15 @@ def test_credentials_reach_the_server_and_nothing_else(run, sink, cli, by_argume
     assert not [text for text in texts for secret in (*secrets, basic) if secret in text]
     assert sink.requests[0].headers["authorization"] == f"Basic {basic.decode()}"
     assert sink.requests[0].headers["x-key"] == "s3cr3t-token"
+
+
+def test_names_that_no_server_gets_are_counted_without_any_file(run, sink):
+    source = """
+        for first in range(0, 80, 16):
+            with profcore.labels(**{f"name{first + n}": 1 for n in range(16)}):
+                burn_a(0.05)
+    """
+    (line,) = run(source, PROFCORE_OTLP_URL=sink.url).stderr.splitlines()
+    assert "over 64 names" in line and "left out" in line
+    samples = [sample for body in sink.accepted() for sample in otlp_profile(body).samples]
+    assert len({name for sample in samples for name in sample.labels}) == 64
