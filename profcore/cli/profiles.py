@@ -17,8 +17,8 @@ import profcore
 from profcore.cli.terminal import progress, wants_color
 from profcore.errors import ConfigError
 from profcore.formats.profcore.framing import SIGNATURE
-from profcore.model.context import BUILT_IN
 from profcore.model.values import State
+from profcore.options.config import BUILT_IN_LABELS
 from profcore.options.format_names import format_of
 from profcore.options.times import TimeFilter
 from profcore.profiles import Diff, Profile
@@ -136,7 +136,7 @@ def _save(profile: Profile, path: str, format: str, flags: Namespace) -> None:
 
 def report(flags: Namespace) -> None:
     profile, group_by = _load(flags.file, flags, warn=False), flags.group_by
-    if group_by and group_by.lower() in ("process", *BUILT_IN):
+    if group_by and group_by.lower() in ("process", *BUILT_IN_LABELS):
         group_by = group_by.lower()
     with progress("adding up"):
         text = profile.report(

@@ -11,8 +11,6 @@ from profcore.model.values import Process, State
 TASK = "task"
 GIL_HOLDER = "gil_holder"
 """In the state `gil`: the code that held the GIL, as `function (thread name)`."""
-BUILT_IN = ("host", "worker", "pid", "tid", "thread", "state", TASK, GIL_HOLDER)
-"""The labels that profcore itself gives."""
 SPAN_LABELS = ("span_id", "trace_id")
 """They link a sample to a span of a trace. Their values never repeat."""
 

@@ -132,21 +132,9 @@ _ARGUMENT_RULES = {
 _VARIABLE_KEYS = (b"PROFCORE", *(f"PROFCORE_{name.upper()}".encode() for name in _VARIABLE_RULES))
 
 
-_RESERVED_LABELS = frozenset(
-    (
-        "",
-        "host",
-        "worker",
-        "pid",
-        "tid",
-        "thread",
-        "state",
-        "task",
-        "gil_holder",
-        "process",
-        "window",
-    )
-)
+BUILT_IN_LABELS = ("host", "worker", "pid", "tid", "thread", "state", "task", "gil_holder")
+"""The labels that profcore itself gives."""
+_RESERVED_LABELS = frozenset(("", "process", "window", *BUILT_IN_LABELS))
 
 
 def check_labels(pairs: "Mapping[str, object]") -> None:

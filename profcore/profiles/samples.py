@@ -7,10 +7,11 @@ from functools import cache, lru_cache
 from operator import eq
 from typing import overload
 
-from profcore.model.context import BUILT_IN, TASK
+from profcore.model.context import TASK
 from profcore.model.series import Unit
 from profcore.model.tables import Tables
 from profcore.model.values import Frame, Sample
+from profcore.options.config import BUILT_IN_LABELS
 
 _CACHED_STACKS = 4096
 
@@ -30,7 +31,7 @@ class Samples(Sequence[Sample]):
         @cache
         def labels(index: int) -> tuple[str | None, dict[str, str]]:
             context = tables.contexts[index]
-            return context.label(TASK), {k: v for k, v in context.pairs if k not in BUILT_IN}
+            return context.label(TASK), {k: v for k, v in context.pairs if k not in BUILT_IN_LABELS}
 
         self._stack, self._labels = stack, labels
 

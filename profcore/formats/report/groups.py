@@ -8,9 +8,10 @@ from collections.abc import Callable, Hashable, Iterator, Mapping
 
 from profcore.errors import ConfigError
 from profcore.formats.report.style import STATES, Style
-from profcore.model.context import BUILT_IN, GIL_HOLDER, SPAN_LABELS, Context, telling_labels
+from profcore.model.context import GIL_HOLDER, SPAN_LABELS, Context, telling_labels
 from profcore.model.tables import Tables
 from profcore.model.values import FrameKind, Process, State
+from profcore.options.config import BUILT_IN_LABELS
 from profcore.views.functions import Function
 from profcore.views.idle import Thread, thread_of
 from profcore.views.text import plural, printable
@@ -46,7 +47,7 @@ def process_name(process: Process, *, host: bool) -> str:
 def group_namer(group_by: str, tables: Tables) -> Callable[[Context], str]:
     """Gives the heading of a context's tree."""
     added = sorted({name for context in tables.contexts for name, _ in context.pairs})
-    if group_by not in (known := list(dict.fromkeys(("process", *BUILT_IN, *added)))):
+    if group_by not in (known := list(dict.fromkeys(("process", *BUILT_IN_LABELS, *added)))):
         raise ConfigError(
             f"group_by must be one of {printable(', '.join(known))}, not {group_by!r}"
         )

@@ -11,11 +11,12 @@ from attrs import evolve
 
 from profcore.analyze import causes
 from profcore.analyze.causes import Cause
-from profcore.model.context import BUILT_IN, SPAN_LABELS, Pairs
+from profcore.model.context import SPAN_LABELS, Pairs
 from profcore.model.tables import Tables
 from profcore.model.times import end_of, start_of
 from profcore.model.values import Frame
 from profcore.options import real
+from profcore.options.config import BUILT_IN_LABELS
 from profcore.views.stacks import Stacks
 from profcore.views.text import printable
 
@@ -56,7 +57,9 @@ class Labeller:
     def labels(self, pairs: Pairs) -> Pairs:
         if real.monotonic_ns() - self._since_ns > _HOUR_NS:
             self._values, self._since_ns = {}, real.monotonic_ns()
-        kept = ((name, self._value(name, value)) for name, value in pairs if name not in BUILT_IN)
+        kept = (
+            (name, self._value(name, value)) for name, value in pairs if name not in BUILT_IN_LABELS
+        )
         return tuple((printable(name), printable(value)) for name, value in kept if value)
 
     def _value(self, name: str, value: str) -> str:
