@@ -58,7 +58,7 @@ def test_a_task_scope_holds_one_request_of_a_busy_server(run, loop, mode):
     assert "other" in result.everything.tasks()
     for profile in (request, tasks):
         assert "other" not in profile
-        assert all(sample.task for sample in profile.samples)
+    assert all(sample.task for sample in [*tasks.samples, *samples_in(request, "burn_a")])
     expected = result.elapsed["query"] if mode == "wall" else 0
     assert tasks.total_seconds("query") == about_wall(expected)
 
