@@ -97,6 +97,25 @@ def test_task_scopes_nest_and_overlap(run):
     assert burners(result.beside) == {"burn_child"}
 
 
+@pytest.mark.parametrize("loop", ["asyncio", "uvloop"])
+def test_a_task_scope_holds_its_own_callbacks_which_have_no_task(run, loop):
+    pytest.importorskip(loop)
+    profile = run(
+        f"""
+        import asyncio, {loop}
+        async def main():
+            asyncio.get_running_loop().call_soon(burn_b, 0.05)
+            with profcore.profile(enabled=True, scope="task") as session:
+                asyncio.get_running_loop().call_soon(burn_a, 0.05)
+                await asyncio.sleep(0)
+            hand_over(profile=session.profile)
+        {loop}.run(main())
+        """
+    ).profile
+    assert {sample.task for sample in samples_in(profile, "burn_a")} == {None}
+    assert "burn_b" not in profile
+
+
 def test_a_scoped_task_keeps_the_time_that_it_waits_for_an_outsider(run):
     tasks = run(
         """
