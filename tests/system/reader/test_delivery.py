@@ -17,9 +17,13 @@ LAST_SLICE = 0.1
 STREAMING = """
 from processes import wait_until
 def until_streamed():
-    "A backlog makes a chunk due long before its time."
-    wait_until(lambda: burn_a(0.05) or any(
-        entry.name.endswith(".partial") and entry.stat().st_size for entry in os.scandir()))
+    "A backlog makes a chunk due long before its time. The first may end before the work began."
+    sizes = set()
+    def has_two_chunks():
+        burn_a(0.05)
+        sizes.update(e.stat().st_size for e in os.scandir() if e.name.endswith(".partial"))
+        return sum(size > 100 for size in sizes) > 1
+    wait_until(has_two_chunks)
 """
 
 

@@ -260,6 +260,7 @@ def test_credentials_reach_the_server_and_nothing_else(run, sink, cli, by_argume
     )
     source += "profcore.start_continuous(enabled=True, otlp_url=open('../url').read()); "
     process = start(run, source + f"await_files(3); {WAITING}", **variables)
+    wait_until(lambda: "you sent" in cli("ps").stdout)  # The files do not wait for the server.
     texts = [cli("ps").stdout.encode()]
     texts += [
         path.read_bytes() for path in run.tmp.rglob("*") if path.suffix in (".order", ".spool")
