@@ -155,6 +155,7 @@ bool pc_looks_read(const struct pc_thread *thread, struct pc_spooled_sample *sam
             continue;
         if (!whole++) {
             raw = (struct pc_raw_stack){.time_ns = pc_now(), .python = walk};
+            pc_labels_of_other_thread(state, &raw); /* The later walks confirm its moment. */
             is_cut = false;
             continue;
         }
@@ -164,7 +165,6 @@ bool pc_looks_read(const struct pc_thread *thread, struct pc_spooled_sample *sam
         whole = 0;
         if (is_cut && !raw.python.count)
             continue;
-        pc_labels_of_other_thread(state, &raw);
         struct pc_mixed_stack mixed = pc_interleave(&raw, (struct pc_settings){0}, false);
         if (!(sample->node = mixed.node))
             continue;
