@@ -83,8 +83,10 @@ def traces(dask_worker):
     if isinstance(server, distributed.Scheduler):
         found += [*server.worker_plugins, *server._broker._topics]
     for tid in os.listdir("/proc/self/task"):
-        with contextlib.suppress(OSError), open(f"/proc/self/task/{tid}/comm") as file:
-            found.append(file.read().strip())
+        with contextlib.suppress(OSError), open(f"/proc/self/task/{tid}/stat") as file:
+            name, _, fields = file.read().partition("(")[2].rpartition(")")
+            is_exiting = int(fields.split()[6]) & 4  # It is joined before the kernel is done.
+            found += [name] * (not is_exiting)
     found += [n for n in os.listdir(os.environ["TMPDIR"]) if f"-{os.getpid()}-" in n]
     found += ["profcore's patch"] * hasattr(distributed.worker._run_task, "__wrapped__")
     return [name for name in found if "profcore" in name]
