@@ -13,7 +13,7 @@ import time
 import distributed.worker
 import psutil
 from distributed import Client, LocalCluster
-from processes import PATIENCE, wait_until
+from processes import PATIENCE, stat_fields, wait_until
 from work import burn
 
 os.environ["DASK_DISTRIBUTED__WORKER__PROFILE__ENABLED"] = "False"
@@ -76,6 +76,9 @@ def on(client, worker, function, *arguments, prefix=None):
     return client.submit(function, *arguments, key=key, workers=[worker])
 
 
+PF_EXITING = 4
+
+
 def traces(dask_worker):
     """Whatever of profcore's is in this process. Dask passes a scheduler under that name too."""
     server = dask_worker
@@ -83,10 +86,10 @@ def traces(dask_worker):
     if isinstance(server, distributed.Scheduler):
         found += [*server.worker_plugins, *server._broker._topics]
     for tid in os.listdir("/proc/self/task"):
-        with contextlib.suppress(OSError), open(f"/proc/self/task/{tid}/stat") as file:
-            name, _, fields = file.read().partition("(")[2].rpartition(")")
-            is_exiting = int(fields.split()[6]) & 4  # It is joined before the kernel is done.
-            found += [name] * (not is_exiting)
+        with contextlib.suppress(OSError), open(f"/proc/self/task/{tid}/comm") as file:
+            # A thread is joined before the kernel is done with it.
+            if (fields := stat_fields(tid)) and not int(fields[6]) & PF_EXITING:
+                found.append(file.read().strip())
     found += [n for n in os.listdir(os.environ["TMPDIR"]) if f"-{os.getpid()}-" in n]
     found += ["profcore's patch"] * hasattr(distributed.worker._run_task, "__wrapped__")
     return [name for name in found if "profcore" in name]
