@@ -277,6 +277,54 @@ BAD_STEP = unwind(
     "Give its assembly correct .cfi directives.",
     _PUBLISHERS_TO_MEND,
 )
+HEAP_INCOMPLETE = "heap-incomplete"
+_FALSE_LEAKS = "Some blocks may show as live though they were freed."
+BLOCKS_LOST = capture(
+    HEAP_INCOMPLETE,
+    "Samples of the heap found no room, as the collector was held up or the disk was full, so all "
+    "amounts are too low. Raise memory_interval, or make room in TMPDIR.",
+)
+FREES_LOST = capture(
+    HEAP_INCOMPLETE,
+    f"Frees found no room, as the collector was held up. {_FALSE_LEAKS} Raise memory_interval.",
+)
+FREES_GONE = capture(
+    HEAP_INCOMPLETE,
+    f"A part of the spool was deleted or damaged, with the frees in it. {_FALSE_LEAKS} The other "
+    "diagnostics give the cause.",
+)
+FREES_UNSEEN = capture(
+    HEAP_INCOMPLETE,
+    "Blocks were freed past the hooks, as through an address of `free` that was looked up earlier. "
+    f"They count until their addresses were used again. {_FALSE_LEAKS} Start recording before the "
+    "program looks it up, as with profcore run --memory.",
+)
+HELD_FORGOTTEN = capture(
+    HEAP_INCOMPLETE,
+    "The reader was replaced, so `live` and `peak` lack the blocks from before that. Read a span "
+    "of time that begins later, or start the program again.",
+)
+HELD_TWICE = capture(
+    HEAP_INCOMPLETE,
+    "The time of day was stepped, so the blocks that were live then count twice in a span of time "
+    "that reaches across the step. Read a span on one side of it.",
+)
+HOOK_REMOVED = capture(
+    "heap-hook-removed",
+    "Another tool replaced the hooks on the allocators, as tracemalloc.stop() does if it was "
+    f"started first. {_FALSE_LEAKS} Start and stop that tool inside the window, or outside it.",
+)
+PYTHON_UNHOOKED = capture(
+    "allocator-not-covered",
+    "Another tool, such as tracemalloc, has hooks on Python's allocators, which then cannot be "
+    "changed from outside. So small objects are missing from the heap. Stop that tool, or open the "
+    "window in this process. The event `resident` has them.",
+)
+LIBRARY_UNHOOKED = capture(
+    "allocator-not-covered",
+    "{library} has an allocator of its own, or another tool's hooks, so its blocks are missing "
+    "from the heap. The event `resident` shows where its memory grew.",
+)
 LIBRARY_GONE = Cause(
     "library-changed",
     Stage.SYMBOLS,

@@ -11,7 +11,7 @@ from attrs import astuple, define
 
 from profcore.analyze import causes
 from profcore.analyze.diagnostics import Diagnostics
-from profcore.model.select import ancestors
+from profcore.model.reach import ancestors
 from profcore.model.spans import Span
 from profcore.model.tables import Tables
 from profcore.model.values import State, Window

@@ -21,6 +21,9 @@ class Coverage:
         windows = list(windows)
         self.spans = union((w.start_ns, w.end_ns) for w in windows)
         self.wall_spans = union((w.start_ns, w.end_ns) for w in windows if w.flags & layout.WALL)
+        self.memory_spans = union(
+            (w.start_ns, w.end_ns) for w in windows if w.flags & layout.MEMORY
+        )
         self.edges = sorted({edge for w in windows for edge in (w.start_ns, w.end_ns)})
         major = (w for w in windows if w.end_ns - w.start_ns >= _MAJOR_NS)
         self.major_edges = sorted({edge for w in major for edge in (w.start_ns, w.end_ns)})
@@ -41,6 +44,7 @@ class Coverage:
             part = copy(self)
             part.spans = _clipped(self.spans, start, end)
             part.wall_spans = _clipped(self.wall_spans, start, end)
+            part.memory_spans = _clipped(self.memory_spans, start, end)
             if cuts_ns:
                 part.edges = sorted({*self.edges, start, end})
                 part.major_edges = sorted({*self.major_edges, start, end})

@@ -10,7 +10,7 @@ from itertools import count
 
 from attrs import evolve
 
-from profcore.analyze import causes, losses
+from profcore.analyze import causes, losses, memory
 from profcore.analyze.causes import Cause
 from profcore.analyze.children import Accounts
 from profcore.analyze.coverage import Coverage
@@ -26,12 +26,13 @@ from profcore.analyze.source_text import Sources
 from profcore.analyze.stacks import Namer
 from profcore.errors import FormatError
 from profcore.model.columns import is_sorted
+from profcore.model.heap import completed
 from profcore.model.recount import recounted
 from profcore.model.select import select_windows
 from profcore.model.series import TASK_TIME, Series
 from profcore.model.spans import Span
 from profcore.model.tables import Tables, TablesBuilder
-from profcore.model.values import Library, Process, Stage, Window, joined_libraries
+from profcore.model.values import Library, Process, RssTrack, Stage, Window, joined_libraries
 from profcore.options import real
 from profcore.spool import layout
 from profcore.spool.directory import SpoolDirectory
@@ -250,6 +251,8 @@ class Run:
         epoch_ns = chosen[0][0].page.epoch_ns if chosen else 0
         diagnostics = Diagnostics((window.start_ns for _, window in chosen), epoch_ns)
         series, task_series = Series(), Series(TASK_TIME)
+        blocks, rss = memory.Memory(namer), list[RssTrack]()
+        of_memory = blocks.series if any(w.flags & layout.MEMORY for _, w in chosen) else ()
         perf = PerfMerge(
             self.perf_files,
             self.spools,
@@ -267,6 +270,9 @@ class Run:
                     samples.add_to(series, diagnostics)
                     perf.add_process(samples, range(first_row, len(series)))
                     samples.add_tasks_to(task_series)
+                    blocks.add(samples, diagnostics)
+                rss += memory.rss_of(spool, process, coverage)
+                memory.find_losses(spool, process, coverage, diagnostics)
                 losses.find_deleted(spool, process, coverage, diagnostics)
                 losses.find_in_process(spool, process, coverage, diagnostics, name in late)
                 losses.find_missing_records(
@@ -275,8 +281,9 @@ class Run:
             except MemoryError:
                 raise
             except Exception as error:
-                for each in (series, task_series):
-                    del each.time_ns[len(each.context) :], each.weight[len(each.context) :]
+                for each in (series, task_series, *of_memory):
+                    for column in each.columns:
+                        del column[len(each.columns[-1]) :]
                 diagnostics.add(causes.failed_analysis(self.directory.top, error), process)
             if not (spool.alive or perf.owners) and spool.page.written_ns < until_ns:
                 self._release(name)
@@ -294,11 +301,12 @@ class Run:
             namer.builder.tables(),
             series=tuple(
                 each if is_sorted(each.time_ns) else each.in_time_order()
-                for each in (series, task_series, *perf.counters.values())
+                for each in (series, task_series, *perf.counters.values(), *of_memory)
             ),
             processes=(*processes.values(), *perf.external.values()),
             libraries=joined_libraries((*libraries, *perf.libraries)),
             windows=tuple(windows),
+            rss=tuple(rss),
             rate=max((w.rate for _, w in chosen), default=0) or None,
             locate=namer.native.locate,
         )
@@ -365,6 +373,7 @@ def _window(window: SpooledWindow, process: Process, epoch_ns: int) -> Window:
         task_scope=window.task_scope or None,
         calls=window.calls,
         folded_ns=window.folded_ns,
+        memory=bool(window.flags & layout.MEMORY),
     )
 
 
@@ -389,4 +398,4 @@ def read_directory(path: str | os.PathLike[str]) -> Tables:
     progress.accounts.lacks_spools = any(
         spool.page.processes > len(run.spools) for spool in run.spools.values()
     )
-    return run.tables(chosen, (0, until_ns), progress, is_whole_run=True)
+    return completed(run.tables(chosen, (0, until_ns), progress, is_whole_run=True))

@@ -23,7 +23,7 @@ from profcore.model.tables import ROOT
 from profcore.model.values import FrameKind, Process, State
 from profcore.spool import layout
 from profcore.spool.file import RawSample, Spool
-from profcore.spool.records import Labels
+from profcore.spool.records import Labels, Thread
 
 _LONGEST_WAIT_RECORD_NS = 40_000_000_000
 _NEAR_NS = 10_000_000
@@ -149,12 +149,31 @@ class ProcessSamples:
         key = serial, state, complete, holder, task, labels
         if key not in self._contexts:
             thread = self.spool.threads[serial]
-            name = self.spool.thread_name(thread)
-            given, scopes = self._tasks.describe(task, labels)
-            pairs = as_pairs({**given, GIL_HOLDER: holder})
-            context = Context(self.process, thread.tid, name, state, complete, pairs, scopes)
-            self._contexts[key] = self._builder.context(context)
+            self._contexts[key] = self._new_context(thread, state, complete, holder, task, labels)
         return self._contexts[key]
+
+    def context_of_block(
+        self, serial: int, tid: int, complete: bool, task: int, labels: Labels | None
+    ) -> int:
+        """A thread may allocate and end before the collector has found it."""
+        thread = self.spool.threads.get(serial) or Thread(tid, 0, "[ended thread]")
+        return self._new_context(thread, State.RUNNING, complete, None, task, labels)
+
+    def _new_context(
+        self,
+        thread: Thread,
+        state: State,
+        complete: bool,
+        holder: str | None,
+        task: int,
+        labels: Labels | None,
+    ) -> int:
+        name = self.spool.thread_name(thread)
+        given, scopes = self._tasks.describe(task, labels)
+        pairs = as_pairs({**given, GIL_HOLDER: holder})
+        return self._builder.context(
+            Context(self.process, thread.tid, name, state, complete, pairs, scopes)
+        )
 
     def _innermost_function(self, node: int) -> str | None:
         while node != ROOT:

@@ -45,6 +45,7 @@ _NOTES = {
     layout.SHORT_CALLS: (note("short calls"), causes.SHORT_CALLS),
     layout.GARBAGE_COLLECTION: (note("garbage collection"), None),
     layout.RUNNABLE: (note("waiting for a processor"), None),
+    layout.NOT_SAMPLED: (note("not sampled"), None),
     layout.NO_PYTHON: (note("no Python code"), None),
 }
 
@@ -59,6 +60,8 @@ class Traits(NamedTuple):
     has_python: bool = False
     ended: bool = False
     """It has reached profcore's own code, so deeper frames are left out."""
+    is_own: bool = False
+    """That code is Python, so what the stack allocates is profcore's."""
     labels: Labels | None = None
 
 
@@ -81,6 +84,10 @@ def _in_python(traits: Traits) -> Traits:
 
 def _in_profcore(traits: Traits) -> Traits:
     return traits._replace(ended=True)
+
+
+def _in_own_python(traits: Traits) -> Traits:
+    return traits._replace(ended=True, is_own=True)
 
 
 def _in_unnamed(file: LibraryFile | None, traits: Traits) -> Traits:
@@ -115,7 +122,7 @@ class _Steps:
         if code.name.endswith(wrappers.MARK):
             return _Step((), _in_python)
         if code.file.startswith(_PACKAGE):
-            return _Step((), _in_profcore)
+            return _Step((), _in_own_python)
         frame = Frame(
             FrameKind.PYTHON,
             code.name,

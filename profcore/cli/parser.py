@@ -71,7 +71,7 @@ def _label(text: str) -> tuple[str, str]:
 
 
 def _add_event(parser: argparse._ActionsContainer) -> None:
-    text = "an event, such as page-faults, in place of time"
+    text = "in place of time: allocated, live, peak, resident, or one of perf's events"
     parser.add_argument("--event", type=str.strip, metavar="NAME", help=text)
 
 
@@ -211,6 +211,7 @@ _COMMANDS: dict[str, tuple[str, str, Callable[[ArgumentParser], None] | None, st
         """
         profcore run app.py --size 100
         profcore run -o app.html --mode wall -m package.tool
+        profcore run --memory app.py
         profcore run --perf-flags '-e page-faults' app.py
 
         Everything after the script or module goes to the program, and its exit status is kept.""",
@@ -252,7 +253,8 @@ _COMMANDS: dict[str, tuple[str, str, Callable[[ArgumentParser], None] | None, st
         """
         profcore diff before.profcore after.profcore -o diff.html
         profcore diff before.profcore after.profcore --fail-above 5
-        profcore diff profiles/ --last 5m --earlier 1h""",
+        profcore diff profiles/ --last 5m --earlier 1h
+        profcore diff profiles/ --last 1m --earlier 1h --event live""",
     ),
     "ps": ("visit.ps", "list the running processes whose gate is open", None, "profcore ps"),
     "dump": (

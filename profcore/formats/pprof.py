@@ -8,12 +8,14 @@ from functools import cache, lru_cache
 from operator import itemgetter
 
 from profcore.formats.protobuf import message, number, varint
+from profcore.model.heap import ALLOCATED, LIVE
 from profcore.model.series import Series, Unit
 from profcore.model.values import Frame, FrameKind
 from profcore.views.functions import Function
 from profcore.views.stacks import Stacks
 from profcore.views.text import printable
 
+HEAP_TYPES = {ALLOCATED: "alloc_space", LIVE: "inuse_space"}
 _UNITS = {Unit.SECONDS: "nanoseconds", Unit.BYTES: "bytes", Unit.COUNT: "count"}
 
 
@@ -23,7 +25,9 @@ def render(stacks: Stacks) -> Iterator[bytes]:
     events = [series for series in tables.series[1:] if series.is_event]
 
     def type_name(series: Series) -> str:
-        return series.name if series.is_event else "wall" if tables.mode == "wall" else "cpu"
+        if not series.is_event:
+            return "wall" if tables.mode == "wall" else "cpu"
+        return HEAP_TYPES.get(series.name, series.name) if series.extra else series.name
 
     types = [encoder.value_type(type_name(s), _UNITS[s.unit]) for s in (stacks.samples, *events)]
     yield from (message(1, each) for each in (encoder.value_type("samples", "count"), *types))

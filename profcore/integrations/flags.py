@@ -2,11 +2,19 @@
 
 from __future__ import annotations
 
-from argparse import ArgumentParser, BooleanOptionalAction, Namespace
+from argparse import ArgumentParser, ArgumentTypeError, BooleanOptionalAction, Namespace
 from collections.abc import Sequence
 from typing import Any
 
 from profcore.options import config
+
+
+def _size(text: str) -> int:
+    try:
+        return config.bytes_of(text)
+    except ValueError:
+        raise ArgumentTypeError(f"{text!r} is not a size such as 65536 or 64KiB") from None
+
 
 _SWITCH = {"action": BooleanOptionalAction}
 _FLAGS: dict[str, dict[str, Any]] = {
@@ -28,6 +36,12 @@ _FLAGS: dict[str, dict[str, Any]] = {
     },
     "children": {**_SWITCH, "help": "follow child processes (the default)"},
     "source": {**_SWITCH, "help": "keep the text of sampled lines (the default)"},
+    "memory": {**_SWITCH, "help": "also record what is allocated, what stays, and the peak"},
+    "memory_interval": {
+        "type": _size,
+        "metavar": "SIZE",
+        "help": "the mean between two samples of memory (default: 512KiB); implies --memory",
+    },
     "perf": {**_SWITCH, "help": "also run perf: kernel stacks, counters, any child program"},
     "perf_flags": {"metavar": "FLAGS", "help": "more arguments for perf record; implies --perf"},
 }
@@ -47,6 +61,8 @@ def recording_options(flags: Namespace) -> dict[str, Any]:
     options = {name: value for name in _FLAGS if (value := getattr(flags, name)) is not None}
     if "perf_flags" in options:
         options.setdefault("perf", True)
+    if "memory_interval" in options:
+        options.setdefault("memory", True)
     config.check_arguments(None, options)
     return options
 

@@ -10,7 +10,10 @@ from functools import cache
 from attrs import evolve
 
 from profcore.model.context import Context
-from profcore.model.series import Series
+from profcore.model.heap import PEAK, with_heap_events
+from profcore.model.reach import Reach, ancestors
+from profcore.model.rss import clipped
+from profcore.model.series import FREES, Series
 from profcore.model.spans import Span, holds, overlaps, union
 from profcore.model.tables import Tables
 from profcore.model.values import Diagnostic, Process, State, Window
@@ -39,6 +42,8 @@ def select_windows(tables: Tables, windows: Iterable[Window]) -> Tables:
         return [by_reach[reach] for reach in reaches if reach in by_reach]
 
     def narrow(series: Series) -> Series:
+        if series.name == FREES:  # Any thread may free a block.
+            return series
         times, contexts = series.time_ns, series.context
         rows = []
         for start, end in anywhere if series else ():
@@ -55,7 +60,10 @@ def select_windows(tables: Tables, windows: Iterable[Window]) -> Tables:
         return overlaps(anywhere, loss.start_ns, loss.end_ns)
 
     diagnostics = tuple(filter(concerns, tables.diagnostics))
-    return evolve(tables.map_series(narrow), windows=windows, diagnostics=diagnostics)
+    covered = Reach(tables, windows)
+    rss = tuple(part for track in tables.rss for part in clipped(track, covered.of(track.process)))
+    tables = evolve(tables.map_series(narrow), windows=windows, diagnostics=diagnostics, rss=rss)
+    return tables if tables.find(PEAK) is None else with_heap_events(tables)
 
 
 def select_contexts(tables: Tables, keep: Callable[[Context], bool]) -> Tables:
@@ -83,17 +91,8 @@ def select_processes(tables: Tables, keep: Callable[[Process], bool]) -> Tables:
             if w.process.id in own or (w.children and w.process.id in above)
         ),
         diagnostics=tuple(d for d in tables.diagnostics if d.process is None or keep(d.process)),
+        rss=tuple(track for track in tables.rss if keep(track.process)),
     )
-
-
-def ancestors(process: Process, processes: Mapping[int, Process]) -> set[int]:
-    """Their ids. A damaged file may hold a cycle."""
-    found: set[int] = set()
-    parent = process.parent_id
-    while parent is not None and parent not in found:
-        found.add(parent)
-        parent = processes[parent].parent_id if parent in processes else None
-    return found
 
 
 def _reaches(context: Context, processes: Mapping[int, Process]) -> Iterator[_Reach]:

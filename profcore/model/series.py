@@ -5,7 +5,7 @@ from __future__ import annotations
 from array import array
 from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Sequence, Set
+from collections.abc import Iterable, Sequence, Set
 from enum import StrEnum
 from itertools import compress
 
@@ -14,6 +14,8 @@ from attrs import Factory, define
 THREAD_TIME = "thread time"
 TASK_TIME = "task time"
 """The wall time of asyncio tasks, each along its awaits."""
+HEAP, FREES = "heap blocks", "heap frees"
+"""What the events of the heap are made from, see `heap.py`."""
 
 _STRIDE = 256
 _STRIDES_IN_A_SLAB = 512
@@ -41,6 +43,13 @@ class Series:
     stack: array[int] = Factory(lambda: array("i"))
     """The leaf node of each sample. No stack is empty."""
     context: array[int] = Factory(lambda: array("i"))
+    extra: tuple[array[int], ...] = ()
+    """More columns of 64 bits, which only the heap's series have."""
+
+    @classmethod
+    def of_columns(cls, name: str, unit: Unit, columns: Iterable[array[int]]) -> Series:
+        time_ns, weight, stack, context, *extra = columns
+        return cls(name, unit, time_ns, weight, stack, context, tuple(extra))
 
     def __len__(self) -> int:
         return len(self.time_ns)
@@ -48,11 +57,20 @@ class Series:
     @property
     def is_event(self) -> bool:
         """Whether it comes from something other than the sampler's clock, so has no rate."""
-        return self.name not in (THREAD_TIME, TASK_TIME)
+        return self.name not in (THREAD_TIME, TASK_TIME, HEAP, FREES)
+
+    @property
+    def is_hidden(self) -> bool:
+        return self.name in (HEAP, FREES)
+
+    @property
+    def kind(self) -> tuple[str, Unit, int]:
+        """Series of one kind can be joined."""
+        return self.name, self.unit, len(self.extra)
 
     @property
     def columns(self) -> tuple[array[int], ...]:
-        return self.time_ns, self.weight, self.stack, self.context
+        return self.time_ns, self.weight, self.stack, self.context, *self.extra
 
     def append(self, time_ns: int, weight: int, stack: int, context: int) -> None:
         self.time_ns.append(time_ns)
@@ -62,15 +80,15 @@ class Series:
 
     def take(self, rows: Sequence[int]) -> Series:
         columns = (array(c.typecode, map(c.__getitem__, rows)) for c in self.columns)
-        return Series(self.name, self.unit, *columns)
+        return Series.of_columns(self.name, self.unit, columns)
 
     def of_contexts(self, contexts: Set[int]) -> Series:
         kept = bytes(map(contexts.__contains__, self.context))
         columns = (array(c.typecode, compress(c, kept)) for c in self.columns)
-        return Series(self.name, self.unit, *columns)
+        return Series.of_columns(self.name, self.unit, columns)
 
     def part(self, start: int, end: int | None = None) -> Series:
-        return Series(self.name, self.unit, *(column[start:end] for column in self.columns))
+        return Series.of_columns(self.name, self.unit, (c[start:end] for c in self.columns))
 
     def extend(self, more: Series) -> None:
         for column, values in zip(self.columns, more.columns, strict=True):
@@ -123,7 +141,7 @@ def _interleaved(parts: list[Series]) -> Series:
     merged = parts[0].part(0, 0)
     done = [0] * len(parts)
     for limit in [*marks[::_STRIDES_IN_A_SLAB], 2**63]:
-        slab = Series()
+        slab = merged.part(0, 0)
         for index, part in enumerate(parts):
             end = bisect_right(part.time_ns, limit)
             if end > done[index]:

@@ -11,7 +11,7 @@ from attrs import Factory, evolve, frozen
 from profcore.model.context import Context
 from profcore.model.series import Series
 from profcore.model.spans import union
-from profcore.model.values import Diagnostic, Frame, Library, Process, State, Window
+from profcore.model.values import Diagnostic, Frame, Library, Process, RssTrack, State, Window
 
 ROOT = -1
 """The parent of a stack's outermost node."""
@@ -34,6 +34,7 @@ class Tables:
     libraries: tuple[Library, ...] = ()
     windows: tuple[Window, ...] = ()
     diagnostics: tuple[Diagnostic, ...] = ()
+    rss: tuple[RssTrack, ...] = ()
     rate: int | None = None
     """The samples a second that were asked for."""
     sources: Mapping[str, Mapping[int, str]] = Factory(dict)
@@ -64,6 +65,7 @@ class Tables:
             processes=tuple(map(change, self.processes)),
             contexts=[evolve(c, process=change(c.process)) for c in self.contexts],
             windows=tuple(evolve(w, process=change(w.process)) for w in self.windows),
+            rss=tuple(evolve(track, process=change(track.process)) for track in self.rss),
             diagnostics=tuple(
                 evolve(d, process=d.process and change(d.process)) for d in self.diagnostics
             ),

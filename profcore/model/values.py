@@ -92,6 +92,17 @@ class Window:
     """How many calls of a decorated function it stands for: itself, and earlier unsampled ones."""
     folded_ns: int = 0
     """The elapsed time of those earlier calls."""
+    memory: bool = False
+    """Whether it recorded memory too."""
+
+
+@frozen
+class RssTrack:
+    """The size of a process's resident set. Each reading holds until the next."""
+
+    process: Process
+    time_ns: tuple[int, ...]
+    size: tuple[int, ...]
 
 
 @frozen

@@ -19,6 +19,8 @@ if TYPE_CHECKING:
         native: bool | None
         unwind: Literal["auto", "fp"] | None
         children: bool | None
+        memory: bool | None
+        memory_interval: int | None
         perf: bool | None
         perf_flags: str | Sequence[str] | None
         perf_keep: bool | None
@@ -88,6 +90,16 @@ def whole_number(default: int, high: int) -> Rule:
     return Rule(default, allowed, lambda value: _is_within(value, int, 1, high), int)
 
 
+def bytes_of(text: str) -> int:
+    """Raises ValueError unless it is a size. K, KB and KiB all mean 1024."""
+    number = text.strip().lower().removesuffix("b").removesuffix("i")
+    shift = 10 * ("kmg".find(number[-1:] or "?") + 1)
+    size = float(number[:-1] if shift else number) * (1 << shift)
+    if not abs(size) < 1 << 63:
+        raise ValueError(text)
+    return round(size)
+
+
 def _is_path(value: object) -> bool:
     return hasattr(type(value), "__fspath__")
 
@@ -107,6 +119,14 @@ _VARIABLE_RULES = {
     "native": _switch(True),
     "unwind": _choice("auto", "fp"),
     "children": _switch(True),
+    "memory": _switch(False),
+    "memory_interval": Rule(
+        512 << 10,
+        "a number of bytes from 1024 to 1073741824",
+        lambda value: _is_within(value, int, 1 << 10, 1 << 30),
+        bytes_of,
+        "a size from 1KiB to 1GiB, such as 65536 or 64KiB",
+    ),
     "perf": _switch(False),
     "perf_flags": Rule("", "arguments for `perf record`", _are_perf_flags, str),
     "perf_keep": _switch(False),
@@ -153,6 +173,8 @@ class Settings:
     native: bool
     unwind: str
     children: bool
+    memory: bool
+    memory_interval: int
     perf: bool
     perf_flags: "str | Sequence[str]"
     perf_keep: bool

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections.abc import Container, Hashable, Mapping
 from math import sqrt
 from typing import NamedTuple
 
@@ -24,7 +24,7 @@ from profcore.profiles.align import align
 from profcore.profiles.profile import Profile, tables_of
 from profcore.views.calltree import outermost, own_by_frame, sum_upwards
 from profcore.views.functions import Function
-from profcore.views.noise import DEVIATIONS, LONGEST_WAIT_STEP_NS
+from profcore.views.noise import DEVIATIONS, shared_blocks, variances_beside
 from profcore.views.stacks import Stacks
 from profcore.views.text import plural
 from profcore.views.units import check_seconds, heading, measure
@@ -173,7 +173,11 @@ def diff(before: Profile, after: Profile) -> Diff:
     if not old.mode == new.mode == "wall":
         old, new = _running(old), _running(new)
     old, new = align(old, new)
-    (old_sums, old_variance), (new_sums, new_variance) = _measure(old), _measure(new)
+    shared = shared_blocks(old, new)
+    (old_sums, old_variance), (new_sums, new_variance) = (
+        _measure(old, shared),
+        _measure(new, shared),
+    )
     measures = (old_sums, new_sums, old_variance, new_variance)
     changes = [
         Change(
@@ -202,15 +206,14 @@ class _Sums(NamedTuple):
     total: Counter[Function]
 
 
-def _measure(tables: Tables) -> tuple[_Sums, _Sums]:
-    """Weights, and their variances if samples fell at random, which overstates a steady timer's."""
+def _measure(tables: Tables, shared: Container[Hashable]) -> tuple[_Sums, _Sums]:
+    """Weights, and their variances."""
     stacks = Stacks(tables, plumbing=False)
     series = stacks.samples
-    running = {i: tables.contexts[i].state is State.RUNNING for i in set(series.context)}
     variances: dict[tuple[int, int], int] = defaultdict(int)
-    for context, stack, weight in zip(series.context, series.stack, series.weight, strict=True):
-        step = weight if running[context] else min(weight, LONGEST_WAIT_STEP_NS)
-        variances[context, stack] += weight * step
+    each = variances_beside(stacks.tables, shared)
+    for context, stack, variance in zip(series.context, series.stack, each, strict=True):
+        variances[context, stack] += variance
     counted_once = list(outermost(stacks.node_parent, stacks.function))
 
     def sums(values: Mapping[tuple[int, int], int]) -> _Sums:

@@ -13,7 +13,7 @@ from profcore.model.series import THREAD_TIME, Series, SeriesJoiner, Unit
 from profcore.model.sources import SourceJoiner
 from profcore.model.tables import Tables, TablesBuilder
 from profcore.model.trim import copy_series, sampled_frames
-from profcore.model.values import Diagnostic, Library, Process, Window, joined_libraries
+from profcore.model.values import Diagnostic, Library, Process, RssTrack, Window, joined_libraries
 
 
 def merge_tables(parts: Iterable[Tables]) -> Tables:
@@ -27,11 +27,12 @@ def merge_tables(parts: Iterable[Tables]) -> Tables:
 class _Merger:
     def __init__(self) -> None:
         self.builder = TablesBuilder()
-        self.series: dict[tuple[str, Unit], SeriesJoiner] = defaultdict(SeriesJoiner)
+        self.series: dict[tuple[str, Unit, int], SeriesJoiner] = defaultdict(SeriesJoiner)
         self.processes: list[Process] = []
         self.libraries: list[Library] = []
         self.windows: list[Window] = []
         self.diagnostics: list[Diagnostic] = []
+        self.rss: list[RssTrack] = []
         self.rates: set[int | None] = set()
         self.sources = SourceJoiner()
         self.next_scope = count(1).__next__
@@ -53,13 +54,14 @@ class _Merger:
 
         for series in copy_series(part, self.builder, convert):
             # A copy, as the joiner changes it.
-            self.series[series.name, series.unit].add(series.part(0))
+            self.series[series.kind].add(series.part(0))
         for window in part.windows:
             scope = None if window.task_scope is None else scopes[window.task_scope]
             self.windows.append(evolve(window, task_scope=scope))
         self.processes += part.processes
         self.libraries += part.libraries
         self.diagnostics += part.diagnostics
+        self.rss += part.rss
         self.rates.add(part.rate)
         self._add_sources(part)
 
@@ -80,5 +82,6 @@ class _Merger:
             libraries=joined_libraries(self.libraries),
             windows=tuple(sorted(self.windows, key=lambda window: window.start_ns)),
             diagnostics=tuple(self.diagnostics),
+            rss=tuple(self.rss),
             rate=next(iter(self.rates)) if len(self.rates) == 1 else None,
         )

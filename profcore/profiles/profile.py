@@ -15,6 +15,7 @@ from profcore.formats.profcore.file import from_bytes, to_bytes
 from profcore.formats.report import report
 from profcore.formats.save import save, with_masked_commands
 from profcore.model.context import GIL_HOLDER, TASK
+from profcore.model.heap import EVENTS, heap_of, without_heap
 from profcore.model.recount import recounted
 from profcore.model.select import select_contexts, select_processes, select_windows
 from profcore.model.series import TASK_TIME, Series, Unit
@@ -35,6 +36,8 @@ class Profile:
     """Get one from a window, from `load` or from `merge`: the constructor is private."""
 
     _get_tables: Callable[[], Tables]
+    _whole: Profile | None = None
+    """For an event of the heap, what it was taken from: other windows have another peak."""
 
     @classmethod
     def _deferred(cls, build: Callable[[], Tables]) -> Profile:
@@ -99,6 +102,11 @@ class Profile:
         """The elapsed time during which a window was open."""
         return self._tables.duration_ns / 1e9
 
+    @property
+    def peak_rss(self) -> int | None:
+        """In bytes, the largest resident set that any of its processes had, if that is known."""
+        return max((max(track.size) for track in self._tables.rss), default=None)
+
     def total(self, name: str | None = None, *, file: str | None = None) -> float:
         """The weight of all samples, or of those with a frame of that name, each counted once.
 
@@ -152,6 +160,12 @@ class Profile:
         `since` and `until` are times, or lengths of time before the profile's end, such as "10m".
         `last` is a length of time up to that end, or up to `until`.
         """
+        if self._whole:
+            whole = self._whole.filter(
+                process=process, pid=pid, tid=tid, window=window, state=state, task=task,
+                host=host, worker=worker, labels=labels, since=since, until=until, last=last,
+            )  # fmt: skip
+            return whole.event(self._tables.samples.name)
         if state is not None and state not in list(State):
             raise ConfigError(f"state must be one of {', '.join(State)}, not {state!r}")
         _check_type("process", process, Process | int, "a Process or its id")
@@ -180,7 +194,9 @@ class Profile:
                 ),
             )
         if wanted:
-            tables = select_contexts(tables, lambda context: context.labels.items() >= set(wanted))
+            tables = select_contexts(
+                without_heap(tables), lambda c: c.labels.items() >= set(wanted)
+            )
         if dict(wanted).get("state", State.RUNNING) != State.RUNNING or GIL_HOLDER in dict(wanted):
             tables = _wall_only(tables)
         return Profile._of(tables if tables is self._tables else recounted(tables))
@@ -196,8 +212,12 @@ class Profile:
         if series is None or not series.is_event:
             known = ", ".join(map(repr, self.events))
             remedy = f"it has {known}" if known else "record with perf=True, perf_flags='-e NAME'"
+            if name in EVENTS and set(EVENTS).isdisjoint(self.events):
+                remedy = "record with memory=True, or --memory"
             raise ConfigError(f"the profile has no event {name!r}: {remedy}")
-        return Profile._of(recounted(self._tables.only(series)))
+        tables = recounted(self._tables.only(series))
+        is_made = series.extra and heap_of(self._tables) is not None
+        return evolve(Profile._of(tables), whole=self if is_made else None)
 
     def report(
         self,

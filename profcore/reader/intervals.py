@@ -21,6 +21,7 @@ from profcore.errors import reason
 from profcore.formats.atomic import WRITER, remove_temporary_files
 from profcore.formats.profcore.chunks import END, HEADER, ChunkWriter
 from profcore.formats.profcore.intervals import file_name
+from profcore.model.heap import heap_of
 from profcore.model.sources import SourceJoiner
 from profcore.model.tables import Tables
 from profcore.model.times import clipped_windows, end_of, shifted
@@ -28,6 +29,7 @@ from profcore.model.values import Diagnostic, Library, joined_libraries
 from profcore.options import outputs, real
 from profcore.options.servers import Secrets
 from profcore.reader import destination
+from profcore.reader.held import Held
 from profcore.reader.orders import Order, Plan
 from profcore.reader.parts import Part, Parts
 from profcore.reader.rotation import Rotation
@@ -48,6 +50,7 @@ class Intervals:
         self._is_own_process = is_own_process
         order.put_ns = order.put_ns or order.since_ns
         self._begin_parts()
+        self._held, self._shift_ns = Held(is_late=bool(order.intervals)), 0
         self._service = outputs.as_file_name(self._plan.service)
         self._rotation = Rotation(order.path, self._service, self._plan.keep_bytes)
         self._servers: Servers | None = None
@@ -117,6 +120,8 @@ class Intervals:
                 self._save(parts, self.until_ns + epoch_ns)
         except Exception as error:
             order.count_loss("", 1, reason(error))
+            if not parts:
+                self._held.lose_interval()
         order.put_ns, order.intervals = end_ns, order.intervals + 1
         if not parts:
             self._begin_parts()
@@ -139,7 +144,12 @@ class Intervals:
         for part in self._parts.make(self.order.owner, self._windows(), end_ns, late):
             tables = self._with_sources(part).located()
             windows = clipped_windows(tables, since_ns + recorded_ns, _ALWAYS)
-            made.append(shifted(evolve(tables, windows=windows, libraries=libraries), shift_ns))
+            tables = self._held.add_to(evolve(tables, windows=windows, libraries=libraries))
+            if shift_ns != self._shift_ns and heap_of(tables):
+                step = Diagnostic(*causes.HELD_TWICE[:2], 1, causes.HELD_TWICE.message)
+                tables = evolve(tables, diagnostics=(*tables.diagnostics, step))
+            self._shift_ns = shift_ns
+            made.append(shifted(tables, shift_ns))
             since_ns = part.until_ns
         return made
 

@@ -50,4 +50,5 @@ class Inheritance:
     def _publish(self) -> None:
         held = self.windows.values()
         self._page.heir_of_wall = any(copy.settings.mode == "wall" for copy, _ in held)
+        self._page.heir_of_memory = any(copy.settings.memory for copy, _ in held)
         self._page.heir_of = min((count for _, count in held), default=0)

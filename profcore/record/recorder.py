@@ -30,13 +30,16 @@ _LINGERING_NS = lib.PC_LINGER_NS // 2
 """A window that opens this soon after another finds the timers still running."""
 _IMPORT_FAILURES = (ImportError, OSError, MemoryError)
 """Of a program that has run out of descriptors or memory, or changed its user."""
+_RSS_AFTER_NS = 10_000_000
+"""A window that is this long reads the size of the resident set at its end."""
 _CHANNELS = {
-    (mode, children): tuple(
-        wall | descendants
-        for wall in {0, lib.PC_CHANNEL_WALL if mode == "wall" else 0}
-        for descendants in {0, lib.PC_CHANNEL_CHILDREN if children else 0}
+    (mode, memory, children): tuple(
+        kind | descendants
+        for kind in {0, lib.PC_CHANNEL_WALL * (mode == "wall"), lib.PC_CHANNEL_MEMORY * memory}
+        for descendants in {0, lib.PC_CHANNEL_CHILDREN * children}
     )
     for mode in ("cpu", "wall")
+    for memory in (False, True)
     for children in (False, True)
 }
 
@@ -96,6 +99,8 @@ class Recorder:
         for window in self.inheritance.windows:
             self._sample_by(parent._sampling)
             self.page.spool_limit = window.settings.spool_limit_mb << 20
+            if window.settings.memory:
+                self.page.memory_interval = window.settings.memory_interval
             if window.group and window.group == parent.continuous_group:
                 self.continuous_group, self.page.continuous = window.group, page.HEIR
 
@@ -151,6 +156,7 @@ class Recorder:
             threads.unfollow()
             tasks.unfollow()
             raise OSError(error, f"cannot start the collector thread: {real.strerror(error)}")
+        gil.hook_allocators()
 
     def record_setup_cpu(self) -> None:
         """In a new child. Its thread's time so far is in no sample, but for its start-up."""
@@ -199,8 +205,10 @@ class Recorder:
             self._narrow(window)
         if settings.perf:
             self._supervisor().open_window(settings)
-        window.channels = _CHANNELS[settings.mode, settings.children]
+        window.channels = _CHANNELS[settings.mode, settings.memory, settings.children]
         must_sync = self._apply_options(window)
+        if settings.memory:
+            must_sync |= self._apply_memory_interval(settings)
         for index in window.channels:
             channel = self._channels[index]
             channel.open = count = channel.open + 1
@@ -242,6 +250,14 @@ class Recorder:
         window.rate = self._sampling[0]
         return changed
 
+    def _apply_memory_interval(self, settings: Settings) -> bool:
+        """Likewise. The weights hold with any."""
+        is_first = not self._channels[lib.PC_CHANNEL_MEMORY].open
+        changed = is_first and self.page.memory_interval != settings.memory_interval
+        if changed:
+            self.page.memory_interval = settings.memory_interval
+        return bool(changed)
+
     def _sample_by(self, sampling: tuple[int, bool, str, int]) -> None:
         self._sampling = self.page.rate, self.page.native, unwind, self.page.signals = sampling
         self.page.frame_pointers_only = unwind == "fp"
@@ -255,6 +271,8 @@ class Recorder:
         if must_sync:
             self.page.spool_limit = settings.spool_limit_mb << 20
             lib.pc_collector_sync()
+        if settings.memory:
+            gil.hook_allocators()
         window.start_ns = monotonic_ns()
         gil.stand(window.key, layout.WINDOW, window.pack(0, 0))
 
@@ -287,7 +305,12 @@ class Recorder:
         return True
 
     def _end(self, window: "OpenWindow") -> None:
-        window.end_ns = now = monotonic_ns()
+        if window.settings.memory:
+            gil.hook_allocators()  # So it is known if another tool has removed them.
+        if (now := monotonic_ns()) - window.start_ns > _RSS_AFTER_NS:
+            gil.note_rss()
+            now = monotonic_ns()
+        window.end_ns = now
         for index in window.channels:
             channel = self._channels[index]
             channel.closed_ns = now

@@ -51,6 +51,7 @@ class Window:
             self.flags
             | (self.name is not None) * layout.NAMED
             | (self.settings.mode == "wall") * layout.WALL
+            | self.settings.memory * layout.MEMORY
             | self.settings.children * layout.CHILDREN
             | self.settings.source * layout.SOURCE,
             self.rate,

@@ -7,17 +7,18 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
 from operator import lt
 from struct import Struct
+from typing import Any
 
 from profcore.spool import layout
 from profcore.spool.records import (
+    ROWS,
     Bytecode,
     Code,
     Labels,
     Module,
-    RawSample,
     Thread,
     parse_module,
-    span_of_samples,
+    span_of_rows,
     text,
 )
 
@@ -69,6 +70,28 @@ class Rows:
         return self._run_start <= id < self._run_end or bool(self.get(id, ()))
 
 
+class Batches:
+    """The records of one of `ROWS`."""
+
+    def __init__(self, kind: int) -> None:
+        self._kind = kind
+        self._batches: list[tuple[int, bytes]] = []  # With the earliest time of each.
+        self._latest_ns = array("q")  # Never falls, so that it can be searched.
+
+    def add(self, payload: bytes) -> None:
+        earliest_ns, latest_ns = span_of_rows(self._kind, payload)
+        self._batches.append((earliest_ns, payload))
+        self._latest_ns.append(max(latest_ns, *self._latest_ns[-1:], 0))
+
+    def rows(self, start_ns: int, end_ns: int, reach_ns: int) -> Iterator[Any]:
+        for index in range(bisect_left(self._latest_ns, start_ns), len(self._batches)):
+            earliest_ns, payload = self._batches[index]
+            if earliest_ns <= end_ns:
+                yield from ROWS[self._kind].iter_unpack(payload)
+            elif self._latest_ns[index] > end_ns + reach_ns:
+                break
+
+
 class Contents:
     """Takes the records of consecutive segments, in order."""
 
@@ -84,14 +107,11 @@ class Contents:
         self.threads: dict[int, Thread] = {}
         self.task_names: dict[int, str] = {}
         self.outer_scopes: dict[int, int] = {}
-        self._batches: list[tuple[int, bytes]] = []  # With the earliest time of each.
-        self._latest_ns = array("q")  # Never falls, so that it can be searched.
+        self.batches = {kind: Batches(kind) for kind in ROWS}
 
     def take(self, kind: int, payload: bytes) -> None:
-        if kind == layout.SAMPLES:
-            earliest_ns, latest_ns = span_of_samples(payload)
-            self._batches.append((earliest_ns, payload))
-            self._latest_ns.append(max(latest_ns, *self._latest_ns[-1:], 0))
+        if kind in ROWS:
+            self.batches[kind].add(payload)
         elif kind == layout.NODES:
             words = array("I", payload)
             if not all(map(lt, words[1::3], words[::3])):
@@ -123,11 +143,3 @@ class Contents:
             self.task_names[number] = text(payload[layout.TASK_HEAD.size :])
         elif kind == layout.TASK_SCOPE:
             self.outer_scopes.update(layout.TASK_SCOPE_BODY.iter_unpack(payload))
-
-    def samples(self, start_ns: int, end_ns: int, reach_ns: int) -> Iterator[RawSample]:
-        for index in range(bisect_left(self._latest_ns, start_ns), len(self._batches)):
-            earliest_ns, payload = self._batches[index]
-            if earliest_ns <= end_ns:
-                yield from layout.SAMPLE.iter_unpack(payload)
-            elif self._latest_ns[index] > end_ns + reach_ns:
-                break

@@ -44,6 +44,8 @@ class Facts:
         self.notices: list[Notice] = []
         self.dropped: list[Notice] = []
         self.own_cpu: list[Notice] = []
+        self.rss: list[Notice] = []
+        self.heap_notices: list[Notice] = []
         self.metadata: dict[str, list[dict[str, Any]]] = defaultdict(list)
         self.python_names: dict[int, list[tuple[int, bool, str]]] = {}
         self.listed: Counter[tuple[str, str | None]] = Counter()
@@ -86,9 +88,15 @@ class Facts:
     def _file(self, kind: int, payload: bytes, is_wanted: bool) -> None:
         """Puts a record in its place, or takes it out."""
         if kind == layout.NOTICE:
-            notice = Notice._make(layout.NOTICE_BODY.unpack(payload))
-            lists = {layout.DROPPED: self.dropped, layout.OWN_CPU: self.own_cpu}
-            _place(lists.get(notice.kind, self.notices), notice, _TIME, is_wanted)
+            library = text(payload[layout.NOTICE_BODY.size :]) or None
+            notice = Notice._make((*layout.NOTICE_BODY.unpack_from(payload), library))
+            lists = {
+                layout.DROPPED: self.dropped,
+                layout.OWN_CPU: self.own_cpu,
+                layout.RSS: self.rss,
+            }
+            others = self.heap_notices if notice.kind > layout.RSS else self.notices
+            _place(lists.get(notice.kind, others), notice, _TIME, is_wanted)
         elif kind == layout.METADATA:
             name, fields = json.loads(payload)
             _place(self.metadata[name], dict(fields), _order_of_metadata, is_wanted)

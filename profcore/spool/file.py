@@ -67,7 +67,7 @@ class Spool:
         self.windows, self.metadata = light.windows, light.metadata
         self.notices, self.own_cpu = light.notices, light.own_cpu
         self.listed, self.sampled_modules = light.listed, light.sampled_modules
-        self.routes = light.routes
+        self.routes, self.rss, self.heap_notices = light.routes, light.rss, light.heap_notices
         self.evictions: list[Eviction] = []
         self._segments: list[_Segment] = []
         self._newest: _Segment | None = None
@@ -181,13 +181,14 @@ class Spool:
             segment.extend(self.page.written_ns, self.page.written_ns)
 
     def _take(self, segment: _Segment, kind: int, payload: bytes) -> None:
-        if kind == layout.SAMPLES:
-            self._index(segment, payload)
+        if kind in records.ROWS:
+            self._index(segment, kind, payload)
         elif kind in facts.KINDS:
             self._facts.take(kind, payload, segment.held)
             if kind == layout.NOTICE:
-                since_ns, time_ns, notice, _ = layout.NOTICE_BODY.unpack(payload)
+                since_ns, time_ns, notice, _ = layout.NOTICE_BODY.unpack_from(payload)
                 # A drop is told only when there is room again.
+                time_ns = since_ns if notice in layout.TOLD_AHEAD else time_ns
                 segment.extend(since_ns if notice == layout.DROPPED else time_ns, time_ns)
         elif kind == layout.OPENING:
             time_ns = layout.OPENING_BODY.unpack(payload)[0]
@@ -211,10 +212,10 @@ class Spool:
             unexplained = [e for e in self.evictions if not e.segment and e.since_ns > until_ns]
             self.evictions = [e for e in evictions if e.samples > 0] + unexplained
 
-    def _index(self, segment: _Segment, payload: bytes) -> None:
-        earliest_ns, latest_ns = records.span_of_samples(payload)
+    def _index(self, segment: _Segment, kind: int, payload: bytes) -> None:
+        earliest_ns, latest_ns = records.span_of_rows(kind, payload)
         segment.extend(earliest_ns, latest_ns)
-        segment.samples += len(payload) // layout.SAMPLE.size
+        segment.samples += len(payload) // records.ROWS[kind].size
         self._latest_ns = max(self._latest_ns, latest_ns)
         segment.mark_times.append(self._latest_ns)
         segment.mark_positions.append(segment.position)
@@ -294,7 +295,15 @@ class Spool:
             self.release()
         for segment in wanted:
             self._load(segment)
-        return self._contents.samples(start_ns, end_ns, reach_ns)
+        return self._contents.batches[layout.SAMPLES].rows(start_ns, end_ns, reach_ns)
+
+    def blocks(self, start_ns: int, end_ns: int) -> Iterator[records.RawBlock]:
+        """As `samples`, and after a call of that for the same span."""
+        return self._contents.batches[layout.BLOCKS].rows(start_ns, end_ns, _NEVER)
+
+    def frees(self, start_ns: int, end_ns: int) -> Iterator[tuple[int, int]]:
+        """Likewise. Each is its time, and that of its block's first sample."""
+        return self._contents.batches[layout.FREES].rows(start_ns, end_ns, _NEVER)
 
     def _load(self, segment: _Segment) -> None:
         start = self._contents.positions.get(segment.number, 0)

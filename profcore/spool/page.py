@@ -2,13 +2,13 @@
 
 from profcore.spool import layout
 
-MAGIC = b"PCSPOOL5"
+MAGIC = b"PCSPOOL6"
 """A spool is private to one version: change this with any layout. It is written last."""
 SIZE = layout.PAGE.size
 HEAD_SIZE = 4096
 """The page without its mailbox."""
 SUFFIX = ".spool"
-COLLECTING, MAPPED, VISIT, SAMPLES, WAITS, DESCENDANTS = range(6)
+COLLECTING, MAPPED, VISIT, SAMPLES, WAITS, MEMORY, DESCENDANTS = range(7)
 """The bytes of its file that are locked. See `pc_lock`."""
 
 RUNNING, EXITED, EXECUTED = 0, 1, 2

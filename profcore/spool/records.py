@@ -13,6 +13,8 @@ from profcore.spool import layout
 
 RawSample = tuple[int, int, int, int, int, int, int, int, int, int]
 """The fields of `layout.SAMPLE`."""
+RawBlock = tuple[int, int, int, int, int, int, int, int, int, int]
+"""The fields of `layout.BLOCK`."""
 DAMAGE = -1
 """The kind of bytes that are no record."""
 NONSENSE = (
@@ -28,7 +30,6 @@ NONSENSE = (
 
 _MAGIC = struct.pack("<I", layout.MAGIC)
 _LARGEST_RECORD = 64 << 20
-_WORDS_IN_SAMPLE = layout.SAMPLE.size // 8
 
 
 class Code(NamedTuple):
@@ -75,6 +76,7 @@ class Notice(NamedTuple):
     time_ns: int
     kind: int
     value: int
+    library: str | None = None
 
 
 class Eviction(NamedTuple):
@@ -126,13 +128,19 @@ def parse_module(payload: bytes) -> tuple[int, Module]:
     return id, Module(path, build_id or None, identity, copy, flags, fd)
 
 
-def span_of_samples(payload: bytes) -> tuple[int, int]:
+ROWS = {layout.SAMPLES: layout.SAMPLE, layout.BLOCKS: layout.BLOCK, layout.FREES: layout.FREE}
+"""The kinds of records that hold many rows, each of which begins with its time."""
+
+
+def span_of_rows(kind: int, payload: bytes) -> tuple[int, int]:
     """A wait reaches back from its time by its amount."""
-    if len(payload) % layout.SAMPLE.size:
+    size = ROWS[kind].size
+    if len(payload) % size:
         raise ValueError("a partial sample")
     words = array("q", payload)
-    times, amounts = words[::_WORDS_IN_SAMPLE], words[2::_WORDS_IN_SAMPLE]
-    return min(map(sub, times, amounts)), max(times)
+    times = words[:: size // 8]
+    starts = map(sub, times, words[2 :: size // 8]) if kind == layout.SAMPLES else times
+    return min(starts), max(times)
 
 
 def split(data: bytes, is_final: bool) -> Iterator[tuple[int, bytes, int]]:

@@ -34,6 +34,15 @@ class Scale(NamedTuple):
         return f"{self.number(weight, sign)} {self.symbol}".rstrip()
 
 
+def size_text(size: int, error: float = 0) -> str:
+    """Three digits, in its own unit. An error too small for those is left out."""
+    scale = Scale.of(Unit.BYTES, size)
+    digits = (size < 100 * scale.size) + (size < 10 * scale.size) if scale.size > 1 else 0
+    scale = scale._replace(digits=digits)
+    is_shown = round(error / scale.size, digits)
+    return f"{scale.number(size)} ± {scale.text(error)}" if is_shown else scale.text(size)
+
+
 def measure(tables: Tables) -> str:
     """`CPU time`, `wall time`, or the name of an event."""
     if tables.samples.is_event:

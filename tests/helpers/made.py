@@ -3,6 +3,7 @@
 from attrs import evolve
 
 from profcore.model.context import Context, as_pairs
+from profcore.model.heap import completed, new_heap
 from profcore.model.series import TASK_TIME, Series, Unit
 from profcore.model.tables import TablesBuilder
 from profcore.model.values import (
@@ -11,6 +12,7 @@ from profcore.model.values import (
     FrameKind,
     Library,
     Process,
+    RssTrack,
     Stage,
     State,
     Window,
@@ -43,7 +45,7 @@ class Maker:
 
     def __init__(self):
         self.builder = TablesBuilder()
-        self.series = Series()
+        self.series, self.heap = Series(), new_heap()
         self.processes = {MAIN.id: MAIN}
         self.now = EPOCH
 
@@ -61,21 +63,48 @@ class Maker:
             self.series.append(self.now, round(ms * MS), node, context)
         return self
 
+    def block(self, stack, size, from_ms, until_ms=None, *, weight=None, age_ms=0, **where):
+        """A sample of the heap. Give them in order of time."""
+        node = self.builder.stack(python(f) if isinstance(f, str) else f for f in stack)
+        process = where.get("process", MAIN)
+        context = self.builder.context(
+            Context(process, where.get("tid", process.pid), "MainThread")
+        )
+        self.processes[process.id], weight = process, weight or size
+        lifetime = 0 if until_ms is None else round((until_ms - from_ms) * MS)
+        row = (
+            EPOCH + round(from_ms * MS),
+            weight,
+            node,
+            context,
+            size,
+            age_ms * MS,
+            lifetime,
+            weight,
+        )
+        for column, value in zip(self.heap.columns, row, strict=True):
+            column.append(value)
+        return self
+
     def part(self, rows, name, unit="seconds"):
         """Some of the samples, as another series."""
         return evolve(self.series.take(rows), name=name, unit=Unit(unit))
 
     def tables(self, mode="cpu", **fields):
         defaults = {
-            "series": (self.series,),
+            "series": (self.series, self.heap) if self.heap else (self.series,),
             "processes": tuple(self.processes.values()),
-            "windows": (Window(None, MAIN, mode, EPOCH, self.now),),
+            "windows": (Window(None, MAIN, mode, EPOCH, self.now, memory=bool(self.heap)),),
             "rate": 1000,
         }
-        return evolve(self.builder.tables(), **defaults | fields)
+        return completed(evolve(self.builder.tables(), **defaults | fields))
 
     def profile(self, mode="cpu", **fields):
         return Profile._of(self.tables(mode, **fields))
+
+
+def rss(sizes_by_ms, process=MAIN):
+    return RssTrack(process, tuple(EPOCH + ms * MS for ms in sizes_by_ms), (*sizes_by_ms.values(),))
 
 
 ODD_NAMES = (

@@ -11,7 +11,7 @@ from helpers.paths import NATIVE
 
 ORDER = [
     *("base", "elf", "unwind", "os", "spool", "cpython"),
-    *("capture", "stacks", "asyncio", "collector", "gil"),
+    *("capture", "heap", "stacks", "asyncio", "collector", "gil"),
 ]
 
 

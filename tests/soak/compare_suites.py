@@ -1,6 +1,6 @@
 """Runs other projects' tests with and without PROFCORE=all, and compares the outcome of each.
 
-    python tests/soak/compare_suites.py [--keep DIRECTORY] [SUITE ...]
+    python tests/soak/compare_suites.py [--memory] [--keep DIRECTORY] [SUITE ...]
 
 The interpreter needs profcore, CPython's `test` package and, for NumPy's suites, numpy, pytest and
 hypothesis. The status is 1 when a test differs that docs/safety.md does not list.
@@ -28,6 +28,9 @@ CPYTHON = [
     "test_ctypes",
 ]
 NUMPY = ["numpy.fft", "numpy.linalg.tests.test_linalg", "numpy._core.tests.test_multithreading"]
+OF_MEMORY = ["test_tracemalloc", "test_capi.test_mem", "test_gc", "test_bytes", "test_import"]
+OF_MEMORY += ["numpy._core.tests.test_multiarray", "numpy._core.tests.test_mem_policy"]
+PROFILED = {"PROFCORE": "all"}
 REPEATS = 3
 HANGS_BY_ITSELF = "test_print_exception_gh_102056"
 """Now and then it recurses for ever, also without profcore."""
@@ -54,7 +57,7 @@ def outcomes(suite, folder, profiled, only=()):
     report = folder / "report.xml"
     report.unlink(missing_ok=True)
     environment = {k: v for k, v in os.environ.items() if not k.startswith("PROFCORE")}
-    environment |= {"PROFCORE": "all"} if profiled else {}
+    environment |= PROFILED if profiled else {}
     with open(folder / "log.txt", "wb") as log:
         streams = {"stdin": subprocess.DEVNULL, "stdout": log, "stderr": log}
         subprocess.run(command(suite, report, only), cwd=folder, env=environment, **streams)
@@ -106,14 +109,17 @@ def try_to_compare(suite, folder):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("suites", nargs="*", default=CPYTHON + NUMPY, metavar="SUITE")
+    parser.add_argument("suites", nargs="*", metavar="SUITE")
+    parser.add_argument("--memory", action="store_true", help="record it too, in more suites")
     parser.add_argument("--keep", type=Path, metavar="DIRECTORY", help="where to leave the logs")
     parser.add_argument("--jobs", type=int, default=1, help="suites to run at once")
     arguments = parser.parse_args()
+    suites = arguments.suites or CPYTHON + NUMPY + OF_MEMORY * arguments.memory
+    PROFILED["PROFCORE_MEMORY"] = str(int(arguments.memory))
     signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job ignores it.
     with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor(arguments.jobs) as pool:
         folder = (arguments.keep or Path(scratch)).resolve()
-        agreed = list(pool.map(lambda suite: try_to_compare(suite, folder), arguments.suites))
+        agreed = list(pool.map(lambda suite: try_to_compare(suite, folder), suites))
     return 0 if all(agreed) else 1
 
 

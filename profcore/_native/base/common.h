@@ -20,6 +20,9 @@
  * no allocation, no loader and no Python API. It may change errno, which the handler restores. */
 #define PC_SIGNAL_SAFE
 
+/* Has no frame of its own, also without optimization. */
+#define PC_INLINE static inline __attribute__((always_inline))
+
 /* Marks a hook whose frame stands among the program's. The linker gathers such functions in one
  * range of code, which is left out of all stacks. */
 #define PC_HIDDEN_HOOK __attribute__((section("pc_hidden")))

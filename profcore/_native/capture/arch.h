@@ -42,6 +42,23 @@ static inline void pc_return_from_call(ucontext_t *context, long result) {
     context->uc_mcontext.gregs[REG_RIP] += PC_CALL_SIZE;
 }
 
+PC_INLINE uintptr_t pc_thread_pointer(void) {
+    uintptr_t pointer;
+    __asm__("mov %%fs:0, %0" : "=r"(pointer));
+    return pointer;
+}
+
+/* Those that a call keeps, which is all that unwinding needs. */
+PC_INLINE void pc_registers_here(struct pc_registers *out) {
+    *out = (struct pc_registers){.known = 1 << 3 | 1 << 6 | 1 << 7 | 0xf << 12};
+    __asm__ volatile("mov %%rbx, 8*3(%1); mov %%rbp, 8*6(%1); mov %%rsp, 8*7(%1)\n"
+                     "mov %%r12, 8*12(%1); mov %%r13, 8*13(%1); mov %%r14, 8*14(%1)\n"
+                     "mov %%r15, 8*15(%1); lea 0(%%rip), %0"
+                     : "=a"(out->pc)
+                     : "D"(out->value)
+                     : "memory");
+}
+
 #elif defined(__aarch64__)
 
 #define PC_OWN_ARCH PC_ARCH_AARCH64
@@ -74,6 +91,21 @@ static inline long pc_call_number_at_signal(const ucontext_t *context) {
 static inline void pc_return_from_call(ucontext_t *context, long result) {
     context->uc_mcontext.regs[0] = (uint64_t)result;
     context->uc_mcontext.pc += PC_CALL_SIZE;
+}
+
+PC_INLINE uintptr_t pc_thread_pointer(void) {
+    return (uintptr_t)__builtin_thread_pointer();
+}
+
+PC_INLINE void pc_registers_here(struct pc_registers *out) {
+    *out = (struct pc_registers){.known = UINT32_MAX << 19};
+    __asm__ volatile("stp x19, x20, [%1, 8*19]; stp x21, x22, [%1, 8*21]\n"
+                     "stp x23, x24, [%1, 8*23]; stp x25, x26, [%1, 8*25]\n"
+                     "stp x27, x28, [%1, 8*27]; stp x29, x30, [%1, 8*29]\n"
+                     "mov x9, sp; str x9, [%1, 8*31]; adr %0, ."
+                     : "=r"(out->pc)
+                     : "r"(out->value)
+                     : "x9", "memory");
 }
 
 #else

@@ -4,10 +4,8 @@
 #include <pthread.h>
 
 #include "base/clock.h"
-#include "base/fork_reset.h"
 #include "capture/arch.h"
 #include "capture/call_number.h"
-#include "capture/labels.h"
 #include "capture/resume.h"
 #include "capture/slots.h"
 #include "capture/task_tag.h"
@@ -20,17 +18,16 @@
 #define CREDIT_MAX (2 * PC_MILLISECOND)
 /* A sample that took longer than this was perhaps preempted, so the CPU clock gives its cost. */
 #define USUAL_COST (20 * PC_MICROSECOND)
-#define SPARE_PYTHON_FRAMES 32
 
-struct pc_ring pc_captures;
 struct sigaction pc_previous_actions[PC_SIGNAL_COUNT];
 pthread_key_t pc_task_key;
 _Atomic bool pc_has_task_key;
 static _Atomic int64_t period_ns;
-static _Atomic bool native;
+static _Atomic bool follows_growth;
 
 void pc_handler_configure(struct pc_settings settings) {
-    native = settings.native;
+    pc_captures_native = settings.native;
+    follows_growth = settings.memory_interval;
     period_ns = settings.period_ns;
 }
 
@@ -45,83 +42,42 @@ static bool within_budget(struct pc_handler_state *state, int64_t cpu_ns) {
     return state->credit_ns > 0;
 }
 
-/* The caller releases `delta`. */
-static struct pc_capture *capture_stacks(struct pc_slot *slot, const ucontext_t *context,
-                                         int64_t now, struct pc_stack_delta *delta) {
-    uint64_t sp = pc_sp_at_signal(context);
-    struct pc_stack_range stack = pc_own_stack(sp);
-    struct pc_stack_span span = pc_stack_span(stack, sp, PC_RED_ZONE);
-    if (!native)
-        span.size = 0;
-    delta->size = span.size;
-    /* Without an event, samples are too rare for a delta to save much. That also spares valgrind,
-     * which objects to comparing unset bytes. */
-    if (slot->event_ns)
-        pc_delta_find(delta, span, now);
-    struct pc_found_labels labels = pc_labels_of_own_thread();
-    /* The depth is known only after the walk. If the guess was short, the second try fits. */
-    for (int attempt = 0; attempt < 2; attempt++) {
-        size_t room = slot->handler.python_depth + SPARE_PYTHON_FRAMES;
-        size_t size = room * sizeof(struct pc_python_frame) + delta->size + labels.size;
-        struct pc_capture *capture = pc_ring_reserve(&pc_captures, sizeof *capture + size);
-        if (!capture)
-            return NULL;
-        capture->raw = (struct pc_raw_stack){
-            .registers = &capture->registers,
-            .span = span,
-            .python = {.frames = (struct pc_python_frame *)(capture + 1), .capacity = room}};
-        struct pc_python_walk *python = &capture->raw.python;
-        pc_python_walk_own(python, sp, span.fit == PC_STACK_OUTSIDE ? 0 : stack.top,
-                           slot->may_call);
-        slot->handler.python_depth = (uint32_t)python->count;
-        if (python->count > room) {
-            pc_ring_abandon(capture);
-            continue;
-        }
-        pc_registers_at_signal(context, &capture->registers);
-        uint8_t *bytes = (uint8_t *)(python->frames + room);
-        capture->raw.bytes = bytes;
-        capture->raw.labels = bytes + delta->size;
-        if (pc_labels_copy(&labels, bytes + delta->size))
-            capture->raw.labels_size = labels.size;
-        capture->delta = *delta;
-        pc_delta_copy(delta, span, bytes);
-        return capture;
-    }
-    return NULL;
-}
-
-/* `owed_ns` is the time that the sample stands for. If it is skipped or lost, that time stays owed,
- * and goes to the thread's next sample. */
-static void take_sample(struct pc_slot *slot, enum pc_sample_kind kind, int64_t *owed_ns,
-                        const ucontext_t *context) {
+/* `owed` is the time, or for faults the bytes, that the sample stands for. If it is skipped or
+ * lost, that stays owed, and goes to the thread's next sample. */
+static void take_sample(struct pc_slot *slot, enum pc_item_kind item, enum pc_sample_kind kind,
+                        int64_t *owed, const ucontext_t *context) {
     struct pc_handler_state *state = &slot->handler;
+    struct pc_skipped *skipped = &state->skipped[item];
     int64_t now = pc_now(), cpu_ns = pc_thread_cpu(0);
     if (!within_budget(state, cpu_ns)) {
-        count(&state->throttled);
+        count(&skipped->throttled);
         return;
     }
     bool in_window = pc_control_take_sample(now);
     struct pc_stack_delta delta = {.baseline = -1};
-    struct pc_capture *capture = in_window ? capture_stacks(slot, context, now, &delta)
-                                           : pc_ring_reserve(&pc_captures, sizeof *capture);
+    struct pc_registers registers = {0};
+    pc_registers_at_signal(context, &registers);
+    struct pc_capture *capture =
+        in_window ? pc_capture_stacks(slot, &registers, now, &state->python_depth, &delta)
+                  : pc_ring_reserve(&pc_captures, sizeof *capture);
     if (capture) {
+        capture->kind = item;
         capture->slot = (uint32_t)(slot - pc_slots);
         capture->has_stack = in_window;
-        capture->raw.time_ns = now;
+        capture->growth = follows_growth ? pc_own_growth(state, cpu_ns) : (struct pc_growth){0};
         capture->sample = (struct pc_spooled_sample){
             .time_ns = now,
             .cpu_ns = cpu_ns,
-            .amount = *owed_ns,
+            .amount = *owed,
             .task = in_window ? pc_task_tag_sample(pc_own_task_tag()) : 0,
             .thread = slot->serial,
             .kind = kind,
-            .lost = state->lost,
-            .throttled = state->throttled};
+            .lost = skipped->lost,
+            .throttled = skipped->throttled};
         pc_ring_publish(capture);
-        *owed_ns = state->lost = state->throttled = 0;
+        *owed = skipped->lost = skipped->throttled = 0;
     } else {
-        count(&state->lost);
+        count(&skipped->lost);
     }
     pc_delta_release(&delta);
     if (pc_ring_is_filling(&pc_captures))
@@ -136,7 +92,7 @@ static void advance(struct pc_slot *slot, enum pc_sample_kind kind, int64_t step
     struct pc_pace *pace = pc_is_kernel_tick(kind) ? &state->kernel : &state->user;
     int64_t period = period_ns;
     if (step_ns > 0 && period && pc_pace_advance(pace, &state->random, step_ns, period))
-        take_sample(slot, kind, &pace->owed_ns, context);
+        take_sample(slot, PC_ITEM_TIME, kind, &pace->owed_ns, context);
 }
 
 /* The kernel's two clocks of whole ticks tell where the tick found the thread. */
@@ -156,13 +112,18 @@ static void on_tick(struct pc_slot *slot, const ucontext_t *context) {
         advance(slot, PC_SAMPLE_KERNEL, passed_ns - in_user_ns, context);
 }
 
-static void on_our_signal(struct pc_slot *slot, int number, enum pc_signal_source source,
+static void on_our_signal(struct pc_slot *slot, const siginfo_t *info, enum pc_signal_source source,
                           const ucontext_t *context) {
+    int number = info->si_signo;
     slot->signals++;
-    if (source == PC_FROM_EVENT)
-        advance(slot, PC_SAMPLE_USER, slot->event_ns, context);
-    else
+    if (source == PC_FROM_TIMER) {
         on_tick(slot, context);
+    } else if (slot->faults_size && info->si_fd == slot->faults_fd) {
+        slot->handler.touched += slot->faults_size;
+        take_sample(slot, PC_ITEM_FAULTS, PC_SAMPLE_USER, &slot->handler.touched, context);
+    } else {
+        advance(slot, PC_SAMPLE_USER, slot->event_ns, context);
+    }
     if (!slot->is_main)
         pc_leave_signals_to_main_thread(context, number, &slot->handler.unwanted);
 }
@@ -199,10 +160,6 @@ void pc_handle_signal(int number, siginfo_t *info, void *context) {
     if (!pc_calls_observe(context))
         pc_resume(context, number, source, pc_is_function(previous));
     if (source != PC_FROM_PROGRAM && period_ns && is_own_slot(slot))
-        on_our_signal(slot, number, source, context);
+        on_our_signal(slot, info, source, context);
     errno = saved_errno;
-}
-
-PC_RESET_AFTER_FORK(ring) {
-    pc_captures.bytes = NULL;
 }

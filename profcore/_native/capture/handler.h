@@ -4,23 +4,9 @@
 
 #include <signal.h>
 
-#include "capture/raw_stack.h"
-#include "capture/ring.h"
-#include "capture/stack_delta.h"
+#include "capture/stacks.h"
 #include "spool/control.h"
 #include "spool/spool.h"
-
-/* One item of the ring. Python frames follow it, then the bytes of the C stack, then the labels. */
-struct pc_capture {
-    struct pc_spooled_sample sample;
-    uint32_t slot;
-    bool has_stack; /* false between windows, where only the time counts */
-    struct pc_registers registers;
-    struct pc_raw_stack raw;
-    struct pc_stack_delta delta; /* which bytes follow */
-};
-
-extern struct pc_ring pc_captures;
 
 /* The signals that can sample, in order of preference. See collector/signals.h. */
 #define PC_SIGNALS {SIGURG, SIGWINCH}

@@ -85,6 +85,7 @@ size_t pc_ring_drain(struct pc_ring *ring, uint64_t end, void (*visit)(const voi
             atomic_store_explicit(&header->state, SPENT, memory_order_relaxed);
             visits++;
         }
+        ring->touched = PC_MAX(ring->touched, (position & (ring->size - 1)) + header->size);
         bool frees_room = position == tail && state != WRITING;
         position += header->size;
         if (frees_room)

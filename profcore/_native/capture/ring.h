@@ -9,6 +9,7 @@ struct pc_ring {
     uint64_t salt;
     _Alignas(64) _Atomic uint64_t head; /* positions only grow */
     _Alignas(64) _Atomic uint64_t tail;
+    uint64_t touched; /* how far the drained items have ever reached */
 };
 
 /* Before any signal. */

@@ -20,7 +20,11 @@ struct pc_handler_state {
     int64_t credit_ns, credited_cpu_ns; /* what the handler may still spend */
     struct pc_unwanted unwanted;
     uint32_t python_depth;
-    uint16_t lost, throttled;
+    struct pc_skipped {
+        uint16_t lost, throttled;
+    } skipped[2];                  /* samples of time, and of faults */
+    int64_t touched;               /* the bytes of the faults that no sample has yet */
+    int64_t faults, faults_cpu_ns; /* the thread's count and clock at its last sample */
 };
 
 struct pc_slot {
@@ -30,6 +34,8 @@ struct pc_slot {
     bool is_main;
     _Atomic int64_t event_ns; /* what a signal of its event stands for; 0: it has none */
     _Atomic enum pc_ticks ticks;
+    _Atomic int64_t faults_size; /* the same in bytes, for its event on page faults */
+    _Atomic int faults_fd;
     _Atomic bool may_call; /* its seccomp filters were tried, so process_vm_readv cannot kill it */
 
     /* Written by the thread's signal handler. */

@@ -14,8 +14,11 @@
 #include "collector/drain.h"
 #include "collector/dump.h"
 #include "collector/looks.h"
+#include "collector/memory.h"
 #include "collector/rotation.h"
+#include "collector/rss.h"
 #include "collector/reader.h"
+#include "collector/resident.h"
 #include "collector/sideband.h"
 #include "collector/stays.h"
 #include "collector/timers.h"
@@ -92,6 +95,8 @@ static void disarm(void) {
     pc_threads_stop();
     pc_handler_configure((struct pc_settings){0});
     pc_drain(collector.settings);
+    pc_resident_settle();
+    pc_rss_follow(pc_now(), true);
     pc_threads_release();
     pc_codes_clear();
     collector.settings = (struct pc_settings){0};
@@ -124,13 +129,17 @@ static void arm(struct pc_settings settings) {
     collector.mappings_are_stale = settings.native;
     pc_handler_configure(settings);
     pc_threads_start(collector.sources);
+    pc_rss_restart();
+    pc_resident_restart();
 }
 
 static void apply_settings(struct pc_settings wanted) {
     struct pc_settings current = collector.settings;
     bool same = wanted.period_ns == current.period_ns && wanted.native == current.native &&
                 wanted.frame_pointers_only == current.frame_pointers_only &&
-                wanted.signals == current.signals && wanted.is_continuous == current.is_continuous;
+                wanted.signals == current.signals &&
+                wanted.is_continuous == current.is_continuous &&
+                wanted.memory_interval == current.memory_interval;
     if (current.period_ns &&
         (!same || pc_sources_are_outdated(&collector.sources, pc_now()) || pc_seccomp_retry()))
         disarm();
@@ -188,6 +197,9 @@ static int64_t record(const struct pc_request *request, bool flush) {
     if (pc_drain(collector.settings))
         collector.sampled_ns = now;
     pc_threads_audit(now, flush);
+    if (flush)
+        pc_resident_settle();
+    pc_rss_follow(now, flush || collector.sampled_ns == now);
     set_wall(request->wall);
     bool is_looking = collector.wall || pc_looks_are_wanted(now);
     if (collector.wall && flush)
@@ -244,7 +256,13 @@ static bool run_round(void) {
     struct pc_request request = pc_control_request(now);
     bool flush = request.flush_ns > page->flushed_ns;
 
+    /* An exec may fail, and the blocks are then still there. */
+    bool has_ended = stopping || PC_LOAD(page->ending) == PC_ENDING_EXITED;
+    int64_t memory_interval = has_ended ? 0 : request.settings.memory_interval;
+    if (!memory_interval)
+        pc_memory_follow(0);
     apply_settings(stopping || PC_LOAD(page->ending) ? (struct pc_settings){0} : request.settings);
+    pc_memory_follow(memory_interval);
     bool recording = collector.settings.period_ns;
     if (recording)
         sleep_ns = record(&request, flush);

@@ -6,9 +6,11 @@
 #include "capture/arch.h"
 #include "capture/handler.h"
 #include "collector/looks.h"
+#include "collector/resident.h"
 #include "collector/sideband.h"
 #include "collector/threads.h"
 #include "cpython/code_cache.h"
+#include "heap/sampler.h"
 #include "stacks/interleave.h"
 #include "stacks/mappings.h"
 #include "stacks/unwind_cache.h"
@@ -23,13 +25,9 @@ static uint16_t saturating_sum(uint16_t a, uint16_t b) {
     return (uint16_t)PC_MIN(a + b, UINT16_MAX);
 }
 
-static void take_capture(const void *item) {
-    const struct pc_capture *capture = item;
+static void take_time(const struct pc_capture *capture, const struct pc_raw_stack *raw) {
     struct pc_thread *thread = &pc_threads[capture->slot];
     struct pc_spooled_sample sample = capture->sample;
-    struct pc_raw_stack raw = capture->raw;
-    if (capture->has_stack && capture->delta.baseline >= 0) /* even if the sample is dropped */
-        pc_unwind_cache_apply(&raw, &capture->delta);
     if (!thread->tid || thread->serial != sample.thread)
         return;
     bool in_kernel = pc_is_kernel_tick(sample.kind);
@@ -42,7 +40,7 @@ static void take_capture(const void *item) {
 
     if (capture->has_stack && pc_spool_has_room()) {
         struct pc_mixed_stack mixed =
-            pc_interleave(&raw, current, thread->drain.torn_in_a_row >= TORN_IN_A_ROW_MAX);
+            pc_interleave(raw, current, thread->drain.torn_in_a_row >= TORN_IN_A_ROW_MAX);
         thread->drain.torn_in_a_row =
             mixed.torn ? saturating_sum(thread->drain.torn_in_a_row, 1) : 0;
         if (!mixed.node) {
@@ -50,7 +48,7 @@ static void take_capture(const void *item) {
             return;
         }
         if (!thread->slot->event_ns)
-            pc_looks_count_tick(thread, &raw.python);
+            pc_looks_count_tick(thread, &raw->python);
         thread->drain.sampled_ns = sample.time_ns;
         sample.node = thread->last_node = mixed.node;
         sample.task = thread->last_task = pc_task_confirm(sample.task, mixed.in_coroutine);
@@ -61,6 +59,51 @@ static void take_capture(const void *item) {
         thread->drain.named_again = true;
     }
     pc_thread_write_sample(thread, &sample);
+    pc_resident_add(&sample, thread->tid, 0, capture->growth);
+}
+
+static struct pc_mixed_stack stack_of(const struct pc_capture *capture,
+                                      const struct pc_raw_stack *raw) {
+    bool is_wanted = capture->has_stack && pc_spool_has_room();
+    return is_wanted ? pc_interleave(raw, current, true) : (struct pc_mixed_stack){0};
+}
+
+static void take_faults(const struct pc_capture *capture, const struct pc_raw_stack *raw) {
+    const struct pc_thread *thread = &pc_threads[capture->slot];
+    struct pc_spooled_sample sample = capture->sample;
+    if (!thread->tid || thread->serial != sample.thread)
+        return;
+    struct pc_mixed_stack mixed = stack_of(capture, raw);
+    sample.node = mixed.node;
+    sample.task = pc_task_confirm(sample.task, mixed.in_coroutine);
+    pc_resident_add(&sample, thread->tid, sample.amount, capture->growth);
+}
+
+static void take_block(const struct pc_capture *capture, const struct pc_raw_stack *raw) {
+    struct pc_spooled_block block = capture->block;
+    const struct pc_thread *thread = pc_thread_find((int)block.tid);
+    struct pc_mixed_stack mixed = stack_of(capture, raw);
+    block.node = mixed.node;
+    block.task = pc_task_confirm(block.task, mixed.in_coroutine);
+    block.thread = thread ? thread->serial : 0;
+    pc_spool_block(&block);
+}
+
+static void take_item(const void *item) {
+    if (*(const enum pc_item_kind *)item == PC_ITEM_FREE) {
+        pc_heap_losses.frees += !pc_spool_free(&((const struct pc_free_item *)item)->free);
+        return;
+    }
+    const struct pc_capture *capture = item;
+    struct pc_raw_stack raw = capture->raw;
+    if (capture->has_stack && capture->delta.baseline >= 0) /* even if the sample is dropped */
+        pc_unwind_cache_apply(&raw, &capture->delta);
+    if (capture->kind == PC_ITEM_TIME)
+        take_time(capture, &raw);
+    else if (capture->kind == PC_ITEM_FAULTS)
+        take_faults(capture, &raw);
+    else
+        take_block(capture, &raw);
 }
 
 static void write_task_samples(void) {
@@ -92,11 +135,13 @@ size_t pc_drain(struct pc_settings settings) {
      * the capture is read. So the ring's end is taken first. The horizon is a time before which
      * everything will have been drained when this pass ends. */
     int64_t horizon_ns = pc_now();
+    pc_resident_begin_pass(settings);
     uint64_t end = atomic_load(&pc_captures.head);
     pc_sideband_poll();
     pc_codes_collect_freed();
     current = settings;
-    size_t count = pc_ring_drain(&pc_captures, end, take_capture);
+    size_t count = pc_ring_drain(&pc_captures, end, take_item);
+    pc_resident_end_pass();
     write_task_samples();
     if (atomic_load(&pc_captures.tail) >= end)
         pc_threads_reap(horizon_ns);

@@ -2,6 +2,7 @@
 
 #include "asyncio/tasks.h"
 #include "collector/drain.h"
+#include "collector/rss.h"
 #include "collector/threads.h"
 #include "stacks/intern.h"
 #include "stacks/unwind_cache.h"
@@ -29,5 +30,7 @@ void pc_rotate(struct pc_settings settings) {
     pc_tasks_write_sampled_names();
     settle_ids();
     pc_spool_rotate();
+    if (settings.period_ns)
+        pc_rss_restart();
     pc_spool_write(0);
 }

@@ -72,6 +72,7 @@ struct pc_sources pc_sources_choose(struct pc_settings settings, int refusal) {
                                .spares_events = spares_events,
                                .period_ns = settings.period_ns,
                                .tick_ns = tick_ns,
+                               .memory_interval = settings.memory_interval,
                                .shortest_event_ns = read_shortest_event(pc_now(), tick_ns)};
 }
 

@@ -10,7 +10,7 @@ struct pc_sources {
     int refusal;         /* or because there are no events, and no timer is harmless */
     enum pc_ticks ticks; /* those that a timer may report */
     bool spares_events;  /* as the ticks are enough */
-    int64_t period_ns, tick_ns;
+    int64_t period_ns, tick_ns, memory_interval;
     /* The kernel throttles an event that is faster, and its silence would pass for kernel time.
      * INT64_MAX when it throttles any. */
     int64_t shortest_event_ns;

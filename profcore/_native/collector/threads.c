@@ -149,7 +149,7 @@ static struct pc_thread *take_slot(int tid) {
                                           .tid = tid,
                                           .serial = last_serial,
                                           .found_ns = pc_now(),
-                                          .timers = {.timer = -1, .event_fd = -1},
+                                          .timers = {.timer = -1, .event_fd = -1, .faults_fd = -1},
                                           .sideband.fd = -1};
     pc_slot_count = PC_MAX(pc_slot_count, slot + 1);
     threads.living++;

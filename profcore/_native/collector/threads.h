@@ -46,7 +46,7 @@ struct pc_thread {
 
     struct { /* timers.c */
         bool armed, is_signal_free;
-        int timer, event_fd; /* -1: none */
+        int timer, event_fd, faults_fd; /* -1: none */
         int timer_error, event_error;
         int64_t event_since_cpu_ns;
         int64_t period_ns, period_since_cpu_ns; /* the event's, at present */

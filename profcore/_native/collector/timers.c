@@ -23,6 +23,7 @@
 #define VARY_INTERVAL (25 * PC_MILLISECOND)
 /* Left free under the limit, for the files that naming and the spool need. */
 #define SPARE_DESCRIPTORS 8
+#define FEWEST_FAULTS 16
 
 /* The kernel's struct sigevent, as libcs disagree on how to name the thread in theirs. */
 struct thread_sigevent {
@@ -89,10 +90,40 @@ static int64_t next_period(struct pc_thread *thread, int64_t mean_ns) {
     return within_limit(mean_ns) * PARTS / (SLOWEST + ((FASTEST - SLOWEST) * fraction >> 32));
 }
 
+/* Returns 0, or closes the event and returns an errno. */
+static int start_signals(struct pc_thread *thread, int fd) {
+    struct f_owner_ex owner = {F_OWNER_TID, thread->tid};
+    pc_slot_bind_event(thread->slot, fd);
+    if (!fcntl(fd, F_SETOWN_EX, &owner) && !fcntl(fd, F_SETSIG, timers.sources.signal) &&
+        !fcntl(fd, F_SETFL, O_ASYNC) && !ioctl(fd, PERF_EVENT_IOC_ENABLE, 0))
+        return 0;
+    int error = errno;
+    close(fd);
+    return error;
+}
+
+/* The period is odd, so that it falls in step with few loops. Without this event, the samples of
+ * time place all growth. */
+static void start_faults(struct pc_thread *thread) {
+    int64_t page_size = sysconf(_SC_PAGESIZE);
+    int64_t period = (PC_MAX(timers.sources.memory_interval / page_size, FEWEST_FAULTS) - 1) | 1;
+    int fd = pc_open_event((struct perf_event_attr){.config = PERF_COUNT_SW_PAGE_FAULTS_MIN,
+                                                    .sample_period = (uint64_t)period,
+                                                    .disabled = 1},
+                           thread->tid);
+    if (fd < 0)
+        return;
+    thread->slot->faults_fd = fd;
+    thread->slot->faults_size = period * page_size;
+    if (start_signals(thread, fd))
+        thread->slot->faults_size = 0;
+    else
+        thread->timers.faults_fd = fd;
+}
+
 static int start_event(struct pc_thread *thread) {
     if (timers.sources.shortest_event_ns == INT64_MAX)
         return PC_REFUSAL_THROTTLING << PC_ERRNO_BITS;
-    struct f_owner_ex owner = {F_OWNER_TID, thread->tid};
     /* The first is of the faster half, as it may be a short window's only one. */
     thread->timers.phase = ~(uint64_t)pc_random_below(&timers.random, INT64_MAX) - PC_HASH_FACTOR;
     int64_t period_ns = next_period(thread, PC_MIN(timers.sources.period_ns, FIRST_PERIOD));
@@ -102,12 +133,9 @@ static int start_event(struct pc_thread *thread) {
                            thread->tid);
     if (fd < 0)
         return pc_explain_refusal(errno);
-    pc_slot_bind_event(thread->slot, fd);
     thread->slot->event_ns = thread->timers.period_ns = period_ns;
-    if (fcntl(fd, F_SETOWN_EX, &owner) || fcntl(fd, F_SETSIG, timers.sources.signal) ||
-        fcntl(fd, F_SETFL, O_ASYNC) || ioctl(fd, PERF_EVENT_IOC_ENABLE, 0)) {
-        int error = errno;
-        close(fd);
+    int error = start_signals(thread, fd);
+    if (error) {
         thread->slot->event_ns = 0;
         return error;
     }
@@ -146,14 +174,17 @@ void pc_timers_arm(struct pc_thread *thread) {
         .all_ticks_ns = pc_read_clock(pc_thread_clock(thread->tid, PC_TICKS_ALL)),
         .user = pc_pace_start(&timers.random, timers.sources.period_ns),
         .kernel = pc_pace_start(&timers.random, timers.sources.period_ns),
-        .random = (uint64_t)pc_random_below(&timers.random, INT64_MAX)};
-    slot->event_ns = 0;
+        .random = (uint64_t)pc_random_below(&timers.random, INT64_MAX),
+        .faults_cpu_ns = timers.sources.memory_interval ? pc_thread_cpu(thread->tid) : 0};
+    slot->event_ns = slot->faults_size = 0;
     slot->ticks = PC_NO_TICKS;
     pc_slot_publish();
     if (timers.sources.signal && !timers.sources.spares_events)
         thread->timers.event_error = unless_gone(thread, start_event(thread));
     if (ticks == PC_ALL_TICKS || (ticks == PC_USER_TICKS && !slot->event_ns))
         thread->timers.timer_error = unless_gone(thread, start_timer(thread, ticks));
+    if (timers.sources.signal && timers.sources.memory_interval)
+        start_faults(thread);
     int64_t cpu_ns = pc_thread_cpu(thread->tid);
     thread->timers.is_signal_free = !slot->event_ns && !slot->ticks && cpu_ns >= 0;
     thread->timers.armed = true;
@@ -193,9 +224,11 @@ void pc_timers_vary(int64_t now) {
 void pc_timers_disarm(struct pc_thread *thread) {
     if (thread->timers.event_fd >= 0)
         close(thread->timers.event_fd);
+    if (thread->timers.faults_fd >= 0)
+        close(thread->timers.faults_fd);
     if (thread->timers.timer >= 0)
         syscall(SYS_timer_delete, thread->timers.timer);
-    thread->timers.event_fd = thread->timers.timer = -1;
+    thread->timers.event_fd = thread->timers.faults_fd = thread->timers.timer = -1;
     thread->timers.armed = thread->timers.is_signal_free = false;
 }
 

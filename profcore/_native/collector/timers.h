@@ -1,8 +1,10 @@
-/* The two sources of a thread's signals. Collector only.
+/* The sources of a thread's signals. Collector only.
  *
  * A perf event on the task clock gives the rate, but for user code alone: one that fires in the
  * kernel would break blocking calls with EINTR. A timer on the thread's CPU clock fires only at
- * ticks, and is delivered on the way back to user code; it sees the kernel's share. */
+ * ticks, and is delivered on the way back to user code; it sees the kernel's share.
+ *
+ * While memory is recorded, a second event samples the page faults of user code. */
 #pragma once
 
 #include <linux/perf_event.h>

@@ -10,6 +10,7 @@
 #include "base/clock.h"
 #include "base/fork_reset.h"
 #include "capture/handler.h"
+#include "heap/imports.h"
 #include "spool/control.h"
 
 enum fork_kind { NO_FORK, BY_PYTHON, BY_C }; /* as in profcore/record/process.py */
@@ -45,12 +46,14 @@ static bool is_announced(void) {
  * main thread runs such calls. */
 static void before_fork(void) {
     has_children = true;
+    pc_imports_before_fork();
     if (!is_announced() && pc_tid() == getpid() && Py_IsInitialized() &&
         !atomic_exchange(&call_is_pending, true))
         call_is_pending = Py_AddPendingCall(tell_python, NULL) == 0;
 }
 
 static void in_parent(void) {
+    pc_imports_after_fork();
     if (is_announced())
         announcing_thread = 0;
 }

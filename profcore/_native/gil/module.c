@@ -5,11 +5,14 @@
 #include "base/clock.h"
 #include "capture/python_frames.h"
 #include "collector/collector.h"
+#include "collector/rss.h"
 #include "collector/threads.h"
 #include "cpython/code_cache.h"
 #include "cpython/code_digest.h"
 #include "cpython/interpreter.h"
 #include "cpython/line_table.h"
+#include "heap/python_hooks.h"
+#include "heap/sampler.h"
 #include "os/environment.h"
 
 #define CHECKED_FRAMES 64
@@ -104,6 +107,17 @@ static PyObject *thread_ending(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(
     Py_RETURN_NONE;
 }
 
+static PyObject *hook_allocators(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unused)) {
+    if (pc_heap_is_sampled())
+        pc_python_hooks_ensure();
+    Py_RETURN_NONE;
+}
+
+static PyObject *note_rss(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unused)) {
+    pc_rss_note();
+    Py_RETURN_NONE;
+}
+
 static PyObject *code_digest(PyObject *Py_UNUSED(module), PyObject *code) {
     return PyLong_FromUnsignedLongLong(
         PyCode_Check(code) ? pc_code_digest((uint64_t)code, pc_read_directly).hash : 0);
@@ -185,6 +199,8 @@ static PyMethodDef functions[] = {
     {"thread_started", thread_started, METH_NOARGS, "Call it on a new thread."},
     {"thread_ident", thread_ident, METH_NOARGS, "The identity of the real thread."},
     {"thread_ending", thread_ending, METH_NOARGS, "Call it on a thread that is about to end."},
+    {"hook_allocators", hook_allocators, METH_NOARGS, "If the heap is sampled, and need be."},
+    {"note_rss", note_rss, METH_NOARGS, "Writes the size of the resident set, if it has changed."},
     {"code_digest", code_digest, METH_O, "What the spool would hold of this code object."},
     {"call_with_stack_top", call_with_stack_top, METH_O, "Bounds the stack for walk_frames."},
     {"walk_frames", walk_frames, METH_VARARGS, "The name and line of the caller's frames."},

@@ -116,9 +116,9 @@ const char *pc_own_spool_path(void) {
 }
 
 /* The channel of a page that speaks to this process. */
-PC_SIGNAL_SAFE static struct pc_channel *channel_of(int index, int wall) {
+PC_SIGNAL_SAFE static struct pc_channel *channel_of(int index, int kind) {
     bool own = index == PC_LOAD(page_count) - 1;
-    return &page_at(index)->channels[wall | (own ? 0 : PC_CHANNEL_CHILDREN)];
+    return &page_at(index)->channels[kind | (own ? 0 : PC_CHANNEL_CHILDREN)];
 }
 
 /* The index of the page whose window this process is an heir of, if that process has gone. */
@@ -203,7 +203,11 @@ static int64_t period_of(int64_t rate) {
     return PC_SECOND / PC_MAX(1, PC_MIN(rate, 10000));
 }
 
-/* Beside a window, a visitor can only raise the rate. */
+static int64_t interval_of(int64_t bytes) {
+    return PC_MAX(1, PC_MIN(bytes, INT64_C(1) << 30));
+}
+
+/* Beside a window, a visitor can only raise the rate, and add waits and memory. */
 static void add_visitors(struct pc_request *request, int64_t now, bool may_have_left) {
     bool wants_samples = false;
     enum pc_signals signals = PC_SIGNALS_AUTO; /* Each later one is more careful. */
@@ -235,6 +239,8 @@ static void add_visitors(struct pc_request *request, int64_t now, bool may_have_
         } else if (rate) {
             settings->period_ns = PC_MIN(settings->period_ns, period_of(rate));
         }
+        if (samples && locks & 1 << PC_LOCK_MEMORY && !settings->memory_interval)
+            settings->memory_interval = interval_of(PC_LOAD(page->visitor_memory_interval));
     }
     is_sampled_for_visitor = wants_samples;
 }
@@ -271,6 +277,9 @@ struct pc_request pc_control_request(int64_t now) {
                         (has_inherited(i) && PC_LOAD(page->heir_of_wall));
         request.settings.is_continuous |= PC_LOAD(page->continuous) != PC_CONTINUOUS_NOT;
         /* The nearest process with a window decides. */
+        if (wants_samples(channel_of(i, PC_CHANNEL_MEMORY), now) ||
+            (has_inherited(i) && PC_LOAD(page->heir_of_memory)))
+            request.settings.memory_interval = interval_of(PC_LOAD(page->memory_interval));
         request.settings.period_ns = period_of(PC_LOAD(page->rate));
         request.settings.native = PC_LOAD(page->native);
         request.settings.frame_pointers_only = PC_LOAD(page->frame_pointers_only);

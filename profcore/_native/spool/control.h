@@ -30,7 +30,8 @@ void pc_page_notify(struct pc_page *first);
 enum pc_signals { PC_SIGNALS_AUTO, PC_SIGNALS_ALL, PC_SIGNALS_USER, PC_SIGNALS_NONE };
 
 struct pc_settings {
-    int64_t period_ns; /* 0: do not record */
+    int64_t period_ns;       /* 0: do not record */
+    int64_t memory_interval; /* 0: do not record memory */
     bool native, frame_pointers_only;
     bool is_continuous; /* nobody waits for its samples, and it is to cost little */
     enum pc_signals signals;

@@ -22,6 +22,7 @@ enum pc_lock {
     PC_LOCK_VISIT,
     PC_LOCK_SAMPLES,
     PC_LOCK_WAITS,
+    PC_LOCK_MEMORY,
     PC_LOCK_DESCENDANTS,
 };
 enum pc_ending { PC_ENDING_RUNNING, PC_ENDING_EXITED, PC_ENDING_EXECUTED };
@@ -30,10 +31,11 @@ enum pc_ending { PC_ENDING_RUNNING, PC_ENDING_EXITED, PC_ENDING_EXECUTED };
 enum pc_continuous { PC_CONTINUOUS_NOT, PC_CONTINUOUS_OWNER, PC_CONTINUOUS_HEIR };
 
 /* cffi: begin */
-/* A channel counts one kind of window, and its index is a set of these bits. With neither, it
+/* A channel counts one kind of window, and its index is a set of these bits. With none, it
  * counts all windows; with the second, those that cover descendants. */
 #define PC_CHANNEL_WALL 1
 #define PC_CHANNEL_CHILDREN 2
+#define PC_CHANNEL_MEMORY 4
 
 struct pc_channel {
     int64_t open;      /* windows open now */
@@ -45,19 +47,19 @@ struct pc_page {
     /* Written by the process's Python side. */
     int64_t ending; /* a pc_ending */
     int64_t role;   /* what it does for the run's file, see profcore/spool/page.py */
-    int64_t rate, native, frame_pointers_only, signals, spool_limit;
+    int64_t rate, native, frame_pointers_only, signals, spool_limit, memory_interval;
     int64_t flush_request_ns;
-    struct pc_channel channels[4];
+    struct pc_channel channels[8];
     int64_t process_id, wants_reader;
     int64_t forked_ns;     /* when it last forked inside a window */
     int64_t bequeathed_ns; /* when it began to exit, and so left its windows to its heirs */
     /* A forked child is an heir while it is inside a window of the process that is this many
      * generations above it. It records for that window once that process has gone. */
-    int64_t heir_of, heir_of_wall;
+    int64_t heir_of, heir_of_wall, heir_of_memory;
     int64_t continuous; /* a pc_continuous */
     /* Written by visitors. The first changes with their locks. */
     int64_t visited_ns, visitor_rate, visitor_native, visitor_frame_pointers_only;
-    int64_t dump_asked_ns;
+    int64_t visitor_memory_interval, dump_asked_ns;
     /* Written by its collector. */
     int64_t dumped_ns, gil_holder; /* the request that it has last answered, and a thread then */
     int64_t collector_tid, recording, flushed_ns, written_ns;
@@ -77,7 +79,7 @@ struct pc_page {
     uint32_t doorbell, reader_bell;
     /* The mailbox, see spool/mailbox.h. */
     uint32_t asked, answered, request_size, answer_size;
-    char identity[3624]; /* see profcore/spool/page.py */
+    char identity[3536]; /* see profcore/spool/page.py */
     char request[4096];
     char answer[24576];
 };
@@ -94,7 +96,7 @@ enum pc_record_kind {
     PC_RECORD_CODE,        /* pc_spooled_code, a name, a file name */
     PC_RECORD_MODULE,      /* pc_spooled_module, a path */
     PC_RECORD_THREAD,      /* pc_spooled_thread, a name */
-    PC_RECORD_NOTICE,      /* pc_spooled_notice */
+    PC_RECORD_NOTICE,      /* pc_spooled_notice, perhaps a library's path */
     PC_RECORD_TASK,        /* a task's number in 64 bits, a name */
     PC_RECORD_BYTECODE,    /* pc_spooled_bytecode, the bytecode as the interpreter has adapted it */
     PC_RECORD_OPENING,     /* pc_spooled_opening */
@@ -103,7 +105,9 @@ enum pc_record_kind {
     PC_RECORD_TASK_SCOPE,  /* pc_spooled_scope */
     PC_RECORD_LABELS,      /* pc_spooled_labels, the text of capture/labels.h */
     PC_RECORD_ROUTE,       /* a request's serial in 64 bits, such text */
-    /* The Python side numbers its own kinds from 16. */
+    PC_RECORD_BLOCKS,      /* pc_spooled_block, many */
+    PC_RECORD_FREES,       /* pc_spooled_free, many */
+    /* The Python side numbers its own kinds from 32. */
 };
 
 /* The first record of a segment. A file holds several where no new one could be made. */
@@ -166,6 +170,25 @@ struct pc_spooled_sample {
     uint16_t padding;
 };
 
+enum pc_block_kind {
+    PC_BLOCK_NEW,     /* bytes that were allocated: a block, or what one has grown by */
+    PC_BLOCK_SHRUNK,  /* what is left of a block, whose free comes before */
+    PC_BLOCK_TOUCHED, /* growth of the resident set; it has no size, and no free */
+};
+
+/* A sample of memory. All those of one block have the time of the first, which names it. */
+struct pc_spooled_block {
+    int64_t time_ns, first_ns, weight, size;
+    uint64_t task;
+    uint32_t node, thread, tid; /* `thread` is 0 if that has ended unseen */
+    uint16_t kind;
+    uint16_t thinning; /* it stands for 2^thinning such samples, see heap/churn.h */
+};
+
+struct pc_spooled_free {
+    int64_t time_ns, first_ns;
+};
+
 struct pc_spooled_node {
     uint32_t id, parent, frame;
 };
@@ -192,6 +215,7 @@ enum pc_note {
     PC_NOTE_SHORT_CALLS,
     PC_NOTE_NO_NATIVE,
     PC_NOTE_STALE_COPY,
+    PC_NOTE_NOT_SAMPLED,
 };
 
 struct pc_spooled_frame {
@@ -238,6 +262,13 @@ enum pc_notice {
     PC_NOTICE_SIGNAL_FREE, /* value: that of a NO_EVENT, or 0 if no signal was wanted */
     PC_NOTICE_NO_KERNEL_TICKS,
     PC_NOTICE_RATE_LIMIT,
+    PC_NOTICE_RSS,         /* value: the resident set's size at `time_ns` */
+    PC_NOTICE_BLOCKS_LOST, /* the value of these three is a count, see heap/sampler.h */
+    PC_NOTICE_FREES_LOST,
+    PC_NOTICE_FREES_UNSEEN,
+    PC_NOTICE_HOOK_REMOVED,
+    PC_NOTICE_PYTHON_UNHOOKED,
+    PC_NOTICE_LIBRARY_UNHOOKED,
 };
 
 enum pc_refusal {

@@ -17,7 +17,7 @@
 #define NO_LIMIT INT64_MAX
 
 static struct spool {
-    struct pc_buffer samples;
+    struct pc_buffer samples, blocks, frees;
     struct pc_buffer unwritten; /* sealed records, perhaps of several segments */
     int64_t limit;
     int64_t opened_ns, reach_ns;       /* see the control page */
@@ -61,15 +61,29 @@ bool pc_spool_has_room(void) {
     return spool.unwritten_size <= UNWRITTEN_MAX;
 }
 
-void pc_spool_sample(const struct pc_spooled_sample *sample) {
-    spool.reach_ns = PC_MAX(spool.reach_ns, spool.opened_ns - (sample->time_ns - sample->amount));
-    if (pc_spool_has_room() && pc_buffer_add(&spool.samples, sample, sizeof *sample))
-        return;
+static void drop(int64_t time_ns) {
     if (!spool.dropped.count++) {
-        spool.dropped.since_ns = sample->time_ns;
+        spool.dropped.since_ns = time_ns;
         spool.dropped.error = pc_spool_has_room() ? ENOMEM : spool.error;
     }
-    spool.dropped.until_ns = PC_MAX(spool.dropped.until_ns, sample->time_ns);
+    spool.dropped.until_ns = PC_MAX(spool.dropped.until_ns, time_ns);
+}
+
+void pc_spool_sample(const struct pc_spooled_sample *sample) {
+    spool.reach_ns = PC_MAX(spool.reach_ns, spool.opened_ns - (sample->time_ns - sample->amount));
+    if (!pc_spool_has_room() || !pc_buffer_add(&spool.samples, sample, sizeof *sample))
+        drop(sample->time_ns);
+}
+
+void pc_spool_block(const struct pc_spooled_block *block) {
+    spool.reach_ns = PC_MAX(spool.reach_ns, spool.opened_ns - block->time_ns);
+    if (!pc_spool_has_room() || !pc_buffer_add(&spool.blocks, block, sizeof *block))
+        drop(block->time_ns);
+}
+
+bool pc_spool_free(const struct pc_spooled_free *free) {
+    spool.reach_ns = PC_MAX(spool.reach_ns, spool.opened_ns - free->time_ns);
+    return pc_buffer_add(&spool.frees, free, sizeof *free);
 }
 
 void pc_spool_notice(enum pc_notice notice, int64_t since_ns, int64_t value) {
@@ -82,6 +96,12 @@ static void queue(uint32_t kind, const void *payload, size_t size) {
     size_t offset = spool.unwritten.size;
     pc_record_append(&spool.unwritten, kind, payload, size, NULL, 0);
     pc_records_seal(&spool.unwritten, offset);
+}
+
+static void queue_rows(uint32_t kind, struct pc_buffer *rows) {
+    if (rows->size)
+        queue(kind, rows->bytes, rows->size);
+    rows->size = 0;
 }
 
 /* Moves all that was added into the queue of unwritten records. With `copy`, leaves there what
@@ -102,9 +122,9 @@ static void gather(struct pc_buffer *copy) {
     pc_records_seal(records, start);
     if (pc_spool_has_room())
         pc_standing_take(records, false);
-    if (spool.samples.size)
-        queue(PC_RECORD_SAMPLES, spool.samples.bytes, spool.samples.size);
-    spool.samples.size = 0;
+    queue_rows(PC_RECORD_SAMPLES, &spool.samples);
+    queue_rows(PC_RECORD_BLOCKS, &spool.blocks);
+    queue_rows(PC_RECORD_FREES, &spool.frees);
     spool.added_size += (int64_t)(records->size - start);
 }
 

@@ -20,12 +20,15 @@ void pc_spool_add(uint32_t kind, const void *head, size_t head_size, const void 
 void pc_spool_add_standing(uint64_t key, uint32_t kind, const void *head, size_t head_size,
                            const void *tail, size_t tail_size);
 void pc_spool_sample(const struct pc_spooled_sample *sample);
+void pc_spool_block(const struct pc_spooled_block *block);
+/* It is kept also without room, as a lost one would be a leak. False when memory is short. */
+bool pc_spool_free(const struct pc_spooled_free *free);
 void pc_spool_notice(enum pc_notice notice, int64_t since_ns, int64_t value);
 
 /* Writes what was added, or keeps it until there is room. Past `limit` bytes the oldest segments
  * go; a limit of 0 leaves the last one in force. */
 void pc_spool_write(int64_t limit);
-/* False while so much waits that samples are only counted. */
+/* Any context. False while so much waits that samples are only counted. */
 bool pc_spool_has_room(void);
 /* How long an idle collector may sleep before the spool needs it. */
 int64_t pc_spool_patience_ns(void);

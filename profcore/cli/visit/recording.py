@@ -49,7 +49,7 @@ class Recording:
         self.tree = follow(visit.target)
         self.start_ns = visit.start_sampling(settings)
         flags = layout.WALL * (settings.mode == "wall") | layout.SOURCE * settings.source
-        flags |= layout.CHILDREN * settings.children
+        flags |= layout.CHILDREN * settings.children | layout.MEMORY * settings.memory
         self._window = SpooledWindow(
             0, self.start_ns, 0, flags, settings.rate, 0, 0, 0, 1, 0, 0, None
         )

@@ -76,7 +76,10 @@ class Visit(ExitStack):
             own.visitor_rate, own.visitor_native = 0, settings.native
             own.visitor_frame_pointers_only = settings.unwind == "fp"
         own.visitor_rate = max(own.visitor_rate, settings.rate)
+        if settings.memory and not self.target.directory.is_visited(self.target.name, page.MEMORY):
+            own.visitor_memory_interval = settings.memory_interval
         wishes = {page.DESCENDANTS: settings.children, page.WAITS: settings.mode == "wall"}
+        wishes[page.MEMORY] = settings.memory
         for byte in (*filter(wishes.__getitem__, wishes), page.SAMPLES):
             self._lock(byte)
         self._first.reader_flush_ns = asked_ns = self._announce()

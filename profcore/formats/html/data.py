@@ -5,20 +5,24 @@ from __future__ import annotations
 import base64
 import zlib
 from array import array
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
+from math import isqrt
 from typing import Any
 
 from attrs import evolve
 
+from profcore.formats.html.memory import memory_tracks
 from profcore.model.columns import plane_of
 from profcore.model.context import GIL_HOLDER, telling_labels
+from profcore.model.heap import heap_levels, without_heap
 from profcore.model.series import Series, Unit
 from profcore.model.tables import Tables, TablesBuilder
 from profcore.model.trim import copy_series, trimmed
 from profcore.model.values import Frame, Process
 from profcore.views.functions import Function
 from profcore.views.idle import idle_threads
-from profcore.views.noise import DEVIATIONS, LONGEST_WAIT_STEP_NS
+from profcore.views.memory import peak_rss_text
+from profcore.views.noise import DEVIATIONS, LONGEST_WAIT_STEP_NS, shared_blocks, variances_beside
 from profcore.views.plumbing import fold_stacks
 from profcore.views.quality import Quality, file_faults, quality_of
 from profcore.views.sums import Sums, sums_of
@@ -33,7 +37,8 @@ _LONG_COLUMN = 1 << 20
 
 
 def profile_data(tables: Tables) -> Data:
-    tables, sums, leaves = _without_unused(tables)
+    heaps = heap_levels(tables)
+    tables, sums, leaves = _without_unused(without_heap(tables))
     quality = quality_of(tables, sums)
     threads = _thread_indexes(tables)
     sleepers = idle_threads(tables, *sums)
@@ -48,6 +53,7 @@ def profile_data(tables: Tables) -> Data:
         "mode": tables.mode,
         "series": series,
         "extent": end - origin,
+        "memory": memory_tracks(tables, heaps, _positions(tables, threads), origin),
         "quality": {
             "summary": _summary(quality),
             "warnings": len(quality.problems),
@@ -84,6 +90,7 @@ def comparison_data(before: Tables, after: Tables) -> Data:
     (newer,), (older,) = copy_series(after, builder), copy_series(before, builder)
     both = evolve(builder.tables(), series=(newer, older))
     origin, _ = _span(both)
+    shared = shared_blocks(before, after)
     # A hint about one profile's mode would mislead where only running time is compared.
     sides = {
         side: evolve(quality_of(tables), hints=())
@@ -99,8 +106,8 @@ def comparison_data(before: Tables, after: Tables) -> Data:
         "title": " → ".join(dict.fromkeys(map(_title, (before, after)))),
         "facts": ["Comparison", heading(after)],
         "mode": after.mode,
-        "series": [_series(newer, origin)],
-        "baseline": _series(older, origin),
+        "series": [_series(newer, origin) | _deviations(after, shared)],
+        "baseline": _series(older, origin) | _deviations(before, shared),
         "noise": {"deviations": DEVIATIONS, "longestWaitStep": LONGEST_WAIT_STEP_NS},
         "quality": {
             "summary": " · ".join(
@@ -115,9 +122,18 @@ def comparison_data(before: Tables, after: Tables) -> Data:
     }
 
 
+def _deviations(tables: Tables, shared: set[Hashable]) -> Data:
+    """For other series, the page works them out from the weights."""
+    if not tables.samples.extra:
+        return {}
+    each = (min(isqrt(variance), 2**62) for variance in variances_beside(tables, shared))
+    return {"deviation": Packed(array("q", each)).data()}
+
+
 def _span(tables: Tables) -> tuple[int, int]:
     """The start and end of the timeline."""
     times = [time for w in tables.windows for time in (w.start_ns, w.end_ns)]
+    times += [time for track in tables.rss for time in (track.time_ns[0], track.time_ns[-1])]
     times += [time for s in tables.series if s for time in (s.time_ns[0] - 1, s.time_ns[-1])]
     if tables.samples and tables.samples.unit is Unit.SECONDS and not tables.windows:
         times.append(tables.samples.time_ns[0] - tables.samples.weight[0])
@@ -240,11 +256,18 @@ def _thread_indexes(tables: Tables) -> dict[_Thread, int]:
     return {thread: index for index, thread in enumerate(in_order)}
 
 
-def _who_and_when(tables: Tables, threads: dict[_Thread, int], origin: int) -> Data:
+def _processes(tables: Tables, threads: dict[_Thread, int]) -> dict[int, Process]:
     owners = [*tables.processes, *(t[0] for t in threads), *(w.process for w in tables.windows)]
-    processes = {process.id: process for process in owners}
-    position = {process_id: index for index, process_id in enumerate(processes)}
-    several_hosts = len({process.host for process in owners}) > 1
+    return {process.id: process for process in owners}
+
+
+def _positions(tables: Tables, threads: dict[_Thread, int]) -> dict[int, int]:
+    return {process_id: index for index, process_id in enumerate(_processes(tables, threads))}
+
+
+def _who_and_when(tables: Tables, threads: dict[_Thread, int], origin: int) -> Data:
+    processes, position = _processes(tables, threads), _positions(tables, threads)
+    several_hosts = len({process.host for process in processes.values()}) > 1
 
     def process_row(process: Process) -> Sequence[object]:
         name = _text(process.worker or _command(process))
@@ -317,6 +340,7 @@ def _facts(tables: Tables) -> list[str]:
         "CPU and wall time" if is_mixed else heading(tables),
         *([f"{_seconds(tables.duration_ns)} elapsed"] if tables.windows else []),
         *(plural(count, noun) for noun, count in counts.items() if count > 1),
+        *([f"peak RSS {peak}"] if (peak := peak_rss_text(tables)) else []),
         *file_faults(tables),
     ]
 

@@ -22,7 +22,8 @@ _ESCAPES = {"css": "\\{:06x}", "js": "\\u{:04x}", "html": "&#{};"}
 _STYLES = ("theme", "controls", "views", "panels")
 _SCRIPTS = (
     "format", "dom", "data", "select", "tree", "hotspots",
-    "picker", "filters", "timeline", "flame", "tables", "details", "status", "app",
+    "picker", "filters", "memory", "timeline",
+    "flame", "tables", "details", "status", "app",
 )  # fmt: skip
 """They are joined into one module, in this order."""
 

@@ -23,7 +23,7 @@ from profcore.model.columns import is_sorted
 from profcore.model.context import Context
 from profcore.model.tables import Tables, TablesBuilder
 from profcore.model.trim import Copier, lines_of
-from profcore.model.values import Diagnostic, Frame, Library, Process, Window
+from profcore.model.values import Diagnostic, Frame, Library, Process, RssTrack, Window
 
 __all__ = ["END", "HEADER", "ChunkWriter", "scan"]
 
@@ -90,11 +90,12 @@ class ChunkWriter:
                 "contexts": encode(StoredContext, list(map(StoredContext.of, contexts))),
                 "series": encode(StoredSeries, list(map(StoredSeries.of, copies))),
                 "sources": encode(StoredSource, list(self._new_text(tables, frames, unproved))),
+                "rss": encode(RssTrack, tables.rss),
             }
         )
         self._stacks.write(writer, copies)
         for s in copies:
-            for column in (s.time_ns, s.weight, self._stacks.numbers(s.stack), s.context):
+            for column in (s.time_ns, s.weight, self._stacks.numbers(s.stack), s.context, *s.extra):
                 writer.column(column)
         data, self._link = framed(number, self._link, b"".join(writer.pieces))
         return data
@@ -102,7 +103,8 @@ class ChunkWriter:
     def _new_processes(self, tables: Tables, contexts: list[Context]) -> list[Process]:
         known = self._processes
         new = {p.id: p for p in tables.processes if known.get(p.id) != p}
-        for process in (r.process for r in (*contexts, *tables.windows, *tables.diagnostics)):  # type: ignore[attr-defined]
+        records = *contexts, *tables.windows, *tables.diagnostics, *tables.rss
+        for process in (record.process for record in records):  # type: ignore[attr-defined]
             if process and process.id not in known:
                 new.setdefault(process.id, process)
         known.update(new)

@@ -13,7 +13,7 @@ from profcore.model.columns import has_negative, is_sorted
 from profcore.model.context import GIL_HOLDER, TASK, Context, as_pairs
 from profcore.model.series import TASK_TIME, THREAD_TIME, Series, Unit
 from profcore.model.tables import Tables
-from profcore.model.values import Diagnostic, Library, Process, State, Window
+from profcore.model.values import Diagnostic, Library, Process, RssTrack, State, Window
 
 _UNIT_NAMES = {Unit.SECONDS: "nanoseconds", Unit.BYTES: "bytes", Unit.COUNT: "count"}
 _UNITS = {name: unit for unit, name in _UNIT_NAMES.items()}
@@ -24,10 +24,11 @@ class StoredSeries:
     name: str
     unit: str
     """Any word that is not in `_UNITS`, such as `faults`, is a count."""
+    extra_columns: int = 0
 
     @classmethod
     def of(cls, series: Series) -> StoredSeries:
-        return cls(series.name, _UNIT_NAMES[series.unit])
+        return cls(series.name, _UNIT_NAMES[series.unit], len(series.extra))
 
     @property
     def key(self) -> tuple[str, Unit]:
@@ -108,10 +109,17 @@ def decode_sources(table: object) -> tuple[StoredSource, ...]:
     return sources
 
 
+def decode_rss(table: object, processes: Mapping[int, Process]) -> tuple[RssTrack, ...]:
+    tracks = decode(RssTrack, table or {}, processes)
+    if any(not 0 < len(track.time_ns) == len(track.size) for track in tracks):
+        raise Damaged("the times and sizes of a resident set differ in number")
+    return tracks
+
+
 def check_series(series: Series) -> None:
     if len(set(map(len, series.columns))) > 1:
         raise Damaged("the columns of its samples differ in length")
     if not is_sorted(series.time_ns):
         raise Damaged("its samples are not in order of time")
-    if has_negative(series.weight):
+    if any(map(has_negative, (series.weight, *series.extra))):
         raise Damaged("a sample has a negative weight")

@@ -17,6 +17,7 @@ from profcore.formats.profcore.chunks import ChunkWriter
 from profcore.formats.profcore.framing import END, HEADER, read_version
 from profcore.formats.profcore.records import Damaged
 from profcore.formats.profcore.sections import TooLarge
+from profcore.model.heap import without_heap_events
 from profcore.model.tables import Tables
 from profcore.model.trim import spare_lines
 from profcore.model.values import Diagnostic, Stage
@@ -27,7 +28,7 @@ CHUNK_SAMPLES = 1 << 16
 
 def render(tables: Tables) -> Iterator[bytes]:
     """The file in pieces. Its first chunk has all windows and diagnostics."""
-    tables = tables.located()
+    tables = without_heap_events(tables.located())
     writer, whole = ChunkWriter(spare_lines(tables)), tables.series
     limits = sorted({time for s in whole for time in s.time_ns[CHUNK_SAMPLES::CHUNK_SAMPLES]})
     done = [0] * len(whole)
@@ -36,7 +37,7 @@ def render(tables: Tables) -> Iterator[bytes]:
         ends = [len(s) if limit is None else bisect_right(s.time_ns, limit) for s in whole]
         parts = tuple(s.part(start, end) for s, start, end in zip(whole, done, ends, strict=True))
         yield writer.chunk(evolve(tables, series=parts), until_ns=limit)
-        tables, done = evolve(tables, windows=(), diagnostics=()), ends
+        tables, done = evolve(tables, windows=(), diagnostics=(), rss=()), ends
     yield END
 
 

@@ -67,7 +67,7 @@ def joined_windows(windows: Iterable[Window]) -> tuple[Window, ...]:
     joined: list[Window] = []
     by_end: dict[tuple[object, ...], int] = {}
     for w in windows:
-        kind = w.process.id, w.name, w.mode, w.tid, w.task_scope
+        kind = w.process.id, w.name, w.mode, w.memory, w.tid, w.task_scope
         place = by_end.pop((*kind, w.start_ns), len(joined))
         joined[place : place + 1] = [
             evolve(w, start_ns=joined[place].start_ns) if joined[place:] else w

@@ -13,10 +13,13 @@ from profcore.formats.profcore.records import Damaged, Repeated, decode
 from profcore.formats.profcore.sections import SectionReader
 from profcore.formats.profcore.stacks import StackReader
 from profcore.model.columns import looked_up
-from profcore.model.series import Series, SeriesJoiner, Unit
+from profcore.model.rss import joined_tracks
+from profcore.model.series import TASK_TIME, Series, SeriesJoiner, Unit
 from profcore.model.sources import SourceJoiner
 from profcore.model.tables import Tables, TablesBuilder
-from profcore.model.values import Frame, Process
+from profcore.model.values import Frame, Process, RssTrack
+
+_MOST_EXTRA_COLUMNS = 16
 
 
 class Bodies:
@@ -24,8 +27,9 @@ class Bodies:
         self._builder = TablesBuilder()
         self._frame_records = Repeated(Frame, self._builder.frame)
         self._stacks = StackReader(self._builder)
-        self._series: dict[tuple[str, Unit], SeriesJoiner] = defaultdict(SeriesJoiner)
+        self._series: dict[tuple[str, Unit, int], SeriesJoiner] = defaultdict(SeriesJoiner)
         self._sources = SourceJoiner()
+        self._rss: list[RssTrack] = []
         self.start_again()
 
     def start_again(self) -> None:
@@ -42,7 +46,13 @@ class Bodies:
         self._contexts += map(self._builder.context, contexts)
         self._stacks.read(reader, self._frames)
         kinds = decode(content.StoredSeries, body.get("series"), {})
-        stored = [Series(*kind.key, *map(reader.column, "qqii")) for kind in kinds]
+        if any(not 0 <= kind.extra_columns <= _MOST_EXTRA_COLUMNS for kind in kinds):
+            raise Damaged("a series has a wrong number of columns")
+        stored = [
+            Series.of_columns(*kind.key, map(reader.column, "qqii" + "q" * kind.extra_columns))
+            for kind in kinds
+        ]
+        rss = content.decode_rss(body.get("rss"), processes)
         reader.expect_end()
         for series in stored:
             content.check_series(series)
@@ -53,13 +63,15 @@ class Bodies:
             self._sources.add(source.file, texts, private=source.owner_only)
             self._sources.doubt(source.file, source.unproved)
         for series in stored:
-            self._series[series.name, series.unit].add(series)
+            self._series[series.kind].add(series)
+        self._rss += rss
 
     def tables(self) -> Tables:
         del self._stacks  # Putting samples in order may need its memory.
         first, *others = [joiner.finish() for joiner in self._series.values()] or [Series()]
-        series = first, *(other for other in others if other or other.is_event)
-        return self._sources.onto(evolve(self._builder.tables(), series=series))
+        series = first, *(other for other in others if other or other.name != TASK_TIME)
+        tables = evolve(self._builder.tables(), series=series, rss=joined_tracks(self._rss))
+        return self._sources.onto(tables)
 
 
 def _translated(table: Sequence[int], indexes: array[int], what: str) -> array[int]:

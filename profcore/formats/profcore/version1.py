@@ -62,7 +62,7 @@ def _read_series(
 ) -> Series:
     steps, *others = map(reader.full_column, "qqii")
     try:
-        series = Series(*kind, array("q", accumulate(steps)), *others)
+        series = Series.of_columns(*kind, (array("q", accumulate(steps)), *others))
     except OverflowError:
         raise Damaged("a sample's time is out of range") from None
     content.check_series(series)

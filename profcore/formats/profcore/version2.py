@@ -16,6 +16,7 @@ from profcore.formats.profcore.join_bodies import Bodies
 from profcore.formats.profcore.join_headers import Headers
 from profcore.formats.profcore.records import Damaged
 from profcore.formats.profcore.sections import Allowance, SectionReader
+from profcore.model.heap import completed
 from profcore.model.tables import Tables
 from profcore.model.values import Diagnostic, Process, Stage
 from profcore.views.text import plural
@@ -54,7 +55,7 @@ class Loader:
 
     def tables(self) -> Tables:
         tables = self.headers.onto(self.bodies.tables() if self.bodies else Tables())
-        return evolve(tables, diagnostics=(*self.losses, *tables.diagnostics))
+        return evolve(completed(tables), diagnostics=(*self.losses, *tables.diagnostics))
 
     def _offer(self, chunk: Chunk) -> None:
         if chunk.number and (chunk.number, chunk.link) != self._expected:

@@ -9,6 +9,7 @@ from itertools import chain
 from attrs import evolve
 
 from profcore.errors import ConfigError
+from profcore.formats.report import memory
 from profcore.formats.report.groups import Groups, group_namer, idle_line
 from profcore.formats.report.style import STATES, Style, check_limit
 from profcore.formats.report.tree import Calls
@@ -47,6 +48,7 @@ def report(
     style = Style(color, sums.total, tables.samples.unit)
     quality = quality_of(tables, sums)
     lines = [style.paint(", ".join([_title(tables, sums, style), *file_faults(tables)]), "bold")]
+    lines += (*memory.head(tables), *memory.line_tables(tables, color, limit))
     if style.total:
         shown, sums = (tables, sums) if plumbing else _folded(tables, sums)
         title = f"Call tree by {printable(group_by)}" if group_by else "Call tree"

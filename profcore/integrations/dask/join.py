@@ -27,7 +27,10 @@ from profcore.errors import FormatError
 from profcore.formats.profcore.file import from_bytes
 from profcore.integrations.dask import causes, labels
 from profcore.integrations.dask.inbox import AgentInfo, HandIns, Inbox
-from profcore.model.select import ancestors, select_processes
+from profcore.model.heap import completed
+from profcore.model.reach import ancestors
+from profcore.model.rss import joined_tracks
+from profcore.model.select import select_processes
 from profcore.model.series import Series
 from profcore.model.spans import Span, holds, union
 from profcore.model.tables import Tables
@@ -178,7 +181,8 @@ class _Joiner:
             rows = [row for row, (time_ns, index) in pairs if not holds(unwanted[index], time_ns)]
             return evolve(series, time_ns=times).take(rows)
 
-        return part.map_series(narrow)
+        rss = (evolve(t, time_ns=tuple(n + shift_ns for n in t.time_ns)) for t in part.rss)
+        return evolve(part.map_series(narrow), rss=tuple(rss))
 
     def _client_diagnostics(self) -> Iterator[Diagnostic]:
         """What the client counts as uncaptured children, less what their own agents captured."""
@@ -256,11 +260,11 @@ class _Joiner:
         for process, used_ns in uncaptured.items():
             diagnostics.add(UNCAPTURED.saying(seconds=used_ns / 1e9), process, weight_ns=used_ns)
         windows = [*merged.windows, *(evolve(w, process=processes[id]) for id, w in self.windows)]
-        return trimmed(
-            evolve(
-                merged,
-                processes=tuple(processes.values()),
-                windows=tuple(sorted(windows, key=lambda window: window.start_ns)),
-                diagnostics=diagnostics.finish(),
-            )
+        joined = evolve(
+            merged,
+            processes=tuple(processes.values()),
+            windows=tuple(sorted(windows, key=lambda window: window.start_ns)),
+            diagnostics=diagnostics.finish(),
+            rss=joined_tracks(merged.rss),
         )
+        return trimmed(completed(joined))

@@ -25,6 +25,11 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         help="Time on a processor (the default), or waiting too. Implies --profcore.",
     )
     add(
+        "--profcore-memory",
+        action="store_true",
+        help="Also record memory, and show each test's peak. Implies --profcore.",
+    )
+    add(
         "--profcore-top",
         type=int,
         default=10,
@@ -40,7 +45,8 @@ def pytest_configure(config: pytest.Config) -> None:
         "profcore.profile(), which also apply under --profcore.",
     )
     flags = config.option
-    asked = flags.profcore or flags.profcore_mode or flags.profcore_output is not None
+    asked = flags.profcore or flags.profcore_mode or flags.profcore_memory
+    asked = asked or flags.profcore_output is not None
     if asked or os.environ.get("PROFCORE"):
         from profcore.integrations.pytest.suite import activate
 

@@ -70,6 +70,8 @@ class Suite:
         self._every_test = every_test
         self._is_worker = hasattr(pytest_config, "workerinput")
         self._options: dict[str, Any] = {"mode": pytest_config.option.profcore_mode}
+        if pytest_config.option.profcore_memory:
+            self._options["memory"] = True
         if not os.environ.get("PROFCORE_PERF_KEEP", "").strip():
             self._options["perf_keep"] = True  # Starting perf takes longer than most tests.
         self._suite_file: str | None = None
@@ -155,9 +157,13 @@ class Suite:
                 return
             color = terminalreporter.hasmarkup
             with own_imports():
-                from profcore.integrations.pytest.summary import summary
+                from profcore.integrations.pytest.summary import peaks, summary
 
                 lines = summary(profile, self._started_tests, top, color=color)
+                highest = peaks(profile, self._started_tests, top, color=color)
+            if highest:
+                terminalreporter.section("profcore: highest peaks of the heap")
+                terminalreporter.write_line("\n".join(highest))
             if lines:
                 terminalreporter.section("profcore: slowest tests")
             elif self._run.is_ours and not self._every_test and not profile.windows:

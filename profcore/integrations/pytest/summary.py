@@ -1,16 +1,21 @@
-"""The slowest tests of a suite, and where their time went."""
+"""The slowest tests of a suite, and where their time went; and those that took most memory."""
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Container, Iterator
+from heapq import nlargest
 from typing import NamedTuple
 
+from profcore.formats.report.memory import place_of
 from profcore.formats.report.style import Style
+from profcore.model.heap import LIVE, PEAK
+from profcore.model.select import select_windows
 from profcore.model.tables import Tables, TablesBuilder
 from profcore.model.values import Frame, FrameKind, State
 from profcore.profiles import Profile
 from profcore.views.functions import Function
+from profcore.views.memory import Amount, own_lines
 from profcore.views.plumbing import fold_stacks
 from profcore.views.quality import quality_of
 from profcore.views.stacks import STATE_NOTES
@@ -45,6 +50,27 @@ def summary(profile: Profile, tests: Container[str], top: int, *, color: bool) -
         lines.append(f"{elapsed_ns / 1e9:8.3f}s {cpu_ns / 1e9:8.3f}s  {name}")
         lines += _place_lines(places, style)
     return [*lines, *_footer(profile, len(elapsed))]
+
+
+def peaks(profile: Profile, tests: Container[str], top: int, *, color: bool) -> list[str]:
+    """No lines, if none of `tests` has recorded memory."""
+    windows = defaultdict(list)
+    for window in profile.windows:
+        if window.memory and window.name is not None and window.name in tests:
+            windows[window.name].append(window)
+    tables, style = profile._tables, Style(color)
+    parts = ((nodeid, select_windows(tables, own)) for nodeid, own in windows.items())
+    found = ((nodeid, part.find(PEAK), part.find(LIVE)) for nodeid, part in parts)
+    events = ((n, peak, live) for n, peak, live in found if peak is not None and live is not None)
+    lines = []
+    for nodeid, peak, live in nlargest(top, events, key=lambda event: sum(event[1].weight)):
+        name = style.paint(printable(nodeid, 200), "bold")
+        lines.append(f"{Amount.of(peak)!s:>17} {Amount.of(live)!s:>17}  {name}")
+        for rank, (frame, amount) in enumerate(own_lines(tables, peak)[:_PLACES]):
+            if (share := amount.size / sum(peak.weight)) >= _SMALLEST_SHARE or not rank:
+                place = style.paint(place_of(frame), "dim")
+                lines.append(f"{share:41.0%}  {printable(frame.name, 60)}  {place}")
+    return [style.paint(f"{'peak':>17} {'still live':>17}", "dim"), *lines] if lines else []
 
 
 def _places(tables: Tables) -> Counter[_Place]:

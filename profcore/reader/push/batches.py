@@ -11,7 +11,9 @@ from attrs import evolve
 
 from profcore.analyze import causes
 from profcore.analyze.causes import Cause
+from profcore.formats.pprof import HEAP_TYPES
 from profcore.model.context import SPAN_LABELS, Pairs
+from profcore.model.heap import ALLOCATED, LIVE, held_at, with_heap_events
 from profcore.model.tables import Tables
 from profcore.model.times import end_of, start_of
 from profcore.model.values import Frame
@@ -36,12 +38,13 @@ class Row(NamedTuple):
 
 class Batch(NamedTuple):
     kind: str
-    """`cpu` or `wall`."""
+    """`cpu`, `wall`, or one of pprof's types of the heap."""
+    unit: str
     frames: Sequence[Frame]
     rows: Sequence[Row]
     start_ns: int
     duration_ns: int
-    period_ns: int
+    period: int
     build_ids: Mapping[str, str | None]
 
 
@@ -84,10 +87,21 @@ class Labeller:
                 yield causes.NAMES_LEFT_OUT.saying(limit=_MOST_NAMES), count
 
 
-def batch_of(tables: Tables, labeller: Labeller) -> Batch:
-    longest = max(tables.windows, key=lambda w: w.end_ns - w.start_ns, default=None)
-    if longest and longest.mode == "wall":  # A block in CPU mode must not hide its waiting.
-        tables = evolve(tables, windows=(longest,))
+def batches_of(parts: Sequence[Tables], labeller: Labeller) -> Iterator[Batch]:
+    """Of one interval. What is in use is of its end alone."""
+    for tables in map(with_heap_events, parts):
+        longest = max(tables.windows, key=lambda w: w.end_ns - w.start_ns, default=None)
+        # A block in CPU mode must not hide its waiting.
+        timed = evolve(tables, windows=(longest,)) if longest and longest.mode == "wall" else tables
+        kind = "wall" if timed.mode == "wall" else "cpu"
+        yield _batch(timed, labeller, kind, "nanoseconds", 10**9 // (tables.rate or 1))
+        if (allocated := tables.find(ALLOCATED)) is not None:
+            yield _batch(tables.only(allocated), labeller, HEAP_TYPES[ALLOCATED], "bytes", 1)
+    if parts and (held := held_at(parts[-1], end_of(parts[-1]) - 1)):
+        yield _batch(parts[-1].only(held), labeller, HEAP_TYPES[LIVE], "bytes", 1)
+
+
+def _batch(tables: Tables, labeller: Labeller, kind: str, unit: str, period: int) -> Batch:
     stacks = Stacks(tables, plumbing=False, max_depth=_MOST_FRAMES)
     labels_of = cache(lambda index: labeller.labels(tables.contexts[index].pairs))
     weights: dict[tuple[int, Pairs], int] = defaultdict(int)
@@ -95,7 +109,8 @@ def batch_of(tables: Tables, labeller: Labeller) -> Batch:
         weights[stacks.leaf(context, stack), labels_of(context)] += weight
     path_of = cache(lambda node: stacks.path(node)[::-1])
     return Batch(
-        "wall" if tables.mode == "wall" else "cpu",
+        kind,
+        unit,
         stacks.frames,
         [
             Row(path_of(node), labels, weight)
@@ -104,7 +119,7 @@ def batch_of(tables: Tables, labeller: Labeller) -> Batch:
         ],
         start_of(tables),
         end_of(tables) - start_of(tables),
-        10**9 // (tables.rate or 1),
+        period,
         {library.path: library.build_id for library in tables.libraries},
     )
 

@@ -81,8 +81,8 @@ def encode(batch: Batch, resource: Mapping[str, str]) -> bytes:
     dictionary = _Dictionary(batch.build_ids)
     location_of = cache(lambda index: varint(dictionary.location(batch.frames[index])))
     labels_of = cache(dictionary.labels)
-    kind = number(1, dictionary.string(batch.kind)) + number(2, dictionary.string("nanoseconds"))
-    pieces = [message(1, kind), message(5, kind), number(6, batch.period_ns)]
+    kind = number(1, dictionary.string(batch.kind)) + number(2, dictionary.string(batch.unit))
+    pieces = [message(1, kind), message(5, kind), number(6, batch.period)]
     pieces += fixed_number(3, batch.start_ns), number(4, batch.duration_ns)
     pieces.append(message(7, os.urandom(16)))
     for path, labels, weight in batch.rows:

@@ -26,7 +26,12 @@ def _label_name(name: str) -> str:
 
 def encode(batch: Batch, resource: Mapping[str, str]) -> bytes:
     """`resource` has `service.name` first, and then the others by their worth."""
-    series = {"__name__": _NAMES[batch.kind], "service_name": resource["service.name"]}
+    series = {
+        "__name__": _NAMES.get(batch.kind, "memory"),
+        "service_name": resource["service.name"],
+    }
+    if batch.unit == "bytes":  # Or else the server takes them for totals since the start.
+        series["__delta__"] = "false"
     taken = {"service_name"}
     for name, value in list(resource.items())[1:]:
         # The server turns a dot into an underscore, and refuses a name that it then has twice.
@@ -47,8 +52,9 @@ def encode(batch: Batch, resource: Mapping[str, str]) -> bytes:
         return encoder.labels(labels)
 
     location_of = cache(lambda index: varint(encoder.locations[batch.frames[index]]))
-    kind = encoder.value_type(batch.kind, "nanoseconds")
-    pieces = [message(1, kind), message(11, kind), number(12, batch.period_ns)]
+    kind = encoder.value_type(batch.kind, batch.unit)
+    period_kind = encoder.value_type("space", "bytes") if batch.unit == "bytes" else kind
+    pieces = [message(1, kind), message(11, period_kind), number(12, batch.period)]
     pieces += number(9, batch.start_ns), number(10, batch.duration_ns)
     for path, labels, weight in batch.rows:
         stack = message(1, b"".join(map(location_of, path)))

@@ -16,7 +16,7 @@ from profcore.model.tables import Tables
 from profcore.options import servers
 from profcore.reader.orders import Order, Plan, Server
 from profcore.reader.push import otlp, pyroscope
-from profcore.reader.push.batches import Labeller, batch_of, within_limits
+from profcore.reader.push.batches import Labeller, batches_of, within_limits
 from profcore.reader.push.client import Client
 from profcore.reader.push.sender import Sender
 from profcore.version import VERSION
@@ -71,7 +71,7 @@ class Servers:
         batches = None
         for server in self._servers:
             try:
-                batches = batches or [batch_of(tables, self.labeller) for tables in parts]
+                batches = batches or list(batches_of(parts, self.labeller))
                 encode = partial(_PROTOCOLS[server.kind].encode, resource=self._resource)
                 for body in (body for batch in batches for body in within_limits(batch, encode)):
                     packed = gzip.compress(body, 3) if server.compresses else body

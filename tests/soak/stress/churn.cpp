@@ -1,5 +1,7 @@
 // The native half of the stress workload. Each function returns a value that its caller checks.
 #include <cerrno>
+#include <cstdlib>
+#include <cstring>
 #include <dlfcn.h>
 #include <poll.h>
 #include <pthread.h>
@@ -70,6 +72,30 @@ long count_destructors(int depth, int throws) {
         }
     }
     return destroyed;
+}
+
+// Blocks are made, resized and freed at random, and the last ones by another thread.
+long count_spoilt_blocks(unsigned seed, int largest) {
+    char *blocks[16] = {};
+    long spoilt = 0;
+    for (int i = 0; i < 200; i++) {
+        int slot = rand_r(&seed) % 16, size = 1 + rand_r(&seed) % largest;
+        spoilt += blocks[slot] && *blocks[slot] != slot;
+        if (rand_r(&seed) % 2)
+            free(blocks[slot]), blocks[slot] = (char *)(i % 2 ? malloc(size) : calloc(1, size));
+        else
+            blocks[slot] = (char *)realloc(blocks[slot], size);
+        memset(blocks[slot], slot, size);
+    }
+    auto release = [](void *blocks) -> void * {
+        for (int slot = 0; slot < 16; slot++)
+            free(((char **)blocks)[slot]);
+        return nullptr;
+    };
+    pthread_t thread;
+    if (pthread_create(&thread, nullptr, release, blocks) == 0)
+        pthread_join(thread, nullptr);
+    return spoilt;
 }
 
 // These calls fail with EINTR whatever SA_RESTART says, and Python would hide that.

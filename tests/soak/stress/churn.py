@@ -132,17 +132,26 @@ def block(rng):
     expect(f"{native.count_interruptions(10, rng.randrange(100_000))} EINTR", "0 EINTR")
 
 
+def allocate(rng):
+    size, seed = 1 << rng.randrange(4, 20), rng.randrange(1 << 30)
+    grown = bytearray()
+    for number in range(20):
+        grown += bytes([number]) * size
+    expect(sum(grown[::size]), triangle(20))
+    expect(native.count_spoilt_blocks(seed, size), 0)
+
+
 def open_windows(rng):
     count = rng.randrange(20_000)
-    mode = "wall" if rng.random() < 0.05 else "cpu"
+    options = {"mode": "wall" if rng.random() < 0.05 else "cpu", "memory": rng.random() < 0.05}
     # Between the long windows the recorder must come to rest now and then.
-    with profcore.profile("short", enabled=recording.is_set(), rate=RATE, mode=mode):
+    with profcore.profile("short", enabled=recording.is_set(), rate=RATE, **options):
         expect(add_up(count), triangle(count))
     time.sleep(rng.uniform(0, 0.02))
 
 
 JOBS = [start_threads, fork, execute, load_libraries, make_code, recurse, throw, block]
-JOBS += [open_windows]
+JOBS += [allocate, open_windows]
 
 
 def churn(seed, seconds, done, faults):
@@ -165,7 +174,8 @@ def churn(seed, seconds, done, faults):
         worker.start()
     rng, sessions = random.Random(seed), []
     while any(worker.is_alive() for worker in workers):
-        with profcore.profile("long", enabled=True, rate=RATE) as session:
+        memory = {"memory": len(sessions) % 2 == 0, "memory_interval": 1 << rng.randrange(15, 21)}
+        with profcore.profile("long", enabled=True, rate=RATE, **memory) as session:
             recording.set()
             time.sleep(rng.uniform(0, min(seconds, 8)))
             recording.clear()
@@ -222,6 +232,8 @@ def main(seed, seconds):
     for profile in profiles:
         for diagnostic in profile.diagnostics:
             notices[diagnostic.code] += diagnostic.count
+    events = (profile.event("allocated") for profile in profiles if profile.events)
+    done["sampled blocks"] = sum(len(event.samples) for event in events)
     profcore.shutdown()
     faults += find_leaks(before)
     counts = {"samples": samples, "growth_mb": round(growth_mb), "done": done, "notices": notices}

@@ -1,8 +1,9 @@
 """Records at 10 kHz, in seeded rounds, until it has enough samples.
 
-In a round of churn.py, threads, processes, libraries, code and windows come and go. In one of
-survive.py, a fault of faults.py is done to a program. Exits with 1 after a crash, a hang, an EINTR,
-a zombie, a changed result, a leak, a lost sample, a stray file, or unexpected output on stderr.
+In a round of churn.py, threads, processes, libraries, code, blocks and windows come and go. In one
+of survive.py, a fault of faults.py is done to a program. Exits with 1 after a crash, a hang, an
+EINTR, a zombie, a changed result, a leak, a lost sample, a stray file, or unexpected output on
+stderr.
 """
 
 import argparse

@@ -101,6 +101,11 @@ def test_magic_takes_options(notebook):
     assert re.match(r"a nap: [\d.]+ s of wall time .* on 1 thread", saved.read_text())
 
 
+def test_magic_records_memory(notebook):
+    out = notebook("%%profcore --memory --show text\nheld = bytearray(30 << 20)")
+    assert re.search(r"Still live.*\n +30.0 MiB .*held = bytearray", out.displays[0]["text/plain"])
+
+
 def test_gate_is_open_only_inside_the_cell(notebook):
     assert notebook("%%profcore --show none\nos.environ['PROFCORE']").value == "'1'"
     assert notebook("'PROFCORE' in os.environ, profcore.is_profiling()").value == "(False, False)"

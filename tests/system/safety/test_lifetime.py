@@ -258,7 +258,7 @@ for step in nest, leaving:
         if profcore.is_profiling():
             left_open.append((step.__name__, places[-1]))
             process.newest_window().close()
-        assert [channel.open for channel in process._recorder.page.channels] == [0] * 4
+        assert not any(channel.open for channel in process._recorder.page.channels)
 hand_over(left_open=left_open, points=len(places))
 """
     )

@@ -27,7 +27,7 @@ def test_recorded_program_shows_its_threads_and_source(show, run):
     output = run.cwd / "run.html"
     run.python(ROOT / "examples" / "quickstart.py", PROFCORE="1", PROFCORE_OUTPUT=output)
     viewer = show(output.read_text())
-    assert viewer.tracks() == ["MainThread", "archiver"]
+    assert viewer.tracks() == ["RSS", "MainThread", "archiver"]
     viewer.page.click("#details .entry >> text=archive")
     assert "zlib.compress(" in viewer.text("#details .source")
 

@@ -3,6 +3,7 @@
 import pytest
 
 import profcore
+from profcore.options.config import bytes_of
 
 
 @pytest.mark.parametrize("call", [profcore.profile, profcore.start_profiling])
@@ -18,6 +19,8 @@ import profcore
         ({"native": "no"}, "True or False"),
         ({"enabled": 1}, "True or False"),
         ({"probability": 1.5}, "0 to 1"),
+        ({"memory": "yes"}, "True or False"),
+        ({"memory_interval": 512}, "bytes from 1024"),
         ({"output": 3}, "a path"),
         ({"name": 3}, "a string"),
         ({"frequency": 3}, "rate"),
@@ -48,3 +51,14 @@ def test_static_and_class_methods_stay_what_they_are():
     assert (Holder().static(), Holder().of_class()) == (1, Holder)
     with pytest.raises(profcore.ConfigError, match="functions and methods"):
         profcore.profile()(Holder)
+
+
+@pytest.mark.parametrize("text", ["65536", "64k", "64 KB", " 64KiB\n", "0.0625M", "65_536B"])
+def test_a_size_is_read_as_people_type_it(text):
+    assert bytes_of(text) == 65536
+
+
+@pytest.mark.parametrize("text", ["", "k", "64 kg", "nan", "inf", "1e400", "64,5k"])
+def test_what_is_no_size_is_refused(text):
+    with pytest.raises(ValueError):
+        bytes_of(text)

@@ -9,14 +9,14 @@ from helpers.sink import otlp_profile, otlp_seconds, pyroscope_series
 from programs.processes import wait_until
 
 from profcore.reader.push import otlp, pyroscope
-from profcore.reader.push.batches import Labeller, batch_of, within_limits
+from profcore.reader.push.batches import Labeller, batches_of, within_limits
 from profcore.reader.push.sender import Sender
 
 RESOURCE = {"service.name": "shop"}
 
 
 def bodies(maker, protocol=otlp, labeller=None, resource=RESOURCE):
-    batch = batch_of(maker.profile()._tables, labeller or Labeller())
+    (batch,) = batches_of([maker.profile()._tables], labeller or Labeller())
     return list(within_limits(batch, partial(protocol.encode, resource=resource)))
 
 

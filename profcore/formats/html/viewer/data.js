@@ -26,6 +26,7 @@ async function readSeries(stored) {
     readColumn(Int32Array, stored.stack),
     readColumn(Int32Array, stored.context),
   ]);
+  stored.deviation &&= await readColumn(Float64Array, stored.deviation);
   const [format, timed] = [FORMATS[stored.unit], stored.unit === "seconds"];
   return { ...stored, time, weight, stack, context, format, timed, idle: new Set(stored.idle) };
 }
@@ -47,6 +48,7 @@ async function readProfile(text) {
   for (const thread of profile.threads) thread.process = profile.processes[thread.process];
   for (const context of profile.contexts) context.thread = profile.threads[context.thread];
   for (const process of profile.processes) process.parent = profile.processes[process.parent];
+  for (const memory of profile.memory ?? []) profile.processes[memory.process].memory = memory;
   profile.facets = facetsOf(profile.labels);
 
   const columns = Object.entries(profile.columns).map(async ([name, stored]) => {

@@ -204,7 +204,7 @@ class Selection {
     };
   }
 
-  #add(profile, { time, weight, stack, context, timed }, rows, buckets) {
+  #add(profile, { time, weight, stack, context, timed, deviation }, rows, buckets) {
     const [start, end] = this.range;
     const longestStep = Float64Array.from(profile.contexts, ({ state }) =>
       state === "running" || !profile.noise ? Infinity : profile.noise.longestWaitStep,
@@ -226,7 +226,9 @@ class Selection {
       }
       const entry = this.pairs.indexOf(this.leafOf[stack[row]], bucket);
       this.weight[entry] += part;
-      this.variance[entry] += part * Math.min(part, longestStep[context[row]]);
+      this.variance[entry] += deviation
+        ? deviation[row] ** 2
+        : part * Math.min(part, longestStep[context[row]]);
       total += part;
       this.samples++;
     }

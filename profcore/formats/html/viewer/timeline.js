@@ -1,4 +1,4 @@
-// The timeline: tracks for the windows, and for each process and thread.
+// The timeline: tracks for the windows, and for each process, its memory and its threads.
 
 const TRACK_HEIGHT = 26;
 const MOST_LANES = 3;
@@ -95,6 +95,7 @@ class Timeline {
       const idle = threads.filter((thread) => view.series.idle.has(thread.index));
       const busy = threads.filter((thread) => !view.series.idle.has(thread.index));
       if (byProcess.size > 1) this.tracks.push({ kind: "process", process, threads: busy });
+      if (process.memory) this.tracks.push({ kind: "memory", process });
       // Beside other processes, one thread would only repeat its process.
       if (byProcess.size > 1 && threads.length === 1 && !idle.length) continue;
       for (const thread of busy) this.tracks.push(trackOf(thread));
@@ -176,6 +177,13 @@ class Timeline {
       const count = formatCount(app.profile.windows.length);
       const onclick = () => app.filters.open("window");
       label = track.first ? button("Windows", count, { onclick }) : el("span");
+    } else if (kind === "memory") {
+      const { memory } = process;
+      drawMemory(context, memory, (time) => this.#xOf(time), TRACK_HEIGHT - 1, this.colours);
+      canvas.memory = memory;
+      const name = memory.heap.time.length ? "RSS and heap" : "RSS";
+      const peak = FORMATS.bytes(peakOf(memory.rss) || peakOf(memory.heap));
+      label = button(name, peak, { title: `The peak of ${process.label}`, disabled: true });
     } else if (kind === "idle") {
       this.#drawActivity(context, threads);
       const open = this.#unfolded.has(process);
@@ -297,6 +305,8 @@ class Timeline {
   }
 
   #hover(event) {
+    const sizes = event.target.memory && describeMemory(event.target.memory, this.#timeAt(event));
+    if (sizes?.length) return showTooltip(event, ...sizes);
     const window = this.#windowAt(event);
     if (!window) return hideTooltip();
     showTooltip(
