@@ -1,6 +1,6 @@
-/* The floor: one perf event on user code, with a handler that only counts. And C that calls back.
- */
-#define _GNU_SOURCE
+/* The floors: one perf event on user code, with a handler that only counts, and hooks on the
+ * allocators that only call those. And the workloads' C. */
+#include <Python.h>
 #include <fcntl.h>
 #include <linux/perf_event.h>
 #include <signal.h>
@@ -49,4 +49,79 @@ void floor_stop(void) {
 void call_back(void (*callback)(void)) {
     callback();
     __asm__ volatile("" ::: "memory"); /* no tail call */
+}
+
+static PyMemAllocatorEx below[3];
+static int passes_through;
+
+static void *pass_malloc(void *next, size_t size) {
+    return ((PyMemAllocatorEx *)next)->malloc(((PyMemAllocatorEx *)next)->ctx, size);
+}
+
+static void *pass_calloc(void *next, size_t count, size_t size) {
+    return ((PyMemAllocatorEx *)next)->calloc(((PyMemAllocatorEx *)next)->ctx, count, size);
+}
+
+static void *pass_realloc(void *next, void *block, size_t size) {
+    return ((PyMemAllocatorEx *)next)->realloc(((PyMemAllocatorEx *)next)->ctx, block, size);
+}
+
+static void pass_free(void *next, void *block) {
+    ((PyMemAllocatorEx *)next)->free(((PyMemAllocatorEx *)next)->ctx, block);
+}
+
+long counted;
+
+static void *count_malloc(void *next, size_t size) {
+    counted++;
+    return pass_malloc(next, size);
+}
+
+static void *pass_libc_malloc(size_t size) {
+    return malloc(size);
+}
+
+static void pass_libc_free(void *block) {
+    free(block);
+}
+
+void pass_through_start(int counts) {
+    passes_through = 1;
+    for (int domain = PYMEM_DOMAIN_MEM; domain <= PYMEM_DOMAIN_OBJ; domain++) {
+        PyMem_GetAllocator(domain, &below[domain]);
+        PyMem_SetAllocator(domain,
+                           &(PyMemAllocatorEx){&below[domain], counts ? count_malloc : pass_malloc,
+                                               pass_calloc, pass_realloc, pass_free});
+    }
+}
+
+void pass_through_stop(void) {
+    passes_through = 0;
+    for (int domain = PYMEM_DOMAIN_MEM; domain <= PYMEM_DOMAIN_OBJ; domain++)
+        PyMem_SetAllocator(domain, &below[domain]);
+}
+
+/* Blocks of 16 to 1,039 bytes, of which 1,024 are live. Each is written to once. */
+void allocate_and_free(int count) {
+    char *blocks[1024] = {0};
+    void *(*volatile allocate)(size_t) = passes_through ? pass_libc_malloc : malloc;
+    void (*volatile release)(void *) = passes_through ? pass_libc_free : free;
+    for (unsigned random = 1; count--; random = random * 1664525 + 1013904223) {
+        char **place = &blocks[random >> 22];
+        release(*place);
+        *place = allocate(16 + (random >> 8) % 1024);
+        *(volatile char *)*place = 1;
+    }
+    for (int i = 0; i < 1024; i++)
+        free(blocks[i]);
+}
+
+/* Blocks that are never freed. */
+void hold(long count, long size) {
+    while (count--)
+        *(volatile char *)malloc(size) = 1;
+}
+
+void *imported_malloc(void) {
+    return malloc;
 }

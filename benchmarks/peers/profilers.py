@@ -96,11 +96,12 @@ class Floor(Profiler):
 
 class Profcore(Profiler):
     linger_seconds = 0.09
+    memory = False
 
     def start(self):
         import profcore
 
-        self.block = profcore.profile(enabled=True, rate=self.rate)
+        self.block = profcore.profile(enabled=True, rate=self.rate, memory=self.memory)
         self.session = self.block.__enter__()
 
     def stop(self):

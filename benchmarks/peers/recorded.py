@@ -157,7 +157,7 @@ def blocks(seconds):
         cpu = time.thread_time()
         with profcore.profile(enabled=True, output="out.profcore"):
             began = time.thread_time()
-            until(0.05, lambda: workloads.descend(random.randrange(30)))
+            until(0.05, lambda: workloads.under_frames(random.randrange(30)))
             time.sleep(0.001)
             del ticks[:-1]
             cpu, start = cpu + time.thread_time() - began, time.perf_counter()

@@ -10,6 +10,7 @@ from pathlib import Path
 
 sys.path.insert(0, os.path.dirname(os.path.abspath(__file__)))
 
+import heap
 import workloads
 from profilers import PROFILERS
 
@@ -28,7 +29,7 @@ class Requests:
         self.profiler = profiler
 
     def prepare(self, workload):
-        self.work = workloads.WORKLOADS[workload]()
+        self.work = (workloads.WORKLOADS | heap.WORKLOADS)[workload]()
         # Each processor has neighbours of its own, so twins with one thread use the same one.
         self.processors = PROCESSORS if workload in workloads.PARALLEL else {min(PROCESSORS)}
         self.work()
@@ -97,7 +98,7 @@ class Requests:
 
 if __name__ == "__main__":
     name, rate, folder = json.loads(os.environ["BENCHMARK_JOB"])
-    requests = Requests(PROFILERS[name](rate, Path(folder)))
+    requests = Requests((PROFILERS | heap.PROFILERS)[name](rate, Path(folder)))
     with socket.socket(socket.AF_UNIX) as connection:
         connection.connect(f"{folder}/socket")
         for line in connection.makefile():

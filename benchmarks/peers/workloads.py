@@ -8,6 +8,7 @@ import os
 import random
 import subprocess
 import sys
+import sysconfig
 import tempfile
 import threading
 import time
@@ -20,6 +21,7 @@ def native():
     with tempfile.TemporaryDirectory() as folder:
         source, library = Path(__file__).with_name("native.c"), Path(folder, "libbenchmark.so")
         flags = ["-shared", "-fPIC", "-O2", "-fomit-frame-pointer"]
+        flags += ["-I", sysconfig.get_path("include")]
         subprocess.run(["cc", *flags, "-o", library, source], check=True)
         # Under a lasting name, so that peers that read it late find it too.
         lasting = Path(tempfile.gettempdir(), f"profcore-benchmark-{os.getuid()}.so")
@@ -39,19 +41,19 @@ def many_calls(count=200_000):
     return total
 
 
-def descend(depth):
-    return descend(depth - 1) if depth else many_calls()
+def under_frames(depth, function=many_calls):
+    return under_frames(depth - 1, function) if depth else function()
 
 
 def calls():
     """call-heavy Python, 30 frames deep"""
-    return lambda: descend(30)
+    return lambda: under_frames(30)
 
 
 def recursion():
     """Python recursion 1,000 deep"""
     sys.setrecursionlimit(5000)
-    return lambda: descend(1000)
+    return lambda: under_frames(1000)
 
 
 def callbacks(depth=200):
@@ -135,7 +137,7 @@ WORKLOADS = {
     for workload in (calls, recursion, callbacks, numpy, system_calls, threads, pool, test_suite)
 }
 
-PARALLEL = ("numpy", "threads", "pool")
+PARALLEL = ("numpy", "threads", "pool", "malloc_threads")
 
 TEXT = random.Random(0).randbytes(500).hex().encode()
 

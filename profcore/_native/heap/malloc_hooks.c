@@ -47,10 +47,8 @@ enum {
     }
 /* Up to two more arguments pass through in their registers. */
 #define DEALLOCATOR(name, index)                                                                   \
-    PC_HIDDEN_HOOK static void name(void *block, size_t second, size_t third) {                    \
-        pc_heap_free(block);                                                                       \
-        REAL(index, void, void *, size_t, size_t)(block, second, third);                           \
-    }
+    PC_DEFINE_FREE(name, (void *block, size_t second, size_t third), (block, second, third),       \
+                   REAL(index, void, void *, size_t, size_t)(block, second, third))
 
 ALLOCATOR(on_malloc, MALLOC)
 ALLOCATOR(on_valloc, VALLOC)

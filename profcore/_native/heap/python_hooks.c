@@ -5,33 +5,46 @@
 #include "heap/sampler.h"
 
 #define KNOWN_MAX 32
+#define POOLED_MAX 512 /* pymalloc's */
+
+struct allocator {
+    PyMemAllocatorEx calls;
+    size_t pooled; /* blocks from 1 to this many bytes never come from malloc */
+};
 
 /* By PyMemAllocatorDomain. What it points at never changes, as a thread may be calling through it.
  */
-static const PyMemAllocatorEx *_Atomic below[3];
+static const struct allocator *_Atomic below[3];
 static _Atomic bool is_hooked, was_removed;
+
+PC_INLINE void free_by(const PyMemAllocatorEx *next, void *block) {
+    next->free(next->ctx, block);
+}
 
 /* A hook keeps the context of the allocator below it. So a thread that meets a half-written
  * allocator gets a pair that works. */
 #define DEFINE_HOOKS(name, domain)                                                                 \
-    PC_HIDDEN_HOOK static void *name##_malloc(void *Py_UNUSED(context), size_t size) {             \
-        const PyMemAllocatorEx *next = below[domain];                                              \
+    PC_HIDDEN_HOOK __attribute__((noinline)) static void *name##_any(const PyMemAllocatorEx *next, \
+                                                                     size_t size) {                \
         PC_RETURN_ALLOCATED(size, next->malloc(next->ctx, size));                                  \
+    }                                                                                              \
+    PC_HIDDEN_HOOK static void *name##_malloc(void *Py_UNUSED(context), size_t size) {             \
+        const struct allocator *next = below[domain];                                              \
+        if (__builtin_expect(size - 1 < next->pooled && pc_heap_pass(size), 1))                    \
+            return next->calls.malloc(next->calls.ctx, size);                                      \
+        return name##_any(&next->calls, size);                                                     \
     }                                                                                              \
     PC_HIDDEN_HOOK static void *name##_calloc(void *Py_UNUSED(context), size_t count,              \
                                               size_t size) {                                       \
-        const PyMemAllocatorEx *next = below[domain];                                              \
+        const PyMemAllocatorEx *next = &below[domain]->calls;                                      \
         PC_RETURN_ALLOCATED(count * size, next->calloc(next->ctx, count, size));                   \
     }                                                                                              \
     PC_HIDDEN_HOOK static void *name##_realloc(void *Py_UNUSED(context), void *old, size_t size) { \
-        const PyMemAllocatorEx *next = below[domain];                                              \
+        const PyMemAllocatorEx *next = &below[domain]->calls;                                      \
         PC_RETURN_RESIZED(old, size, next->realloc(next->ctx, old, size));                         \
     }                                                                                              \
-    PC_HIDDEN_HOOK static void name##_free(void *Py_UNUSED(context), void *block) {                \
-        const PyMemAllocatorEx *next = below[domain];                                              \
-        pc_heap_free(block);                                                                       \
-        next->free(next->ctx, block);                                                              \
-    }
+    PC_DEFINE_FREE(name##_free, (void *context, void *block), (context, block),                    \
+                   ((void)context, free_by(&below[domain]->calls, block)))
 #define HOOKS(name) {NULL, name##_malloc, name##_calloc, name##_realloc, name##_free}
 
 DEFINE_HOOKS(on_mem, PYMEM_DOMAIN_MEM)
@@ -63,9 +76,9 @@ static PyMemAllocatorEx top_of(const struct domain *domain) {
 }
 
 /* NULL when there have been too many. */
-static const PyMemAllocatorEx *lasting_copy(PyMemAllocatorEx allocator) {
+static const struct allocator *lasting_copy(struct allocator allocator) {
     static struct {
-        PyMemAllocatorEx allocator;
+        struct allocator allocator;
         _Atomic bool is_taken, is_filled;
     } known[KNOWN_MAX];
     for (size_t i = 0; i < KNOWN_MAX; i++) {
@@ -79,12 +92,19 @@ static const PyMemAllocatorEx *lasting_copy(PyMemAllocatorEx allocator) {
     return NULL;
 }
 
-static bool install(const struct domain *domain) {
+/* Ask before any hook is in place, as the name is of all domains together. */
+static size_t pooled_size(void) {
+    const char *name = _PyMem_GetCurrentAllocatorName();
+    return name && (!strcmp(name, "pymalloc") || !strcmp(name, "mimalloc")) ? POOLED_MAX : 0;
+}
+
+static bool install(const struct domain *domain, size_t pooled) {
     PyMemAllocatorEx top = top_of(domain), hooks = domain->hooks;
     if (top.malloc == hooks.malloc || top.calloc == hooks.calloc || top.realloc == hooks.realloc ||
         top.free == hooks.free)
         return true;
-    const PyMemAllocatorEx *copy = lasting_copy(top);
+    const struct allocator *copy =
+        lasting_copy((struct allocator){top, domain->id == PYMEM_DOMAIN_RAW ? 0 : pooled});
     if (!copy)
         return false;
     was_removed |= is_hooked;
@@ -111,8 +131,9 @@ static bool is_reached(const struct domain *domain) {
 
 void pc_python_hooks_ensure(void) {
     bool has_all = true;
+    size_t pooled = pooled_size();
     EACH_DOMAIN(domain) {
-        has_all &= is_reached(domain) || install(domain);
+        has_all &= is_reached(domain) || install(domain, pooled);
     }
     is_hooked = has_all;
 }
@@ -121,8 +142,9 @@ bool pc_python_hooks_try(void) {
     if (!_PyMem_GetCurrentAllocatorName()) /* They are not CPython's own. */
         return is_hooked;
     bool has_all = true;
+    size_t pooled = pooled_size();
     EACH_DOMAIN(domain) {
-        has_all &= install(domain);
+        has_all &= install(domain, pooled);
     }
     return is_hooked = has_all;
 }
@@ -136,7 +158,7 @@ void pc_python_hooks_remove(void) {
     }
     EACH_DOMAIN(domain) {
         if (is_on_top)
-            PyMem_SetAllocator(domain->id, (PyMemAllocatorEx *)below[domain->id]);
+            PyMem_SetAllocator(domain->id, (PyMemAllocatorEx *)&below[domain->id]->calls);
     }
     is_hooked = !is_on_top;
 }

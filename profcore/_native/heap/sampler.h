@@ -44,11 +44,27 @@ void pc_heap_freed(const void *block, bool was_seen);
 void pc_heap_resized(struct pc_sampler *sampler, struct pc_block held, const void *block,
                      uint64_t size);
 
+PC_INLINE size_t pc_sampler_index(uintptr_t thread) {
+    return thread * PC_HASH_FACTOR >> (64 - PC_SAMPLER_BITS);
+}
+
 PC_INLINE struct pc_sampler *pc_own_sampler(void) {
     uintptr_t thread = pc_thread_pointer();
-    size_t index = thread * PC_HASH_FACTOR >> (64 - PC_SAMPLER_BITS);
+    size_t index = pc_sampler_index(thread);
     bool is_own = atomic_load_explicit(&pc_samplers[index].owner, memory_order_relaxed) == thread;
     return __builtin_expect(is_own, 1) ? &pc_samplers[index] : pc_sampler_find(thread, index);
+}
+
+/* Counts a block before it is made, and is true, if it needs no sample. Its hook can then jump to
+ * an allocator that calls no other. */
+PC_INLINE bool pc_heap_pass(uint64_t size) {
+    uintptr_t thread = pc_thread_pointer();
+    struct pc_sampler *sampler = &pc_samplers[pc_sampler_index(thread)];
+    uint64_t left = atomic_load_explicit(&sampler->countdown, memory_order_relaxed);
+    if (atomic_load_explicit(&sampler->owner, memory_order_relaxed) != thread || size > left)
+        return false;
+    atomic_store_explicit(&sampler->countdown, left - size, memory_order_relaxed);
+    return true;
 }
 
 PC_INLINE void pc_heap_count(struct pc_sampler *sampler, const void *block, uint64_t size) {
@@ -59,11 +75,20 @@ PC_INLINE void pc_heap_count(struct pc_sampler *sampler, const void *block, uint
         pc_heap_sample(sampler, block, size, __builtin_return_address(0));
 }
 
-/* Before the block is freed, as another thread may get its address at once. */
-PC_INLINE void pc_heap_free(const void *block) {
-    if (pc_may_be_sampled(block))
-        pc_heap_freed(block, true);
-}
+/* Defines a hook whose parameters include `block`, and which ends in `call`. The block is looked up
+ * first, as another thread may get its address at once. With that apart, the hook needs no frame.
+ */
+#define PC_DEFINE_FREE(name, parameters, arguments, call)                                          \
+    PC_HIDDEN_HOOK __attribute__((noinline)) static void name##_sampled parameters {               \
+        pc_heap_freed(block, true);                                                                \
+        call;                                                                                      \
+    }                                                                                              \
+    PC_HIDDEN_HOOK static void name parameters {                                                   \
+        if (pc_may_be_sampled(block))                                                              \
+            name##_sampled arguments;                                                              \
+        else                                                                                       \
+            call;                                                                                  \
+    }
 
 /* For allocators whose `free` can be reached around its hook, as by a pointer from before. */
 PC_INLINE void *pc_heap_check_new(void *block) {

@@ -103,8 +103,9 @@ void hold_in_thread(size_t count, size_t size) {
     pthread_join(thread, nullptr);
 }
 
+// Not by malloc, whose address is a stub in an executable that is not position-independent.
 bool is_hooked() {
-    return (void *)malloc != dlsym(RTLD_DEFAULT, "malloc");
+    return (void *)valloc != dlsym(RTLD_DEFAULT, "valloc");
 }
 
 long count_changes_of_errno(size_t count, size_t size) {

@@ -16,7 +16,10 @@ def allocators(variable="TEST_ALLOCATORS", **options):
 def objects(size):
     "Small ones, of about that many bytes in all."
     length = 250 - 8 - sys.getsizeof(b"")
-    return [bytes(length) for _ in range(size // 250)]
+    made = [None] * (size // 250)  # A list that grows is copied on free-threaded builds.
+    for index in range(len(made)):
+        made[index] = bytes(length)
+    return made
 
 def keep(size):
     return objects(size)

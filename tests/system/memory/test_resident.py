@@ -24,7 +24,8 @@ def test_every_profile_has_the_peak_of_the_resident_set(run):
 
 
 def test_a_window_does_not_inherit_an_earlier_peak(run):
-    result = run.record("burn(0.05)", setup="len(b'x' * (200 * MiB))", options="memory=False")
+    setup = "import mmap; mmap.mmap(-1, 200 * MiB, mmap.MAP_PRIVATE | mmap.MAP_POPULATE).close()"
+    result = run.record("burn(0.05)", setup=setup, options="memory=False")
     assert 0 < result.profile.peak_rss < 100 * MiB
 
 
