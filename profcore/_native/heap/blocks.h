@@ -8,7 +8,7 @@
 struct pc_block {
     int64_t first_ns; /* when it was first sampled, which names it; 0 for no block */
     int64_t weight;
-    uint32_t site; /* see heap/churn.h */
+    uint16_t site, thinning; /* see heap/churn.h */
 };
 
 /* How many of the blocks have each hash. A count of 255 stays. */

@@ -15,6 +15,7 @@
 #define FREES_TO_THIN 16
 #define PERIOD (50 * PC_MILLISECOND)
 #define THINNING_MAX 16
+#define ONE_FREE (1u << THINNING_MAX)
 
 static struct site {
     _Atomic int64_t changed_ns;
@@ -46,13 +47,15 @@ unsigned pc_churn_thinning(uint32_t index, int64_t now) {
     return site->thinning;
 }
 
-void pc_churn_count_free(uint32_t index, int64_t lifetime_ns, int64_t interval, int64_t now) {
-    if (lifetime_ns > YOUNG)
+void pc_churn_count_free(struct pc_block block, int64_t interval, int64_t now) {
+    if (now - block.first_ns > YOUNG)
         return;
     int64_t cost_ns = COST * PC_MIN(interval, USUAL_INTERVAL) / USUAL_INTERVAL;
     int64_t until_ns = PC_MAX(spent_until_ns, now - SAVED_MAX) + cost_ns;
     spent_until_ns = PC_MIN(until_ns, now);
-    struct site *site = &sites[index];
-    if (until_ns > now && ++site->frees >= FREES_TO_THIN)
+    struct site *site = &sites[block.site];
+    /* A sample from before the last rises counts for less, or one burst would thin far too much. */
+    unsigned frees = ONE_FREE >> PC_MAX((int)site->thinning - block.thinning, 0);
+    if (until_ns > now && (site->frees += frees) >= FREES_TO_THIN * ONE_FREE)
         change(site, site->thinning + 1, now);
 }

@@ -94,7 +94,7 @@ static void write_free(struct pc_block block) {
     if (!has_ring() || block.first_ns < heap.started_ns)
         return;
     int64_t now = pc_now();
-    pc_churn_count_free(block.site, now - block.first_ns, heap.interval, now);
+    pc_churn_count_free(block, heap.interval, now);
     await_room(3);
     struct pc_free_item *item = pc_ring_reserve(&pc_captures, sizeof *item);
     if (!item) {
@@ -155,7 +155,7 @@ PC_HIDDEN_HOOK static void add_sample(struct pc_sampler *sampler, const void *ad
     record.time_ns = unique_time(pc_now());
     record.first_ns = block.first_ns ? block.first_ns : record.time_ns;
     struct pc_block more = {record.first_ns, block.weight + (record.weight << record.thinning),
-                            site};
+                            (uint16_t)site, record.thinning};
     if (!has_room || !pc_block_put(address, more) || !write_block(sampler, record)) {
         pc_block_take(address);
         pc_heap_losses.blocks++;
