@@ -14,18 +14,22 @@ from typing import NamedTuple
 
 import profcore
 from profcore.cli.launch import NO_STARTUP_HOOK, has_startup_hook
+from profcore.cli.probe import HELD_BYTES
 from profcore.cli.terminal import progress, wants_color
 from profcore.errors import ProfcoreError
 from profcore.formats.report.style import Style
+from profcore.model.heap import LIVE, RESIDENT
 from profcore.model.values import FrameKind
 from profcore.options import config
 from profcore.profiles import Profile, load
 from profcore.views.quality import quality_of
 from profcore.views.text import wrapped
+from profcore.views.units import size_text
 
 _TIMEOUT_SECONDS = 60
 _NEARLY_ALL = 0.9
 _KEPT_VARIABLES = ("PROFCORE_DEBUG_DIRS", "PROFCORE_PERF_TIMEOUT")
+_HEAP_CODES = ("heap-incomplete", "heap-hook-removed", "allocator-not-covered")
 _PERF_CODES = ("perf-unavailable", "perf-died", "perf-killed")
 
 
@@ -107,6 +111,15 @@ def _wall_time() -> Iterator[Finding]:
     yield Finding("wall time", share > 0.5, f"{min(share, 1):.0%} of a sleep was seen", remedy)
 
 
+def _memory() -> Iterator[Finding]:
+    profile = _record("allocate", memory="1")
+    remedy = _remedy(profile, *_HEAP_CODES, "python-frames-unreadable")
+    for capability, event in (("heap", LIVE), ("resident set", RESIDENT)):
+        seen = profile.event(event).total("allocate") if event in profile.events else 0
+        observed = f"{size_text(int(seen))} of a block of {size_text(HELD_BYTES)} were seen"
+        yield Finding(capability, seen > HELD_BYTES / 2, observed, remedy)
+
+
 def _perf() -> Iterator[Finding]:
     profile = _record("call_kernel", perf="1")
     trouble = _remedy(profile, *_PERF_CODES)
@@ -122,6 +135,7 @@ _TRIALS: dict[str, Callable[[], Iterator[Finding]]] = {
     "recording": _sampling,
     "children": _children,
     "wall time": _wall_time,
+    "heap": _memory,
     "perf": _perf,
 }
 

@@ -10,6 +10,9 @@ import time
 import zlib
 from collections.abc import Callable
 
+HELD_BYTES = 32 << 20
+held: list[bytes] = []
+
 _SECONDS = 0.15
 _CHILD = f"""import time
 def in_new_interpreter():
@@ -53,6 +56,10 @@ def start_children() -> None:
 
 def wait() -> None:
     time.sleep(_SECONDS)
+
+
+def allocate() -> None:
+    held.append(b"x" * HELD_BYTES)
 
 
 def call_kernel() -> None:

@@ -19,7 +19,7 @@ def test_it_finds_what_works_and_what_killed_runs_left(run):
     (spool,) = run.tmp.iterdir()
     done = run.profcore("doctor", PROFCORE_RATE="fast")
     found = verdicts(done.stdout)
-    for capability in ("recording", "unwinding", "children", "wall time"):
+    for capability in ("recording", "unwinding", "children", "wall time", "heap", "resident set"):
         assert found.pop(capability) == "yes", done.stdout
     assert set(found) == {"rate", "names", "perf", "kernel stacks"}
     assert "PROFCORE_RATE='fast' is ignored" in done.stderr
