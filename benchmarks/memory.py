@@ -20,8 +20,9 @@ from subject import resident_mb
 from table import measurement, parse, show
 
 import profcore
+from profcore.views.memory import Amount
 
-INTERVAL = 512 << 10
+SIZES = [95, 223] * 250_000
 
 
 @measurement
@@ -65,9 +66,8 @@ def hooks(_):
         show(f"Allocators hooked with memory={memory}, of Python's and malloc", changed)
 
 
-def small(rows):
-    for index in range(len(rows)):
-        rows[index] = b"x" * (95 + index % 2 * 128)
+def small():
+    return [b"x" * size for size in SIZES]
 
 
 def medium():
@@ -85,29 +85,38 @@ def sizes_in_c(count):
         random = (random * 1664525 + 1013904223) % 2**32
 
 
+def size_of(rows):
+    return sys.getsizeof(rows) + sum(map(sys.getsizeof, rows))
+
+
 @measurement
 def truth(options):
-    rows = [None] * 500_000
-    small(rows)
-    true = {
-        "small": sum(map(sys.getsizeof, rows)),
-        "medium": sum(map(sys.getsizeof, medium())),
-        "in_c": sum(sizes_in_c(200_000)),
-    }
-    ratios = {name: [] for name in true}
+    """Without a pause, these lines free so many young blocks that their sampling is thinned."""
+    true = {"small": size_of(small()), "medium": size_of(medium())}
+    true["in_c"] = sum(sizes_in_c(200_000))
+    found = {name: [] for name in true}
     for _ in range(options.runs):
         with profcore.profile(enabled=True, memory=True) as session:
-            small(rows), medium(), in_c()
-        for name, size in true.items():
-            ratios[name].append(session.profile.event("allocated").total(name) / size)
-    for name, own in ratios.items():
-        error = math.sqrt(INTERVAL / true[name])
-        beyond = sum(abs(ratio - 1) > 3 * error for ratio in own)
+            small(), medium(), in_c()
+        allocated = session.profile.event("allocated")
+        for name, amounts in found.items():
+            amounts.append(amount_under(name, allocated))
+        time.sleep(options.pause)
+    for name, amounts in found.items():
+        ratios = [amount.size / true[name] for amount in amounts]
+        spread, stated = statistics.stdev(ratios), statistics.mean(a.error for a in amounts)
+        beyond = sum(abs(amount.size - true[name]) > 3 * amount.error for amount in amounts)
         show(
             f"{name}, {true[name] / 2**20:.0f} MiB",
-            f"mean {statistics.mean(own) - 1:+.2%} ± {error / math.sqrt(len(own)):.2%} | spread "
-            f"{statistics.stdev(own) / error:.2f} errors | {beyond} of {len(own)} beyond 3",
+            f"mean {statistics.mean(ratios) - 1:+.2%} ± {spread / math.sqrt(len(ratios)):.2%} | "
+            f"spread {spread:.1%}, stated {stated / true[name]:.1%} | "
+            f"{beyond} of {len(ratios)} beyond 3 errors",
         )
+
+
+def amount_under(name, event):
+    rows = [n for n, s in enumerate(event.samples) if any(f.name == name for f in s.stack)]
+    return Amount.of(event._tables.samples.take(rows))
 
 
 def hold(gigabytes, memory):
@@ -139,6 +148,7 @@ if __name__ == "__main__":
     parser.add_argument("--seconds", type=float, default=3, help="for each cell of `slowdown`")
     parser.add_argument("--rate", type=int, default=1000)
     parser.add_argument("--runs", type=int, default=400)
+    parser.add_argument("--pause", type=float, default=0.3, help="between the runs of `truth`")
     parser.add_argument("--gigabytes", type=float, default=10)
     options, chosen = parse(parser, __name__)
     for each in chosen:

@@ -82,6 +82,7 @@ def test_the_guides_commands_and_snippets_run(run):
 @pytest.mark.parametrize(
     ("example", "expected"),
     [
+        ("leak.py", ["Still live, by your own line", "seen.append(request.encode())"]),
         ("process_pool.py", ["find_nonce", "By process"]),
         ("worker_library.py", ["count_primes", "is_prime", "was loaded by"]),
     ],
