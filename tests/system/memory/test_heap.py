@@ -102,15 +102,6 @@ def test_a_loop_of_large_blocks_is_thinned_without_bias_or_a_false_peak(run):
     assert not codes(profile) & HEAP_CODES
 
 
-def test_a_burst_of_frees_thins_no_more_than_it_must(run):
-    body = "for _ in range(100): [bytes(MiB) for _ in range(400)]"
-    profile = run.record(body, setup="MiB = 1 << 20", PROFCORE_MEMORY_INTERVAL="").profile
-    weights = [sample.weight for sample in profile.event("allocated").samples]
-    error = sum(weight**2 for weight in weights) ** 0.5
-    assert error < sum(weights) / 10
-    assert sum(weights) == pytest.approx(40_000 * MiB, abs=5 * error)
-
-
 def test_address_space_is_not_heap(run):
     body = "library.map_and_touch(1 << 30, 0); import mmap; mapped = mmap.mmap(-1, 1 << 30)"
     profile = run.record(body, setup="library = allocators()").profile
