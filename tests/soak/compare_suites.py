@@ -28,7 +28,7 @@ CPYTHON = [
     "test_ctypes",
 ]
 NUMPY = ["numpy.fft", "numpy.linalg.tests.test_linalg", "numpy._core.tests.test_multithreading"]
-OF_MEMORY = ["test_tracemalloc", "test_capi.test_mem", "test_gc", "test_bytes", "test_import"]
+OF_MEMORY = ["test_tracemalloc", "test_capi", "test_gc", "test_bytes", "test_import"]
 OF_MEMORY += ["numpy._core.tests.test_multiarray", "numpy._core.tests.test_mem_policy"]
 PROFILED = {"PROFCORE": "all"}
 REPEATS = 3
@@ -70,6 +70,8 @@ def outcomes(suite, folder, profiled, only=()):
         name = ".".join(filter(None, (case.get("classname"), case.get("name")))).partition(" ")[0]
         verdicts = [part.tag for part in case if part.tag in ("skipped", "failure", "error")]
         found[name] = verdicts[0] if verdicts else found.get(name, "passed")
+    if not found:
+        raise Unfinished(f"the {folder.name} run had no test")
     return found
 
 
