@@ -314,7 +314,9 @@ def test_a_reader_that_follows_and_deletes_gets_each_sample_once(run):
     )
     process.stdout.readline()
     folder = spool_folder(run)
-    spool, kept, seen = open_spool(folder), shutil.copytree(folder, run.folder / "kept"), []
+    symbols = shutil.ignore_patterns("*.elf*")  # The collector may be renaming one.
+    kept = shutil.copytree(folder, run.folder / "kept", ignore=symbols)
+    spool, seen = open_spool(folder), []
     while process.stdout.readline():
         spool.update()
         since_ns = max((sample[0] for sample in seen), default=0)
