@@ -104,10 +104,13 @@ class Audit:
                 where = f"{name}, block {first['block']}, thread {thread}"
                 self.faults += [f"{where}: {fault}; {sorted(codes)}" for fault in found]
 
-    def _unreported_ns(self):
-        """What `uncaptured-child` lets pass for the children's exits and the error of samples."""
-        children = [last for _, last in self._workers.values() if last.get("is_child")]
-        return sum(10_000_000 + 0.05 * child["cpu_ns"] for child in children)
+    def _unreported_ns(self, missed):
+        """What `uncaptured-child` lets pass for the window's other children."""
+        return sum(
+            10_000_000 + 0.05 * last["cpu_ns"]
+            for _, last in self._workers.values()
+            if last.get("is_child") and last["block"] == missed["block"] and last is not missed
+        )
 
     def _check_thread(self, weights, first, last, codes, seen_by_ns):
         round_ = self._round
@@ -123,6 +126,6 @@ class Audit:
         excuses = round_.excuses & codes - (set() if last.get("is_child") else {"uncaptured-child"})
         slack_ns = _SLACK_NS + _SLACK * used_ns
         if not weights and last.get("is_child") and "uncaptured-child" in round_.excuses:
-            slack_ns += self._unreported_ns()
+            slack_ns += self._unreported_ns(last)
         if weight_ns > used_ns + slack_ns or (weight_ns < used_ns - slack_ns and not excuses):
             yield f"{weight_ns / 1e9:.3f} s where its clock has {used_ns / 1e9:.3f} s"
