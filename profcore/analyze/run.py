@@ -24,6 +24,7 @@ from profcore.analyze.perf.unwinding import Unwinder
 from profcore.analyze.samples import ProcessSamples
 from profcore.analyze.source_text import Sources
 from profcore.analyze.stacks import Namer
+from profcore.analyze.workers.attach import Workers
 from profcore.errors import FormatError
 from profcore.model.columns import is_sorted
 from profcore.model.heap import completed
@@ -252,6 +253,7 @@ class Run:
         diagnostics = Diagnostics((window.start_ns for _, window in chosen), epoch_ns)
         series, task_series = Series(), Series(TASK_TIME)
         blocks, rss = memory.Memory(namer), list[RssTrack]()
+        workers = Workers(namer)
         of_memory = blocks.series if any(w.flags & layout.MEMORY for _, w in chosen) else ()
         perf = PerfMerge(
             self.perf_files,
@@ -270,6 +272,7 @@ class Run:
                     samples.add_to(series, diagnostics)
                     perf.add_process(samples, range(first_row, len(series)))
                     samples.add_tasks_to(task_series)
+                    workers.add(samples)
                     blocks.add(samples, diagnostics)
                 rss += memory.rss_of(spool, process, coverage)
                 memory.find_losses(spool, process, coverage, diagnostics)
@@ -292,6 +295,7 @@ class Run:
             if spool.name not in coverages and _may_have_lost_windows(spool):
                 losses.find_missing_records(spool, None, [span], diagnostics)
         import_files(perf, series)
+        workers.attach(series)
         namer.keep_only(self._read_ns)
         self._explain_names(namer, diagnostics)
 

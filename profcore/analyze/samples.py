@@ -61,7 +61,11 @@ class ProcessSamples:
         self.running: dict[int, list[Weighed]] = {}
         """By the thread's serial, in order of time."""
         self.waiting: list[Weighed] = []
-        self._tasks = Tasks(spool, self.stacks)
+        self.places: list[RawSample] = []
+        """Where the Python threads were while workers ran."""
+        self.workers: dict[int, int] = {}
+        """By a thread's serial, since when it is known as one."""
+        self.tasks = Tasks(spool, self.stacks)
         self._awaits: list[Weighed] = []
         self._startup: list[Weighed] = []
         self._unsampled_ns = 0
@@ -73,9 +77,9 @@ class ProcessSamples:
         by_thread: dict[int, list[RawSample]] = defaultdict(list)
         for sample in raw:
             if sample[_KIND] == layout.STEP:
-                self._tasks.add_step(sample[_TASK], sample[_TIME], sample[_NODE])
-            elif sample[_KIND] >= layout.DUMP_RUNNING:
-                continue
+                self.tasks.add_step(sample[_TASK], sample[_TIME], sample[_NODE])
+            elif sample[_KIND] >= layout.CALLER:
+                self._take_weightless(sample)
             elif sample[_KIND] not in _STATES:
                 by_thread[sample[_THREAD]].append(sample)
             elif self.coverage.wall_spans and sample[_THREAD] in self.spool.threads:
@@ -88,6 +92,14 @@ class ProcessSamples:
             self.running[serial] = self._weigh(samples)
             self._running_by_tid[self.spool.threads[serial].tid] += self.running[serial]
             self._find_startup(serial, samples[0])
+
+    def _take_weightless(self, sample: RawSample) -> None:
+        if sample[_THREAD] not in self.spool.threads:
+            return
+        if sample[_KIND] == layout.CALLER:
+            self.places.append(sample)
+        elif sample[_KIND] == layout.WORKER:
+            self.workers.setdefault(sample[_THREAD], sample[_TIME])
 
     def _take_wait(self, sample: RawSample) -> None:
         """Only what was seen to last is shared among windows: the rest may be other code's."""
@@ -169,7 +181,7 @@ class ProcessSamples:
         labels: Labels | None,
     ) -> int:
         name = self.spool.thread_name(thread)
-        given, scopes = self._tasks.describe(task, labels)
+        given, scopes = self.tasks.describe(task, labels)
         pairs = as_pairs({**given, GIL_HOLDER: holder})
         return self._builder.context(
             Context(self.process, thread.tid, name, state, complete, pairs, scopes)
@@ -259,7 +271,7 @@ class ProcessSamples:
             if kind == layout.AWAIT:
                 leaf, traits = self.stacks[node]
             else:
-                leaf, traits = self._tasks.stack_of_step(task, time_ns, node)
+                leaf, traits = self.tasks.stack_of_step(task, time_ns, node)
             holder = self._gil_holder(sample[_DETAIL], time_ns) if kind == layout.GIL else None
             state = _STATES.get(kind, State.RUNNING)
             if leaf != ROOT:

@@ -35,6 +35,8 @@ class Context:
     """The labels that do not follow from the fields above."""
     task_scopes: tuple[int, ...] = ()
     """The `Window.task_scope` tokens that its task belongs to."""
+    caller_tid: int | None = None
+    """For a library's worker thread, the thread that it worked for."""
 
     @property
     def labels(self) -> dict[str, str]:

@@ -102,6 +102,6 @@ def _reaches(context: Context, processes: Mapping[int, Process]) -> Iterator[_Re
     owners += [(ancestor, True) for ancestor in ancestors(context.process, processes)]
     for owner, children in owners:
         for waiting in (True, False) if context.state is State.RUNNING else (True,):
-            for tid in (None, context.tid):
+            for tid in {None, context.tid, context.caller_tid}:
                 for scope in (None, *context.task_scopes):
                     yield owner, children, waiting, tid, scope

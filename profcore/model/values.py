@@ -137,6 +137,8 @@ class Sample:
     """In the profile's unit."""
     labels: Mapping[str, str] = field(factory=dict, hash=False)
     """Those that an integration added."""
+    caller: tuple[Frame, ...] = ()
+    """For a library's worker thread, the Python frames of the thread that it worked for."""
 
     @property
     def pid(self) -> int:

@@ -11,6 +11,7 @@ from profcore.model.context import TASK
 from profcore.model.series import Unit
 from profcore.model.tables import Tables
 from profcore.model.values import Frame, Sample
+from profcore.model.workers import split_stack
 from profcore.options.config import BUILT_IN_LABELS
 
 _CACHED_STACKS = 4096
@@ -25,15 +26,16 @@ class Samples(Sequence[Sample]):
         self._is_time = tables.samples.unit is Unit.SECONDS
 
         @lru_cache(_CACHED_STACKS)
-        def stack(node: int) -> tuple[Frame, ...]:
-            return tuple(map(tables.located().frames.__getitem__, tables.frame_indexes(node)))
+        def stacks(node: int) -> tuple[tuple[Frame, ...], tuple[Frame, ...]]:
+            frames = tables.located().frames
+            return split_stack(tuple(map(frames.__getitem__, tables.frame_indexes(node))))
 
         @cache
         def labels(index: int) -> tuple[str | None, dict[str, str]]:
             context = tables.contexts[index]
             return context.label(TASK), {k: v for k, v in context.pairs if k not in BUILT_IN_LABELS}
 
-        self._stack, self._labels = stack, labels
+        self._stacks, self._labels = stacks, labels
 
     def __len__(self) -> int:
         return len(self._series)
@@ -48,6 +50,7 @@ class Samples(Sequence[Sample]):
         series = self._series
         number, weight = series.context[index], series.weight[index]
         context, (task, labels) = self._contexts[number], self._labels(number)
+        caller, stack = self._stacks(series.stack[index])
         return Sample(
             series.time_ns[index],
             weight if self._is_time else 0,
@@ -55,11 +58,12 @@ class Samples(Sequence[Sample]):
             context.tid,
             context.thread_name,
             context.state,
-            self._stack(series.stack[index]),
+            stack,
             context.complete,
             task,
             weight / 1e9 if self._is_time else weight,
             labels.copy(),
+            caller,
         )
 
     def __iter__(self) -> Iterator[Sample]:

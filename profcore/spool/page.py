@@ -2,7 +2,7 @@
 
 from profcore.spool import layout
 
-MAGIC = b"PCSPOOL6"
+MAGIC = b"PCSPOOL7"
 """A spool is private to one version: change this with any layout. It is written last."""
 SIZE = layout.PAGE.size
 HEAD_SIZE = 4096

@@ -126,13 +126,15 @@ class Elf:
         return next((s for s in self.segments if s.type == kind), None)
 
     @cached_property
-    def dynamic(self) -> dict[int, int]:
-        """The dynamic segment's values, by tag."""
+    def dynamic_entries(self) -> list[tuple[int, int]]:
+        """The dynamic segment's tags and values."""
         segment = self.segment(PT_DYNAMIC)
-        if segment is None:
-            return {}
-        entries = self.read(segment.offset, segment.file_size // 16 * 16)
-        return dict(struct.iter_unpack("<QQ", entries))
+        entries = self.read(segment.offset, segment.file_size // 16 * 16) if segment else b""
+        return list(struct.iter_unpack("<QQ", entries))
+
+    @cached_property
+    def dynamic(self) -> dict[int, int]:
+        return dict(self.dynamic_entries)
 
     def _read_sections(self, offset: int, count: int, names_index: int) -> list[Section]:
         if not offset:

@@ -19,7 +19,7 @@ from profcore.symbols.library_file import VDSO, Copies, LibraryFile
 from profcore.symbols.lines import LineTables, read_line_tables
 from profcore.symbols.origins import Origin, origin_of
 from profcore.symbols.plt import Stubs, stub_sections
-from profcore.symbols.symtab import SymbolTable, dynamic_table, full_table
+from profcore.symbols.symtab import SymbolTable, dynamic_table, full_table, needed_libraries
 
 T = TypeVar("T")
 
@@ -112,6 +112,10 @@ class LibrarySymbols:
             if 0 <= first_page + len(mapped) - code[0].address - code[0].memory_size < PAGESIZE:
                 return first_page + offset - mapped.start
         return None
+
+    def needed(self) -> list[str]:
+        """The file names of the libraries that it is linked to."""
+        return self._part(needed_libraries) or []
 
     def lines(self, addresses: Collection[int]) -> dict[int, tuple[str, int]]:
         """The source file and line of those addresses that DWARF describes."""

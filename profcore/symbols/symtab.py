@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import struct
 from array import array
 from bisect import bisect_left, bisect_right
@@ -15,6 +16,7 @@ from profcore.symbols.elf import SHF_EXECINSTR, SHT_DYNSYM, SHT_SYMTAB, Elf, Reg
 _SYMBOL = struct.Struct("<IBxHQQ")
 _STT_NOTYPE, _STT_FUNC, _STT_GNU_IFUNC = 0, 2, 10
 _STB_LOCAL = 0
+_DT_NEEDED = 1
 _DT_HASH, _DT_STRTAB, _DT_SYMTAB, _DT_STRSZ, _DT_GNU_HASH = 4, 5, 6, 10, 0x6FFFFEF5
 # aarch64's mapping symbols, and an assembler's or annobin's labels.
 _NOT_FUNCTIONS = (b"$", b".L", b".annobin")
@@ -108,6 +110,14 @@ def full_table(elf: Elf) -> SymbolTable | None:
 
 def dynamic_table(elf: Elf) -> SymbolTable | None:
     return _from_section(elf, SHT_DYNSYM) or _from_dynamic_segment(elf)
+
+
+def needed_libraries(elf: Elf) -> list[str]:
+    """The names of those that it is linked to."""
+    if not (offsets := [value for tag, value in elf.dynamic_entries if tag == _DT_NEEDED]):
+        return []
+    names = Region(elf, *elf.place_of(elf.dynamic[_DT_STRTAB], elf.dynamic[_DT_STRSZ]))
+    return [os.fsdecode(names.string(offset)) for offset in offsets]
 
 
 def _from_section(elf: Elf, kind: int) -> SymbolTable | None:

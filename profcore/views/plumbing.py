@@ -15,8 +15,10 @@ from functools import cache
 
 from profcore.model.tables import ROOT, Tables, TablesBuilder
 from profcore.model.values import Frame, FrameKind
+from profcore.model.workers import MARKERS, SPINNING
 
 _MAX_WORK_FRAMES = 3
+_BEFORE_A_THREAD = (*MARKERS, SPINNING)
 
 _MACHINERY_FILE = re.compile(
     r"<frozen (importlib\._bootstrap\w*|zipimport|runpy)>$"
@@ -79,6 +81,12 @@ def fold_stacks(tables: Tables, leaves: Iterable[int], builder: TablesBuilder) -
             node = add(node, index)
         return node
 
+    notes = {i for i, f in enumerate(frames) if f.kind is FrameKind.NOTE and f in _BEFORE_A_THREAD}
+
+    def is_start(node: int) -> bool:
+        """Whether a thread's own stack begins below it."""
+        return node == ROOT or builder.node_frame[node] in notes
+
     # For each node, the part of its stack that is surely shown, and the rest.
     shown = tables.per_node(ROOT)
     pending: dict[int, _Pending] = {}
@@ -103,7 +111,7 @@ def fold_stacks(tables: Tables, leaves: Iterable[int], builder: TablesBuilder) -
             rest = ((), (index,)) if node in leaves else _NOTHING
         elif role is _Role.HIDDEN:
             rest = _NOTHING
-        elif above != ROOT or work or frames[index].kind is FrameKind.KERNEL:
+        elif work or frames[index].kind is FrameKind.KERNEL or not is_start(above):
             above, rest = add(extended(above, work), index), _NOTHING
         shown[node] = above
         if rest is not _NOTHING:

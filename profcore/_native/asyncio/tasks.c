@@ -402,12 +402,22 @@ uint32_t pc_task_set_scope(uint64_t address, int64_t expected, uint32_t token) {
     return before;
 }
 
-uint64_t pc_task_sample_other(int tid) {
-    LOCKED;
+static struct pc_task_tag *find_tag(int tid) {
     struct task_thread *thread = registry.threads;
     while (thread && thread->tid != tid)
         thread = thread->next;
-    return pc_task_tag_sample(thread ? &thread->tag : NULL);
+    return thread ? &thread->tag : NULL;
+}
+
+uint64_t pc_task_sample_other(int tid) {
+    LOCKED;
+    return pc_task_tag_sample(find_tag(tid));
+}
+
+uint64_t pc_task_tag_of(int tid) {
+    LOCKED;
+    struct pc_task_tag *tag = find_tag(tid);
+    return tag ? (uint64_t)&tag->value : 0;
 }
 
 void pc_tasks_set_wall(bool wall) {

@@ -60,6 +60,8 @@ static inline uint64_t pc_task_confirm(uint64_t task, bool in_coroutine) {
 
 /* Collector only. */
 uint64_t pc_task_sample_other(int tid);
+/* The address of the value of the thread's tag, or 0. It is freed when the thread ends. */
+uint64_t pc_task_tag_of(int tid);
 /* Waits are written only in wall mode. */
 void pc_tasks_set_wall(bool wall);
 /* Queues the waits that have lasted long or, with `all`, every one. */

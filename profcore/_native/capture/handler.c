@@ -6,6 +6,7 @@
 #include "base/clock.h"
 #include "capture/arch.h"
 #include "capture/call_number.h"
+#include "capture/callers.h"
 #include "capture/resume.h"
 #include "capture/slots.h"
 #include "capture/task_tag.h"
@@ -54,6 +55,7 @@ static void take_sample(struct pc_slot *slot, enum pc_item_kind item, enum pc_sa
         return;
     }
     bool in_window = pc_control_take_sample(now);
+    bool is_worker = in_window && item == PC_ITEM_TIME && pc_callers_capture(slot, now, cpu_ns);
     struct pc_stack_delta delta = {.baseline = -1};
     struct pc_registers registers = {0};
     pc_registers_at_signal(context, &registers);
@@ -64,6 +66,7 @@ static void take_sample(struct pc_slot *slot, enum pc_item_kind item, enum pc_sa
         capture->kind = item;
         capture->slot = (uint32_t)(slot - pc_slots);
         capture->has_stack = in_window;
+        capture->is_of_worker = is_worker;
         capture->growth = follows_growth ? pc_own_growth(state, cpu_ns) : (struct pc_growth){0};
         capture->sample = (struct pc_spooled_sample){
             .time_ns = now,

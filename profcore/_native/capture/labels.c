@@ -98,6 +98,12 @@ struct pc_found_labels pc_labels_of_own_thread(void) {
     return find(NULL, is_own ? (uint64_t)state->context : 0);
 }
 
+struct pc_found_labels pc_labels_of_caller(uint64_t thread_state) {
+    uint64_t state = pc_label_lookup.variable ? thread_state : 0;
+    return find(pc_read_in_handler,
+                field(pc_read_in_handler, state, offsetof(PyThreadState, context)));
+}
+
 struct pc_found_labels pc_labels_of_context(uint64_t context) {
     return find(NULL, context);
 }

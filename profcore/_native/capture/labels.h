@@ -45,6 +45,8 @@ struct pc_found_labels {
 
 /* Signal-safe. */
 struct pc_found_labels pc_labels_of_own_thread(void);
+/* Signal-safe. Those of another thread, which may be freed while they are copied. */
+struct pc_found_labels pc_labels_of_caller(uint64_t thread_state);
 /* With the GIL. */
 struct pc_found_labels pc_labels_of_context(uint64_t context);
 /* Collector only. Gives `raw` a copy, which lasts until the next call. It is of one moment only if

@@ -22,6 +22,7 @@ struct walker {
     bool own;             /* the thread's own structures are mapped, and cannot change under us */
     bool must_reach_base; /* it runs, and a generator that has yielded ends the chain early */
     bool (*read)(uint64_t address, void *out, size_t size); /* for all else; may be NULL */
+    struct pc_page_cache *pages;                            /* in its place, for another thread */
     uint64_t stack_low, stack_top;
     /* Thread-owned frames lie in chunks, at falling addresses. The next is in [floor, ceiling). */
     uint64_t floor, ceiling, older_chunk;
@@ -39,6 +40,8 @@ static const void *view(const struct walker *walker, uint64_t address, size_t si
         return NULL;
     if (mapped && walker->own)
         return (const void *)address;
+    if (walker->pages)
+        return pc_page_cache_read(walker->pages, address, scratch, size) ? scratch : NULL;
     return walker->read && walker->read(address, scratch, size) ? scratch : NULL;
 }
 
@@ -276,21 +279,45 @@ void pc_python_walk_own(struct pc_python_walk *out, uint64_t stack_low, uint64_t
                          .stack_top = stack_top});
 }
 
+static bool has_frames_in_chunk(const PyThreadState *state) {
+    uint64_t base = (uint64_t)state->datastack_chunk + offsetof(_PyStackChunk, data);
+    return (uint64_t)state->datastack_top != base + sizeof(PyObject *);
+}
+
 void pc_python_walk_other(struct pc_python_walk *out, uint64_t thread_state, bool is_running) {
+    static struct pc_page_cache pages;
     PyThreadState state;
     begin(out);
-    pc_read_cache_clear();
+    pc_page_cache_clear(&pages, pc_safe_read);
     if (!pc_python_is_readable || !thread_state ||
         !pc_safe_read(thread_state, &state, sizeof state))
         return;
     /* The top has moved by the time that the frames are read. */
-    uint64_t base = (uint64_t)state.datastack_chunk + offsetof(_PyStackChunk, data);
-    is_running &= (uint64_t)state.datastack_top != base + sizeof(PyObject *);
+    is_running &= has_frames_in_chunk(&state);
     if (is_running)
         state.datastack_top = (PyObject **)UINTPTR_MAX;
     walk((struct walker){.out = out,
                          .state = &state,
                          .state_address = thread_state,
                          .must_reach_base = is_running,
-                         .read = pc_safe_read_cached});
+                         .pages = &pages});
+}
+
+void pc_python_walk_caller(struct pc_python_walk *out, uint64_t thread_state, int tid,
+                           struct pc_page_cache *pages) {
+    PyThreadState state;
+    PyObject **top_after;
+    begin(out);
+    pc_page_cache_clear(pages, pc_read_in_handler);
+    if (!pc_python_is_readable || !pc_read_in_handler(thread_state, &state, sizeof state) ||
+        (tid && state.native_thread_id != (unsigned long)tid))
+        return;
+    walk((struct walker){.out = out,
+                         .state = &state,
+                         .state_address = thread_state,
+                         .must_reach_base = has_frames_in_chunk(&state),
+                         .pages = pages});
+    uint64_t top = thread_state + offsetof(PyThreadState, datastack_top);
+    if (!pc_read_in_handler(top, &top_after, sizeof top_after) || top_after != state.datastack_top)
+        *out = (struct pc_python_walk){out->frames, out->capacity, .end = PC_PYTHON_TORN};
 }

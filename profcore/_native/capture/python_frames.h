@@ -3,7 +3,7 @@
  * reads no code object: cpython/code_cache.h does that later. */
 #pragma once
 
-#include "base/common.h"
+#include "os/page_cache.h"
 
 #define PC_PYTHON_FRAMES_MAX 16384
 
@@ -37,6 +37,10 @@ void pc_python_walk_own(struct pc_python_walk *walk, uint64_t stack_low, uint64_
 /* Collector only. The frames of another thread. The caller must prove that it did not run or, if it
  * `is_running`, confirm the frames by another walk. */
 void pc_python_walk_other(struct pc_python_walk *walk, uint64_t thread_state, bool is_running);
+/* Signal-safe. The frames of a thread that is in a native call; one that calls or returns meanwhile
+ * tears the walk. It finds none if `tid` is given and the state has passed to another thread. */
+void pc_python_walk_caller(struct pc_python_walk *walk, uint64_t thread_state, int tid,
+                           struct pc_page_cache *pages);
 
 /* With the GIL. Tells which frame set off the garbage collection that runs now; 0 at its end. */
 void pc_python_set_gc_frame(uint64_t thread_state, uint64_t frame);

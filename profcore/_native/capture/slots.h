@@ -27,6 +27,14 @@ struct pc_handler_state {
     int64_t faults, faults_cpu_ns; /* the thread's count and clock at its last sample */
 };
 
+/* A Python thread as the handlers of worker threads see it: capture/callers.h. */
+struct pc_caller_state {
+    _Atomic uint64_t state, task_tag; /* addresses, or 0; the collector writes them */
+    _Atomic int64_t cpu_ns;           /* its clock when its frames were last copied */
+    _Atomic uint64_t site;
+    _Atomic uint32_t depth;
+};
+
 struct pc_slot {
     /* Written by the collector. */
     _Atomic int tid; /* 0: a free slot */
@@ -46,6 +54,9 @@ struct pc_slot {
     /* Written by the thread outside the handler. */
     _Atomic bool mask_changed; /* the collector clears it */
     _Atomic int64_t final_cpu_ns, ended_ns;
+
+    _Atomic bool is_worker; /* it was seen without a Python state, by itself or by the collector */
+    struct pc_caller_state caller;
 };
 
 extern struct pc_slot pc_slots[PC_THREADS_MAX];

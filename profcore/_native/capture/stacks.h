@@ -9,7 +9,7 @@
 #include "spool/layout.h"
 
 /* Each item of the ring begins with one. */
-enum pc_item_kind { PC_ITEM_TIME, PC_ITEM_FAULTS, PC_ITEM_BLOCK, PC_ITEM_FREE };
+enum pc_item_kind { PC_ITEM_TIME, PC_ITEM_FAULTS, PC_ITEM_BLOCK, PC_ITEM_FREE, PC_ITEM_CALLER };
 
 /* Python frames follow it, then the bytes of the C stack, then the labels. */
 struct pc_capture {
@@ -20,7 +20,8 @@ struct pc_capture {
         struct pc_spooled_block block;
     };
     struct pc_growth growth;
-    bool has_stack; /* false between windows, where only the time counts */
+    bool has_stack;    /* false between windows, where only the time counts */
+    bool is_of_worker; /* the callers' captures before it hold for its moment */
     struct pc_registers registers;
     struct pc_raw_stack raw;
     struct pc_stack_delta delta; /* which bytes follow */

@@ -23,6 +23,7 @@
 #include "collector/stays.h"
 #include "collector/timers.h"
 #include "collector/wall.h"
+#include "collector/workers.h"
 #include "cpython/code_cache.h"
 #include "cpython/interpreter.h"
 #include "os/descriptors.h"
@@ -129,6 +130,7 @@ static void arm(struct pc_settings settings) {
     collector.mappings_are_stale = settings.native;
     pc_handler_configure(settings);
     pc_threads_start(collector.sources);
+    pc_workers_start(settings);
     pc_rss_restart();
     pc_resident_restart();
 }
@@ -201,6 +203,7 @@ static int64_t record(const struct pc_request *request, bool flush) {
         pc_resident_settle();
     pc_rss_follow(now, flush || collector.sampled_ns == now);
     set_wall(request->wall);
+    pc_workers_follow(collector.settings, collector.wall);
     bool is_looking = collector.wall || pc_looks_are_wanted(now);
     if (collector.wall && flush)
         pc_wall_flush(collector.settings);

@@ -9,6 +9,7 @@
 #include "collector/resident.h"
 #include "collector/sideband.h"
 #include "collector/threads.h"
+#include "collector/workers.h"
 #include "cpython/code_cache.h"
 #include "heap/sampler.h"
 #include "stacks/interleave.h"
@@ -30,6 +31,8 @@ static void take_time(const struct pc_capture *capture, const struct pc_raw_stac
     struct pc_spooled_sample sample = capture->sample;
     if (!thread->tid || thread->serial != sample.thread)
         return;
+    if (capture->is_of_worker)
+        pc_workers_take_sample(thread, sample.time_ns);
     bool in_kernel = pc_is_kernel_tick(sample.kind);
     *(in_kernel ? &thread->balance.kernel_ns : &thread->balance.user_ns) += sample.amount;
     struct pc_spooled_sample *carried = &thread->drain.carried[in_kernel];
@@ -102,6 +105,8 @@ static void take_item(const void *item) {
         take_time(capture, &raw);
     else if (capture->kind == PC_ITEM_FAULTS)
         take_faults(capture, &raw);
+    else if (capture->kind == PC_ITEM_CALLER)
+        pc_workers_take_caller(capture);
     else
         take_block(capture, &raw);
 }

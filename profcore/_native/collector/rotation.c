@@ -4,6 +4,7 @@
 #include "collector/drain.h"
 #include "collector/rss.h"
 #include "collector/threads.h"
+#include "collector/workers.h"
 #include "stacks/intern.h"
 #include "stacks/unwind_cache.h"
 
@@ -16,6 +17,7 @@ static void settle_ids(void) {
         pc_definition_hold(PC_RECORD_NODES, thread->wall.wait.node);
         thread->clock.is_owed = true;
     }
+    pc_workers_hold();
     pc_modules_hold();
     pc_stacks_clear();
     pc_unwind_cache_clear();

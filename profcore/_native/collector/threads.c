@@ -15,6 +15,7 @@
 #include "collector/signals.h"
 #include "collector/timers.h"
 #include "collector/wall.h"
+#include "collector/workers.h"
 #include "cpython/interpreter.h"
 #include "os/descriptors.h"
 #include "os/procfs.h"
@@ -170,6 +171,7 @@ void pc_thread_started(int tid) {
     arm_unless_blocked(thread, status, true);
     if (!pc_sideband_start(thread))
         without_sideband++;
+    pc_workers_thread_started();
 
     /* A new thread's first moments count with its first samples; a longer stretch was missed. */
     int64_t now = pc_now();
@@ -222,6 +224,7 @@ static void end_sampling(struct pc_thread *thread, int64_t cpu_ns) {
     count_cpu(thread, cpu_ns);
     thread->died_ns = pc_now();
     pc_wall_finish(thread, thread->died_ns);
+    pc_workers_thread_ended(thread);
     if (!thread->timers.armed)
         checkpoint(thread, PC_SAMPLE_MISSED, thread->died_ns, thread->counted_cpu_ns);
     pc_timers_disarm(thread);

@@ -73,6 +73,11 @@ struct pc_thread {
         struct pc_spooled_sample carried[2]; /* torn captures: of user code, and of the kernel */
     } drain;
 
+    struct {                            /* workers.c */
+        struct pc_spooled_sample place; /* the latest that was written */
+        int64_t published_ns, announced_ns;
+    } caller;
+
     struct pc_wall_state wall; /* wall.c */
     int64_t dumped_ns;         /* dump.c: the request for which its place was written */
 

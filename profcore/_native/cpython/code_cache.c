@@ -5,7 +5,7 @@
 
 #include "base/clock.h"
 #include "base/fork_reset.h"
-#include "os/safe_read.h"
+#include "os/page_cache.h"
 
 /* Past either limit the copies of living code are dropped, and made again on demand. */
 #define LIVING_MAX 16384
@@ -93,6 +93,12 @@ static struct pc_code *add_living(struct pc_code *code) {
     return code;
 }
 
+static struct pc_page_cache pages;
+
+static bool read_cached(uint64_t address, void *out, size_t size) {
+    return pc_page_cache_read(&pages, address, out, size);
+}
+
 struct pc_code *pc_code_at(uint64_t address, int64_t time_ns) {
     struct freed_code *freed = first_freed_after(address, time_ns);
     if (freed)
@@ -101,9 +107,9 @@ struct pc_code *pc_code_at(uint64_t address, int64_t time_ns) {
     if (position && LIVING[position - 1])
         return LIVING[position - 1];
 
-    pc_read_cache_clear();
-    bool is_freed = pc_code_looks_freed(address, pc_safe_read_cached);
-    struct pc_code *code = is_freed ? NULL : pc_code_copy(address, pc_safe_read_cached);
+    pc_page_cache_clear(&pages, pc_safe_read);
+    bool is_freed = pc_code_looks_freed(address, read_cached);
+    struct pc_code *code = is_freed ? NULL : pc_code_copy(address, read_cached);
     /* The object may have been freed during that read. It leaves its dated copy before any of it
      * changes, so if there is none now, what was read is good. */
     pc_codes_collect_freed();

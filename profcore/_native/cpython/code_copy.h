@@ -2,9 +2,7 @@
  * a safe read, and a thread with the GIL with pc_read_directly. */
 #pragma once
 
-#include "base/common.h"
-
-typedef bool (*pc_memory_fn)(uint64_t address, void *out, size_t size);
+#include "os/safe_read.h"
 
 struct pc_code_digest {
     uint64_t hash;

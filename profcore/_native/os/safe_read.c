@@ -1,7 +1,6 @@
 #include "os/safe_read.h"
 
 #include <fcntl.h>
-#include <string.h>
 #include <sys/uio.h>
 
 #include "base/clock.h"
@@ -9,12 +8,8 @@
 #include "os/descriptors.h"
 #include "os/seccomp.h"
 
-#define SMALLEST_PAGE 4096
-
 static _Atomic int readable_pid; /* 0 where process_vm_readv is refused */
 static struct pc_owned_fd pipe_out, pipe_in;
-static uint64_t cached_address;
-static uint8_t cached_page[SMALLEST_PAGE];
 
 PC_SIGNAL_SAFE static ssize_t read_by_call(int pid, uint64_t address, void *out, size_t size) {
     struct iovec local = {out, size}, remote = {(void *)address, size};
@@ -68,7 +63,7 @@ size_t pc_safe_read_some(uint64_t address, void *out, size_t size) {
     }
     size_t done = 0;
     while (done < size) {
-        size_t step = PC_MIN(size - done, SMALLEST_PAGE - (address + done) % SMALLEST_PAGE);
+        size_t step = PC_MIN(size - done, PC_SMALLEST_PAGE - (address + done) % PC_SMALLEST_PAGE);
         if (!read_by_pipe(address + done, (char *)out + done, step))
             break;
         done += step;
@@ -83,19 +78,4 @@ bool pc_safe_read(uint64_t address, void *out, size_t size) {
 uint64_t pc_safe_read_word(uint64_t address) {
     uint64_t word;
     return address && pc_safe_read(address, &word, sizeof word) ? word : 0;
-}
-
-bool pc_safe_read_cached(uint64_t address, void *out, size_t size) {
-    uint64_t offset = address % SMALLEST_PAGE, start = address - offset;
-    if (!start || offset + size > SMALLEST_PAGE)
-        return pc_safe_read(address, out, size);
-    if (cached_address != start)
-        cached_address = pc_safe_read(start, cached_page, SMALLEST_PAGE) ? start : 0;
-    if (cached_address)
-        memcpy(out, cached_page + offset, size);
-    return cached_address;
-}
-
-void pc_read_cache_clear(void) {
-    cached_address = 0;
 }

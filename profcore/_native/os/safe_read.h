@@ -3,6 +3,10 @@
 
 #include "base/common.h"
 
+#define PC_SMALLEST_PAGE 4096
+
+typedef bool (*pc_memory_fn)(uint64_t address, void *out, size_t size);
+
 /* Collector only. It uses process_vm_readv, or a pipe where that is refused. */
 void pc_safe_read_open(void);
 void pc_safe_read_close(void);
@@ -16,7 +20,3 @@ bool pc_safe_read(uint64_t address, void *out, size_t size);
 uint64_t pc_safe_read_word(uint64_t address);
 /* Reads up to the first unreadable page, and returns how much that was. */
 size_t pc_safe_read_some(uint64_t address, void *out, size_t size);
-/* Each read is a system call, so this one remembers the last page, which serves its neighbours.
- * Clear the cache before each series of reads. */
-bool pc_safe_read_cached(uint64_t address, void *out, size_t size);
-void pc_read_cache_clear(void);

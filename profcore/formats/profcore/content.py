@@ -49,13 +49,14 @@ class StoredContext:
     task_scopes: tuple[int, ...] = ()
     gil_holder: str | None = None
     labels: tuple[tuple[str, ...], ...] = ()
+    caller_tid: int | None = None
 
     @classmethod
     def of(cls, c: Context) -> StoredContext:
         labels = dict(c.pairs)
         task, holder = labels.pop(TASK, None), labels.pop(GIL_HOLDER, None)
         where = c.process, c.tid, c.thread_name, c.state, c.complete
-        return cls(*where, task, c.task_scopes, holder, tuple(labels.items()))
+        return cls(*where, task, c.task_scopes, holder, tuple(labels.items()), c.caller_tid)
 
     def context(self) -> Context:
         if any(len(pair) != 2 for pair in self.labels):
@@ -63,7 +64,7 @@ class StoredContext:
         labels = {pair[0]: pair[1] for pair in self.labels}
         pairs = as_pairs({**labels, TASK: self.task, GIL_HOLDER: self.gil_holder})
         where = self.process, self.tid, self.thread_name, self.state, self.complete
-        return Context(*where, pairs, self.task_scopes)
+        return Context(*where, pairs, self.task_scopes, self.caller_tid)
 
 
 @frozen

@@ -68,13 +68,6 @@ bool pc_safe_read(uint64_t address, void *out, size_t size) {
     return process_vm_readv(getpid(), &local, 1, &remote, 1, 0) == (ssize_t)size;
 }
 
-bool pc_safe_read_cached(uint64_t address, void *out, size_t size) {
-    return pc_safe_read(address, out, size);
-}
-
-void pc_read_cache_clear(void) {
-}
-
 bool pc_read_in_handler(uint64_t address, void *out, size_t size) {
     return pc_safe_read(address, out, size);
 }
