@@ -5,7 +5,7 @@ from __future__ import annotations
 import base64
 import zlib
 from array import array
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from math import isqrt
 from typing import Any
 
@@ -15,23 +15,26 @@ from profcore.formats.html.memory import memory_tracks
 from profcore.model.columns import plane_of
 from profcore.model.context import GIL_HOLDER, telling_labels
 from profcore.model.heap import heap_levels, without_heap
+from profcore.model.recount import recounted
 from profcore.model.series import Series, Unit
 from profcore.model.tables import Tables, TablesBuilder
 from profcore.model.trim import copy_series, trimmed
-from profcore.model.values import Frame, Process
+from profcore.model.values import Frame, FrameKind, Process
 from profcore.views.functions import Function
-from profcore.views.idle import idle_threads
+from profcore.views.idle import idle_threads, thread_of
 from profcore.views.memory import peak_rss_text
 from profcore.views.noise import DEVIATIONS, LONGEST_WAIT_STEP_NS, shared_blocks, variances_beside
 from profcore.views.plumbing import fold_stacks
 from profcore.views.quality import Quality, file_faults, quality_of
 from profcore.views.sums import Sums, sums_of
-from profcore.views.text import plural, printable, short_path
+from profcore.views.text import is_installed, plural, printable, short_path
 from profcore.views.units import heading
 
 Data = dict[str, Any]
+_Sources = Mapping[str, Mapping[int, str]]
 
 _LONGEST_TEXT = 300
+_LONGEST_FULL_NAME = 10_000
 _MESSAGES_OF_A_CODE = 5
 _LONG_COLUMN = 1 << 20
 
@@ -39,9 +42,13 @@ _LONG_COLUMN = 1 << 20
 def profile_data(tables: Tables) -> Data:
     heaps = heap_levels(tables)
     tables, sums, leaves = _without_unused(without_heap(tables))
-    quality = quality_of(tables, sums)
     threads = _thread_indexes(tables)
     sleepers = idle_threads(tables, *sums)
+    counted = tables
+    if tables.mode == "mixed":  # The figures are those of the text report.
+        counted = recounted(tables.counted())
+        sums = sums_of(counted)
+    quality, facts = quality_of(counted, sums), _facts(counted, sums)
     del sums  # Folding the stacks needs its memory.
     idle = [index for (process, tid, _), index in threads.items() if (process.id, tid) in sleepers]
     origin, end = _span(tables)
@@ -49,7 +56,7 @@ def profile_data(tables: Tables) -> Data:
     series += [_series(other, origin) for other in tables.series[1:] if other or other.is_event]
     return {
         "title": _title(tables),
-        "facts": _facts(tables),
+        "facts": facts,
         "mode": tables.mode,
         "series": series,
         "extent": end - origin,
@@ -62,7 +69,7 @@ def profile_data(tables: Tables) -> Data:
                 *_explanation(quality),
             ],
         },
-        **_stacks(tables, leaves),
+        **_stacks(tables, leaves, source=tables.sources),
         **_who_and_when(tables, threads, origin),
     }
 
@@ -86,7 +93,7 @@ def _without_unused(tables: Tables) -> tuple[Tables, Sums, set[int]]:
 
 def comparison_data(before: Tables, after: Tables) -> Data:
     """Each has one series."""
-    builder = TablesBuilder()
+    before, after, builder = trimmed(before), trimmed(after), TablesBuilder()
     (newer,), (older,) = copy_series(after, builder), copy_series(before, builder)
     both = evolve(builder.tables(), series=(newer, older))
     origin, _ = _span(both)
@@ -117,9 +124,14 @@ def comparison_data(before: Tables, after: Tables) -> Data:
             "warnings": warnings,
             "lines": lines,
         },
-        **_stacks(both, both.leaves()),
+        **_stacks(both, both.leaves(), source=_public(after), sourceBefore=_public(before)),
         **_who_and_when(both, _thread_indexes(both), origin),
     }
+
+
+def _public(tables: Tables) -> _Sources:
+    """A comparison's file is not kept to its owner, so it holds no text that is."""
+    return {f: texts for f, texts in tables.sources.items() if f not in tables.private_sources}
 
 
 def _deviations(tables: Tables, shared: set[Hashable]) -> Data:
@@ -200,7 +212,8 @@ def _series(series: Series, origin: int) -> Data:
     }
 
 
-def _stacks(tables: Tables, leaves: set[int]) -> Data:
+def _stacks(tables: Tables, leaves: set[int], **sources: _Sources) -> Data:
+    """Each file gets its lines from each of `sources`, under that name."""
     functions: dict[Function, int] = {}
     files: dict[str | None, int] = {}
     rows: list[Sequence[object]] = []
@@ -225,8 +238,8 @@ def _stacks(tables: Tables, leaves: set[int]) -> Data:
         "foldedLeaf": folded_leaf,
     }
     return {
-        "functions": _records("name kind place path firstLine", rows),
-        "files": [_file(tables, path or "") for path in files],
+        "functions": _records("name fullName kind own place path firstLine", rows),
+        "files": [_file(path or "", sources) for path in files],
         "columns": {name: Packed(column).data() for name, column in columns.items()},
     }
 
@@ -234,16 +247,24 @@ def _stacks(tables: Tables, leaves: set[int]) -> Data:
 def _function(frame: Frame) -> Sequence[object]:
     function = Function.of(frame)
     kind = "interpreter" if frame.interpreter else frame.kind
-    return _text(frame.name), kind, function.place, _text(function.path or ""), function.line
+    name, full_name = _text(frame.name), printable(frame.name, _LONGEST_FULL_NAME)
+    return (
+        name,
+        None if full_name == name else full_name,
+        kind,
+        frame.kind is FrameKind.PYTHON and not is_installed(frame.file or ""),
+        function.place,
+        _text(function.path or ""),
+        function.line,
+    )
 
 
-def _file(tables: Tables, path: str) -> Data:
-    lines = tables.sources.get(path, {})
-    return {
-        "path": _text(path),
-        "name": _text(short_path(path)),
-        "source": {number: _text(text.expandtabs(4).rstrip()) for number, text in lines.items()},
+def _file(path: str, sources: Mapping[str, _Sources]) -> Data:
+    texts = {
+        side: {n: _text(text.expandtabs(4).rstrip()) for n, text in files.get(path, {}).items()}
+        for side, files in sources.items()
     }
+    return {"path": _text(path), "name": _text(short_path(path)), **texts}
 
 
 _Thread = tuple[Process, int, str]
@@ -273,13 +294,13 @@ def _who_and_when(tables: Tables, threads: dict[_Thread, int], origin: int) -> D
         name = _text(process.worker or _command(process))
         where = f"{_text(process.host)}, " if several_hosts else ""
         parent = None if process.parent_id is None else position.get(process.parent_id)
-        label = f"{name} ({where}pid {process.pid})"
-        return name, label, process.pid, _text(process.host), _optional_text(process.worker), parent
+        tag = f"{where}pid {process.pid}"
+        return name, tag, process.pid, _text(process.host), _optional_text(process.worker), parent
 
     def thread_row(process: Process, tid: int, name: str) -> Sequence[object]:
         where = f"{_text(process.host)}, " if several_hosts else ""
         where += f"pid {process.pid}, " if len(processes) > 1 else ""
-        return _text(name), f"{_text(name)} ({where}tid {tid})", tid, position[process.id]
+        return _text(name), f"{where}tid {tid}", tid, position[process.id]
 
     rows = map(process_row, processes.values())
     labels = telling_labels(tables.contexts)
@@ -299,6 +320,8 @@ def _who_and_when(tables: Tables, threads: dict[_Thread, int], origin: int) -> D
             w.mode,
             w.start_ns - origin,
             w.end_ns - origin,
+            w.calls,
+            w.end_ns - w.start_ns + w.folded_ns,
             w.children,
             w.tid,
             # As text, since a token may have more bits than a JavaScript number.
@@ -307,11 +330,13 @@ def _who_and_when(tables: Tables, threads: dict[_Thread, int], origin: int) -> D
         for w in tables.windows
     )
     return {
-        "processes": _records("name label pid host worker parent", rows),
-        "threads": _records("name label tid process", (thread_row(*thread) for thread in threads)),
+        "processes": _records("name tag pid host worker parent", rows),
+        "threads": _records("name tag tid process", (thread_row(*thread) for thread in threads)),
         "labels": ["GIL holder" if name == GIL_HOLDER else _text(name) for name in labels],
         "contexts": _records("thread state labels taskScopes", contexts),
-        "windows": _records("name process mode start end children tid taskScope", windows),
+        "windows": _records(
+            "name process mode start end calls elapsed children tid taskScope", windows
+        ),
     }
 
 
@@ -328,12 +353,13 @@ def _title(tables: Tables) -> str:
     return _text(_command(processes[0])) if processes else "Profile"
 
 
-def _facts(tables: Tables) -> list[str]:
-    processes = {context.process for context in tables.contexts}
+def _facts(tables: Tables, sums: Sums) -> list[str]:
+    contexts = [tables.contexts[index] for index in sums.by_context]
+    processes = {context.process for context in contexts}
     counts = {
         "host": len({process.host for process in processes}),
         "process": len(processes),
-        "thread": len({(context.process.id, context.tid) for context in tables.contexts}),
+        "thread": len(set(map(thread_of, contexts))),
     }
     is_mixed = tables.mode == "mixed" and not tables.samples.is_event
     return [

@@ -19,11 +19,11 @@ MAX_CHARACTERS = 500_000_000
 """Chromium has no longer strings than 2 ** 29."""
 
 _ESCAPES = {"css": "\\{:06x}", "js": "\\u{:04x}", "html": "&#{};"}
-_STYLES = ("theme", "controls", "views", "panels")
+_STYLES = ("theme", "controls", "views", "panels", "narrow")
 _SCRIPTS = (
-    "format", "dom", "data", "select", "tree", "hotspots",
-    "picker", "filters", "memory", "timeline",
-    "flame", "tables", "details", "status", "app",
+    "format", "dom", "names", "data", "select", "calls", "tree", "hotspots", "search",
+    "picker", "filters", "memory", "timeline", "flame", "table", "treetable", "functions",
+    "source", "details", "status", "clipboard", "address", "controls", "app",
 )  # fmt: skip
 """They are joined into one module, in this order."""
 
@@ -54,12 +54,13 @@ def render_embedded(tables: Tables) -> str:
 def _page(data: Data) -> Iterator[str]:
     style = "\n".join(_source(f"{name}.css") for name in _STYLES)
     script = "\n".join(_source(f"{name}.js") for name in _SCRIPTS)
+    guard = _source("guard.js")
     policy = (
-        f"default-src 'none'; script-src {_digest(script)}; style-src {_digest(style)}; "
-        "img-src data:; base-uri 'none'; form-action 'none'"
+        f"default-src 'none'; script-src {_digest(guard)} {_digest(script)}; "
+        f"style-src {_digest(style)}; img-src data:; base-uri 'none'; form-action 'none'"
     )
     head, _, tail = _source("page.html").partition("$profile")
-    yield Template(head).substitute(policy=policy, style=style)
+    yield Template(head).substitute(policy=policy, guard=guard, style=style)
     # Without "<", no name can end the element or start a comment in it.
     size = 0
     for piece in _json(data):

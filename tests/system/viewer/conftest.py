@@ -40,6 +40,11 @@ class Viewer:
         script = f"rows => rows.map({cells}).map(cells => cells.map(c => c.textContent))"
         return list(map(tuple, self.page.eval_on_selector_all(f"#{table} .row", script)))
 
+    def functions(self, language):
+        self.page.click('[data-view="functions"]')
+        self.page.click(f'[data-list="{language}"]')
+        return self.rows("functions")
+
     def names(self, table="functions"):
         return [row[0] for row in self.rows(table)]
 

@@ -77,7 +77,7 @@ def test_call_tree_opens_its_hottest_path_and_works_by_keyboard(show):
     viewer = show(program().tables())
     assert viewer.rows("tree") == [
         ("main", "100 ms", ""),
-        ("parse", "70.0 ms", ""),
+        ("parse", "70.0 ms", "60.0 ms"),
         ("scan", "60.0 ms", "60.0 ms"),
         ("helper", "10.0 ms", "10.0 ms"),
         ("emit", "30.0 ms", ""),
@@ -101,13 +101,13 @@ def test_search_fades_the_rest_and_narrows_the_tables(show):
 def test_functions_have_the_self_and_total_time_of_the_api(show):
     made = program().add("main fib fib fib", 40).add(["main", "fib", native("scan"), "fib"], 20)
     profile, viewer = made.profile(), show(made.tables())
-    rows = viewer.rows("functions")
-    assert len(rows) == 6
-    for name, *figures in rows:
+    native_rows, rows = viewer.functions("native"), viewer.functions("python")
+    assert (len(rows), len(native_rows)) == (5, 1)
+    for name, *figures in rows + native_rows:
         shown = [float(figure.removesuffix(" ms") or 0) / 1000 for figure in figures]
         assert shown == pytest.approx([profile.self_seconds(name), profile.total_seconds(name)])
     viewer.page.click("#functions .head >> text=Total")
-    assert viewer.names()[:2] == ["main", "scan"]
+    assert viewer.names()[:2] == ["main", "parse"]
 
 
 def test_hot_lines_show_captured_source_and_never_read_the_file(show, tmp_path):

@@ -40,6 +40,17 @@ function readRecords({ fields, rows }) {
   });
 }
 
+/** Windows of one name are selected together, as by Profile.filter(). */
+function windowSetsOf(windows) {
+  const sets = [...groupBy(windows, (window) => window.name ?? window).values()];
+  for (const set of sets) {
+    set.name = set[0].name ?? `Window ${set[0].index + 1}`;
+    for (const window of set) window.namesakes = set;
+  }
+  giveKeys(sets, (set) => set.name);
+  return sets;
+}
+
 async function readProfile(text) {
   const profile = JSON.parse(text);
   for (const table of ["functions", "processes", "threads", "contexts", "windows"]) {
@@ -50,11 +61,17 @@ async function readProfile(text) {
   for (const process of profile.processes) process.parent = profile.processes[process.parent];
   for (const memory of profile.memory ?? []) profile.processes[memory.process].memory = memory;
   profile.facets = facetsOf(profile.labels);
+  nameFunctions(profile.functions);
+  profile.functionsByKey = new Map(profile.functions.map((func) => [func.key, func]));
+  giveKeys(profile.processes, (process) => process.tag);
+  giveKeys(profile.threads, withTag);
+  profile.windowSets = windowSetsOf(profile.windows);
 
   const columns = Object.entries(profile.columns).map(async ([name, stored]) => {
     profile[name] = await readColumn(Int32Array, stored);
   });
   profile.series = await Promise.all(profile.series.map(readSeries));
+  giveKeys(profile.series, (series) => series.name);
   profile.baseline &&= await readSeries(profile.baseline);
   await Promise.all(columns);
   return profile;

@@ -2,18 +2,18 @@
 
 const LISTED_FUNCTIONS = 20;
 const LISTED_CALLERS = 8;
-const MOST_HOT_LINES = 60;
-const LINES_AROUND = 3;
-const SELF_MEANING = "For a Python function, self includes the native code that it calls.";
+const SELF_MEANING =
+  "Self is the time in a function itself. A Python function's includes the native code that it calls.";
 
-function heading(func, place = func.place) {
-  const about = [KINDS[func.kind], place].filter(Boolean).join(" · ");
+function heading(func) {
+  const about = [KINDS[func.kind], func.tag ?? func.place].filter(Boolean).join(" · ");
   return [
     el("h2", {}, swatch(func.kind), func.name),
-    about && el("p.muted", { title: func.path }, about),
+    about !== "" && el("p.muted", { title: func.path }, about),
   ];
 }
 
+/** `tally` is the total. What is no function has no `self`. */
 function figures(app, tally, self) {
   const line = (label, text, note, tone = "") => [
     el("span.muted", {}, label),
@@ -28,43 +28,51 @@ function figures(app, tally, self) {
       "div.figures",
       {},
       part("Total", tally.total),
-      part("Self", self),
+      self && part("Self", self.total),
       states.map((state) =>
         part([state !== "running" && swatch(state), STATE_LABELS[state]], tally[state]),
       ),
     );
   }
-  const trend = app.trend(tally);
-  const relative = tally.before
-    ? signed(tally.change, (change) => formatShare(change, tally.before))
-    : "new";
-  return el(
-    "div.figures",
-    {},
-    line("Before", app.format(tally.before), formatShare(tally.before, app.selection.before)),
-    part("After", tally.total),
-    line(
-      trend ? "Change" : "Change, within noise",
-      signed(tally.change, app.format),
-      relative,
-      trend ?? "",
-    ),
-  );
+  const sides = (what, tally) => {
+    const { before, total, change } = tally;
+    const trend = app.trend(tally);
+    const relative = before
+      ? signed(change, (size) => formatShare(size, before))
+      : total
+        ? "new"
+        : "";
+    return [
+      line(`${what} before`, app.format(before), formatShare(before, app.selection.before)),
+      part(`${what} after`, total),
+      line(
+        trend || !change ? `${what} change` : `${what} change, within noise`,
+        signed(change, app.format),
+        relative,
+        trend ?? "",
+      ),
+    ];
+  };
+  return [
+    el("div.figures", {}, sides("Total", tally)),
+    self && el("div.figures", {}, sides("Self", self)),
+  ];
 }
 
-function functionEntry(app, func, text, note, tone = "") {
-  return el(
-    "button.entry",
-    { title: `${func.name}  ${func.place}`, onclick: () => app.revealFunction(func) },
-    swatch(func.kind),
-    el("span.clip", {}, func.name),
-    el(`span.${tone}`, {}, text),
-    note && el("span.muted", {}, note),
-  );
+/** A function with its weight, or in a comparison its change. Without `onclick`, it is plain text. */
+function entry(app, func, tally, onclick = () => app.revealFunction(func)) {
+  const figure = app.comparison
+    ? el(`span.figure.${app.trend(tally) ?? "muted"}`, {}, signed(tally.change, app.format))
+    : [
+        el("span.figure", {}, app.format(tally.total)),
+        el("span.percent.muted", {}, formatShare(tally.total, app.selection.total)),
+      ];
+  const content = [swatch(func.kind), taggedName(func), figure];
+  const title = frameText(func);
+  return onclick
+    ? el("button.entry", { title, onclick }, content)
+    : el("div.entry", { title }, content);
 }
-
-const weightEntry = (app, func, weight) =>
-  functionEntry(app, func, app.format(weight), formatShare(weight, app.selection.total));
 
 function overview(app) {
   const ranked = (rows, value) =>
@@ -80,9 +88,7 @@ function overview(app) {
       ranked(
         rows.filter((row) => app.trend(row.self) === trend),
         (row) => sign * row.self.change,
-      ).map((row) =>
-        functionEntry(app, row.func, signed(row.self.change, app.format), null, trend),
-      );
+      ).map((row) => entry(app, row.func, row.self));
     const [grew, shrank] = [changed("grew", 1), changed("shrank", -1)];
     if (!grew.length && !shrank.length) {
       const what = rows.some((row) => app.trend(row.total)) ? "function by itself" : "function";
@@ -97,80 +103,76 @@ function overview(app) {
     ranked(
       rows.filter(({ func }) => func.kind !== "note" && (func.kind === "python") === python),
       (row) => row.self.total,
-    ).map((row) => weightEntry(app, row.func, row.self.total));
+    ).map((row) => entry(app, row.func, row.self));
   return [
     section("Hottest Python functions", hottest(true), SELF_MEANING),
     section("Hottest native functions", hottest(false)),
   ];
 }
 
-/** The sampled lines of one file, with their `def` line and whatever is stored around them. */
-function sourceTable(app, func, file, sampled, whole) {
-  const hot = new Map(sampled.map((line) => [line.line, line]));
-  const numbers = new Set(hot.keys());
-  const first = file.path === func.path ? (func.firstLine ?? 1) : 1;
-  for (const line of hot.keys()) {
-    for (let near = Math.max(first, line - LINES_AROUND); near <= line + LINES_AROUND; near++) {
-      // What follows a blank line is often another function.
-      if (near > line && !file.source[near]) break;
-      if (near in file.source) numbers.add(near);
-    }
-  }
-  const definition = Object.keys(file.source).find(
-    (number) => number >= first && /^\s*(async\s+)?def\s/.test(file.source[number]),
-  );
-  if (file.path === func.path && definition < Math.min(...hot.keys()))
-    numbers.add(Number(definition));
-  const sorted = [...numbers].sort((a, b) => a - b);
-  const texts = sorted.map((number) => file.source[number] ?? "");
-  const margin = Math.min(...texts.filter((text) => text.trim()).map((text) => text.search(/\S/)));
-  const rows = sorted.map((number, index) => {
-    const { total = 0, self = 0 } = hot.get(number) ?? {};
-    const row = el(
-      total ? "tr.hot" : "tr.muted",
-      { style: { "--share": `${(100 * total) / whole}%` } },
-      [total, self].map((weight) => el("td", {}, weight ? app.format(weight) : "")),
-      el("td.muted", {}, number),
-      el("td", {}, texts[index].slice(margin)),
-    );
-    const skipped = index > 0 && number > sorted[index - 1] + 1 && texts[index];
-    return [skipped ? el("tr.muted", {}, el("td", { colspan: 3 }, "⋮"), el("td")) : null, row];
+/** Every function that calls `func`, and every thread that starts with it. */
+function callerEntries(app, func) {
+  const { hotspots, comparison } = app;
+  const callers = hotspots.callers(func).flatMap((sum) => {
+    return sum.caller ? sum : hotspots.starters(func, app.selectionByThread);
   });
-  const head = el(
-    "tr",
+  const entryOf = ({ caller, total }) => {
+    if (caller.kind !== "group") return entry(app, caller, total);
+    const choose = () => (app.change({ thread: caller.value }), app.focusPane());
+    return entry(app, { ...caller, name: `Thread ${caller.name}` }, total, !comparison && choose);
+  };
+  const rest = callers.sort((a, b) => b.total.size - a.total.size).splice(LISTED_CALLERS);
+  const summary = el("summary.muted", {}, `and ${plural(rest.length, "other caller")}`);
+  const ontoggle = ({ target }) =>
+    target.children.length === 1 && fill(target, summary, rest.map(entryOf));
+  return [
+    callers.length > 0 && el("h3", {}, comparison ? "Change by caller" : "Called from"),
+    callers.map(entryOf),
+    rest.length > 0 && el("details", { ontoggle }, summary),
+  ];
+}
+
+function actions(app) {
+  const action = (id, text, title, onclick) => el("button.link", { id, title, onclick }, text);
+  return el(
+    "div.actions",
     {},
-    ["Total", "Self", "Line", file.name].map((title) => el("th", {}, title)),
+    action("overview", "‹ Overview", null, () => (app.selectBranch(null), app.focusPane())),
+    action("copy-name", "Copy name", "Ctrl+C", () => copyName(app)),
+    action("copy-stack", "Copy stack", "c", () => copyStack(app)),
   );
-  return el("div.source", {}, el("table", {}, head, rows));
 }
 
 function functionDetails(app, func) {
   const { total, self } = app.hotspots.rows[func.index];
-  const lines = app.hotspots.lines(func).sort((a, b) => b.total - a.total);
-  const byFile = new Map();
-  for (const line of lines.slice(0, MOST_HOT_LINES))
-    pushTo(byFile, app.profile.files[line.file], line);
-  const callers = app.hotspots.callers(func);
-  const more = (count, limit, noun) =>
-    count > limit && el("p.muted", {}, `and ${plural(count - limit, `other ${noun}`)}`);
-  const uncaptured =
-    func.kind === "python" && [...byFile.keys()].some((file) => !Object.keys(file.source).length);
   return [
-    el("button.link.back", { onclick: () => app.clearSelection() }, "‹ Overview"),
+    actions(app),
     heading(func),
+    func.fullName !== func.name && el("p.full-name", { tabindex: 0 }, func.fullName),
     el("h3", { title: SELF_MEANING }, "From all callers"),
-    figures(app, total, self.total),
-    lines.length > 0 && el("h3", {}, "Hot lines"),
-    [...byFile].map(([file, sampled]) => sourceTable(app, func, file, sampled, total.total)),
-    more(lines.length, MOST_HOT_LINES, "line"),
-    uncaptured && el("p.muted", {}, "The profile holds no source for this file."),
-    callers.length > 0 && el("h3", {}, app.comparison ? "Called from, after" : "Called from"),
-    callers.slice(0, LISTED_CALLERS).map(([caller, weight]) => weightEntry(app, caller, weight)),
-    more(callers.length, LISTED_CALLERS, "caller"),
+    figures(app, total, self),
+    app.comparison
+      ? [hotLines(app, func, "Hot lines after"), hotLines(app, func, "Hot lines before", true)]
+      : hotLines(app, func, "Hot lines"),
+    callerEntries(app, func),
+  ];
+}
+
+function foldDetails(app, branch) {
+  const frameEntry = (func) => entry(app, func, app.hotspots.rows[func.index].total);
+  return [
+    actions(app),
+    heading(branch.func),
+    el("p.muted", {}, "They lead to your own code. Plumbing unfolds them."),
+    figures(app, branch),
+    el("h3", {}, "Their totals, from all callers"),
+    branch.func.frames.map(frameEntry),
   ];
 }
 
 function showDetails(app) {
-  const func = app.selectedFunction;
-  fill(byId("details"), ...(func ? functionDetails(app, func) : overview(app)));
+  const { selectedFunction: func, pane } = app;
+  if (func) fill(byId("details"), functionDetails(app, func));
+  else if (pane.selected?.func.frames) fill(byId("details"), foldDetails(app, pane.selected));
+  else fill(byId("details"), overview(app));
 }

@@ -8,7 +8,8 @@ function el(selector, attributes = {}, ...children) {
   const element = document.createElement(tag);
   element.classList.add(...classes.filter(Boolean));
   for (const [name, value] of Object.entries(attributes)) {
-    if (name.startsWith("on")) element[name] = value;
+    // As a property, a handler that happened to return false would cancel its event.
+    if (name.startsWith("on")) element.addEventListener(name.slice(2), value);
     else if (name === "style")
       Object.entries(value).forEach((pair) => element.style.setProperty(...pair));
     else if (value != null) element.setAttribute(name, value);
@@ -17,11 +18,18 @@ function el(selector, attributes = {}, ...children) {
 }
 
 function fill(element, ...children) {
-  element.replaceChildren(...children.flat(2).filter((child) => child != null && child !== false));
+  element.replaceChildren(
+    ...children.flat(Infinity).filter((child) => child != null && child !== false),
+  );
   return element;
 }
 
 const swatch = (colour) => el("span.swatch", { style: { background: `var(--${colour})` } });
+/** A name, and the tag that tells it from its namesakes. Where room is short, the name is cut. */
+const taggedName = ({ name, tag }) => [
+  el("span.label.clip", {}, name),
+  tag ? [" ", el("span.tag.muted.clip", {}, tag)] : null,
+];
 const themeValue = (name) =>
   getComputedStyle(document.documentElement).getPropertyValue(`--${name}`).trim();
 const themeValues = (...names) => Object.fromEntries(names.map((name) => [name, themeValue(name)]));
@@ -85,10 +93,18 @@ class VirtualList {
     this.#draw();
   }
 
-  scrollTo(index) {
+  /** Brings `count` rows into sight, or as many of the first as fit. */
+  scrollTo(index, count = 1) {
     const top = index * this.rowHeight;
     const { scrollTop, clientHeight } = this.element;
-    this.element.scrollTop = clamp(scrollTop, top + this.rowHeight - clientHeight, top);
+    const lowest = Math.min(top, top + count * this.rowHeight - clientHeight);
+    this.element.scrollTop = clamp(scrollTop, lowest, top);
+    this.#draw();
+  }
+
+  /** Visits the elements that exist, each with its item. */
+  eachRow(visit) {
+    for (const [index, row] of this.#rows) visit(row, this.#items[index]);
   }
 
   #draw() {

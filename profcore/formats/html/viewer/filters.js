@@ -1,48 +1,26 @@
 // The drop-down lists. One appears only where the profile gives it something to choose between.
 
+const sumOf = (items, valueOf) => items.reduce((sum, item) => sum + valueOf(item), 0);
+
+/** The number of times that `windows` were opened, as the text report counts them. */
+const callsOf = (windows) => sumOf(windows, (window) => window.calls);
+
+/** The values of a facet that occur anywhere in a series. */
+function valuesIn(profile, series, facet) {
+  if (!series.contexts) {
+    const used = new Uint8Array(profile.contexts.length);
+    for (let row = 0; row < series.context.length; row++) used[series.context[row]] = 1;
+    series.contexts = profile.contexts.filter((context) => used[context.index]);
+  }
+  return new Set(series.contexts.map(profile.facets[facet].of));
+}
+
 class Filters {
   #pickers = new Map();
   #series = null;
 
   constructor(app) {
     this.app = app;
-    /** Windows of one name are selected together, as by Profile.filter(). */
-    const byName = new Map();
-    for (const window of app.profile.windows) {
-      window.label = window.name ?? `Window ${window.index + 1}`;
-      pushTo(byName, window.name ?? window, window);
-      window.namesakes = byName.get(window.name ?? window);
-    }
-    const note = (windows) => {
-      const elapsed = formatTime(windows.reduce((sum, w) => sum + w.end - w.start, 0));
-      const modes =
-        app.profile.mode === "mixed" && [...new Set(windows.map((w) => w.mode))].join(", ");
-      const count = windows.length > 1 && `${formatCount(windows.length)} ×`;
-      return [modes, count, elapsed].filter(Boolean).join(" · ");
-    };
-    this.windowOptions = [...byName.values()].map((windows) => ({
-      value: windows,
-      label: windows[0].label,
-      note: () => note(windows),
-    }));
-  }
-
-  /** The weight of each value of a facet, in the whole of the current series. */
-  weightsBy(facet) {
-    const { profile, view } = this.app;
-    const { series } = view;
-    if (!series.byContext) {
-      series.byContext = new Float64Array(profile.contexts.length);
-      for (let row = 0; row < series.weight.length; row++)
-        series.byContext[series.context[row]] += series.weight[row];
-    }
-    const weights = new Map();
-    for (const context of profile.contexts) {
-      const value = profile.facets[facet].of(context);
-      const weight = series.byContext[context.index];
-      if (weight) weights.set(value, (weights.get(value) ?? 0) + weight);
-    }
-    return weights;
   }
 
   open(key) {
@@ -50,53 +28,85 @@ class Filters {
   }
 
   show() {
-    const { view } = this.app;
-    if (this.#series !== view.series) this.#build();
+    const { view, start } = this.app;
+    // A filter that came from another measure or from the address must be in sight too.
+    const isListed = (key) => this.#pickers.get(key)?.options.some((o) => o.value === view[key]);
+    const keys = ["window", "group", ...Object.keys(this.app.profile.facets)];
+    if (this.#series !== view.series || keys.some((k) => view[k] !== start[k] && !isListed(k)))
+      this.#build();
     for (const [key, picker] of this.#pickers) picker.show(view[key]);
-    byId("reset").hidden = !Object.keys(this.app.noFilters).some((key) => view[key] !== null);
+  }
+
+  /** The total that the page would show after `changes`. */
+  #totalAfter(changes) {
+    const { profile } = this.app;
+    const view = { ...this.app.view, ...changes };
+    const [weights, leftOut] = [weightsByContext(profile, view), leftOutThreads(profile, view)];
+    return sumOf(profile.contexts, (c) => (leftOut.has(c.thread.index) ? 0 : weights[c.index]));
+  }
+
+  /** The same for every value of a facet, in one pass. */
+  #describeFacet(facet) {
+    const { profile, format } = this.app;
+    // Choosing any thread lets an idle one in, and choosing any state lets waiting in.
+    const view = { ...this.app.view, [facet]: ANY };
+    const [weights, leftOut] = [weightsByContext(profile, view), leftOutThreads(profile, view)];
+    const totals = new Map([[null, this.#totalAfter({ [facet]: null })]]);
+    for (const context of profile.contexts) {
+      if (leftOut.has(context.thread.index)) continue;
+      const value = profile.facets[facet].of(context);
+      totals.set(value, (totals.get(value) ?? 0) + weights[context.index]);
+    }
+    const weight = (value) => totals.get(value) ?? 0;
+    return { weight, note: (value) => format(weight(value)) };
+  }
+
+  #windowNote(windows) {
+    const { profile, format } = this.app;
+    const total = format(this.#totalAfter(choosingWindow(windows)));
+    if (!windows) return total;
+    const modes = profile.mode === "mixed" && [...new Set(windows.map((w) => w.mode))].join(", ");
+    const count = callsOf(windows) > 1 && `${formatCount(callsOf(windows))} ×`;
+    const elapsed = `${formatTime(sumOf(windows, (w) => w.elapsed))} elapsed`;
+    const about = [modes, count, elapsed].filter(Boolean).join(" · ");
+    return [el("span.aside", {}, `${about} · `), total];
   }
 
   #build() {
     const { app } = this;
-    const { profile } = app;
-    const hadFocus = byId("filters").contains(document.activeElement);
-    this.#series = app.view.series;
+    const { profile, view } = app;
+    const focused = [...this.#pickers].find(([, p]) => p.element.contains(document.activeElement));
+    this.#series = view.series;
     this.#pickers.clear();
-    const picker = (key, name, options, others = {}) => {
-      this.#pickers.set(
-        key,
-        new Picker(name, options, (value) => app.change({ ...others, [key]: value })),
-      );
+    const picker = (key, name, options, describe, changes = (value) => ({ [key]: value })) => {
+      const onPick = (value) => app.change(changes(value));
+      this.#pickers.set(key, new Picker(name, options, onPick, describe));
       return this.#pickers.get(key).element;
     };
-    const all = { value: null, label: "All" };
+    const optionsOf = (values) => Array.from(values, (value) => ({ value, ...nameOf(value) }));
+    const all = { value: null, name: "All" };
     const filters = [];
-    const groups = [{ value: null, label: "None" }];
+    const groups = [{ value: null, name: "None" }];
     if (profile.series.length > 1) {
-      const options = profile.series.map((series) => ({
-        value: series,
-        label: series.name,
-        note: () => series.unit,
-      }));
-      filters.push(picker("series", "Measure", options, { ...app.noFilters, group: null }));
+      const note = (series) => series.format(this.#totalAfter({ series }));
+      filters.push(picker("series", "Measure", optionsOf(profile.series), () => ({ note })));
     }
-    if (this.windowOptions.length > 1 || profile.mode === "mixed") {
-      filters.push(picker("window", "Window", [all, ...this.windowOptions], { range: null }));
+    if (profile.windowSets.length > 1 || profile.mode === "mixed" || view.window) {
+      const options = [all, ...optionsOf(profile.windowSets)];
+      const note = (windows) => this.#windowNote(windows);
+      filters.push(picker("window", "Window", options, () => ({ note }), choosingWindow));
     }
     for (const [facet, { name }] of app.comparison ? [] : Object.entries(profile.facets)) {
-      const weights = [...this.weightsBy(facet)].sort((a, b) => b[1] - a[1]);
-      const options = weights.map(([value, weight]) => ({
-        value,
-        label: facetLabel(value),
-        note: () => app.format(weight),
-      }));
-      if (options.length < 2) continue;
+      const values = valuesIn(profile, view.series, facet);
+      if (view[facet] !== null) values.add(view[facet]);
+      else if (values.size < 2 && view.group !== facet) continue;
       const title = name.replace(/^./, (letter) => letter.toUpperCase());
-      filters.push(picker(facet, title, [all, ...options]));
-      groups.push({ value: facet, label: title });
+      const options = [all, ...optionsOf(values)];
+      filters.push(picker(facet, title, options, () => this.#describeFacet(facet)));
+      groups.push({ value: facet, name: title });
     }
     fill(byId("filters"), filters);
     fill(byId("grouping"), groups.length > 1 && picker("group", "Group by", groups));
-    if (hadFocus) this.#pickers.get("series").button.focus();
+    this.#pickers.get(focused?.[0])?.button.focus();
   }
 }

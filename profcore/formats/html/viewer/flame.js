@@ -4,6 +4,7 @@ const FLAME_ROW = 20;
 const FLAME_MARGIN = 6;
 const NARROWEST_BOX = 0.5;
 const ROWS_AHEAD = 100;
+const ROWS_BELOW_ZOOM = 4;
 const KINDS = {
   python: "Python",
   native: "Native",
@@ -11,6 +12,9 @@ const KINDS = {
   kernel: "Kernel",
   note: "Note",
 };
+
+/** Each way up has a zoom of its own. */
+const zoomKey = (view) => (view.inverted ? "invertedZoom" : "zoom");
 
 class FlameGraph {
   #canvas = el("canvas");
@@ -31,9 +35,8 @@ class FlameGraph {
     element.onscroll = () => this.draw();
     element.onmousemove = (event) => this.#hover(event);
     element.onmouseleave = () => this.#hover(null);
-    this.#canvas.onclick = (event) => this.select(this.#branchAt(event));
-    this.#canvas.ondblclick = (event) => this.zoom(this.#branchAt(event) ?? this.tree.root);
-    byId("unzoom").onclick = () => (this.zoom(this.tree.root), element.focus());
+    this.#canvas.onclick = (event) => app.selectBranch(this.#branchAt(event));
+    this.#canvas.ondblclick = (event) => this.#zoom(this.#branchAt(event) ?? this.tree.root);
     const move = (next) => () => this.#moveTo(this.selected ? next(this.selected) : this.zoomed);
     onKeys(element, {
       ArrowDown: move((branch) => this.#childBelow(branch)),
@@ -41,49 +44,60 @@ class FlameGraph {
       ArrowLeft: move((branch) => this.#beside(branch, -1)),
       ArrowRight: move((branch) => this.#beside(branch, 1)),
       Home: () => this.#moveTo(this.tree.root),
-      Enter: () => this.selected && this.zoom(this.selected),
-      Escape: () => (this.zoomed.parent ? this.zoom(this.tree.root) : this.select(null)),
+      Enter: () => this.selected && this.#zoom(this.selected),
     });
   }
 
   show(tree) {
-    if (tree !== this.tree) {
-      const sameWayUp = this.tree?.inverted === tree.inverted;
-      this.zoomed = (sameWayUp && tree.find(this.zoomed.path)) || tree.root;
-      this.selected = sameWayUp && this.selected ? tree.find(this.selected.path) : null;
-      this.tree = tree;
-    }
-    this.#layOut();
-  }
-
-  zoom(branch) {
-    this.zoomed = branch;
+    const { view } = this.app;
+    const place = view[zoomKey(view)];
+    const zoomed = place ? tree.nearest(place) : tree.root;
+    const moved = zoomed !== this.zoomed;
+    Object.assign(this, { tree, zoomed });
     this.#hover(null);
     this.#layOut();
+    if (moved) this.#scrollTo(zoomed, ROWS_BELOW_ZOOM);
+    this.showSelection(moved && !place);
   }
 
-  select(branch) {
-    this.selected = branch;
-    this.app.selectFunction(branch?.func);
-    if (branch) announce(this.app.describe(branch));
+  showSelection(scroll = true) {
+    this.selected = this.app.selectedBranch(this.zoomed);
+    if (scroll && this.selected) this.#scrollTo(this.selected);
     this.draw();
   }
 
-  reveal(func) {
-    const branch = this.tree.largest(func);
-    if (branch) this.#moveTo(branch);
+  /** Changes the zoom if the selected function is not in sight. */
+  reveal() {
+    if (!this.selected) this.app.change({ zoom: null, invertedZoom: null }, AMEND);
+    if (this.selected) this.#bringIntoZoom(this.selected);
+    this.showSelection();
+  }
+
+  #zoom(branch, step) {
+    const place = branch.parent && this.tree.placeOf(branch);
+    // An inverted zoom is of a part of the upright one, and ends with it.
+    this.app.change({ invertedZoom: null, [zoomKey(this.app.view)]: place }, step);
+  }
+
+  #bringIntoZoom(branch) {
+    this.#layOutTo(branch.depth);
+    if (this.#boxOf(branch)) return;
+    this.#zoom(branch.size * 500 > this.tree.root.size ? this.tree.root : branch.parent, AMEND);
   }
 
   #moveTo(branch) {
     if (!branch) return;
-    this.#layOutTo(branch.depth);
-    if (!this.#boxOf(branch))
-      this.zoom(branch.size * 500 > this.tree.root.size ? this.tree.root : branch.parent);
+    this.#bringIntoZoom(branch);
+    this.app.selectBranch(branch);
+  }
+
+  #scrollTo(branch, rowsBelow = 2) {
     this.#layOutTo(branch.depth + ROWS_AHEAD);
+    if (!this.#boxOf(branch)) return;
     const top = branch.depth * FLAME_ROW;
     const { scrollTop, clientHeight } = this.element;
-    this.element.scrollTop = clamp(scrollTop, top + 3 * FLAME_ROW - clientHeight, top);
-    this.select(branch);
+    const lowest = Math.min(top, top + (rowsBelow + 1) * FLAME_ROW - clientHeight);
+    this.element.scrollTop = clamp(scrollTop, lowest, top);
   }
 
   #boxOf(branch) {
@@ -108,7 +122,6 @@ class FlameGraph {
       this.#rows.push([{ branch, x: FLAME_MARGIN, width }]);
     this.#rows.reverse();
     this.scale = width / (this.zoomed.size || 1);
-    byId("unzoom").hidden = !this.zoomed.parent || this.element.hidden;
     this.draw();
   }
 
@@ -181,7 +194,7 @@ class FlameGraph {
   }
 
   #drawBox(context, colours, { branch, x, width }) {
-    const { matches, comparison } = this.app;
+    const { search, comparison } = this.app;
     const y = this.#topOf(branch.depth);
     const left = Math.round(x);
     const span = Math.max(1, Math.round(x + width) - left - (width > 3 ? 1 : 0));
@@ -195,7 +208,7 @@ class FlameGraph {
       context.globalAlpha = opacity;
       context.fill();
     };
-    const faded = matches ? !matches.has(branch.func) : branch.depth < this.zoomed.depth;
+    const faded = search ? !search.has(branch.func) : branch.depth < this.zoomed.depth;
     const opacity = faded ? 0.28 : 1;
 
     outline();
@@ -249,7 +262,15 @@ class FlameGraph {
     return this.#widths.get(text);
   }
 
-  #fit(context, { name: text, kind }, room) {
+  #fit(context, { name, tag, kind }, room) {
+    const forName = tag ? room - this.#measure(context, ` (${tag})`) : room;
+    const short = this.#shorten(context, name, kind, forName);
+    if (short) return withTag({ name: short, tag });
+    // The file of a <module> says more than its name.
+    return tag ? this.#shorten(context, name.startsWith("<") ? tag : name, null, room) : "";
+  }
+
+  #shorten(context, text, kind, room) {
     const whole = this.#measure(context, text);
     if (whole <= room) return text;
     // A method's name says more than the start of its class's.
@@ -274,7 +295,12 @@ class FlameGraph {
 
   #hover(event) {
     const branch = event && this.#branchAt(event);
-    if (branch) showTooltip(event, heading(branch.func), figures(this.app, branch, branch.self));
+    if (branch)
+      showTooltip(
+        event,
+        heading(branch.func),
+        figures(this.app, branch, branch.func.kind !== "group" && branch.self),
+      );
     else hideTooltip();
     if (branch === this.#hovered) return;
     this.#hovered = branch;

@@ -42,8 +42,10 @@ const signed = (change, format) =>
   (change > 0 ? "+" : change < 0 ? "−" : "") + format(Math.abs(change));
 
 function formatShare(part, whole) {
-  const percent = whole ? (100 * part) / whole : 0;
-  return percent > 0 && percent < 0.05 ? "<0.1%" : `${percent.toFixed(1)}%`;
+  const percent = whole ? (part / whole) * 100 : 0;
+  if (percent > 0 && percent < 0.05) return "<0.1%";
+  // The text report rounds a tie to the even digit, and toFixed() rounds it up.
+  return `${(percent % 1 === 0.25 ? percent - 0.05 : percent).toFixed(1)}%`;
 }
 
 /** A moment on the timeline, with enough digits to tell apart moments that are `step` apart. */

@@ -34,6 +34,11 @@ function describeMemory(memory, moment) {
     .map(([name, curve]) => [name, sizeAt(curve, moment), peakOf(curve)])
     .filter(([, size]) => size !== null)
     .map(([name, size, peak]) =>
-      el("p", {}, `${name} ${FORMATS.bytes(size)} `, el("span.muted", {}, `peak ${FORMATS.bytes(peak)}`)),
+      el(
+        "p",
+        {},
+        `${name} ${FORMATS.bytes(size)} `,
+        el("span.muted", {}, `peak ${FORMATS.bytes(peak)}`),
+      ),
     );
 }

@@ -2,12 +2,15 @@
 
 const SEARCHABLE_FROM = 8;
 
-/** Options are `{value, label, note}`, where `note()` gives a remark. The first is the default. */
+/**
+ * Options are `{value, name, tag}`, and the first is the default. Each time that the list opens,
+ * `describe()` gives a `note` for an option's value, and maybe a `weight` to sort by.
+ */
 class Picker {
   #menu = null;
 
-  constructor(name, options, onPick) {
-    Object.assign(this, { name, options, onPick });
+  constructor(name, options, onPick, describe = () => ({})) {
+    Object.assign(this, { name, options, onPick, describe });
     this.button = el("button", {
       "aria-haspopup": "listbox",
       "aria-expanded": false,
@@ -21,16 +24,18 @@ class Picker {
   show(value) {
     this.current = this.options.find((option) => option.value === value);
     this.element.classList.toggle("active", this.current !== this.options[0]);
-    fill(
-      this.button,
-      el("span.muted", {}, this.name),
-      " ",
-      el("span.clip", {}, this.current.label),
-    );
+    this.button.title = withTag(this.current);
+    fill(this.button, el("span.muted", {}, this.name), " ", taggedName(this.current));
   }
 
   #open() {
-    let shown = this.options;
+    const { note, weight } = this.describe();
+    const [first, ...rest] = this.options;
+    if (weight) rest.sort((a, b) => weight(b.value) - weight(a.value));
+    const options = [first, ...rest];
+    const notes = new Map();
+    const noteOf = ({ value }) => notes.get(value) ?? notes.set(value, note?.(value)).get(value);
+    let shown = options;
     let active = shown.indexOf(this.current);
     const pick = (option) => {
       this.#close();
@@ -49,11 +54,11 @@ class Picker {
           id: `option-${index}`,
           role: "option",
           "aria-selected": index === active,
-          title: option.label,
+          title: withTag(option),
           onclick: () => pick(option),
         },
-        el("span.clip", {}, option.label),
-        el("span.muted", {}, option.note?.()),
+        taggedName(option),
+        el("span.note.muted", {}, noteOf(option)),
       ),
     );
     const search = el("input", {
@@ -72,7 +77,7 @@ class Picker {
     };
     search.oninput = () => {
       const query = search.value.toLowerCase();
-      shown = this.options.filter((option) => option.label.toLowerCase().includes(query));
+      shown = options.filter((option) => withTag(option).toLowerCase().includes(query));
       move(0);
     };
 
@@ -84,6 +89,8 @@ class Picker {
       PageUp: () => move(active - 10),
       Enter: () => pick(shown[active]),
       Escape: () => pick(null),
+      // The key then acts on the button, and not on an element that is about to go.
+      Tab: () => (this.#close(), false),
     });
     menu.addEventListener(
       "focusout",
@@ -97,9 +104,12 @@ class Picker {
   }
 
   #place(menu) {
-    const longest = this.options.reduce((most, option) => Math.max(most, option.label.length), 0);
+    const longest = this.options.reduce(
+      (most, option) => Math.max(most, withTag(option).length),
+      0,
+    );
     const { left, bottom } = this.button.getBoundingClientRect();
-    menu.style.width = `${clamp(longest * 7 + 120, 180, 620)}px`;
+    menu.style.width = `${clamp(longest * 7 + 200, 180, 680)}px`;
     menu.style.left = `${clamp(left, 8, innerWidth - menu.offsetWidth - 8)}px`;
     menu.style.top = `${bottom + 4}px`;
   }

@@ -13,11 +13,19 @@ function facetsOf(labels) {
     state: { name: "state", of: (context) => STATE_LABELS[context.state] },
   };
   labels.forEach((name, index) => {
-    facets[`label${index}`] = { name, of: (context) => context.labels[index] ?? `[no ${name}]` };
+    const of = (context) => context.labels[index] ?? `[no ${name}]`;
+    facets[`label${index}`] = { name, of, isLabel: true };
   });
   return facets;
 }
-const facetLabel = (value) => value.label ?? value;
+/** The `name` and `tag` of a facet's value, which is a text, a process or a thread. */
+const nameOf = (value) => ({ name: value.name ?? value, tag: value.tag });
+
+/** As a filter, it passes every value, and otherwise counts as a choice. */
+const ANY = Symbol();
+
+/** A window is a span of time, so it takes the place of a range. */
+const choosingWindow = (window) => ({ window, range: null, span: null });
 
 /** The number of sorted `values` that are below `limit`. */
 function countBelow(values, limit) {
@@ -28,11 +36,6 @@ function countBelow(values, limit) {
     else high = middle;
   }
   return low;
-}
-
-function pushTo(map, key, value) {
-  if (map.has(key)) map.get(key).push(value);
-  else map.set(key, [value]);
 }
 
 /** Numbers pairs of integers in order of first sight. A Map is too slow for a million of them. */
@@ -72,9 +75,7 @@ class PairIndex {
 
 /** Merges windows that cover the same threads into sorted spans, by the process that opened them. */
 function scopesByProcess(windows) {
-  const alike = new Map();
-  for (const w of windows)
-    pushTo(alike, [w.process, w.children, w.tid, w.taskScope, w.mode].join(), w);
+  const alike = groupBy(windows, (w) => [w.process, w.children, w.tid, w.taskScope, w.mode].join());
   const scopes = new Map();
   for (const group of alike.values()) {
     const scope = { window: group[0], starts: [], ends: [] };
@@ -113,16 +114,26 @@ function anyCovers(scopes, time) {
   return false;
 }
 
+/** From the start of the first of `windows` to the end of the last. */
+const spanOf = (windows) =>
+  windows.reduce(([a, b], w) => [Math.min(a, w.start), Math.max(b, w.end)], [Infinity, 0]);
+
 /** Whether only running time counts, because no filter has chosen between the profile's modes. */
 function runningAlone(profile, view) {
-  const modes = new Set((view.window ?? profile.windows).map((window) => window.mode));
-  return modes.size > 1 && view.series.name === "thread time" && view.state === null;
+  const isMixed = view.window
+    ? view.window.some(({ mode }) => mode !== view.window[0].mode)
+    : profile.mode === "mixed";
+  return isMixed && view.series.name === "thread time" && view.state === null;
 }
+
+/** The indexes of the threads that are left out for being idle. */
+const leftOutThreads = (profile, view) =>
+  view.idle || view.thread || runningAlone(profile, view) ? new Set() : view.series.idle;
 
 /** The rows of the series that pass every filter but the range and the idle threads, in order. */
 function selectRows(profile, view) {
   const { time, context } = view.series;
-  const filters = Object.entries(profile.facets).filter(([facet]) => view[facet] !== null);
+  const filters = Object.entries(profile.facets).filter(([f]) => ![null, ANY].includes(view[f]));
   const onlyRunning = runningAlone(profile, view);
   const wanted = Uint8Array.from(
     profile.contexts,
@@ -134,13 +145,36 @@ function selectRows(profile, view) {
   const covering =
     scopes && profile.contexts.map((c) => (wanted[c.index] ? scopesCovering(c, scopes) : null));
 
-  const rows = new Int32Array(time.length);
+  const [start, end] = view.window ? spanOf(view.window) : [-Infinity, Infinity];
+  const [first, last] = [countBelow(time, start), countBelow(time, end + 1)];
+  const rows = new Int32Array(Math.max(0, last - first));
   let count = 0;
-  for (let row = 0; row < time.length; row++) {
+  for (let row = first; row < last; row++) {
     if (wanted[context[row]] && (!covering || anyCovers(covering[context[row]], time[row])))
       rows[count++] = row;
   }
   return rows.subarray(0, count);
+}
+
+const boundsOf = (range) => range?.map(Math.round) ?? [-Infinity, Infinity];
+
+/** The weight that a range takes of a sample, or -1. Of a long wait, it takes only a part. */
+function partInRange(time, weight, timed, start, end) {
+  if (time <= start || (timed ? time - weight >= end : time > end)) return -1;
+  return timed ? Math.min(weight, time - start) - Math.max(0, time - end) : weight;
+}
+
+/** The weight of each context in a view, whether or not its thread is idle. */
+function weightsByContext(profile, view) {
+  const { time, weight, context, timed } = view.series;
+  const [start, end] = boundsOf(view.range);
+  const rows = selectRows(profile, view);
+  const weights = new Float64Array(profile.contexts.length);
+  for (let i = 0; i < rows.length; i++) {
+    const row = rows[i];
+    weights[context[row]] += Math.max(0, partInRange(time[row], weight[row], timed, start, end));
+  }
+  return weights;
 }
 
 /** Weights are summed in lanes: one for each state, and one for the older profile of a comparison. */
@@ -153,14 +187,16 @@ class Selection {
   before = 0;
   samples = 0;
   idleWeight = 0;
+  idleSamples = 0;
   idleThreads = new Set();
   /** Stand-ins for functions, to be the roots of a grouped tree. */
   groups = [];
 
-  constructor(profile, calls, view, rows) {
+  /** `groupedBy` gives a context's group. */
+  constructor(profile, calls, view, rows, groupedBy = profile.facets[view.group]?.of) {
     this.leafOf = calls.leafOf;
     const { series } = view;
-    this.range = view.range?.map(Math.round) ?? [-Infinity, Infinity];
+    this.range = boundsOf(view.range);
     const baselineRows = profile.baseline
       ? selectRows(profile, { ...view, series: profile.baseline })
       : [];
@@ -169,8 +205,8 @@ class Selection {
     this.weight = new Float64Array(capacity);
     this.variance = new Float64Array(capacity);
 
-    const groupOf = this.#groupContexts(profile, view.group);
-    const leftOut = view.idle || view.thread ? new Set() : series.idle;
+    const groupOf = this.#groupContexts(groupedBy);
+    const leftOut = leftOutThreads(profile, view);
     const buckets = Int32Array.from(profile.contexts, (context) =>
       leftOut.has(context.thread.index)
         ? -1
@@ -191,14 +227,15 @@ class Selection {
   lane = (entry) => this.pairs.second[entry] % LANES;
   group = (entry) => Math.floor(this.pairs.second[entry] / LANES);
 
-  #groupContexts(profile, facet) {
-    if (!facet) return () => 0;
+  #groupContexts(groupedBy) {
+    if (!groupedBy) return () => 0;
     const indexes = new Map();
     return (context) => {
-      const value = profile.facets[facet].of(context);
+      const value = groupedBy(context);
       if (!indexes.has(value)) {
         indexes.set(value, this.groups.length);
-        this.groups.push({ name: facetLabel(value), kind: "group", place: "" });
+        const { name, tag } = nameOf(value);
+        this.groups.push(standIn(name, { tag, value }));
       }
       return indexes.get(value);
     };
@@ -212,15 +249,12 @@ class Selection {
     let total = 0;
     for (let i = 0; i < rows.length; i++) {
       const row = rows[i];
-      const now = time[row];
-      if (now <= start || (timed ? now - weight[row] >= end : now > end)) continue;
-      // A long wait is one sample, of which a range takes only its part.
-      const part = timed
-        ? Math.min(weight[row], now - start) - Math.max(0, now - end)
-        : weight[row];
+      const part = partInRange(time[row], weight[row], timed, start, end);
+      if (part < 0) continue;
       const bucket = buckets[context[row]];
       if (bucket < 0) {
         this.idleWeight += part;
+        this.idleSamples++;
         this.idleThreads.add(profile.contexts[context[row]].thread);
         continue;
       }

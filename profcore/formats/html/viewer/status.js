@@ -22,7 +22,7 @@ function showHeaderAndFooter({ title, facts, quality, baseline }) {
 
 function showSummary(app) {
   const { profile, view, selection, format } = app;
-  const { total, before, samples, idleThreads, idleWeight } = selection;
+  const { total, before, samples, idleThreads, idleWeight, idleSamples } = selection;
   byId("idle-option").hidden = !view.series.idle.size;
   byId("range-hint").hidden =
     app.comparison || !samples || view.range || byId("filters").children.length > 2;
@@ -58,8 +58,55 @@ function showSummary(app) {
     ` in ${plural(samples, "sample")}`,
     runningAlone(profile, view) && " · running time alone; select a wall window to see waiting",
     idleThreads.size > 0 &&
-      ` · leaves out ${format(idleWeight)} in ${plural(idleThreads.size, "idle thread")}`,
+      ` · leaves out ${format(idleWeight)} in ${plural(countThreads(idleThreads), "idle thread")}` +
+        ` (${plural(idleSamples, "sample")})`,
   );
+}
+
+function showMatches({ profile, search, selection }) {
+  let text = null;
+  if (search?.size) {
+    const byPath = search.byPathAlone ? ` (${formatCount(search.byPathAlone)} by path)` : "";
+    const share = formatShare(search.tally.total, selection.total);
+    text = `${plural(search.size, "function")}${byPath} · ${share}`;
+  } else if (search) {
+    const isElsewhere = profile.functions.some((func) => search.score(func) >= 0);
+    text = isElsewhere ? "Matches only in plumbing or filtered samples" : "No match";
+  }
+  fill(byId("matches"), text);
+}
+
+/** Says what the search or the zoom keeps out of the view. */
+function showNotice(app) {
+  const { view, search, selection, format, pane } = app;
+  const notes = [];
+  const note = (text, action, changes) => {
+    const onclick = () => (app.change(changes), app.focusPane());
+    notes.push(el("p", {}, text, " ", el("button.link", { onclick }, action)));
+  };
+  const amount = (total, before) =>
+    app.comparison
+      ? `${format(before)} before, ${format(total)} after`
+      : `${format(total)}, ${formatShare(total, selection.total)}`;
+  if (view.tab === "tree" && search?.size) {
+    const counted = amount(search.tally.total, search.tally.before);
+    note(`Only stacks with a match are counted: ${counted}.`, "Clear the search", { search: "" });
+  }
+  if (view.tab === "flame" && (view.zoom || view[zoomKey(view)])) {
+    const aboutZoom = (text) => note(text, "Zoom out", { zoom: null, invertedZoom: null });
+    const isLost = (place, tree) => place && !tree.find(place);
+    if (
+      isLost(view.zoom, app.uprightTree) ||
+      (view.inverted && isLost(view.invertedZoom, pane.tree))
+    )
+      aboutZoom("The call that you zoomed into is not in this view.");
+    const [all, inside] = [search?.tally, search?.tallyAmong(pane.zoomed.allEntries())];
+    if (all?.size > inside?.size)
+      aboutZoom(
+        `Matches outside the zoom: ${amount(all.total - inside.total, all.before - inside.before)}.`,
+      );
+  }
+  fill(byId("notice"), notes).hidden = !notes.length;
 }
 
 function showLegend(app) {
@@ -87,10 +134,10 @@ function showMessage(title, advice) {
   fill(byId("empty"), el("b", {}, title), el("p", {}, advice)).hidden = false;
 }
 
-function showWhyEmpty({ profile, view, selection, matches }) {
+function showWhyEmpty({ profile, view, selection, search }) {
   byId("empty").hidden = true;
   if (selection.size) {
-    if (matches?.size === 0 && view.tab !== "flame")
+    if (search?.size === 0 && view.tab !== "flame")
       showMessage("No function matches the search", "Esc clears it.");
   } else if (profile.series.every(({ time }) => !time.length)) {
     const advice =

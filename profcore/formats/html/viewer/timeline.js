@@ -3,6 +3,8 @@
 const TRACK_HEIGHT = 26;
 const MOST_LANES = 3;
 const KEYBOARD_STEPS = 20;
+/** The filters that choose tracks, from the widest to the narrowest. */
+const WHO = ["host", "worker", "process", "thread"];
 /** What a track is coloured by, from the bottom up. */
 const LAYERS = ["python", "interpreter", "native", "kernel", "note", "gil", "waiting"];
 
@@ -21,7 +23,6 @@ class Timeline {
   #unfolded = new Set();
   #rowsOf = new Map();
   #spreads = new Map();
-  #zoom = null;
   #drag = null;
 
   constructor(element, app) {
@@ -43,7 +44,7 @@ class Timeline {
       ArrowDown: () => void (this.list.element.scrollTop += TRACK_HEIGHT),
       ArrowUp: () => void (this.list.element.scrollTop -= TRACK_HEIGHT),
       Enter: (event) => event.target === element && this.zoomToRange(),
-      Escape: () => this.clearRange(),
+      Escape: () => Boolean(app.view.range || app.view.span) && this.clearRange(),
     });
     byId("range-zoom").onclick = () => (this.zoomToRange(), element.focus());
     byId("range-clear").onclick = () => (this.clearRange(), element.focus());
@@ -66,7 +67,6 @@ class Timeline {
     const layers = profile.functions.map(({ kind }) => LAYERS.indexOf(kind));
     this.stackLayers = new Int8Array(calls.leafOf.map((node) => layers[calls.nodeFunction[node]]));
     this.stateLayers = Int8Array.from(profile.contexts, ({ state }) => LAYERS.indexOf(state));
-    this.#zoom = view.range && this.#zoom;
     this.#listTracks();
     this.draw();
   }
@@ -74,20 +74,15 @@ class Timeline {
   /** The span of time in sight. */
   get #span() {
     const { view, profile } = this.app;
-    const [start, end] = this.#zoom ??
-      view.window?.reduce(
-        ([a, b], w) => [Math.min(a, w.start), Math.max(b, w.end)],
-        [Infinity, 0],
-      ) ?? [0, profile.extent];
+    const [start, end] = view.span ?? (view.window ? spanOf(view.window) : [0, profile.extent]);
     return [start, Math.max(end, start + 1)];
   }
 
   #listTracks() {
     const { profile, view } = this.app;
-    const weights = this.app.filters.weightsBy("thread");
-    const byProcess = new Map();
-    for (const thread of profile.threads)
-      if (weights.has(thread)) pushTo(byProcess, thread.process, thread);
+    const present = valuesIn(profile, view.series, "thread");
+    const shown = profile.threads.filter((thread) => present.has(thread));
+    const byProcess = groupBy(shown, (thread) => thread.process);
 
     this.tracks = this.lanes.map((lane, index) => ({ kind: "windows", lane, first: index === 0 }));
     for (const [process, threads] of byProcess) {
@@ -100,8 +95,34 @@ class Timeline {
       if (byProcess.size > 1 && threads.length === 1 && !idle.length) continue;
       for (const thread of busy) this.tracks.push(trackOf(thread));
       if (idle.length) this.tracks.push({ kind: "idle", process, threads: idle });
-      if (this.#unfolded.has(process)) for (const thread of idle) this.tracks.push(trackOf(thread));
+      for (const thread of idle)
+        if (this.#unfolded.has(process) || thread === view.thread)
+          this.tracks.push(trackOf(thread));
     }
+  }
+
+  /** Scrolls to the tracks of the thread, process, worker or host that is chosen. */
+  revealChosen() {
+    const { profile, view } = this.app;
+    const facet = WHO.findLast((each) => view[each] !== null);
+    if (!facet) return;
+    const own = this.tracks.findIndex(({ thread }) => thread && thread === view.thread);
+    if (own >= 0) return this.list.scrollTo(own);
+    const { process } = profile.contexts.find(
+      (c) => profile.facets[facet].of(c) === view[facet],
+    ).thread;
+    const first = this.tracks.findIndex((track) => track.process === process);
+    const count = this.tracks.filter((t) => (t.process ?? t.thread?.process) === process).length;
+    if (first >= 0) this.list.scrollTo(first, count);
+  }
+
+  /** Forgets which idle threads were unfolded. */
+  reset() {
+    this.#unfolded.clear();
+    this.list.scrollTo(0);
+    if (!this.tracks) return;
+    this.#listTracks();
+    this.draw();
   }
 
   draw() {
@@ -136,14 +157,12 @@ class Timeline {
   }
 
   zoomToRange() {
-    this.#zoom = this.app.view.range;
-    this.draw();
+    const { range } = this.app.view;
+    if (range) this.app.change({ span: range });
   }
 
   clearRange() {
-    this.#zoom = null;
-    this.app.change({ range: null });
-    this.draw();
+    this.app.change({ range: null, span: null });
   }
 
   #xOf(time) {
@@ -174,7 +193,7 @@ class Timeline {
     if (kind === "windows") {
       this.#drawWindows(context, track.lane);
       canvas.lane = track.lane;
-      const count = formatCount(app.profile.windows.length);
+      const count = formatCount(callsOf(app.profile.windows));
       const onclick = () => app.filters.open("window");
       label = track.first ? button("Windows", count, { onclick }) : el("span");
     } else if (kind === "memory") {
@@ -183,7 +202,7 @@ class Timeline {
       canvas.memory = memory;
       const name = memory.heap.time.length ? "RSS and heap" : "RSS";
       const peak = FORMATS.bytes(peakOf(memory.rss) || peakOf(memory.heap));
-      label = button(name, peak, { title: `The peak of ${process.label}`, disabled: true });
+      label = button(name, peak, { title: `The peak of ${withTag(process)}`, disabled: true });
     } else if (kind === "idle") {
       this.#drawActivity(context, threads);
       const open = this.#unfolded.has(process);
@@ -193,7 +212,7 @@ class Timeline {
         this.draw();
         this.element.focus();
       };
-      label = button(plural(threads.length, "idle thread"), open ? "Fold" : "Show", {
+      label = button(plural(countThreads(threads), "idle thread"), open ? "Fold" : "Show", {
         "aria-expanded": open,
         onclick,
       });
@@ -205,7 +224,7 @@ class Timeline {
         this.element.focus()
       );
       const [name, note] = thread ? [thread.name, thread.tid] : [process.name, process.pid];
-      label = button(name, note, { "aria-pressed": chosen, title: track[kind].label, onclick });
+      label = button(name, note, { "aria-pressed": chosen, title: withTag(track[kind]), onclick });
     }
     return el(`div.track.${kind}`, {}, label, canvas);
   }
@@ -292,7 +311,7 @@ class Timeline {
       if (width > 30) {
         context.clip();
         context.fillStyle = chosen.has(window) ? this.colours.page : this.colours.text;
-        context.fillText(window.label, left + 5, TRACK_HEIGHT / 2 + 3.5);
+        context.fillText(window.namesakes.name, left + 5, TRACK_HEIGHT / 2 + 3.5);
       }
       context.restore();
     }
@@ -311,7 +330,7 @@ class Timeline {
     if (!window) return hideTooltip();
     showTooltip(
       event,
-      el("h2", {}, window.label),
+      el("h2", {}, window.namesakes.name),
       el("p.muted", {}, `${formatTime(window.end - window.start)} · ${window.mode} mode`),
     );
   }
@@ -335,7 +354,7 @@ class Timeline {
     this.#drag = null;
     const window = this.#windowAt(event, target);
     if (range) this.app.change({ range });
-    else if (window) this.app.change({ window: window.namesakes, range: null });
+    else if (window) this.app.change(choosingWindow(window.namesakes));
     else this.clearRange();
   }
 
@@ -348,6 +367,6 @@ class Timeline {
       const shift = clamp(direction * step, first - start, last - end);
       [start, end] = [start + shift, end + shift];
     }
-    this.app.change({ range: [start, end] });
+    this.app.change({ range: [start, end] }, "nudging");
   }
 }
