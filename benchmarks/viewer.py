@@ -94,6 +94,10 @@ def measure_viewer(path):
             "select a range": ["r", "ArrowRight"],
             "clear the range": ["Escape"],
             "search": ["/", "7"],
+            "select a match": ["Enter"],
+            "zoom": ["Enter"],
+            "turn it upright": ["i"],
+            "reset": ["0"],
         }
         for name, keys in actions.items():
             began = time.perf_counter()

@@ -3,11 +3,13 @@
 import random
 
 from attrs import evolve
-from helpers.made import EPOCH, MAIN, MS, Maker, child, window
+from helpers.made import EPOCH, MAIN, MS, Maker, child, native, window
 
 from profcore import diff
 from profcore.model.series import TASK_TIME, THREAD_TIME
 from profcore.model.values import Process
+
+IDLE = ["poll", native("clock_nanosleep")]
 
 
 def phases():
@@ -96,6 +98,56 @@ def test_clicking_a_track_filters_by_its_thread(show):
     assert viewer.tracks() == ["python app.py", "worker-1", "MainThread", "pool", "worker-2"]
     viewer.page.click(".track.thread >> text=pool")
     assert viewer.text("#summary b") == "40.0 ms"
+
+
+def test_lists_give_what_choosing_would_give(show):
+    made = Maker().add("work", 100, state="waiting").add("work", 10, task="a")
+    made.add("work", 25, process=child(1), task="a").add("work", 40, process=child(1), task="b")
+    made.add(IDLE, 900, process=child(1), tid=7, thread="pool", state="waiting")
+    windows = (window(0, 1075, "all", mode="wall"), window(100, 135, "part", mode="wall"))
+    viewer = show(made.tables(windows=windows))
+    assert viewer.options("Process") == [
+        "All 175 ms",
+        "python app.py pid 100 110 ms",
+        "python worker.py pid 101 65.0 ms",
+    ]
+    assert viewer.options("Thread")[1] == "pool pid 101, tid 7 900 ms"
+    viewer.pick("State", "Running")
+    assert viewer.options("Process")[1:] == [
+        "python worker.py pid 101 65.0 ms",
+        "python app.py pid 100 10.0 ms",
+    ]
+    viewer.drag_range(0.05, 0.14)
+    address = viewer.address()
+    for name in ("Task", "Process", "State", "Thread", "Window"):
+        for index, option in enumerate(viewer.options(name)):
+            viewer.page.click(f'.picker[data-name="{name}"] > button')
+            viewer.page.click(f"#option-{index}")
+            assert option.endswith(f" {viewer.text('#summary b')}"), name
+            if viewer.address() != address:
+                viewer.go(-1)
+
+
+def test_state_list_of_a_mixed_profile_gives_the_waiting_that_it_would_show(show):
+    made = Maker().add("compute", 10).add("sleep", 30, state="waiting")
+    viewer = show(made.tables(windows=(window(0, 40, "outer"), window(0, 40, "io", mode="wall"))))
+    assert viewer.options("State") == ["All 10.0 ms", "Waiting 30.0 ms", "Running 10.0 ms"]
+
+
+def test_chosen_track_scrolls_into_sight_with_its_pid(show):
+    made = Maker().add("main", 500)
+    for number in range(1, 40):
+        made.add("work", process=child(number, command="python " + "long/" * 50))
+    made.add(IDLE, 500, tid=4_000_000, thread="pool", state="waiting")
+    viewer = show(made.tables("wall"))
+    for name, choice in (("Process", "pid 135"), ("Thread", "tid 4000000")):
+        viewer.pick(name, choice)
+        track, tracks = viewer.box(".track [aria-pressed=true]"), viewer.box("#tracks")
+        assert tracks["top"] <= track["top"] < track["bottom"] <= tracks["bottom"]
+        assert viewer.text(".picker.active .tag").endswith(choice)
+        assert viewer.is_whole(".picker.active .tag")
+        assert viewer.is_whole(".track [aria-pressed=true] .muted")
+        viewer.page.click("#reset")
 
 
 def test_windows_select_what_the_api_selects(show):

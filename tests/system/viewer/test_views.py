@@ -5,11 +5,12 @@ import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
+from attrs import evolve
 from helpers.made import MAIN, Maker, child, native, python, window
 from helpers.paths import ROOT
 
 import profcore
-from profcore.formats.html.page import render
+from profcore.formats.html.page import render, render_diff
 from profcore.formats.profcore.file import from_bytes, to_bytes
 from profcore.model.values import Diagnostic, Frame, FrameKind, Stage
 
@@ -30,6 +31,10 @@ def test_recorded_program_shows_its_threads_and_source(show, run):
     assert viewer.tracks() == ["RSS", "MainThread", "archiver"]
     viewer.page.click("#details .entry >> text=archive")
     assert "zlib.compress(" in viewer.text("#details .source")
+    assert viewer.texts("#details .entry")[0].startswith("Thread archiver")
+    viewer.press("Enter")
+    assert viewer.flame_name(0.5, 1) == "archive"
+    assert viewer.text("#tooltip .figures") == viewer.text("#details .figures")
 
 
 def test_flame_graph_lays_out_callees_by_weight(show):
@@ -51,7 +56,7 @@ def test_callees_too_narrow_to_draw_do_not_pass_for_self_time(show):
 
 def test_double_click_zooms_and_escape_zooms_out(show):
     viewer = show(program().tables())
-    viewer.page.mouse.dblclick(*viewer.flame_point(0.9, 2))
+    viewer.flame_zoom(0.9, 2)
     assert viewer.flame_name(0.1, 2) == "emit"
     viewer.press("Escape")
     assert viewer.flame_name(0.1, 2) == "parse"
@@ -88,8 +93,7 @@ def test_call_tree_opens_its_hottest_path_and_works_by_keyboard(show):
 
 def test_search_fades_the_rest_and_narrows_the_tables(show):
     viewer = show(program().tables())
-    viewer.press("/")
-    viewer.page.keyboard.type("HELP")
+    viewer.search("HELP")
     assert viewer.text("#matches") == "1 function · 40.0%"
     assert viewer.flame_colour(0.5, 3)[3] < 100 < viewer.flame_colour(0.9, 3)[3]
     viewer.press("Enter")
@@ -141,9 +145,11 @@ def test_plumbing_is_hidden_until_asked_for(show):
     assert viewer.names("tree") == ["main", "PyObject_Vectorcall", "work"]
 
 
-def test_kinds_have_colours_of_their_own_in_both_themes(show):
+def test_kinds_have_colours_of_their_own_in_both_themes(show, page, request):
+    page.emulate_media(color_scheme="dark")
+    request.addfinalizer(lambda: page.emulate_media(color_scheme="light"))
     stack = ["main", native("write"), Frame(FrameKind.KERNEL, "vfs_write")]
-    viewer = show(Maker().add(stack).tables(), color_scheme="dark")
+    viewer = show(Maker().add(stack).tables())
     dark = [viewer.flame_colour(0.9, depth)[:3] for depth in (1, 2, 3)]
     viewer.press("t")
     light = [viewer.flame_colour(0.9, depth)[:3] for depth in (1, 2, 3)]
@@ -223,7 +229,7 @@ def test_names_stay_text_everywhere(show):
         assert viewer.page.text_content(".hot td:last-child") == name
     for picker in ("Window", "Task"):
         viewer.page.click(f'.picker[data-name="{picker}"] > button')
-        assert viewer.page.locator(".option .clip").all_text_contents() == ["All", *expected]
+        assert viewer.page.locator(".option .label").all_text_contents() == ["All", *expected]
         viewer.press("Escape")
     assert viewer.page.locator("img").count() == 0
 
@@ -258,6 +264,25 @@ def test_cut_data_gives_a_message_in_place_of_a_blank_page(show, trouble):
     damaged = render(program().tables()).replace('"planes":"eA', '"planes":"AA')
     viewer = show(damaged, ready="#empty b")
     assert "The file is damaged" in viewer.text("#empty")
+    viewer.page.goto("about:blank")
+    trouble.clear()
+
+
+def test_page_that_was_cut_short_says_so_wherever_it_ends(show, trouble):
+    whole = render(program().tables())
+    for mark in ("--heat:", 'id="toolbar"', '"planes":', "class App", "</script>\n<template"):
+        viewer = show(whole[: whole.index(mark)], ready="#empty b")
+        assert "The file is damaged: it was cut short" in viewer.text("body"), mark
+        assert "Loading" not in viewer.text("body")
+    trouble[:] = [
+        text for text in trouble if "inline style" not in text
+    ]  # Half of it has no digest.
+    assert "100 ms" in show(whole[: whole.index("\n<template")]).text("#summary")
+
+
+def test_page_whose_script_was_altered_says_that_it_is_damaged(show, trouble):
+    viewer = show(render(program().tables()).replace("class App", "class Ap"), ready="#empty b")
+    assert "The file is damaged" in viewer.text("body")
     viewer.page.goto("about:blank")
     trouble.clear()
 
@@ -312,6 +337,29 @@ def test_differential_flame_graph_colours_only_what_exceeds_noise(show, comparis
     assert abs(steady[0] - steady[2]) < 20
     assert viewer.flame_name(0.8, 2) == "steady"
     assert "within noise" in viewer.text("#tooltip")
+
+
+def test_selected_function_of_a_comparison_has_its_own_change_and_its_lines(show):
+    def run(line, text, own):
+        made = Maker().add(["main", python("work", line)], count=own)
+        made.add(["main", python("work", line + 1), "callee"], count=100)
+        return made.tables(sources={"/src/app.py": {line: text, line + 1: "callee()"}})
+
+    before, after = run(3, "fast()", 100), run(7, "slow()", 400)
+    viewer = show(render_diff(before, after))
+    viewer.page.click("#details .entry >> text=work")
+    assert viewer.texts("#details .figures")[1] == (
+        "Self before 100 ms 50.0% Self after 400 ms 80.0% Self change +300 ms +300.0%"
+    )
+    assert viewer.texts(".hot") == [
+        "400 ms 400 ms 7 slow()",
+        "100 ms 8 callee()",
+        "100 ms 100 ms 3 fast()",
+        "100 ms 4 callee()",
+    ]
+    assert viewer.texts("#details .entry") == ["main +300 ms"]
+    private = evolve(after, private_sources=frozenset(after.sources))
+    assert "slow()" not in render_diff(before, private)
 
 
 def test_a_file_that_was_cut_says_so_in_the_header_and_why_in_the_footer(show):

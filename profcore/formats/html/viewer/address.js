@@ -51,7 +51,7 @@ function fieldsOf(profile) {
     invertedZoom: place,
     selected,
     list: oneOf(() => Object.keys(LISTS)),
-    sort: text,
+    sort: oneOf(() => SORTS),
   };
   if (profile.baseline) return fields;
 
@@ -85,11 +85,10 @@ class Address {
       this.#write();
     });
     // A key that repeats would pass a browser's limit on changes to the history.
-    const hold = (event) => {
-      this.#isKeyHeld = event.type === "keydown" && event.repeat;
-      if (event.type !== "keydown") this.#write();
-    };
-    for (const type of ["keydown", "keyup", "blur"]) addEventListener(type, hold, true);
+    addEventListener("keydown", (event) => (this.#isKeyHeld = event.repeat), true);
+    const release = () => this.#isKeyHeld && ((this.#isKeyHeld = false), this.#write());
+    addEventListener("keyup", release, true);
+    addEventListener("blur", release);
   }
 
   /** What the view has that the first view has not, as the text after the "#". */

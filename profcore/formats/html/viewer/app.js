@@ -118,6 +118,7 @@ class App {
     this.panes.tree.reset();
     this.change(this.start);
     this.timeline.reset();
+    this.pane.element.scrollTop = 0;
     this.focusPane();
   }
 

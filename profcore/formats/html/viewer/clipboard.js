@@ -36,11 +36,17 @@ function copyName(app) {
 /** Copies the calls that lead to the selected box or row, or to a function's largest box. */
 function copyStack(app) {
   const { selected } = app.pane;
-  const branch = selected instanceof Branch ? selected : app.selectedBranch(app.uprightTree.root);
+  let branch = selected instanceof Branch ? selected : app.selectedBranch(app.uprightTree.root);
   if (!branch?.parent) return;
+  const { inverted, firstDepth } = branch.tree;
+  // An inverted branch has its callers below it.
+  while (inverted && branch.children.length) branch = branch.children[0];
   const functions = branch.lineage.map(({ func }) => func);
-  const groups = functions.splice(functions.length - (branch.tree.firstDepth - 1));
-  if (!branch.tree.inverted) functions.reverse();
+  const groups = functions.splice(functions.length - (firstDepth - 1));
+  if (!inverted) functions.reverse();
   const frames = [...groups, ...functions].flatMap((func) => func.frames ?? func);
+  // The selected function may be among frames that were folded.
+  if (!inverted && app.selectedFunction)
+    frames.length = frames.lastIndexOf(app.selectedFunction) + 1;
   copyText(frames.map(frameText).join("\n"), "stack");
 }

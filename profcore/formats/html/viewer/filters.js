@@ -61,15 +61,12 @@ class Filters {
     return { weight, note: (value) => format(weight(value)) };
   }
 
-  #windowNote(windows) {
-    const { profile, format } = this.app;
-    const total = format(this.#totalAfter(choosingWindow(windows)));
-    if (!windows) return total;
+  #aboutWindows(windows) {
+    const { profile } = this.app;
     const modes = profile.mode === "mixed" && [...new Set(windows.map((w) => w.mode))].join(", ");
     const count = callsOf(windows) > 1 && `${formatCount(callsOf(windows))} ×`;
     const elapsed = `${formatTime(sumOf(windows, (w) => w.elapsed))} elapsed`;
-    const about = [modes, count, elapsed].filter(Boolean).join(" · ");
-    return [el("span.aside", {}, `${about} · `), total];
+    return [modes, count, elapsed].filter(Boolean).join(" · ");
   }
 
   #build() {
@@ -93,8 +90,9 @@ class Filters {
     }
     if (profile.windowSets.length > 1 || profile.mode === "mixed" || view.window) {
       const options = [all, ...optionsOf(profile.windowSets)];
-      const note = (windows) => this.#windowNote(windows);
-      filters.push(picker("window", "Window", options, () => ({ note }), choosingWindow));
+      const note = (windows) => app.format(this.#totalAfter(choosingWindow(windows)));
+      const about = (windows) => windows && this.#aboutWindows(windows);
+      filters.push(picker("window", "Window", options, () => ({ note, about }), choosingWindow));
     }
     for (const [facet, { name }] of app.comparison ? [] : Object.entries(profile.facets)) {
       const values = valuesIn(profile, view.series, facet);

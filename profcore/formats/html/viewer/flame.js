@@ -52,25 +52,27 @@ class FlameGraph {
     const { view } = this.app;
     const place = view[zoomKey(view)];
     const zoomed = place ? tree.nearest(place) : tree.root;
-    const moved = zoomed !== this.zoomed;
+    const moved = zoomed.parent && zoomed.id !== this.zoomed?.id;
     Object.assign(this, { tree, zoomed });
     this.#hover(null);
     this.#layOut();
     if (moved) this.#scrollTo(zoomed, ROWS_BELOW_ZOOM);
-    this.showSelection(moved && !place);
+    this.showSelection();
   }
 
-  showSelection(scroll = true) {
+  showSelection() {
+    const before = this.selected;
     this.selected = this.app.selectedBranch(this.zoomed);
-    if (scroll && this.selected) this.#scrollTo(this.selected);
+    if (this.selected && this.selected.id !== before?.id) this.#scrollTo(this.selected);
     this.draw();
   }
 
   /** Changes the zoom if the selected function is not in sight. */
   reveal() {
     if (!this.selected) this.app.change({ zoom: null, invertedZoom: null }, AMEND);
-    if (this.selected) this.#bringIntoZoom(this.selected);
-    this.showSelection();
+    if (!this.selected) return;
+    this.#bringIntoZoom(this.selected);
+    this.#scrollTo(this.selected);
   }
 
   #zoom(branch, step) {

@@ -2,6 +2,14 @@
 // a Python function's self time includes that of the native code that it calls.
 
 const LISTS = { python: "Python", native: "Native" };
+/** The titles of the columns that can be sorted by, besides the first. */
+const SORTS = [
+  "Total",
+  "Total before",
+  "Total after",
+  "Total change",
+  ...Object.values(STATE_TITLES),
+];
 const listOf = (func) => (func.kind === "python" ? "python" : "native");
 
 class FunctionTable extends Table {
@@ -46,7 +54,7 @@ class FunctionTable extends Table {
   }
 
   showSelection() {
-    this.mark(this.items.find((row) => row.func === this.app.selectedFunction) ?? null, true);
+    this.mark(this.items.find((row) => row.func === this.app.selectedFunction) ?? null);
   }
 
   /** Turns to the list that has the selected function. */

@@ -4,7 +4,8 @@ const SEARCHABLE_FROM = 8;
 
 /**
  * Options are `{value, name, tag}`, and the first is the default. Each time that the list opens,
- * `describe()` gives a `note` for an option's value, and maybe a `weight` to sort by.
+ * `describe()` gives a `note` for an option's value, and maybe a `weight` to sort by and a remark
+ * `about` it.
  */
 class Picker {
   #menu = null;
@@ -29,7 +30,7 @@ class Picker {
   }
 
   #open() {
-    const { note, weight } = this.describe();
+    const { note, weight, about } = this.describe();
     const [first, ...rest] = this.options;
     if (weight) rest.sort((a, b) => weight(b.value) - weight(a.value));
     const options = [first, ...rest];
@@ -58,7 +59,8 @@ class Picker {
           onclick: () => pick(option),
         },
         taggedName(option),
-        el("span.note.muted", {}, noteOf(option)),
+        el("span.about.muted.clip", {}, about?.(option.value)),
+        el("span.note", {}, noteOf(option)),
       ),
     );
     const search = el("input", {
@@ -97,19 +99,19 @@ class Picker {
       (event) => menu.contains(event.relatedTarget) || this.#close(false),
     );
     this.element.append(menu);
-    this.#place(menu);
+    this.#place(menu, about ? 280 : 120);
     this.button.setAttribute("aria-expanded", true);
     move(active);
     focused.focus();
   }
 
-  #place(menu) {
+  #place(menu, roomForNotes) {
     const longest = this.options.reduce(
       (most, option) => Math.max(most, withTag(option).length),
       0,
     );
     const { left, bottom } = this.button.getBoundingClientRect();
-    menu.style.width = `${clamp(longest * 7 + 200, 180, 680)}px`;
+    menu.style.width = `${clamp(longest * 7 + roomForNotes, 180, 680)}px`;
     menu.style.left = `${clamp(left, 8, innerWidth - menu.offsetWidth - 8)}px`;
     menu.style.top = `${bottom + 4}px`;
   }

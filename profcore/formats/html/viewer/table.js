@@ -1,6 +1,7 @@
 // What the call tree and the table of functions share.
 
 const TABLE_ROW = 22;
+const STATE_TITLES = { running: "Running", waiting: "Waiting", gil: "GIL" };
 
 /**
  * Rows with a name and then columns of figures. A column is `{title, value, text, …}`, and its
@@ -13,7 +14,7 @@ class Table {
 
   constructor(element, app) {
     Object.assign(this, { element, app });
-    const body = el("div", { tabindex: -1, onfocus: () => element.focus() });
+    const body = el("div", { tabindex: -1, onclick: () => element.focus() });
     element.append(this.#head, body);
     this.list = new VirtualList(body, TABLE_ROW, (item, index) => this.#row(item, index));
     const move = (steps) => () => {
@@ -56,9 +57,8 @@ class Table {
   }
 
   stateColumns(tallyOf) {
-    const titles = { running: "Running", waiting: "Waiting", gil: "GIL" };
     return this.app.states.map((state) =>
-      this.weightColumn(titles[state], (item) => tallyOf(item)[state], { kind: "part" }),
+      this.weightColumn(STATE_TITLES[state], (item) => tallyOf(item)[state], { kind: "part" }),
     );
   }
 
@@ -74,12 +74,12 @@ class Table {
   }
 
   /** The rows stay as they are: new ones would end a selection of their text. */
-  mark(item, scroll) {
+  mark(item) {
     this.selected = item;
     this.list.eachRow((row, each) => row.setAttribute("aria-selected", each === item));
     const index = this.items.indexOf(item);
     if (index < 0) return this.element.removeAttribute("aria-activedescendant");
-    if (scroll) this.list.scrollTo(index);
+    this.list.scrollTo(index);
     this.element.setAttribute("aria-activedescendant", `${this.element.id}-${index}`);
   }
 

@@ -58,7 +58,11 @@ class TreeTable extends Table {
       this.#open = new Set();
       if (!tree.inverted) this.#openHottest(tree.root, MOST_ROWS_OPENED);
       else if (tree.firstDepth > 1) this.#open.add(tree.root.children[0]);
-      for (const { place, open } of this.#toggled.values()) this.#setOpen(tree.find(place), open);
+      for (const { place, open, below } of this.#toggled.values()) {
+        this.#setOpen(tree.find(place), open);
+        // Plumbing may now stand between a row and those that it showed.
+        for (const each of below) this.#setOpen(tree.find(each)?.parent, true);
+      }
     }
     this.#flatten();
     this.showSelection();
@@ -70,7 +74,7 @@ class TreeTable extends Table {
       this.#setOpen(branch.parent, true);
       this.#flatten();
     }
-    this.mark(branch, true);
+    this.mark(branch);
   }
 
   /** Forgets which rows were opened. */
@@ -101,7 +105,9 @@ class TreeTable extends Table {
   #toggle(branch, open = !this.#open.has(branch)) {
     if (!branch.children.length) return;
     this.#toggled.delete(branch.id);
-    this.#toggled.set(branch.id, { place: this.tree.placeOf(branch), open });
+    const shown = open ? branch.children.slice(0, MOST_ROWS_OPENED) : [];
+    const [place, ...below] = [branch, ...shown].map((each) => this.tree.placeOf(each));
+    this.#toggled.set(branch.id, { place, open, below });
     this.#setOpen(branch, open);
     this.#flatten();
   }
