@@ -2,41 +2,31 @@
 
 from __future__ import annotations
 
-import base64
-import zlib
 from array import array
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Hashable, Sequence
 from math import isqrt
-from typing import Any
 
 from attrs import evolve
 
 from profcore.formats.html.memory import memory_tracks
-from profcore.model.columns import plane_of
+from profcore.formats.html.packing import Data, Packed, records, shown, shown_if_any
+from profcore.formats.html.stacks import Sources, stacks_data
 from profcore.model.context import GIL_HOLDER, telling_labels
 from profcore.model.heap import heap_levels, without_heap
 from profcore.model.recount import recounted
 from profcore.model.series import Series, Unit
 from profcore.model.tables import Tables, TablesBuilder
 from profcore.model.trim import copy_series, trimmed
-from profcore.model.values import Frame, FrameKind, Process
-from profcore.views.functions import Function
+from profcore.model.values import Process
 from profcore.views.idle import idle_threads, thread_of
 from profcore.views.memory import peak_rss_text
 from profcore.views.noise import DEVIATIONS, LONGEST_WAIT_STEP_NS, shared_blocks, variances_beside
-from profcore.views.plumbing import fold_stacks
 from profcore.views.quality import Quality, file_faults, quality_of
 from profcore.views.sums import Sums, sums_of
-from profcore.views.text import is_installed, plural, printable, short_path
+from profcore.views.text import plural, printable
 from profcore.views.units import heading
 
-Data = dict[str, Any]
-_Sources = Mapping[str, Mapping[int, str]]
-
-_LONGEST_TEXT = 300
-_LONGEST_FULL_NAME = 10_000
 _MESSAGES_OF_A_CODE = 5
-_LONG_COLUMN = 1 << 20
 
 
 def profile_data(tables: Tables) -> Data:
@@ -69,7 +59,7 @@ def profile_data(tables: Tables) -> Data:
                 *_explanation(quality),
             ],
         },
-        **_stacks(tables, leaves, source=tables.sources),
+        **stacks_data(tables, leaves, source=tables.sources),
         **_who_and_when(tables, threads, origin),
     }
 
@@ -124,12 +114,12 @@ def comparison_data(before: Tables, after: Tables) -> Data:
             "warnings": warnings,
             "lines": lines,
         },
-        **_stacks(both, both.leaves(), source=_public(after), sourceBefore=_public(before)),
+        **stacks_data(both, both.leaves(), source=_public(after), sourceBefore=_public(before)),
         **_who_and_when(both, _thread_indexes(both), origin),
     }
 
 
-def _public(tables: Tables) -> _Sources:
+def _public(tables: Tables) -> Sources:
     """A comparison's file is not kept to its owner, so it holds no text that is."""
     return {f: texts for f, texts in tables.sources.items() if f not in tables.private_sources}
 
@@ -152,57 +142,9 @@ def _span(tables: Tables) -> tuple[int, int]:
     return max(min(times, default=0), -(2**63)), max(times, default=0)
 
 
-class Packed:
-    """A column, which becomes text only while the page is written."""
-
-    def __init__(self, column: array[int], origin: int | None = None) -> None:
-        """With `origin`, the page gets distances from it: its numbers cannot hold a date."""
-        self._column, self._origin = column, origin
-
-    def data(self) -> Data:
-        """The lowest byte of each number, then the next, until the rest are as in `base`."""
-        column = self._column
-        first = column[0] if column and self._origin is not None else 0
-        base = first.to_bytes(8, "little", signed=True)
-        count = column.itemsize
-        # Times are in order, so their high bytes differ at the two ends if they differ at all.
-        telling = column if self._origin is None else column[:1] + column[-1:]
-        while count and _is_all(plane_of(telling, count - 1), base[count - 1]):
-            count -= 1
-        # In a long column, the search for repeats takes most of the time and finds little.
-        strategy = zlib.Z_RLE if len(column) > _LONG_COLUMN else zlib.Z_DEFAULT_STRATEGY
-        deflater, packed = zlib.compressobj(1, strategy=strategy), bytearray()
-        for plane in range(count):
-            for piece in plane_of(column, plane):
-                packed += deflater.compress(piece)
-        packed += deflater.flush()
-        return {
-            "length": len(column),
-            "base": list(base),
-            "offset": first - (self._origin or 0),
-            "planes": base64.b64encode(packed).decode(),
-        }
-
-
-def _is_all(pieces: Iterable[bytes], byte: int) -> bool:
-    return all(piece == bytes([byte]) * len(piece) for piece in pieces)
-
-
-def _records(fields: str, rows: Iterable[Sequence[object]]) -> Data:
-    return {"fields": fields.split(), "rows": list(rows)}
-
-
-def _text(text: str) -> str:
-    return printable(text, _LONGEST_TEXT)
-
-
-def _optional_text(text: str | None) -> str | None:
-    return None if text is None else _text(text)
-
-
 def _series(series: Series, origin: int) -> Data:
     return {
-        "name": _text(series.name),
+        "name": shown(series.name),
         "unit": series.unit,
         "idle": [],
         "time": Packed(series.time_ns, origin),
@@ -210,61 +152,6 @@ def _series(series: Series, origin: int) -> Data:
         "stack": Packed(series.stack),
         "context": Packed(series.context),
     }
-
-
-def _stacks(tables: Tables, leaves: set[int], **sources: _Sources) -> Data:
-    """Each file gets its lines from each of `sources`, under that name."""
-    functions: dict[Function, int] = {}
-    files: dict[str | None, int] = {}
-    rows: list[Sequence[object]] = []
-    frame_function, frame_file = array("i"), array("i")
-    for frame in tables.frames:
-        index = functions.setdefault(Function.of(frame), len(functions))
-        if index == len(rows):
-            rows.append(_function(frame))
-        frame_function.append(index)
-        frame_file.append(files.setdefault(frame.file, len(files)))
-
-    folded = TablesBuilder()
-    folded_leaf = array("i", fold_stacks(tables, leaves, folded))[:-1]
-    columns = {
-        "frameFunction": frame_function,
-        "frameFile": frame_file,
-        "frameLine": array("i", [frame.line or 0 for frame in tables.frames]),
-        "nodeParent": tables.node_parent,
-        "nodeFrame": tables.node_frame,
-        "foldedParent": folded.node_parent,
-        "foldedFrame": folded.node_frame,
-        "foldedLeaf": folded_leaf,
-    }
-    return {
-        "functions": _records("name fullName kind own place path firstLine", rows),
-        "files": [_file(path or "", sources) for path in files],
-        "columns": {name: Packed(column).data() for name, column in columns.items()},
-    }
-
-
-def _function(frame: Frame) -> Sequence[object]:
-    function = Function.of(frame)
-    kind = "interpreter" if frame.interpreter else frame.kind
-    name, full_name = _text(frame.name), printable(frame.name, _LONGEST_FULL_NAME)
-    return (
-        name,
-        None if full_name == name else full_name,
-        kind,
-        frame.kind is FrameKind.PYTHON and not is_installed(frame.file or ""),
-        function.place,
-        _text(function.path or ""),
-        function.line,
-    )
-
-
-def _file(path: str, sources: Mapping[str, _Sources]) -> Data:
-    texts = {
-        side: {n: _text(text.expandtabs(4).rstrip()) for n, text in files.get(path, {}).items()}
-        for side, files in sources.items()
-    }
-    return {"path": _text(path), "name": _text(short_path(path)), **texts}
 
 
 _Thread = tuple[Process, int, str]
@@ -291,16 +178,16 @@ def _who_and_when(tables: Tables, threads: dict[_Thread, int], origin: int) -> D
     several_hosts = len({process.host for process in processes.values()}) > 1
 
     def process_row(process: Process) -> Sequence[object]:
-        name = _text(process.worker or _command(process))
-        where = f"{_text(process.host)}, " if several_hosts else ""
+        name = shown(process.worker or _command(process))
+        where = f"{shown(process.host)}, " if several_hosts else ""
         parent = None if process.parent_id is None else position.get(process.parent_id)
         tag = f"{where}pid {process.pid}"
-        return name, tag, process.pid, _text(process.host), _optional_text(process.worker), parent
+        return name, tag, process.pid, shown(process.host), shown_if_any(process.worker), parent
 
     def thread_row(process: Process, tid: int, name: str) -> Sequence[object]:
-        where = f"{_text(process.host)}, " if several_hosts else ""
+        where = f"{shown(process.host)}, " if several_hosts else ""
         where += f"pid {process.pid}, " if len(processes) > 1 else ""
-        return _text(name), f"{where}tid {tid}", tid, position[process.id]
+        return shown(name), f"{where}tid {tid}", tid, position[process.id]
 
     rows = map(process_row, processes.values())
     labels = telling_labels(tables.contexts)
@@ -308,14 +195,14 @@ def _who_and_when(tables: Tables, threads: dict[_Thread, int], origin: int) -> D
         (
             threads[c.process, c.tid, c.thread_name],
             c.state,
-            [_optional_text(c.label(name)) for name in labels],
+            [shown_if_any(c.label(name)) for name in labels],
             list(map(str, c.task_scopes)),
         )
         for c in tables.contexts
     )
     windows = (
         (
-            _optional_text(w.name),
+            shown_if_any(w.name),
             position[w.process.id],
             w.mode,
             w.start_ns - origin,
@@ -330,11 +217,11 @@ def _who_and_when(tables: Tables, threads: dict[_Thread, int], origin: int) -> D
         for w in tables.windows
     )
     return {
-        "processes": _records("name tag pid host worker parent", rows),
-        "threads": _records("name tag tid process", (thread_row(*thread) for thread in threads)),
-        "labels": ["GIL holder" if name == GIL_HOLDER else _text(name) for name in labels],
-        "contexts": _records("thread state labels taskScopes", contexts),
-        "windows": _records(
+        "processes": records("name tag pid host worker parent", rows),
+        "threads": records("name tag tid process", (thread_row(*thread) for thread in threads)),
+        "labels": ["GIL holder" if name == GIL_HOLDER else shown(name) for name in labels],
+        "contexts": records("thread state labels taskScopes", contexts),
+        "windows": records(
             "name process mode start end calls elapsed children tid taskScope", windows
         ),
     }
@@ -348,9 +235,9 @@ def _command(process: Process) -> str:
 def _title(tables: Tables) -> str:
     names = {window.name for window in tables.windows}
     if len(names) == 1 and (name := names.pop()):
-        return _text(name)
+        return shown(name)
     processes = tables.processes or [context.process for context in tables.contexts]
-    return _text(_command(processes[0])) if processes else "Profile"
+    return shown(_command(processes[0])) if processes else "Profile"
 
 
 def _facts(tables: Tables, sums: Sums) -> list[str]:
@@ -386,5 +273,5 @@ def _explanation(quality: Quality) -> list[str]:
         messages = [printable(message) for message in problem.messages[:_MESSAGES_OF_A_CODE]]
         if others := len(problem.messages) - len(messages):
             messages.append(f"And {others:,} more: see Profile.diagnostics.")
-        lines.append(f"{_text(problem.code)} ({problem.count:,}{weight}): " + "\n".join(messages))
+        lines.append(f"{shown(problem.code)} ({problem.count:,}{weight}): " + "\n".join(messages))
     return [*lines, *quality.hints]

@@ -12,7 +12,8 @@ from typing import Any
 
 from profcore.errors import ProfcoreError
 from profcore.formats import html
-from profcore.formats.html.data import Data, Packed, comparison_data, profile_data
+from profcore.formats.html.data import comparison_data, profile_data
+from profcore.formats.html.packing import Data, Packed
 from profcore.model.tables import Tables
 
 MAX_CHARACTERS = 500_000_000

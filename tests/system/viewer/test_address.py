@@ -101,6 +101,8 @@ def test_damaged_or_foreign_address_opens_the_first_view(show):
         assert (seen(viewer), "#" in viewer.address()) == (first, False), address
     viewer = show(job(), at="#search=<img+src=x>&state=Running")
     assert viewer.texts("img") == [] and viewer.texts(".picker.active") == ["State Running"]
+    viewer.page.click("#reset")
+    assert seen(viewer) == first
 
 
 def test_a_key_that_is_held_down_changes_the_address_at_its_start_and_end_alone(show):

@@ -119,6 +119,15 @@ def test_functions_of_one_name_show_their_file(show):
     assert viewer.texts("#details .tag") == [name.split()[1] for name in names[:3]]
 
 
+def test_a_long_native_name_is_short_in_the_views_and_whole_when_copied_or_searched(show):
+    whole = f"void db::Table<{'std::vector<int>, ' * 30}Needle>::scan(int) const"
+    viewer = show(Maker().add(["main", native(whole)]).tables())
+    assert viewer.flame_name(0.5, 2) == viewer.names("tree")[1] == "db::Table::scan"
+    viewer.select("needle")
+    viewer.page.click("#copy-name")
+    assert viewer.text("#details .full-name") == viewer.pasted() == whole
+
+
 @pytest.mark.parametrize("modes", [("wall", "wall"), ("cpu", "wall")])
 def test_counts_and_shares_are_those_of_the_text_report(show, modes):
     made = Maker().add("rare", count=2).add("common", count=29, tid=7, thread="old")

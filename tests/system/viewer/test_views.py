@@ -5,12 +5,11 @@ import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
-from attrs import evolve
 from helpers.made import MAIN, Maker, child, native, python, window
 from helpers.paths import ROOT
 
 import profcore
-from profcore.formats.html.page import render, render_diff
+from profcore.formats.html.page import render
 from profcore.formats.profcore.file import from_bytes, to_bytes
 from profcore.model.values import Diagnostic, Frame, FrameKind, Stage
 
@@ -339,14 +338,18 @@ def test_differential_flame_graph_colours_only_what_exceeds_noise(show, comparis
     assert "within noise" in viewer.text("#tooltip")
 
 
-def test_selected_function_of_a_comparison_has_its_own_change_and_its_lines(show):
-    def run(line, text, own):
+def test_selected_function_of_a_comparison_has_its_own_change_and_its_lines(show, tmp_path):
+    def run(line, text, own, **fields):
         made = Maker().add(["main", python("work", line)], count=own)
         made.add(["main", python("work", line + 1), "callee"], count=100)
-        return made.tables(sources={"/src/app.py": {line: text, line + 1: "callee()"}})
+        return made.profile(sources={"/src/app.py": {line: text, line + 1: "callee()"}}, **fields)
 
-    before, after = run(3, "fast()", 100), run(7, "slow()", 400)
-    viewer = show(render_diff(before, after))
+    def page(**fields):
+        runs = run(3, "fast()", 100), run(7, "slow()", 400, **fields)
+        profcore.diff(*runs).save(tmp_path / "diff.html")
+        return (tmp_path / "diff.html").read_text()
+
+    viewer = show(page())
     viewer.page.click("#details .entry >> text=work")
     assert viewer.texts("#details .figures")[1] == (
         "Self before 100 ms 50.0% Self after 400 ms 80.0% Self change +300 ms +300.0%"
@@ -358,8 +361,7 @@ def test_selected_function_of_a_comparison_has_its_own_change_and_its_lines(show
         "100 ms 4 callee()",
     ]
     assert viewer.texts("#details .entry") == ["main +300 ms"]
-    private = evolve(after, private_sources=frozenset(after.sources))
-    assert "slow()" not in render_diff(before, private)
+    assert "slow()" not in page(private_sources=frozenset({"/src/app.py"}))
 
 
 def test_a_file_that_was_cut_says_so_in_the_header_and_why_in_the_footer(show):

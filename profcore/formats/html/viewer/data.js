@@ -1,4 +1,4 @@
-// Reads what profcore/formats/html/data.py wrote.
+// Reads what profcore/formats/html/data.py and packing.py wrote.
 
 const ROOT = -1;
 

@@ -151,8 +151,12 @@ function functionDetails(app, func) {
     func.fullName !== func.name && el("p.full-name", { tabindex: 0 }, func.fullName),
     el("h3", { title: SELF_MEANING }, "From all callers"),
     figures(app, total, self),
+    // Native code is compared by function alone.
     app.comparison
-      ? [hotLines(app, func, "Hot lines after"), hotLines(app, func, "Hot lines before", true)]
+      ? func.kind === "python" && [
+          hotLines(app, func, "Hot lines after"),
+          hotLines(app, func, "Hot lines before", true),
+        ]
       : hotLines(app, func, "Hot lines"),
     callerEntries(app, func),
   ];

@@ -17,7 +17,8 @@ function valuesIn(profile, series, facet) {
 
 class Filters {
   #pickers = new Map();
-  #series = null;
+  /** What the lists were built from. */
+  #basis = [];
 
   constructor(app) {
     this.app = app;
@@ -28,13 +29,25 @@ class Filters {
   }
 
   show() {
-    const { view, start } = this.app;
-    // A filter that came from another measure or from the address must be in sight too.
-    const isListed = (key) => this.#pickers.get(key)?.options.some((o) => o.value === view[key]);
-    const keys = ["window", "group", ...Object.keys(this.app.profile.facets)];
-    if (this.#series !== view.series || keys.some((k) => view[k] !== start[k] && !isListed(k)))
+    const { profile, view } = this.app;
+    // A choice that came from another measure or from the address must be in sight too.
+    const occurs = (facet) => valuesIn(profile, view.series, facet);
+    const odd = Object.keys(profile.facets).flatMap((facet) => {
+      if (view[facet] === null && view.group !== facet) return [];
+      const isUsual =
+        occurs(facet).size > 1 && (view[facet] === null || occurs(facet).has(view[facet]));
+      return isUsual ? [] : [facet, view[facet]];
+    });
+    const basis = [view.series, this.#offersWindows, ...odd];
+    if (basis.length !== this.#basis.length || basis.some((each, i) => each !== this.#basis[i]))
       this.#build();
+    this.#basis = basis;
     for (const [key, picker] of this.#pickers) picker.show(view[key]);
+  }
+
+  get #offersWindows() {
+    const { profile, view } = this.app;
+    return profile.windowSets.length > 1 || profile.mode === "mixed" || view.window !== null;
   }
 
   /** The total that the page would show after `changes`. */
@@ -73,7 +86,6 @@ class Filters {
     const { app } = this;
     const { profile, view } = app;
     const focused = [...this.#pickers].find(([, p]) => p.element.contains(document.activeElement));
-    this.#series = view.series;
     this.#pickers.clear();
     const picker = (key, name, options, describe, changes = (value) => ({ [key]: value })) => {
       const onPick = (value) => app.change(changes(value));
@@ -88,7 +100,7 @@ class Filters {
       const note = (series) => series.format(this.#totalAfter({ series }));
       filters.push(picker("series", "Measure", optionsOf(profile.series), () => ({ note })));
     }
-    if (profile.windowSets.length > 1 || profile.mode === "mixed" || view.window) {
+    if (this.#offersWindows) {
       const options = [all, ...optionsOf(profile.windowSets)];
       const note = (windows) => app.format(this.#totalAfter(choosingWindow(windows)));
       const about = (windows) => windows && this.#aboutWindows(windows);

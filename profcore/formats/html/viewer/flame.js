@@ -269,15 +269,19 @@ class FlameGraph {
     const short = this.#shorten(context, name, kind, forName);
     if (short) return withTag({ name: short, tag });
     // The file of a <module> says more than its name.
-    return tag ? this.#shorten(context, name.startsWith("<") ? tag : name, null, room) : "";
+    return tag ? this.#shorten(context, isAnonymous(name) ? tag : name, null, room) : "";
   }
 
   #shorten(context, text, kind, room) {
     const whole = this.#measure(context, text);
     if (whole <= room) return text;
-    // A method's name says more than the start of its class's.
-    const method = `…${text.slice(text.lastIndexOf(".") + 1)}`;
-    if (kind === "python" && this.#measure(context, method) <= room) return method;
+    // A method's name says more than the start of its class's or its namespace's.
+    const separator = kind === "python" ? "." : "::";
+    const parts = text.split(separator);
+    for (let first = 1; first < parts.length; first++) {
+      const ending = `…${parts.slice(first).join(separator)}`;
+      if (this.#measure(context, ending) <= room) return ending;
+    }
     const letters = [...text];
     for (let count = Math.floor((letters.length * room) / whole); count > 1; count--) {
       const cut = `${letters.slice(0, count).join("")}…`;

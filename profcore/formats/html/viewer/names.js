@@ -44,10 +44,13 @@ function tagWithFolders(functions) {
   });
 }
 
+/** Such as <module> and <lambda>. */
+const isAnonymous = (name) => /^<\w+>$/.test(name);
+
 /** A function gets its place as a `tag` if its name alone does not say which it is. */
 function nameFunctions(functions) {
   for (const [name, namesakes] of groupBy(functions, (func) => func.name)) {
-    if (namesakes.length === 1 && !/^<\w+>$/.test(name)) continue;
+    if (namesakes.length === 1 && !isAnonymous(name)) continue;
     for (const alike of groupBy(namesakes, (func) => func.place).values()) {
       if (alike.length > 1) tagWithFolders(alike);
       else alike[0].tag = alike[0].place;
