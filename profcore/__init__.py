@@ -39,7 +39,17 @@ if TYPE_CHECKING:
         State,
         Window,
     )
-    from profcore.profiles import Change, Diff, Difference, Profile, diff, load, merge, read_info
+    from profcore.profiles import (
+        Change,
+        Diff,
+        Difference,
+        Hotspot,
+        Profile,
+        diff,
+        load,
+        merge,
+        read_info,
+    )
 
 __version__ = _VERSION
 
@@ -52,6 +62,7 @@ __all__ = [
     "FormatError",
     "Frame",
     "FrameKind",
+    "Hotspot",
     "Library",
     "Process",
     "ProfcoreError",

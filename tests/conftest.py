@@ -15,6 +15,11 @@ with contextlib.suppress(ImportError):
     providers.constants_from_module = lambda module: providers.Constants()
 
 
+# Reports follow it, and readline sets it in pytest's own process.
+os.environ.pop("COLUMNS", None)
+os.unsetenv("COLUMNS")
+
+
 @pytest.fixture(scope="session")
 def helper_library(tmp_path_factory):
     output = tmp_path_factory.mktemp("helper") / "libhelper.so"

@@ -15,13 +15,14 @@ from typing import NamedTuple
 import profcore
 from profcore.cli.launch import NO_STARTUP_HOOK, has_startup_hook
 from profcore.cli.probe import HELD_BYTES
-from profcore.cli.terminal import progress, wants_color
+from profcore.cli.terminal import wants_color
 from profcore.errors import ProfcoreError
 from profcore.formats.report.style import Style
 from profcore.model.heap import LIVE, RESIDENT
 from profcore.model.values import FrameKind
 from profcore.options import config
 from profcore.profiles import Profile, load
+from profcore.views.progress import progress
 from profcore.views.quality import quality_of
 from profcore.views.text import wrapped
 from profcore.views.units import size_text

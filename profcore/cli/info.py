@@ -10,11 +10,12 @@ from collections.abc import Iterator, Sequence
 from attrs import asdict, evolve
 
 from profcore.cli.profiles import load_event
-from profcore.cli.terminal import progress, wants_color
+from profcore.cli.terminal import wants_color
 from profcore.formats.report.style import Style
 from profcore.model.values import Diagnostic, Process, ProfileInfo
 from profcore.options.masking import masked_text
 from profcore.profiles import read_info
+from profcore.views.progress import progress
 from profcore.views.text import printable
 
 _ROWS = 40

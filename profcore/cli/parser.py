@@ -89,7 +89,19 @@ def _add_filters(parser: ArgumentParser) -> None:
     add("--host", metavar="NAME", help="one machine")
     add("--worker", metavar="NAME", help="one worker of a cluster")
     add("--label", type=_label, action="append", default=[], metavar="NAME=VALUE", help="a label")
+    add("--python-only", action="store_true", help="count native time as its Python caller's")
     _add_times(parser)
+
+
+def _add_printing(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--full-names", action="store_true", help="shorten no name, and cut no line")
+    add("--width", type=_count, metavar="COLUMNS", help="in place of the terminal's, or of 100")
+    add("--json", action="store_true", help="print the same as data")
+
+
+def _add_names(parser: ArgumentParser, flag: str, help: str) -> None:
+    parser.add_argument(flag, action="append", default=[], metavar="NAME", help=help)
 
 
 def _add_saving(parser: ArgumentParser) -> None:
@@ -121,11 +133,15 @@ def _run(parser: ArgumentParser) -> None:
 def _report(parser: ArgumentParser) -> None:
     _add_path(parser, "file")
     add = parser.add_argument
-    groups = "a tree for each process, thread, task, host or worker, or for each value of a label"
+    groups = "a tree for each process, window, thread, task, host or worker, or value of a label"
     add("--group-by", type=str.strip, metavar="NAME", help=groups)
     add("--min-percent", type=_percent, default=1.0, metavar="PERCENT", help="hide smaller calls")
     _add_limit(parser, 10)
-    add("--plumbing", action="store_true", help="show the frames and threads that are folded away")
+    _add_names(parser, "--own", "a package, file or folder that is yours, though it is installed")
+    _add_names(parser, "--not-own", "one that is a library, though it is not")
+    add("--libraries", action="store_true", help="show the calls inside libraries, and all tables")
+    add("--plumbing", action="store_true", help="also the interpreter's frames, and idle threads")
+    _add_printing(parser)
     _add_filters(parser)
 
 
@@ -157,8 +173,15 @@ def _merge(parser: ArgumentParser) -> None:
 
 
 def _diff(parser: ArgumentParser) -> None:
-    _add_path(parser, "before")
-    _add_path(parser, "after", nargs="?", help="another one, or with --earlier the same")
+    _add_path(parser, "files", nargs="*", metavar="file", help="the earlier profile, and the later")
+    for side in ("before", "after"):
+        text = "several runs for this side, whose spread counts as noise"
+        _add_path(
+            parser, f"--{side}", nargs="+", action="extend", default=[], metavar="FILE", help=text
+        )
+    _add_names(
+        parser, "--ignore", "leave out the time in a function, package or file; * is any text"
+    )
     text = "take the span of the first profile this much earlier"
     parser.add_argument("--earlier", type=_seconds, metavar="LENGTH", help=text)
     _add_output(parser, "also write a flame graph (.html) or text (.txt)")
@@ -170,6 +193,7 @@ def _diff(parser: ArgumentParser) -> None:
         "of the earlier total",
     )
     _add_limit(parser, 15)
+    _add_printing(parser)
     _add_filters(parser)
 
 
@@ -218,10 +242,11 @@ _COMMANDS: dict[str, tuple[str, str, Callable[[ArgumentParser], None] | None, st
     ),
     "report": (
         "profiles",
-        "print the call tree and the hottest functions",
+        "print your hottest lines, the call tree and the hottest functions",
         _report,
         """
-        profcore report app.profcore --group-by thread
+        profcore report app.profcore --own myapp --group-by thread
+        profcore report app.profcore --libraries --full-names
         profcore report profiles/ --last 5m --group-by route
         profcore report suite.profcore --window tests/test_io.py::test_read""",
     ),
@@ -247,12 +272,13 @@ _COMMANDS: dict[str, tuple[str, str, Callable[[ArgumentParser], None] | None, st
         "profcore merge rank-*.profcore -o job.profcore",
     ),
     "diff": (
-        "profiles",
+        "compare",
         "show what grew and shrank between two profiles",
         _diff,
         """
         profcore diff before.profcore after.profcore -o diff.html
         profcore diff before.profcore after.profcore --fail-above 5
+        profcore diff --before old-*.profcore --after new-*.profcore --ignore load_data
         profcore diff profiles/ --last 5m --earlier 1h
         profcore diff profiles/ --last 1m --earlier 1h --event live""",
     ),

@@ -1,8 +1,9 @@
-"""The commands that read samples: report, view, convert, merge and diff."""
+"""The commands that read samples: report, view, convert and merge."""
 
 from __future__ import annotations
 
 import difflib
+import json
 import os
 import sys
 import tempfile
@@ -14,21 +15,27 @@ from datetime import datetime
 from pathlib import Path
 
 import profcore
-from profcore.cli.terminal import progress, wants_color
+from profcore.cli.terminal import wants_color
 from profcore.errors import ConfigError
 from profcore.formats.profcore.framing import SIGNATURE
+from profcore.formats.report import Options, Style
+from profcore.formats.report import report as report_text
+from profcore.formats.report.content import Content
+from profcore.formats.report.data import as_data
+from profcore.formats.report.style import checked_width
+from profcore.formats.save import with_masked_commands
 from profcore.model.values import State
 from profcore.options.config import BUILT_IN_LABELS
 from profcore.options.format_names import format_of
 from profcore.options.times import TimeFilter
-from profcore.profiles import Diff, Profile
+from profcore.profiles import Profile
 from profcore.profiles.files import load_span
 from profcore.record.stderr import say
+from profcore.views.progress import progress
 from profcore.views.quality import FILE_FAULTS
-from profcore.views.text import plural, printable
+from profcore.views.text import printable
 
 _FILTERS = ("window", "process", "pid", "tid", "state", "task", "host", "worker")
-_REGRESSED = 1
 _ALL_TIMES = TimeFilter()
 _STDOUT = "/dev/stdout"
 
@@ -72,7 +79,7 @@ def _faults(path: str, profile: Profile) -> list[str]:
     ]
 
 
-def _load(
+def load_filtered(
     path: str, flags: Namespace, *, warn: bool = True, earlier: float | None = None
 ) -> Profile:
     filters = {name: value for name in _FILTERS if (value := getattr(flags, name)) is not None}
@@ -85,7 +92,7 @@ def _load(
             _check_filter(path, name, str(wanted), _values(profile, name))
         for name, wanted in labels.items():
             _check_filter(path, name, wanted, _label_values(profile, name))
-        profile = profile.filter(**filters, labels=labels)
+        profile = profile.filter(**filters, labels=labels, python_only=flags.python_only)
     for fault in _faults(path, profile) if warn else ():
         say(fault)
     return profile.tasks() if flags.tasks else profile
@@ -135,22 +142,29 @@ def _save(profile: Profile, path: str, format: str, flags: Namespace) -> None:
 
 
 def report(flags: Namespace) -> None:
-    profile, group_by = _load(flags.file, flags, warn=False), flags.group_by
-    if group_by and group_by.lower() in ("process", *BUILT_IN_LABELS):
+    style = Style(wants_color(), width=checked_width(flags.width), full_names=flags.full_names)
+    if (group_by := flags.group_by) and group_by.lower() in ("process", "window", *BUILT_IN_LABELS):
         group_by = group_by.lower()
+    options = Options(
+        group_by,
+        flags.min_percent,
+        flags.limit,
+        flags.own,
+        flags.not_own,
+        flags.libraries,
+        flags.plumbing,
+    )
+    tables = with_masked_commands(load_filtered(flags.file, flags, warn=False)._tables)
     with progress("adding up"):
-        text = profile.report(
-            group_by=group_by,
-            min_percent=flags.min_percent,
-            limit=flags.limit,
-            plumbing=flags.plumbing,
-            color=wants_color(),
-        )
+        if flags.json:
+            text = json.dumps(as_data(Content(tables, options)), indent=2)
+        else:
+            text = report_text(tables, options, style)
     print(text)
 
 
 def view(flags: Namespace) -> None:
-    profile = _load(flags.file, flags)
+    profile = load_filtered(flags.file, flags)
     path = flags.output
     if path is None:
         # It outlives this command, as the browser reads it later.
@@ -187,12 +201,12 @@ def convert(flags: Namespace) -> None:
             f"{path!r} is a profile, which convert would replace: name another output, "
             "or give -f profcore to replace it"
         )
-    _save(_load(flags.file, flags), path, format, flags)
+    _save(load_filtered(flags.file, flags), path, format, flags)
 
 
 def merge(flags: Namespace) -> None:
     path, format = _destination(flags)
-    if twice := _first_repeated(flags.files):
+    if twice := first_repeated(flags.files):
         raise ConfigError(f"{twice!r} is given twice, and would count twice")
     faults = []
     with progress("merging") as state:
@@ -211,41 +225,10 @@ def merge(flags: Namespace) -> None:
     _save(merged, path, format, flags)
 
 
-def _first_repeated(paths: Iterable[str]) -> str | None:
+def first_repeated(paths: Iterable[str]) -> str | None:
     seen = set()
     for path in paths:
         if (real := os.path.realpath(path)) in seen:
             return path
         seen.add(real)
     return None
-
-
-def diff(flags: Namespace) -> int:
-    if not (flags.after or flags.earlier):
-        raise ConfigError("give a second profile, or --earlier (see profcore diff --help)")
-    if flags.earlier and flags.since is None and flags.last is None:
-        raise ConfigError("--earlier moves a span of time: give one, as with --last 5m")
-    before = _load(flags.before, flags, earlier=flags.earlier)
-    after = _load(flags.after or flags.before, flags)
-    for path, profile in ((flags.before, before), (flags.after or flags.before, after)):
-        if flags.fail_above is not None and not profile.samples:
-            raise ConfigError(f"{path!r} has no samples, so --fail-above has nothing to judge")
-    with progress("comparing"):
-        comparison = profcore.diff(before, after)
-        if flags.output is not None:
-            comparison.save(flags.output)
-    print(comparison.report(limit=flags.limit, color=wants_color()), flush=True)
-    if flags.fail_above is None or not (verdict := _regression(comparison, flags.fail_above)):
-        return 0
-    say(f"{verdict} grew by more than {flags.fail_above:g}% of the earlier total")
-    return _REGRESSED
-
-
-def _regression(comparison: Diff, percent: float) -> str | None:
-    """What grew too much, in words."""
-    if changes := comparison.regressions(percent):
-        others = f" and {plural(len(changes) - 1, 'other function')}" * (len(changes) > 1)
-        return printable(changes[0].name, 100) + others
-    total = comparison.total
-    allowed = max(total.before * percent / 100, total.noise)
-    return "the total" if total.delta > allowed else None

@@ -9,7 +9,7 @@ from importlib import import_module
 
 from attrs import evolve
 
-from profcore.formats.atomic import write_file
+from profcore.formats.destination import Destination, is_plain, name_of, write
 from profcore.formats.profcore import file
 from profcore.model.tables import Tables
 from profcore.model.trim import sampled_frames
@@ -22,18 +22,19 @@ _WITH_SOURCE = ("profcore", "html", "txt")
 
 def save(
     tables: Tables,
-    path: str | os.PathLike[str],
+    path: Destination,
     format: str | None = None,
     *,
     plumbing: bool = False,
     source: bool = True,
 ) -> None:
-    """Writes the file atomically."""
-    format = format_of(path, format)
+    """Writes a file atomically, or into one that is open."""
+    name = name_of(path, format)
+    format = format_of(name, format)
     if not source:
         tables = evolve(tables, sources={}, private_sources=frozenset())
-    chunks = render(tables, path, format, plumbing=plumbing)
-    write_file(path, chunks, private=format in _WITH_SOURCE and _has_private_text(tables))
+    chunks = render(tables, name if is_plain(path) else "", format, plumbing=plumbing)
+    write(path, chunks, private=format in _WITH_SOURCE and _has_private_text(tables))
 
 
 def render(
@@ -70,9 +71,9 @@ def _render(tables: Tables, format: str, plumbing: bool) -> Iterable[bytes]:
     if format == "profcore":
         return file.render(tables)
     if format == "txt":
-        from profcore.formats.report import report
+        from profcore.formats.report import Options, Style, report
 
-        return [report(tables, plumbing=plumbing).encode(), b"\n"]
+        return [report(tables, Options(plumbing=plumbing), Style(color=False)).encode(), b"\n"]
     if format == "html":
         from profcore.formats.html.page import render_in_pieces
 

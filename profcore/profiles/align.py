@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import defaultdict
+from collections.abc import Sequence
 from itertools import takewhile
 from operator import eq
 
@@ -21,28 +22,34 @@ _BUILD_SUFFIX = re.compile(
 _SAME_CONTENT = 0.5
 
 
-def align(before: Tables, after: Tables) -> tuple[Tables, Tables]:
-    """Both profiles, with the paths and first lines of `after` wherever it has the function.
+def align(runs: Sequence[Tables]) -> list[Tables]:
+    """Each with the path and first line that a function has in the last run that has it.
 
     Native code without a name becomes one function for each library.
     """
-    moved = _match_paths(_names_by_path(before), _names_by_path(after))
+    known: dict[str, set[str]] = {}
     shared: dict[tuple[FrameKind, str, str | None], Frame] = {}
 
     def convert(frame: Frame, moves: dict[str, str]) -> Frame:
         path = Function.of(frame).path
         path = path and moves.get(path, path)
         if frame.kind is FrameKind.PYTHON:
-            frame = evolve(frame, file=path, line=None)
-        elif frame.named:
+            first = shared.setdefault((frame.kind, frame.name, path), frame)
+            return evolve(frame, file=path, first_line=first.first_line)
+        if frame.named:
             frame = evolve(frame, name=_BUILD_SUFFIX.sub("", frame.name), library=path)
         else:
             where = (path or "no library").rpartition("/")[2]
             frame = evolve(frame, name=f"[unnamed code in {where}]", library=path)
         return shared.setdefault((frame.kind, frame.name, path), frame)
 
-    after = evolve(after, frames=[convert(f, {}) for f in after.frames], locate=None)
-    return evolve(before, frames=[convert(f, moved) for f in before.frames], locate=None), after
+    aligned = []
+    for run in reversed(runs):
+        names = _names_by_path(run)
+        moved = _match_paths(names, known)
+        aligned.append(evolve(run, frames=[convert(f, moved) for f in run.frames], locate=None))
+        known = {moved.get(path, path): its for path, its in names.items()} | known
+    return aligned[::-1]
 
 
 def _names_by_path(tables: Tables) -> dict[str, set[str]]:

@@ -2,81 +2,40 @@
 
 from __future__ import annotations
 
-import os
+from array import array
 from collections import Counter, defaultdict
-from collections.abc import Container, Hashable, Mapping
+from collections.abc import Container, Hashable, Iterable, Mapping, Sequence
+from functools import partial
 from math import sqrt
 from typing import NamedTuple
 
 from attrs import evolve, field, frozen
 
 from profcore.errors import ConfigError
-from profcore.formats.atomic import write_file
-from profcore.formats.report.style import Style, check_limit
+from profcore.formats.destination import Destination, name_of, write
+from profcore.formats.report.options import check_limit
+from profcore.formats.report.style import Style, checked_width
 from profcore.formats.save import with_masked_commands
 from profcore.model.select import select_contexts
 from profcore.model.series import Unit
 from profcore.model.tables import Tables
-from profcore.model.values import FrameKind, State
+from profcore.model.values import State
+from profcore.model.workers import SPINNING
 from profcore.options.format_names import format_of
 from profcore.options.own_imports import own_imports
+from profcore.profiles import diff_report
 from profcore.profiles.align import align
+from profcore.profiles.changes import Change, Difference, ranked
+from profcore.profiles.ignoring import without
+from profcore.profiles.merge import merge_tables
 from profcore.profiles.profile import Profile, tables_of
 from profcore.views.calltree import outermost, own_by_frame, sum_upwards
 from profcore.views.functions import Function
-from profcore.views.noise import DEVIATIONS, shared_blocks, variances_beside
+from profcore.views.noise import DEVIATIONS, shared_blocks, spread_noise, variances_beside
+from profcore.views.own import Names, checked_names
 from profcore.views.stacks import Stacks
-from profcore.views.text import plural
-from profcore.views.units import check_seconds, heading, measure
-
-
-def _in_seconds(name: str) -> property:
-    def get(amounts: Difference) -> float:
-        check_seconds(amounts.unit, f"{name}_seconds", name)
-        return float(getattr(amounts, name))
-
-    return property(get)
-
-
-@frozen
-class Difference:
-    """An amount in two profiles. `noise` is the change that sampling alone could explain."""
-
-    before: float
-    after: float
-    noise: float
-    unit: str
-
-    @property
-    def delta(self) -> float:
-        return self.after - self.before
-
-    @property
-    def within_noise(self) -> bool:
-        return abs(self.delta) <= self.noise
-
-    before_seconds, after_seconds = _in_seconds("before"), _in_seconds("after")
-    delta_seconds, noise_seconds = _in_seconds("delta"), _in_seconds("noise")
-
-
-@frozen
-class Change:
-    """One function: `own` is as `Profile.self_total` counts it, `total` as `Profile.total`."""
-
-    kind: FrameKind
-    name: str
-    file: str | None
-    """Its Python file or its library."""
-    own: Difference
-    total: Difference
-    _function: Function = field(repr=False, eq=False)
-
-    def _beyond_noise(self, sign: int) -> float:
-        """By how much its own or total surely grew (1) or shrank (-1), or else 0.
-
-        The report and `regressions` both go by this alone.
-        """
-        return max([0.0, *(d.delta * sign for d in (self.own, self.total) if not d.within_noise)])
+from profcore.views.text import WIDTH
+from profcore.views.units import measure
 
 
 @frozen(eq=False)
@@ -86,112 +45,113 @@ class Diff:
     total: Difference
     changes: tuple[Change, ...] = field(repr=False)
     """Every function of either profile, the largest change of its own first."""
-    _before: Tables = field(repr=False)
-    _after: Tables = field(repr=False)
+    _sides: diff_report.Sides = field(repr=False)
 
     def regressions(self, percent: float = 0.0) -> tuple[Change, ...]:
         """The functions that grew beyond noise, by over `percent` of the whole earlier profile."""
         if not isinstance(percent, int | float) or not percent >= 0:
             raise ConfigError(f"percent must be a number of at least 0, not {percent!r}")
         allowed = self.total.before * percent / 100
-        return tuple(change for change in self._ranked(1) if change._beyond_noise(1) > allowed)
+        return tuple(c for c in ranked(self.changes, 1) if c._beyond_noise(1) > allowed)
 
-    def _ranked(self, sign: int) -> list[Change]:
-        """Those that changed themselves, then their callers, then what noise could explain."""
-
-        def rank(change: Change) -> tuple[bool, bool, float]:
-            real = change._beyond_noise(sign)
-            is_own = not change.own.within_noise and change.own.delta * sign > 0
-            return not real, not is_own, 0 if is_own else -real
-
-        return sorted(self.changes, key=rank)
-
-    def report(self, *, limit: int = 15, color: bool = False) -> str:
+    def report(
+        self,
+        *,
+        limit: int = 15,
+        full_names: bool = False,
+        width: int | None = None,
+        color: bool = False,
+    ) -> str:
         """The functions that grew and shrank most, `limit` of each."""
         check_limit(limit)
-        total, unit = self.total, self._after.samples.unit
-        style = Style(color, round(max(total.before, total.after) / unit.amount(1)), unit)
-        before, after, delta = (
-            f"{figure} {style.scale.symbol}".rstrip() for figure in _figures(total, style)
-        )
-        what = " to ".join(dict.fromkeys(map(heading, (self._before, self._after))))
-        title = f"{what}: {before} before, {after} after, {delta} ({_percent(total)})"
-        lines = [style.paint(title + ", within noise" * total.within_noise, "bold")]
-        least = max(total.before, total.after) / 500
-        width = max(9, len(style.number(style.total)) + 1)
-        for title, sign, colour in (("Grew", 1, "red"), ("Shrank", -1, "green")):
-            changes = [
-                c
-                for c in self._ranked(sign)
-                if c._beyond_noise(sign) or (_is_noise(c) and c.own.delta * sign > least)
-            ]
-            if changes:
-                own, *others = (name.rjust(width) for name in ("self", "before", "after", "total"))
-                columns = " ".join([own, " " * 8, *others])
-                lines += [*style.heading(title), style.paint(columns, "dim")]
-                lines += (_row(change, style, colour, width) for change in changes[:limit])
-            if len(changes) > limit:
-                lines.append(f"  [{len(changes) - limit:,} more]")
-        lines.append("")
-        if all(map(_is_noise, self.changes)):
-            lines.append("No function changed by more than sampling noise.")
-        before, after = (plural(len(t.samples), "sample") for t in (self._before, self._after))
-        caveat = " Changes in machine speed count as real." * (unit is Unit.SECONDS)
-        lines.append(f"{before} before, {after} after.{caveat}")
-        return "\n".join(lines)
+        style = Style(color, width=checked_width(width), full_names=full_names)
+        return "\n".join(diff_report.lines(self.total, self.changes, self._sides, limit, style))
 
-    def save(self, path: str | os.PathLike[str], format: str | None = None) -> None:
+    def save(self, path: Destination, format: str | None = None) -> None:
         """Writes a differential flame graph (`.html`) or the report (`.txt`)."""
+        name = name_of(path, format)
         try:
-            format = format_of(path, format)
+            format = format_of(name, format)
         except ConfigError:
             format = None
         if format == "html":
             with own_imports():
                 from profcore.formats.html.page import render_diff
 
-                text = render_diff(*map(with_masked_commands, (self._before, self._after)))
+                sides = (_mean_run(side) for side in (self._sides.before, self._sides.after))
+                text = render_diff(*map(with_masked_commands, sides))
         elif format == "txt":
-            text = self.report() + "\n"
+            text = self.report(width=WIDTH) + "\n"
         else:
-            raise ConfigError(f"cannot save a diff as {os.fsdecode(path)!r}: use .html or .txt")
-        write_file(path, [text.encode(errors="backslashreplace")])
+            raise ConfigError(f"cannot save a diff as {name!r}: use .html or .txt")
+        write(path, [text.encode(errors="backslashreplace")])
 
 
-def diff(before: Profile, after: Profile) -> Diff:
+def diff(
+    before: Profile | Iterable[Profile], after: Profile | Iterable[Profile], *, ignore: Names = ()
+) -> Diff:
     """Compares by function, across changed lines, paths and addresses.
 
-    Unless both profiles are in wall mode, it compares running time.
+    With several runs for a side it compares means, and counts their spread as noise. It leaves out
+    pools' spinning, and the samples in the functions, packages or files that `ignore` names. Unless
+    all profiles are in wall mode, it compares running time.
     """
-    old, new = tables_of(before), tables_of(after)
-    if (unit := old.samples.unit) is not new.samples.unit:
-        raise ConfigError(
-            f"cannot compare {measure(old)} with {measure(new)}, whose unit is another: "
-            "take the same event() of both profiles"
-        )
-    old, new = old.only(old.samples), new.only(new.samples)
-    if not old.mode == new.mode == "wall":
-        old, new = _running(old), _running(new)
-    old, new = align(old, new)
-    shared = shared_blocks(old, new)
-    (old_sums, old_variance), (new_sums, new_variance) = (
-        _measure(old, shared),
-        _measure(new, shared),
-    )
-    measures = (old_sums, new_sums, old_variance, new_variance)
+    patterns = dict.fromkeys((SPINNING.name, *checked_names("ignore", ignore)))
+    old = _runs("before", before)
+    runs, count = _comparable(old + _runs("after", after)), len(old)
+    unit = runs[0].samples.unit
+    difference = partial(_difference, unit, count)
+    left_out = {}
+    for pattern in patterns:
+        parts = [without(run, pattern) for run in runs]
+        runs = [rest for rest, _ in parts]
+        left_out[pattern] = difference([weight for _, weight in parts], [0] * len(runs))
+    runs = align(runs)
+    shared = shared_blocks(runs[0], runs[-1])
+    sums, variances = zip(*(_measure(run, shared) for run in runs), strict=True)
     changes = [
         Change(
             function.kind,
             function.name,
             function.path,
-            own=_difference(unit, *(sums.own[function] for sums in measures)),
-            total=_difference(unit, *(sums.total[function] for sums in measures)),
+            own=difference(*([run.own[function] for run in each] for each in (sums, variances))),
+            total=difference(
+                *([run.total[function] for run in each] for each in (sums, variances))
+            ),
             function=function,
         )
-        for function in {**new_sums.total, **old_sums.total}
+        for function in dict.fromkeys(function for run in reversed(sums) for function in run.total)
     ]
     changes.sort(key=lambda c: (-abs(c.own.delta), -abs(c.total.delta)))
-    return Diff(_difference(unit, *(sums.whole for sums in measures)), tuple(changes), old, new)
+    total = difference(*([run.whole for run in each] for each in (sums, variances)))
+    return Diff(total, tuple(changes), diff_report.Sides(runs[:count], runs[count:], left_out))
+
+
+def _runs(side: str, profiles: Profile | Iterable[Profile]) -> list[Tables]:
+    is_several = isinstance(profiles, Iterable) and not isinstance(profiles, str | bytes)
+    listed: Iterable[object] = profiles if is_several else [profiles]  # type: ignore[assignment]
+    if not (runs := list(map(tables_of, listed))):
+        raise ConfigError(f"{side} is empty: give a Profile, or several")
+    return runs
+
+
+def _comparable(runs: list[Tables]) -> list[Tables]:
+    for run in runs:
+        if run.samples.unit is not runs[0].samples.unit:
+            raise ConfigError(
+                f"cannot compare {measure(runs[0])} with {measure(run)}, whose unit is another: "
+                "take the same event() of both profiles"
+            )
+    runs = [run.only(run.samples) for run in runs]
+    return runs if all(run.mode == "wall" for run in runs) else list(map(_running, runs))
+
+
+def _mean_run(runs: Sequence[Tables]) -> Tables:
+    if len(runs) == 1:
+        return runs[0]
+    tables = merge_tables(run.only(evolve(run.samples, name=runs[0].samples.name)) for run in runs)
+    weights = array("q", (round(weight / len(runs)) for weight in tables.samples.weight))
+    return tables.only(evolve(tables.samples, weight=weights))
 
 
 def _running(tables: Tables) -> Tables:
@@ -231,36 +191,12 @@ def _measure(tables: Tables, shared: Container[Hashable]) -> tuple[_Sums, _Sums]
     return sums(stacks.totals), sums(variances)
 
 
-def _difference(unit: Unit, before: int, after: int, *variances: int) -> Difference:
-    noise = DEVIATIONS * sqrt(sum(variances))
-    return Difference(unit.amount(before), unit.amount(after), unit.amount(noise), unit.value)
-
-
-def _figures(amounts: Difference, style: Style) -> tuple[str, str, str]:
-    """Before, after and the change, as the report writes them."""
-    before, after = (amount / style.unit.amount(1) for amount in (amounts.before, amounts.after))
-    number = style.scale.number
-    return number(before), number(after), number(after - before, "+")
-
-
-def _percent(amounts: Difference) -> str:
-    if not amounts.before:
-        return "new" if amounts.after else "no samples"
-    return f"{amounts.delta / amounts.before:+.0%}" if amounts.after else "gone"
-
-
-def _is_noise(change: Change) -> bool:
-    return not (change._beyond_noise(1) or change._beyond_noise(-1))
-
-
-def _row(change: Change, style: Style, colour: str, width: int) -> str:
-    own, total = change.own, change.total
-    before, after, delta = (figure.rjust(width) for figure in _figures(own, style))
-    delta += f" {_percent(own) if own.before or own.after else '':>8}"
-    by_total = own.within_noise and not total.within_noise
-    remark = "  [noise]" if _is_noise(change) else "  [by its total]" * by_total
-    return (
-        f"{style.paint(delta, 'dim' if own.within_noise else colour)} {before} {after} "
-        f"{_figures(total, style)[2]:>{width}}  "
-        f"{style.function(change._function)}{style.paint(remark, 'dim')}"
-    )
+def _difference(
+    unit: Unit, count: int, weights: Sequence[int], variances: Sequence[int]
+) -> Difference:
+    """Of means. Both have a figure for each run, and the first `count` are of the earlier side."""
+    before, after = weights[:count], weights[count:]
+    variance = sum(variances[:count]) / count**2 + sum(variances[count:]) / len(after) ** 2
+    noise = max(DEVIATIONS * sqrt(variance), spread_noise(before, after))
+    old, new = (sum(side) / len(side) if len(side) > 1 else side[0] for side in (before, after))
+    return Difference(unit.amount(old), unit.amount(new), unit.amount(noise), unit.value)

@@ -17,6 +17,7 @@ from profcore.options.own_imports import own_imports
 from profcore.options.times import Duration, Moment, TimeFilter
 from profcore.profiles.intervals import latest_ns, read_intervals
 from profcore.profiles.profile import Profile
+from profcore.views.progress import Work, progress
 
 
 def _read_spools(path: str | os.PathLike[str]) -> Tables:
@@ -53,9 +54,24 @@ def load_span(path: str | os.PathLike[str], times: TimeFilter, earlier_ns: int =
     """With `earlier_ns`, the span lies that much before the one that `times` selects."""
     path = _existing(path)
     times.span(0)  # Any mistake in it is named before the long work.
+    with progress(f"reading {path}") as work:
+        profile = _read_span(path, times, earlier_ns, work)
+        work.size = 0
+    return profile
+
+
+def _size(path: str) -> int:
+    try:
+        return os.path.getsize(path) if os.path.isfile(path) else 0
+    except OSError:
+        return 0
+
+
+def _read_span(path: str, times: TimeFilter, earlier_ns: int, work: Work) -> Profile:
     if files := _interval_files(path):
         end_ns = latest_ns(path, files) if times.is_given else 0
     else:
+        work.size, work.done = _size(path), 0
         tables = _read_spools(path) if os.path.isdir(path) else read_file(path)
         end_ns = end_of(tables)
     since_ns, until_ns = times.span(end_ns)
@@ -64,6 +80,8 @@ def load_span(path: str | os.PathLike[str], times: TimeFilter, earlier_ns: int =
     if earlier_ns:
         since_ns, until_ns = since_ns - earlier_ns, min(until_ns, end_ns) - earlier_ns
     if files:
+        wanted = (f.name for f in files if f.end_ns > since_ns and f.start_ns < until_ns)
+        work.size, work.done = sum(_size(os.path.join(path, name)) for name in wanted), 0
         tables = read_intervals(path, files, (since_ns, until_ns))
     return Profile._of(
         recounted(select_span(tables, since_ns, until_ns)) if times.is_given else tables

@@ -11,8 +11,10 @@ from typing import Any
 from attrs import evolve, frozen
 
 from profcore.errors import ConfigError
+from profcore.formats.destination import Destination
 from profcore.formats.profcore.file import from_bytes, to_bytes
-from profcore.formats.report import report
+from profcore.formats.report import Options, Style, report
+from profcore.formats.report.style import checked_width
 from profcore.formats.save import save, with_masked_commands
 from profcore.model.context import GIL_HOLDER, TASK
 from profcore.model.heap import EVENTS, heap_of, without_heap
@@ -26,8 +28,12 @@ from profcore.options.own_imports import own_imports
 from profcore.options.times import Duration, Moment, TimeFilter
 from profcore.profiles.merge import merge_tables
 from profcore.profiles.once import Once
+from profcore.profiles.rows import as_columns, rows
 from profcore.profiles.samples import Samples
 from profcore.views.calltree import own_by_frame
+from profcore.views.hotspots import Hotspot
+from profcore.views.own import Names
+from profcore.views.python_only import without_native
 from profcore.views.units import check_seconds
 
 
@@ -138,6 +144,18 @@ class Profile:
         check_seconds(self.unit, "self_seconds()", "self_total()")
         return self.self_total(name, file=file)
 
+    def functions(self, *, plumbing: bool = False) -> list[Hotspot]:
+        """A row for each function, by its own weight. Frames are folded away as in the report."""
+        return rows(self._tables, self._weights, by_line=False, plumbing=plumbing)
+
+    def lines(self, *, plumbing: bool = False) -> list[Hotspot]:
+        """As `functions`, for each line of Python, and of native code that has line tables."""
+        return rows(self._tables, self._weights, by_line=True, plumbing=plumbing)
+
+    def to_dict(self) -> dict[str, list[Any]]:
+        """Columns with a row for each sample, for `pandas.DataFrame` or `polars.DataFrame`."""
+        return as_columns(self._tables)
+
     def filter(
         self,
         *,
@@ -153,17 +171,20 @@ class Profile:
         since: Moment | None = None,
         until: Moment | None = None,
         last: Duration | None = None,
+        python_only: bool = False,
     ) -> Profile:
         """The samples that match every argument.
 
         `process` is a `Process` or its id. `window` is a `Window`, or a name for all of that name.
         `since` and `until` are times, or lengths of time before the profile's end, such as "10m".
-        `last` is a length of time up to that end, or up to `until`.
+        `last` is a length of time up to that end, or up to `until`. `python_only` keeps
+        every sample, and drops the native and kernel frames from its stack.
         """
         if self._whole:
             whole = self._whole.filter(
                 process=process, pid=pid, tid=tid, window=window, state=state, task=task,
                 host=host, worker=worker, labels=labels, since=since, until=until, last=last,
+                python_only=python_only,
             )  # fmt: skip
             return whole.event(self._tables.samples.name)
         if state is not None and state not in list(State):
@@ -199,6 +220,8 @@ class Profile:
             )
         if dict(wanted).get("state", State.RUNNING) != State.RUNNING or GIL_HOLDER in dict(wanted):
             tables = _wall_only(tables)
+        if python_only:
+            tables = without_native(tables)
         return Profile._of(tables if tables is self._tables else recounted(tables))
 
     def tasks(self) -> Profile:
@@ -226,30 +249,36 @@ class Profile:
         event: str | None = None,
         min_percent: float = 1.0,
         limit: int = 10,
+        own: Names = (),
+        not_own: Names = (),
+        python_only: bool = False,
+        libraries: bool = False,
         plumbing: bool = False,
+        full_names: bool = False,
+        width: int | None = None,
         color: bool = False,
     ) -> str:
-        """A call tree, the hottest functions and lines, and a footer on the profile's quality.
+        """Your own lines, a call tree, the hottest functions, and the profile's quality.
 
-        `group_by` gives a tree to each `process`, or to each value of a label such as `thread`,
-        `task`, `host` or `worker`. `event` shows one of `events` in place of time. The tree leaves
-        out calls below `min_percent`, and tables end after `limit` rows. `plumbing` shows what is
-        otherwise folded away: the interpreter's call machinery, chains of calls within libraries,
-        idle threads, and calls inside the runtime or a library below five times `min_percent`.
+        `group_by` gives a tree to each `process` or `window`, or to each value of a label such as
+        `thread`. `event` shows one of `events` in place of time. The tree leaves out calls below
+        `min_percent`, and tables end after `limit` rows. `own` and `not_own` name packages or
+        paths that are yours, or not. `python_only` counts native time as its Python caller's.
+
+        `libraries` shows the calls inside libraries, and `plumbing` also the interpreter's call
+        machinery and idle threads. Lines fit `width`, or the terminal, unless `full_names` is set.
         """
+        options = Options(group_by, min_percent, limit, own, not_own, libraries, plumbing)
+        style = Style(color, width=checked_width(width), full_names=full_names)
+        profile = self if event is None else self.event(event)
+        if python_only:
+            profile = profile.filter(python_only=True)
         with own_imports():
-            return report(
-                with_masked_commands((self if event is None else self.event(event))._tables),
-                group_by=group_by,
-                min_percent=min_percent,
-                limit=limit,
-                plumbing=plumbing,
-                color=color,
-            )
+            return report(with_masked_commands(profile._tables), options, style)
 
     def save(
         self,
-        path: str | os.PathLike[str],
+        path: Destination,
         format: str | None = None,
         *,
         plumbing: bool = False,
@@ -257,8 +286,8 @@ class Profile:
     ) -> None:
         """Writes a file in `format`, or in the one that its suffix names, atomically.
 
-        `.profcore` and `.html` always hold the plumbing, and other formats if `plumbing` is set.
-        `source=False` leaves out the text of source lines.
+        `path` may be an open binary file. `.profcore` and `.html` always hold the plumbing, and
+        other formats if `plumbing` is set. `source=False` leaves out the text of source lines.
         """
         with own_imports():
             save(self._tables, path, format, plumbing=plumbing, source=source)

@@ -10,7 +10,7 @@ from profcore.model.heap import PEAK, RESIDENT, variances
 from profcore.model.series import Series
 from profcore.model.tables import ROOT, Tables
 from profcore.model.values import Frame, FrameKind
-from profcore.views.text import is_installed
+from profcore.views.own import OwnCode
 from profcore.views.units import size_text
 
 _LEAST_UNEXPLAINED = 32 << 20
@@ -30,19 +30,19 @@ class Amount(NamedTuple):
         return size_text(self.size, self.error)
 
 
-def _rank(frame: Frame) -> int:
+def _rank(frame: Frame, own: OwnCode) -> int:
     if frame.kind is not FrameKind.PYTHON:
         return 0
-    return 1 if is_installed(frame.file or "") else 2
+    return 2 if frame in own else 1
 
 
-def own_lines(tables: Tables, series: Series) -> list[tuple[Frame, Amount]]:
+def own_lines(tables: Tables, series: Series, own: OwnCode) -> list[tuple[Frame, Amount]]:
     """The largest first. Each stack counts for its innermost line of the user's own code, or else
     for its innermost Python line, or else for its leaf."""
     chosen: dict[int, tuple[int, Frame | None]] = {ROOT: (0, None)}
     for node in tables.nodes_under(set(series.stack)):
         frame, above = tables.frames[tables.node_frame[node]], chosen[tables.node_parent[node]]
-        rank = _rank(frame)
+        rank = _rank(frame, own)
         chosen[node] = (rank, frame) if rank >= above[0] else above
     sizes: Counter[Frame | None] = Counter()
     squares: Counter[Frame | None] = Counter()

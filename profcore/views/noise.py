@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Hashable, Iterator
+from collections.abc import Container, Hashable, Iterator, Sequence
+from math import sqrt
+from statistics import pvariance
 
 from profcore.model.heap import AGE, variances
 from profcore.model.tables import Tables
@@ -13,6 +15,18 @@ DEVIATIONS = 4
 
 LONGEST_WAIT_STEP_NS = 10_000_000
 """A long wait is one sample, but was watched throughout: it is as sure as samples of this size."""
+
+_STUDENTS_T = (12.7, 7.0, 4.5, 3.7, 3.4, 3.1, 3.0)
+"""By degrees of freedom, the standard errors that chance exceeds once in 100 (the first: in 40)."""
+
+
+def spread_noise(before: Sequence[int], after: Sequence[int]) -> float:
+    """The change of the mean that the spread among each side's runs could explain."""
+    if not (freedom := len(before) + len(after) - 2):
+        return 0
+    squares = sum(pvariance(side) * len(side) for side in (before, after))
+    error = sqrt(squares / freedom * (1 / len(before) + 1 / len(after)))
+    return error * _STUDENTS_T[min(freedom, len(_STUDENTS_T)) - 1]
 
 
 def _blocks(tables: Tables) -> Iterator[Hashable]:

@@ -13,6 +13,8 @@ from collections.abc import Iterable, Sequence
 from enum import Enum, auto
 from functools import cache
 
+from attrs import evolve
+
 from profcore.model.tables import ROOT, Tables, TablesBuilder
 from profcore.model.values import Frame, FrameKind
 from profcore.model.workers import MARKERS, SPINNING
@@ -54,6 +56,8 @@ class _Role(Enum):
     GLUE = auto()
     INTERPRETER_WORK = auto()
     INTERPRETER_UNNAMED = auto()
+    BIRTH = auto()
+    """Only a new process runs it. All frames above it are copies of its parent's."""
 
 
 _Pending = tuple[tuple[int, ...], tuple[int, ...]]
@@ -61,10 +65,13 @@ _Pending = tuple[tuple[int, ...], tuple[int, ...]]
 _NOTHING: _Pending = (), ()
 
 
-def fold_stacks(tables: Tables, leaves: Iterable[int], builder: TablesBuilder) -> Sequence[int]:
+def fold_stacks(
+    tables: Tables, leaves: Iterable[int], builder: TablesBuilder, *, inherited: bool = True
+) -> Sequence[int]:
     """At the index of each leaf, the node in `builder` of its folded stack, which is never empty.
 
-    The new nodes hold indexes into `tables.frames`, not into the builder's frames.
+    The new nodes hold indexes into `tables.frames`, not into the builder's frames. Unless
+    `inherited`, a forked worker's stack begins at its own first function.
     """
     leaves = leaves if isinstance(leaves, set) else set(leaves)
     frames, parents, indexes, add = (
@@ -73,7 +80,9 @@ def fold_stacks(tables: Tables, leaves: Iterable[int], builder: TablesBuilder) -
         tables.node_frame,
         builder.node,
     )
-    role_of = cache(lambda index: _role(frames[index]))
+    role_of = cache(
+        lambda i: _Role.BIRTH if not inherited and _is_birth(frames[i]) else _role(frames[i])
+    )
     plain = _Role.SHOWN  # A member of an Enum is slow to look up.
 
     def extended(node: int, more: Iterable[int]) -> int:
@@ -111,6 +120,8 @@ def fold_stacks(tables: Tables, leaves: Iterable[int], builder: TablesBuilder) -
             rest = ((), (index,)) if node in leaves else _NOTHING
         elif role is _Role.HIDDEN:
             rest = _NOTHING
+        elif role is _Role.BIRTH:
+            above, rest = ROOT, _NOTHING
         elif work or frames[index].kind is FrameKind.KERNEL or not is_start(above):
             above, rest = add(extended(above, work), index), _NOTHING
         shown[node] = above
@@ -125,9 +136,27 @@ def fold_stacks(tables: Tables, leaves: Iterable[int], builder: TablesBuilder) -
     return shown
 
 
+def folded(tables: Tables, leaves: Iterable[int]) -> tuple[Tables, Sequence[int]]:
+    """Tables with the stacks that a report shows, and the new node of each of `leaves`.
+
+    Their samples are left as they are, and do not fit those stacks.
+    """
+    builder = TablesBuilder()
+    nodes = fold_stacks(tables, leaves, builder, inherited=False)
+    return evolve(tables, node_parent=builder.node_parent, node_frame=builder.node_frame), nodes
+
+
 def is_detail(frame: Frame) -> bool:
     """Whether it is native code that few readers know: the runtime's own, or without a name."""
     return frame.kind is FrameKind.NATIVE and (not frame.named or _role(frame) is not _Role.SHOWN)
+
+
+def is_system(frame: Frame) -> bool:
+    return _role(frame) is _Role.SYSTEM
+
+
+def _is_birth(frame: Frame) -> bool:
+    return frame.name == "BaseProcess._bootstrap" and (frame.file or "").endswith("/process.py")
 
 
 def _role(frame: Frame) -> _Role:

@@ -103,6 +103,12 @@ class Maker:
         return Profile._of(self.tables(mode, **fields))
 
 
+def section(report, title):
+    """The lines of a report's part, with single spaces."""
+    (block,) = (block for block in report.split("\n\n") if block.startswith(title))
+    return [" ".join(line.split()) for line in block.splitlines()[1:]]
+
+
 def rss(sizes_by_ms, process=MAIN):
     return RssTrack(process, tuple(EPOCH + ms * MS for ms in sizes_by_ms), (*sizes_by_ms.values(),))
 

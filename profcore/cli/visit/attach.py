@@ -10,7 +10,6 @@ from argparse import Namespace
 from types import SimpleNamespace
 from typing import IO
 
-from profcore.cli.terminal import progress
 from profcore.cli.visit.recording import Recording, in_folder_of
 from profcore.cli.visit.targets import Target, find
 from profcore.cli.visit.visit import Visit
@@ -24,6 +23,7 @@ from profcore.options import config, outputs, real
 from profcore.options.format_names import format_of
 from profcore.reader.parts import Parts
 from profcore.record.stderr import say
+from profcore.views.progress import progress
 
 _PART_NS = 5_000_000_000
 _LAG_NS = 1_000_000_000

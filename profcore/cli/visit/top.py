@@ -9,17 +9,18 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from profcore.analyze.run import Progress
-from profcore.cli.terminal import is_terminal, wants_color
+from profcore.cli.terminal import wants_color
 from profcore.cli.visit.attach import settings_of
 from profcore.cli.visit.recording import Recording, in_folder_of
 from profcore.cli.visit.targets import Target, find
 from profcore.cli.visit.visit import Visit
 from profcore.formats.report import hottest
-from profcore.formats.report.style import Style
+from profcore.formats.report.style import Style, checked_width
 from profcore.integrations.flags import recording_options
 from profcore.model.tables import Tables
 from profcore.options import real
 from profcore.record.stderr import say
+from profcore.views.progress import is_terminal
 from profcore.views.text import plural, printable
 from profcore.views.units import measure
 
@@ -33,7 +34,7 @@ _NO_WRAP, _WRAP = "\x1b[?7l", "\x1b[?7h"
 
 
 def _lines(target: Target, tables: Tables, limit: int) -> Iterator[str]:
-    style, total_ns = Style(wants_color()), sum(tables.samples.weight)
+    style, total_ns = Style(wants_color(), width=checked_width(None)), sum(tables.samples.weight)
     yield style.paint(f"pid {target.pid}  {printable(target.page.command, 200)}", "bold")
     contexts = [tables.contexts[index] for index in set(tables.samples.context)]
     threads = plural(len({(c.process.id, c.tid) for c in contexts}), "thread")
@@ -43,7 +44,7 @@ def _lines(target: Target, tables: Tables, limit: int) -> Iterator[str]:
     elapsed = f"in the last {tables.duration_ns / 1e9:.1f} s"
     if total_ns:
         yield f"{total_ns / 1e9:.2f} s of {measure(tables)} {elapsed}{share}, on {threads}"
-        yield from hottest(tables, limit, color=style.color)
+        yield from hottest(tables, limit, style)
     else:
         yield f"No thread ran {elapsed}. --mode wall, or profcore dump, shows where they wait."
 

@@ -19,6 +19,7 @@ from profcore.formats.profcore.sections import Allowance, SectionReader
 from profcore.model.heap import completed
 from profcore.model.tables import Tables
 from profcore.model.values import Diagnostic, Process, Stage
+from profcore.views.progress import advance
 from profcore.views.text import plural
 
 
@@ -45,6 +46,7 @@ class Loader:
         self._expected: tuple[int, int] | None = None
         for chunk in (chunks := Chunks(stream)):
             self._offer(chunk)
+            advance(len(chunk.body))
         if not self.loaded:
             is_cut = not (chunks.is_finished or chunks.stray_bytes or self.skipped)
             why = (

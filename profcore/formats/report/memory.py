@@ -4,14 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from profcore.formats.report.style import NAME_WIDTH, Style
+from profcore.formats.report.content import Content
+from profcore.formats.report.style import Style
 from profcore.model.heap import ALLOCATED, EVENTS, LIVE, PEAK, RESIDENT
 from profcore.model.series import Series, Unit
 from profcore.model.tables import Tables
 from profcore.model.values import Frame, FrameKind
 from profcore.views.functions import Function
 from profcore.views.memory import Amount, own_lines, peak_rss_text, unexplained_growth
-from profcore.views.text import printable, short_path, wrapped
+from profcore.views.text import printable, short_path
 
 _TITLES = {
     PEAK: "At the heap's peak",
@@ -22,7 +23,7 @@ _TITLES = {
 _SMALLEST_SHARE = 0.005
 
 
-def _events(tables: Tables) -> dict[str, Series]:
+def events_of(tables: Tables) -> dict[str, Series]:
     return {s.name: s for s in tables.series if s.name in EVENTS and s.unit is Unit.BYTES}
 
 
@@ -30,21 +31,22 @@ def head(tables: Tables) -> Iterator[str]:
     """The lines below the title."""
     if peak := peak_rss_text(tables):
         yield f"Peak RSS: {peak}"
-    events = _events(tables)
+    events = events_of(tables)
     words = {PEAK: "at its peak", LIVE: "still live", ALLOCATED: "allocated in all"}
     if parts := [f"{Amount.of(events[name])} {words[name]}" for name in words if name in events]:
         yield f"Heap: {', '.join(parts)}"
     if hint := unexplained_growth(tables):
-        yield from wrapped(hint, 0)
+        yield hint
 
 
-def line_tables(tables: Tables, color: bool, limit: int) -> Iterator[str]:
-    events = _events(tables)
+def line_tables(content: Content, style: Style) -> Iterator[str]:
+    tables = content.tables
+    events = events_of(tables)
     names = [PEAK, LIVE, *[RESIDENT] * bool(unexplained_growth(tables))]
     for name in [tables.samples.name] if tables.samples.is_event else names:
         if events.get(name):
-            yield from Style(color).heading(f"{_TITLES[name]}, by your own line")
-            yield from _rows(tables, events[name], Style(color), limit)
+            yield from style.heading(f"{_TITLES[name]}, by your own line")
+            yield from _rows(content, events[name], style)
 
 
 def place_of(frame: Frame) -> str:
@@ -53,8 +55,9 @@ def place_of(frame: Frame) -> str:
     return Function.of(frame).place
 
 
-def _rows(tables: Tables, series: Series, style: Style, limit: int) -> Iterator[str]:
-    lines, total = own_lines(tables, series), sum(series.weight)
+def _rows(content: Content, series: Series, style: Style) -> Iterator[str]:
+    tables, limit = content.tables, content.options.limit
+    lines, total = own_lines(tables, series, content.own), sum(series.weight)
     top = [line for line in lines[:limit] if line[1].size >= total * _SMALLEST_SHARE]
     cells = [(str(amount), place_of(frame), printable(frame.name, 40)) for frame, amount in top]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
@@ -62,7 +65,7 @@ def _rows(tables: Tables, series: Series, style: Style, limit: int) -> Iterator[
         text = tables.sources.get(frame.file or "", {}).get(frame.line or 0, "").strip()
         figures = f"  {size:>{widths[0]}} {amount.size / total:6.1%}"
         place = style.paint(place.ljust(widths[1]), "dim")
-        yield f"{figures}  {place}  {name:{widths[2]}}  {printable(text, NAME_WIDTH)}".rstrip()
+        yield f"{figures}  {place}  {name:{widths[2]}}  {printable(text)}".rstrip()
     if rest := lines[len(top) :]:
         size = str(Amount(sum(amount.size for _, amount in rest), 0))
         yield style.paint(f"  {size:>{max(widths[:1], default=0)}} in {len(rest):,} more", "dim")

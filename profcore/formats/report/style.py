@@ -1,28 +1,35 @@
-"""Colours and columns of figures."""
+"""Colours, columns of figures, and the width of lines."""
 
 from __future__ import annotations
 
+import re
+import shutil
 from collections.abc import Sequence
 
 from attrs import frozen
 
 from profcore.errors import ConfigError
+from profcore.formats.report.tree import STATES
 from profcore.model.series import Unit
 from profcore.model.values import FrameKind, State
 from profcore.views.functions import Function
-from profcore.views.text import printable
+from profcore.views.text import WIDTH, columns, head, printable
 from profcore.views.units import Scale
 
-STATES = (State.RUNNING, State.WAITING, State.GIL)
-NAME_WIDTH = 100
+NARROWEST = 60
 
+_COLOUR = re.compile("(\x1b\\[\\d+m)")
 _CODES = {"bold": 1, "dim": 2, "red": 31, "green": 32, "yellow": 33, "magenta": 35, "cyan": 36}
 _KIND_COLOURS = {FrameKind.NATIVE: "cyan", FrameKind.KERNEL: "magenta", FrameKind.NOTE: "yellow"}
 
 
-def check_limit(limit: int) -> None:
-    if not isinstance(limit, int) or limit < 1:
-        raise ConfigError(f"limit must be a whole number of at least 1, not {limit!r}")
+def checked_width(width: int | None) -> int:
+    """Without one, the terminal's."""
+    if width is None:
+        return max(shutil.get_terminal_size((WIDTH, 0)).columns, NARROWEST)
+    if not isinstance(width, int) or width < NARROWEST:
+        raise ConfigError(f"width must be a whole number of at least {NARROWEST}, not {width!r}")
+    return width
 
 
 @frozen
@@ -33,13 +40,31 @@ class Style:
     unit: Unit = Unit.SECONDS
     states: tuple[State, ...] = ()
     """The states that get a column of their own."""
+    width: int = WIDTH
+    full_names: bool = False
+    """No name is shortened, and no line is cut."""
+
+    def room_after(self, start: str) -> int:
+        return 10**6 if self.full_names else self.width - columns(_COLOUR.sub("", start))
+
+    def fitted(self, line: str) -> str:
+        """Cut at the width, with its colours intact."""
+        if self.room_after(line) >= 0:
+            return line
+        pieces, kept = _COLOUR.split(line), head(_COLOUR.sub("", line), self.width)
+        for index in range(0, len(pieces), 2):
+            pieces[index], kept = kept[: len(pieces[index])], kept[len(pieces[index]) :]
+        return "".join(pieces)
 
     def paint(self, text: str, colour: str | None) -> str:
         return f"\x1b[{_CODES[colour]}m{text}\x1b[0m" if self.color and colour and text else text
 
     def function(self, function: Function) -> str:
-        name = self.paint(printable(function.name, NAME_WIDTH), _KIND_COLOURS.get(function.kind))
-        return f"{name}  {self.paint(function.place, 'dim')}" if function.place else name
+        return self.named(function.kind, printable(function.name, WIDTH), function.place)
+
+    def named(self, kind: FrameKind, name: str, place: str) -> str:
+        name = self.paint(name, _KIND_COLOURS.get(kind))
+        return f"{name}  {self.paint(place, 'dim')}" if place else name
 
     @property
     def scale(self) -> Scale:

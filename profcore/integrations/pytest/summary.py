@@ -16,6 +16,7 @@ from profcore.model.values import Frame, FrameKind, State
 from profcore.profiles import Profile
 from profcore.views.functions import Function
 from profcore.views.memory import Amount, own_lines
+from profcore.views.own import OwnCode
 from profcore.views.plumbing import fold_stacks
 from profcore.views.quality import quality_of
 from profcore.views.stacks import STATE_NOTES
@@ -59,14 +60,14 @@ def peaks(profile: Profile, tests: Container[str], top: int, *, color: bool) -> 
         if window.memory and window.name is not None and window.name in tests:
             windows[window.name].append(window)
     tables, style = profile._tables, Style(color)
-    parts = ((nodeid, select_windows(tables, own)) for nodeid, own in windows.items())
+    parts = ((nodeid, select_windows(tables, its)) for nodeid, its in windows.items())
     found = ((nodeid, part.find(PEAK), part.find(LIVE)) for nodeid, part in parts)
     events = ((n, peak, live) for n, peak, live in found if peak is not None and live is not None)
-    lines = []
+    lines, own = [], OwnCode(tables)
     for nodeid, peak, live in nlargest(top, events, key=lambda event: sum(event[1].weight)):
         name = style.paint(printable(nodeid, 200), "bold")
         lines.append(f"{Amount.of(peak)!s:>17} {Amount.of(live)!s:>17}  {name}")
-        for rank, (frame, amount) in enumerate(own_lines(tables, peak)[:_PLACES]):
+        for rank, (frame, amount) in enumerate(own_lines(tables, peak, own)[:_PLACES]):
             if (share := amount.size / sum(peak.weight)) >= _SMALLEST_SHARE or not rank:
                 place = style.paint(place_of(frame), "dim")
                 lines.append(f"{share:41.0%}  {printable(frame.name, 60)}  {place}")

@@ -3,6 +3,8 @@
 import json
 import os
 import pty
+import re
+import sys
 from contextlib import suppress
 from pathlib import Path
 from urllib.parse import unquote
@@ -201,6 +203,18 @@ def test_long_work_shows_progress_and_erases_it(run):
     shown = on_a_terminal(run, PROFCORE, "convert", "pipe", "out.txt")
     writer.finish()
     assert "reading pipe (" in shown and shown.endswith("\r\x1b[K")
+
+
+def test_load_shows_how_much_it_has_read_on_a_terminal_alone(run):
+    slowly = (
+        "import time, profcore; from profcore.formats.profcore.version2 import Loader as L; "
+        "tables = L.tables; L.tables = lambda s: time.sleep(0.8) or tables(s); "
+        "profcore.load('app.profcore')"
+    )
+    assert re.search(
+        r"reading app.profcore \([1-9]\d%, ", on_a_terminal(run, sys.executable, "-c", slowly)
+    )
+    assert run.python("-c", slowly).stderr == ""
 
 
 @pytest.mark.parametrize("words", ["report app.profcore", "convert app.profcore - -f folded"])

@@ -18,9 +18,8 @@ from profcore.errors import FormatError
 from profcore.formats.profcore import file, framing
 from profcore.formats.profcore.chunks import END, HEADER, ChunkWriter
 from profcore.formats.profcore.file import from_bytes
-from profcore.formats.report import report
 from profcore.model.series import Series
-from profcore.profiles import load, read_info
+from profcore.profiles import Profile, load, read_info
 
 OF_A_WRITER = 3
 
@@ -171,8 +170,8 @@ def test_a_file_that_lacks_chunks_does_not_pass_for_a_program_that_waited():
     maker = Maker().add("f", 1)
     window = evolve(maker.tables().windows[0], end_ns=EPOCH + 10**9)
     data = HEADER + ChunkWriter().chunk(maker.tables(windows=(window,)))
-    assert "ran for only" in report(from_bytes(data + END))
-    assert "ran for only" not in report(from_bytes(data))
+    assert "ran for only" in Profile._from_bytes(data + END).report()
+    assert "ran for only" not in Profile._from_bytes(data).report()
 
 
 @pytest.mark.parametrize(

@@ -1,3 +1,5 @@
+import io
+import json
 import random
 
 import pytest
@@ -96,3 +98,66 @@ def test_a_diff_is_saved_as_a_page_or_as_text(tmp_path):
     assert (tmp_path / "d.txt").read_text() == result.report() + "\n"
     with pytest.raises(ConfigError, match=r"\.html or \.txt"):
         result.save(tmp_path / "d.folded")
+
+
+def runs(*pairs):
+    """Each has `work` and `load` for so many milliseconds."""
+    return [
+        Maker()
+        .add("main work", 0.1, count=10 * work)
+        .add("main load", 0.1, count=10 * load)
+        .profile()
+        for work, load in pairs
+    ]
+
+
+def test_several_runs_are_compared_by_their_means_and_their_spread_is_noise():
+    before = runs((100, 100), (100, 160), (100, 130))
+    after = runs((140, 180), (140, 120), (140, 180))
+    assert "load" in [change.name for change in diff(before[0], after[0]).regressions()]
+    comparison = diff(before, iter(after))
+    work, load = (next(c for c in comparison.changes if c.name == n) for n in ("work", "load"))
+    assert (work.own.before, work.own.after) == pytest.approx((0.1, 0.14))
+    assert (load.own.before, load.own.after) == pytest.approx((0.13, 0.16))
+    assert [change.name for change in comparison.regressions()] == ["work"]
+    assert "6,900 samples in 3 runs before" in comparison.report()
+    assert not diff(before, before[0]).regressions()
+
+
+def test_a_page_of_several_runs_can_be_saved_to_an_open_file():
+    diff(runs((1, 2), (2, 1)), runs((3, 3))).save(file := io.BytesIO(), "html")
+    assert file.getvalue().startswith(b"<!")
+
+
+@pytest.mark.parametrize(
+    "ignore", ["load", "lo*", ["other", "load"], "other, load", "io.py", "Reader.load"]
+)
+def test_ignored_code_is_left_out_with_all_that_it_calls(ignore):
+    before, after = (
+        Maker()
+        .add("main", 100)
+        .add(["main", python("Reader.load", file="/src/io.py"), "parse"], 1, count=n)
+        .profile()
+        for n in (100, 900)
+    )
+    assert diff(before, after).regressions()
+    comparison = diff(before, after, ignore=ignore)
+    assert (comparison.total.delta, comparison.regressions()) == (0, ())
+    assert "0.100 s before and 0.900 s after" in comparison.report()
+
+
+def test_a_name_to_ignore_that_nothing_has_is_said():
+    assert "Nothing is left out for 'lod'" in diff(*runs((1, 1), (1, 1)), ignore="lod").report()
+
+
+def test_the_command_takes_several_runs_and_prints_json(cli):
+    names = [f"{side}{n}.profcore" for side in ("old", "new") for n in (1, 2, 3)]
+    for name, profile in zip(names, runs(*[(100, 50)] * 3, *[(200, 90)] * 3), strict=True):
+        profile.save(name)
+    flags = "--fail-above", "5", "--json", "--ignore", "load"
+    data = json.loads(cli("diff", *names[:3], "--after", *names[3:], *flags, status=1).stdout)
+    assert data["samples"] == {"before": [1000] * 3, "after": [2000] * 3}
+    assert (data["total"]["delta"], data["left_out"]["load"]["after"]) == pytest.approx((0.1, 0.09))
+    assert data["failed"] and [row["name"] for row in data["regressions"]] == ["work", "main"]
+    assert "--before FILE" in cli("diff", *names, status=2).stderr
+    assert "twice" in cli("diff", "--before", *names[:1] * 2, "--after", names[3], status=2).stderr

@@ -8,8 +8,7 @@ from helpers.made import Maker, python
 
 from profcore.errors import ProfcoreError
 from profcore.formats.html import page
-from profcore.formats.report import report
-from profcore.formats.report.tree import Calls
+from profcore.formats.report import tree
 from profcore.views.sums import joined, sums_of
 
 
@@ -43,11 +42,11 @@ def test_a_sum_may_pass_64_bits():
 
 @pytest.mark.parametrize("seed", range(10))
 def test_stopping_at_small_functions_changes_no_line_of_the_report(seed, monkeypatch):
-    tables = varied(seed).tables("wall")
+    profile = varied(seed).profile("wall")
     options = [{"min_percent": p, "group_by": g} for p in (3, 10) for g in (None, "thread")]
-    short = [report(tables, **each) for each in options]
-    monkeypatch.setattr(Calls, "_ends", lambda calls, _: range(len(calls.tables.node_frame)))
-    assert short == [report(tables, **each) for each in options]
+    short = [profile.report(**each) for each in options]
+    monkeypatch.setattr(tree, "_ends", lambda tables, *_: range(len(tables.node_frame)))
+    assert short == [profile.report(**each) for each in options]
 
 
 @pytest.mark.parametrize("unused", ["frame", "node", "context", "source"])

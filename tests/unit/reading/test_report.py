@@ -2,7 +2,7 @@ import re
 
 import pytest
 from attrs import evolve
-from helpers.made import MAIN, MS, Maker, child, everything, native, python, window
+from helpers.made import MAIN, MS, Maker, child, everything, native, python, section, window
 
 from profcore.errors import ConfigError
 from profcore.model.values import Diagnostic, Frame, FrameKind, Stage
@@ -10,12 +10,6 @@ from profcore.profiles import Profile
 from profcore.views.stacks import Stacks
 
 LIBC = "/usr/lib/libc.so.6"
-
-
-def section(report, title):
-    """Its lines, with single spaces."""
-    (block,) = (block for block in report.split("\n\n") if block.startswith(title))
-    return [" ".join(line.split()) for line in block.splitlines()[1:]]
 
 
 def cpython(*names):
@@ -97,7 +91,12 @@ def test_small_details_of_the_runtime_are_left_out_of_the_tree():
 
 def test_hot_lines_show_their_source():
     maker = Maker().add(["main", python("f", 7), native("g")], 300).add("main", 100)
-    report = maker.profile(sources={"/src/app.py": {7: "    return g(x)"}}).report()
+    profile = maker.profile(sources={"/src/app.py": {7: "    return g(x)"}})
+    assert section(profile.report(), "Your lines")[1:] == [
+        "0.400 100.0% app.py:2 in main",
+        "0.300 75.0% app.py:7 0.300 g return g(x)",
+    ]
+    report = profile.report(libraries=True)
     assert section(report, "Hottest lines")[0] == "0.300 75.0% app.py:7 f return g(x)"
     assert section(report, "Hottest Python")[2] == "0.100 25.0% 0.400 100.0% main app.py:1"
     assert section(report, "Hottest native")[1] == "0.300 75.0% 0.300 75.0% g libwork.so"
@@ -118,13 +117,6 @@ def test_a_very_deep_stack_stays_short_and_keeps_its_leaf(stack):
 def test_a_shared_decorator_is_not_taken_for_recursion():
     lines = section(Maker().add("wrapper outer wrapper inner").profile().report(), "Call tree")
     assert [line.split()[-2] for line in lines] == ["wrapper", "outer", "wrapper", "inner"]
-
-
-def test_a_chain_of_calls_within_a_library_is_one_line():
-    chain = [python(f"step{n}", file="/v/site-packages/pkg/core.py") for n in range(6)]
-    profile = Maker().add(["main", *chain, "callback"]).profile()
-    assert section(profile.report(), "Call tree")[2].endswith("[5 frames in pkg]")
-    assert len(section(profile.report(plumbing=True), "Call tree")) == 8
 
 
 def test_identical_workers_share_a_line():

@@ -1,0 +1,56 @@
+"""Where a user saves: a path, or an open binary file."""
+
+from __future__ import annotations
+
+import io
+import os
+from collections.abc import Iterable
+from typing import Protocol, TypeGuard, cast
+
+from profcore.errors import ConfigError
+from profcore.formats.atomic import write_file
+from profcore.options.format_names import FORMATS
+
+
+class BinaryFile(Protocol):
+    def write(self, data: bytes, /) -> object: ...
+
+
+Destination = str | os.PathLike[str] | BinaryFile
+
+
+def is_path(destination: object) -> TypeGuard[str | os.PathLike[str]]:
+    return isinstance(destination, str | bytes | os.PathLike)
+
+
+def name_of(destination: Destination, format: str | None) -> str:
+    """The name whose suffix may tell the format. It refuses what cannot be written to."""
+    if is_path(destination):
+        return os.fsdecode(destination)
+    if not hasattr(destination, "write"):
+        raise ConfigError(f"save needs a path or an open binary file, not {destination!r}")
+    if isinstance(getattr(destination, "file", destination), io.TextIOBase):  # as tempfile wraps it
+        raise ConfigError('the file is open for text: open it with "wb", or give its .buffer')
+    name = getattr(destination, "name", None)
+    if format is None and not is_path(name):
+        raise ConfigError(
+            f"the file has no name to tell a format: give one of {', '.join(FORMATS)}"
+        )
+    return os.fsdecode(name) if is_path(name) else ""
+
+
+def is_plain(destination: Destination) -> bool:
+    """Whether the bytes reach the disk as they are. An open file may be one of gzip's."""
+    return is_path(destination) or isinstance(destination, io.BufferedWriter | io.FileIO)
+
+
+def write(destination: Destination, chunks: Iterable[bytes], *, private: bool = False) -> None:
+    """An open file stays open."""
+    if is_path(destination):
+        write_file(destination, chunks, private=private)
+        return
+    file = cast(BinaryFile, destination)
+    for chunk in chunks:
+        # A file without a buffer may take only a part.
+        while isinstance(count := file.write(chunk), int) and count < len(chunk):
+            chunk = chunk[count:]
