@@ -12,6 +12,7 @@ import profcore
 
 FRAME = "kind name named file line library first_line interpreter"
 SAMPLE = "time_ns weight_ns pid tid thread_name state complete task"
+FIGURES = r"^ *([\d,.]+) .*?([\d.]+%)"
 RECORDS = {
     "processes": "id pid parent_pid host command parent_id worker",
     "libraries": "path build_id pids",
@@ -31,7 +32,7 @@ def digest(profile):
 
 def _call_tree(report):
     """Its first figures, without the words around them."""
-    return re.findall(r"^ *([\d,.]+) .*?([\d.]+%)", report, re.M)[:5]
+    return re.findall(FIGURES, report, re.M)[:5]
 
 
 def answers(profile):

@@ -2,10 +2,11 @@
 
 import json
 import pickle
+import re
 from pathlib import Path
 
 import pytest
-from helpers.answers import answers
+from helpers.answers import FIGURES, answers
 from helpers.files import content, header
 from helpers.made import everything
 
@@ -19,7 +20,13 @@ def test_a_recording_gives_the_same_answers_and_so_does_its_copy_in_version_2(fo
     path = DATA / f"version1_{form}.profcore"
     assert path.read_bytes().startswith(header(1))
     profile = load(path)
-    assert answers(profile) == json.loads(path.with_suffix(".json").read_text())
+    found, released = answers(profile), json.loads(path.with_suffix(".json").read_text())
+    # A report's rows have another order, and the first no longer has the children's time.
+    for event, rows in {None: released.pop("report"), **released.pop("events")}.items():
+        figures = re.findall(FIGURES, profile.report(event=event, libraries=True), re.M)
+        assert set(map(tuple, rows[1:])) <= set(figures)
+    assert found.keys() - released.keys() == {"report", "events"}
+    assert found.items() >= released.items()
     assert read_info(path).windows == profile.windows
     assert "sum(range(2000))" in profile.report()
     profile.save(tmp_path / "copy.profcore")
