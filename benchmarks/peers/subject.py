@@ -11,6 +11,7 @@ from pathlib import Path
 sys.path.insert(0, os.path.dirname(os.path.abspath(__file__)))
 
 import heap
+import pools
 import workloads
 from profilers import PROFILERS
 
@@ -29,9 +30,10 @@ class Requests:
         self.profiler = profiler
 
     def prepare(self, workload):
-        self.work = (workloads.WORKLOADS | heap.WORKLOADS)[workload]()
+        self.work = (workloads.WORKLOADS | heap.WORKLOADS | pools.WORKLOADS)[workload]()
         # Each processor has neighbours of its own, so twins with one thread use the same one.
-        self.processors = PROCESSORS if workload in workloads.PARALLEL else {min(PROCESSORS)}
+        is_parallel = workload in (*workloads.PARALLEL, *pools.WORKLOADS)
+        self.processors = PROCESSORS if is_parallel else {min(PROCESSORS)}
         self.work()
 
     def repeat_for(self, seconds):

@@ -15,20 +15,20 @@
 #define FEW_THREADS 8
 #define PAUSE_PER_THREAD (50 * PC_MICROSECOND)
 #define SPARE_FRAMES 32
-#define CACHES 8
+#define ROOMS 8
 
 struct pc_callers pc_callers;
 
-/* Too large for a worker's stack. Untouched pages cost nothing. */
-static struct pc_page_cache caches[CACHES];
-static _Atomic bool cache_is_taken[CACHES];
+/* Untouched pages cost nothing. */
+static struct pc_walk_room rooms[ROOMS];
+static _Atomic bool room_is_taken[ROOMS];
 
 static void walk(struct pc_python_walk *python, const struct pc_slot *slot, uint64_t state) {
     python->end = PC_PYTHON_TORN;
-    for (int i = 0; i < CACHES; i++) {
-        if (!atomic_exchange(&cache_is_taken[i], true)) {
-            pc_python_walk_caller(python, state, slot->is_main ? 0 : slot->tid, &caches[i]);
-            cache_is_taken[i] = false;
+    for (int i = 0; i < ROOMS; i++) {
+        if (!atomic_exchange(&room_is_taken[i], true)) {
+            pc_python_walk_caller(python, state, slot->is_main ? 0 : slot->tid, &rooms[i]);
+            room_is_taken[i] = false;
             return;
         }
     }
@@ -121,6 +121,6 @@ bool pc_callers_capture(struct pc_slot *own, int64_t now, int64_t cpu_ns) {
 
 PC_RESET_AFTER_FORK(callers) {
     pc_callers.are_wanted = false;
-    for (int i = 0; i < CACHES; i++)
-        cache_is_taken[i] = false;
+    for (int i = 0; i < ROOMS; i++)
+        room_is_taken[i] = false;
 }

@@ -304,20 +304,21 @@ void pc_python_walk_other(struct pc_python_walk *out, uint64_t thread_state, boo
 }
 
 void pc_python_walk_caller(struct pc_python_walk *out, uint64_t thread_state, int tid,
-                           struct pc_page_cache *pages) {
-    PyThreadState state;
-    PyObject **top_after;
+                           struct pc_walk_room *room) {
+    _Static_assert(sizeof(PyThreadState) <= sizeof room->state, "the copy must fit");
+    PyThreadState *state = (PyThreadState *)room->state;
     begin(out);
-    pc_page_cache_clear(pages, pc_read_in_handler);
-    if (!pc_python_is_readable || !pc_read_in_handler(thread_state, &state, sizeof state) ||
-        (tid && state.native_thread_id != (unsigned long)tid))
+    pc_page_cache_clear(&room->pages, pc_read_in_handler);
+    if (!pc_python_is_readable || !pc_read_in_handler(thread_state, state, sizeof *state) ||
+        (tid && state->native_thread_id != (unsigned long)tid))
         return;
     walk((struct walker){.out = out,
-                         .state = &state,
+                         .state = state,
                          .state_address = thread_state,
-                         .must_reach_base = has_frames_in_chunk(&state),
-                         .pages = pages});
-    uint64_t top = thread_state + offsetof(PyThreadState, datastack_top);
-    if (!pc_read_in_handler(top, &top_after, sizeof top_after) || top_after != state.datastack_top)
+                         .must_reach_base = has_frames_in_chunk(state),
+                         .pages = &room->pages});
+    PyObject **top;
+    uint64_t address = thread_state + offsetof(PyThreadState, datastack_top);
+    if (!pc_read_in_handler(address, &top, sizeof top) || top != state->datastack_top)
         *out = (struct pc_python_walk){out->frames, out->capacity, .end = PC_PYTHON_TORN};
 }

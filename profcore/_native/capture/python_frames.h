@@ -29,6 +29,12 @@ struct pc_python_walk {
     uint64_t gc_frame; /* the frame that set off a garbage collection, or 0 */
 };
 
+/* For copies that are too large for the stack of a signal handler. */
+struct pc_walk_room {
+    struct pc_page_cache pages;
+    max_align_t state[64];
+};
+
 /* Signal-safe. The calling thread's frames. [stack_low, stack_top) is its live C stack, if known.
  * `may_call` allows process_vm_readv; without it, a frame that is not provably mapped tears the
  * walk. */
@@ -40,7 +46,7 @@ void pc_python_walk_other(struct pc_python_walk *walk, uint64_t thread_state, bo
 /* Signal-safe. The frames of a thread that is in a native call; one that calls or returns meanwhile
  * tears the walk. It finds none if `tid` is given and the state has passed to another thread. */
 void pc_python_walk_caller(struct pc_python_walk *walk, uint64_t thread_state, int tid,
-                           struct pc_page_cache *pages);
+                           struct pc_walk_room *room);
 
 /* With the GIL. Tells which frame set off the garbage collection that runs now; 0 at its end. */
 void pc_python_set_gc_frame(uint64_t thread_state, uint64_t frame);

@@ -4,6 +4,8 @@ from pathlib import Path
 
 import pytest
 from helpers.compiling import compile_library
+from helpers.made import section
+from helpers.paths import ROOT
 from helpers.tolerances import about
 
 import profcore
@@ -84,3 +86,12 @@ def test_spinning_after_a_call_is_not_the_next_lines(run):
     profile = run.record("data @ data; burn(0.2)", setup=setup, OPENBLAS_NUM_THREADS=2).profile
     assert profile.total(SPINNING) > 0.005
     assert profile.total("burn") == about(0.2)
+
+
+def test_the_readmes_job_has_a_report_of_one_screen_that_opens_with_its_lines(run):
+    example = ROOT / "examples" / "polars_orders.py"
+    report = run.python(example, PROFCORE="1", POLARS_MAX_THREADS=2).stdout
+    assert len(report.splitlines()) < 70 and max(map(len, report.splitlines())) <= 100
+    rows = section(report, "Your lines")[1:]
+    assert all("polars_orders.py:" in row for row in rows)
+    assert all(any(call in row for row in rows) for call in ("DataFrame.sort", "GroupBy.agg"))
