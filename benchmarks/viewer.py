@@ -75,7 +75,9 @@ def generate(samples, stacks):
 
 def measure_viewer(path):
     with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
+        browser = playwright.chromium.launch(
+            executable_path=shutil.which("chromium"), args=["--host-resolver-rules=MAP * ~NOTFOUND"]
+        )
         loads = []
         for _ in range(LOADS):
             for context in browser.contexts:

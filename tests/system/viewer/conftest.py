@@ -135,7 +135,9 @@ class Viewer:
 def browser():
     chromium = require("chromium")
     with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=chromium)
+        # Chromium's own services would look up their hosts.
+        offline = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
+        browser = playwright.chromium.launch(executable_path=chromium, args=[offline])
         yield browser
         browser.close()
 
