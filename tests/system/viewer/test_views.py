@@ -1,6 +1,7 @@
 """The flame graph, the call tree, the functions and the page around them."""
 
 import html
+import re
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
@@ -33,7 +34,8 @@ def test_recorded_program_shows_its_threads_and_source(show, run):
     assert viewer.texts("#details .entry")[0].startswith("Thread archiver")
     viewer.press("Enter")
     assert viewer.flame_name(0.5, 1) == "archive"
-    assert viewer.text("#tooltip .figures") == viewer.text("#details .figures")
+    for figures in viewer.texts(".figures"):
+        assert re.fullmatch(r"Total (.+) Self \1", figures)
 
 
 def test_flame_graph_lays_out_callees_by_weight(show):
