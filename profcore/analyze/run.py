@@ -295,7 +295,12 @@ class Run:
             if spool.name not in coverages and _may_have_lost_windows(spool):
                 losses.find_missing_records(spool, None, [span], diagnostics)
         import_files(perf, series)
-        workers.attach(series)
+        try:
+            workers.attach(series)
+        except MemoryError:
+            raise
+        except Exception as error:  # The rest of the workers' stacks stay their own.
+            diagnostics.add(causes.failed_analysis(self.directory.top, error))
         namer.keep_only(self._read_ns)
         self._explain_names(namer, diagnostics)
 

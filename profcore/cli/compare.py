@@ -52,7 +52,7 @@ def diff(flags: Namespace) -> int:
     with progress("comparing"):
         comparison = profcore.diff(old, new, ignore=flags.ignore)
         if flags.output is not None:
-            comparison.save(flags.output)
+            comparison.save(flags.output, source=flags.source)
     verdict = None if flags.fail_above is None else _regression(comparison, flags.fail_above)
     if flags.json:
         grown = comparison.regressions(flags.fail_above or 0)

@@ -108,7 +108,12 @@ def _add_saving(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("-f", "--format", help=f"whatever the suffix, one of: {', '.join(FORMATS)}")
     add("--plumbing", action="store_true", help="keep the interpreter's call machinery")
-    add("--no-source", dest="source", action="store_false", help="leave out source text")
+    _add_source(parser)
+
+
+def _add_source(parser: ArgumentParser) -> None:
+    text = "leave out source text"
+    parser.add_argument("--no-source", dest="source", action="store_false", help=text)
 
 
 def _add_path(parser: ArgumentParser, *names: str, **options: Any) -> None:
@@ -135,7 +140,7 @@ def _report(parser: ArgumentParser) -> None:
     add = parser.add_argument
     groups = "a tree for each process, window, thread, task, host or worker, or value of a label"
     add("--group-by", type=str.strip, metavar="NAME", help=groups)
-    add("--min-percent", type=_percent, default=1.0, metavar="PERCENT", help="hide smaller calls")
+    add("--min-percent", type=_percent, metavar="PERCENT", help="all calls of this share or more")
     _add_limit(parser, 10)
     _add_names(parser, "--own", "a package, file or folder that is yours, though it is installed")
     _add_names(parser, "--not-own", "one that is a library, though it is not")
@@ -185,6 +190,7 @@ def _diff(parser: ArgumentParser) -> None:
     text = "take the span of the first profile this much earlier"
     parser.add_argument("--earlier", type=_seconds, metavar="LENGTH", help=text)
     _add_output(parser, "also write a flame graph (.html) or text (.txt)")
+    _add_source(parser)
     parser.add_argument(
         "--fail-above",
         type=_percent,

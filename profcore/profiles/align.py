@@ -47,7 +47,15 @@ def align(runs: Sequence[Tables]) -> list[Tables]:
     for run in reversed(runs):
         names = _names_by_path(run)
         moved = _match_paths(names, known)
-        aligned.append(evolve(run, frames=[convert(f, moved) for f in run.frames], locate=None))
+        aligned.append(
+            evolve(
+                run,
+                frames=[convert(frame, moved) for frame in run.frames],
+                sources={moved.get(path, path): texts for path, texts in run.sources.items()},
+                private_sources=frozenset(moved.get(path, path) for path in run.private_sources),
+                locate=None,
+            )
+        )
         known = {moved.get(path, path): its for path, its in names.items()} | known
     return aligned[::-1]
 

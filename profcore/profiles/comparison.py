@@ -67,8 +67,11 @@ class Diff:
         style = Style(color, width=checked_width(width), full_names=full_names)
         return "\n".join(diff_report.lines(self.total, self.changes, self._sides, limit, style))
 
-    def save(self, path: Destination, format: str | None = None) -> None:
-        """Writes a differential flame graph (`.html`) or the report (`.txt`)."""
+    def save(self, path: Destination, format: str | None = None, *, source: bool = True) -> None:
+        """Writes a differential flame graph (`.html`) or the report (`.txt`).
+
+        `source=False` leaves out the text of source lines.
+        """
         name = name_of(path, format)
         try:
             format = format_of(name, format)
@@ -79,7 +82,8 @@ class Diff:
                 from profcore.formats.html.page import render_diff
 
                 sides = (_mean_run(side) for side in (self._sides.before, self._sides.after))
-                text = render_diff(*map(with_masked_commands, sides))
+                shown = (side if source else evolve(side, sources={}) for side in sides)
+                text = render_diff(*map(with_masked_commands, shown))
         elif format == "txt":
             text = self.report(width=WIDTH) + "\n"
         else:

@@ -247,7 +247,7 @@ class Profile:
         *,
         group_by: str | None = None,
         event: str | None = None,
-        min_percent: float = 1.0,
+        min_percent: float | None = None,
         limit: int = 10,
         own: Names = (),
         not_own: Names = (),
@@ -261,9 +261,10 @@ class Profile:
         """Your own lines, a call tree, the hottest functions, and the profile's quality.
 
         `group_by` gives a tree to each `process` or `window`, or to each value of a label such as
-        `thread`. `event` shows one of `events` in place of time. The tree leaves out calls below
-        `min_percent`, and tables end after `limit` rows. `own` and `not_own` name packages or
-        paths that are yours, or not. `python_only` counts native time as its Python caller's.
+        `thread`. `event` shows one of `events` in place of time. The tree has all calls from
+        `min_percent` on or, without that, those from 1% on that fit a screen. Tables end after
+        `limit` rows. `own` and `not_own` name packages or paths that are yours, or not.
+        `python_only` counts native time as its Python caller's.
 
         `libraries` shows the calls inside libraries, and `plumbing` also the interpreter's call
         machinery and idle threads. Lines fit `width`, or the terminal, unless `full_names` is set.

@@ -111,7 +111,10 @@ class Outline:
             elif kind is _Kind.SILENT and (above != ROOT or parent in runs):
                 runs[node] = runs.get(parent, _NEW)
             else:
-                runs[node] = self._extended(runs.get(parent, _NEW), node, kind)
+                run = self._extended(runs.get(parent, _NEW), node, kind)
+                # A thread's first function is the one to know it by, whatever its name.
+                is_first = parent == ROOT and kind is _Kind.PYTHON
+                runs[node] = run._replace(may_yield=False) if is_first else run
             shown[node] = above
         return {
             leaf: self._closed(shown[leaf], runs[leaf]) if leaf in runs else shown[leaf]

@@ -11,6 +11,7 @@ from functools import cache
 from profcore.errors import ConfigError
 from profcore.model.tables import ROOT, Tables
 from profcore.model.values import Frame, FrameKind
+from profcore.options import real
 from profcore.views.text import import_path, is_installed
 
 Names = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
@@ -25,7 +26,7 @@ def checked_names(option: str, names: Names) -> tuple[str, ...]:
     """A text may list several, with commas."""
     listed = [names] if isinstance(names, str | os.PathLike) else names
     try:
-        texts = [os.fsdecode(name) for name in listed]
+        texts = [real.fsdecode(name) for name in listed]
     except TypeError:
         raise ConfigError(f"{option} must be names of packages or paths, not {names!r}") from None
     parts = (part for text in texts for part in ([text] if "/" in text else text.split(",")))
@@ -108,4 +109,8 @@ class OwnCode:
 def package_of(path: str | None) -> str:
     """The top-level package of an installed file, or the folder of any other."""
     imported = import_path(path or "")
-    return imported.partition("/")[0].partition(".")[0] if imported else os.path.dirname(path or "")
+    return (
+        imported.partition("/")[0].partition(".")[0]
+        if imported
+        else (path or "").rpartition("/")[0]
+    )

@@ -1,9 +1,10 @@
 """Folds away the frames that only get a call from one place to another.
 
-Always folded: start-up code, thread bootstrap, runpy and the import machinery. A sequence of the
-interpreter's own frames, or of a foreign-function layer, is folded when it leads to Python code or
-into another library. When it ends the stack, or ends in the C library or the kernel, it is the work
-itself, such as a sort, and its first and last telling frames stay.
+Always folded: start-up code, thread bootstrap, runpy, the import machinery, and what a worker of
+`multiprocessing` inherits. A sequence of the interpreter's own frames, or of a foreign-function
+layer, is folded when it leads to Python code or into another library. When it ends the stack, or
+ends in the C library or the kernel, it is the work itself, such as a sort, and its first and last
+telling frames stay.
 """
 
 from __future__ import annotations
@@ -65,13 +66,10 @@ _Pending = tuple[tuple[int, ...], tuple[int, ...]]
 _NOTHING: _Pending = (), ()
 
 
-def fold_stacks(
-    tables: Tables, leaves: Iterable[int], builder: TablesBuilder, *, inherited: bool = True
-) -> Sequence[int]:
+def fold_stacks(tables: Tables, leaves: Iterable[int], builder: TablesBuilder) -> Sequence[int]:
     """At the index of each leaf, the node in `builder` of its folded stack, which is never empty.
 
-    The new nodes hold indexes into `tables.frames`, not into the builder's frames. Unless
-    `inherited`, a forked worker's stack begins at its own first function.
+    The new nodes hold indexes into `tables.frames`, not into the builder's frames.
     """
     leaves = leaves if isinstance(leaves, set) else set(leaves)
     frames, parents, indexes, add = (
@@ -80,9 +78,7 @@ def fold_stacks(
         tables.node_frame,
         builder.node,
     )
-    role_of = cache(
-        lambda i: _Role.BIRTH if not inherited and _is_birth(frames[i]) else _role(frames[i])
-    )
+    role_of = cache(lambda index: _role(frames[index]))
     plain = _Role.SHOWN  # A member of an Enum is slow to look up.
 
     def extended(node: int, more: Iterable[int]) -> int:
@@ -142,7 +138,7 @@ def folded(tables: Tables, leaves: Iterable[int]) -> tuple[Tables, Sequence[int]
     Their samples are left as they are, and do not fit those stacks.
     """
     builder = TablesBuilder()
-    nodes = fold_stacks(tables, leaves, builder, inherited=False)
+    nodes = fold_stacks(tables, leaves, builder)
     return evolve(tables, node_parent=builder.node_parent, node_frame=builder.node_frame), nodes
 
 
@@ -155,13 +151,11 @@ def is_system(frame: Frame) -> bool:
     return _role(frame) is _Role.SYSTEM
 
 
-def _is_birth(frame: Frame) -> bool:
-    return frame.name == "BaseProcess._bootstrap" and (frame.file or "").endswith("/process.py")
-
-
 def _role(frame: Frame) -> _Role:
     if frame.kind is FrameKind.PYTHON:
         file = frame.file or ""
+        if frame.name == "BaseProcess._bootstrap" and file.endswith("/process.py"):
+            return _Role.BIRTH
         bootstrap = frame.name in _THREAD_BOOTSTRAP and file.endswith("/threading.py")
         return _Role.HIDDEN if bootstrap or _MACHINERY_FILE.match(file) else _Role.SHOWN
     if frame.kind is FrameKind.KERNEL:

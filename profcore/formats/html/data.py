@@ -197,6 +197,7 @@ def _who_and_when(tables: Tables, threads: dict[_Thread, int], origin: int) -> D
             c.state,
             [shown_if_any(c.label(name)) for name in labels],
             list(map(str, c.task_scopes)),
+            c.caller_tid,
         )
         for c in tables.contexts
     )
@@ -220,7 +221,7 @@ def _who_and_when(tables: Tables, threads: dict[_Thread, int], origin: int) -> D
         "processes": records("name tag pid host worker parent", rows),
         "threads": records("name tag tid process", (thread_row(*thread) for thread in threads)),
         "labels": ["GIL holder" if name == GIL_HOLDER else shown(name) for name in labels],
-        "contexts": records("thread state labels taskScopes", contexts),
+        "contexts": records("thread state labels taskScopes callerTid", contexts),
         "windows": records(
             "name process mode start end calls elapsed children tid taskScope", windows
         ),

@@ -10,8 +10,9 @@ from profcore.model.tables import Tables, TablesBuilder
 from profcore.model.values import Frame, FrameKind
 from profcore.views.functions import Function
 from profcore.views.names import short_names
+from profcore.views.own import OwnCode
 from profcore.views.plumbing import fold_stacks
-from profcore.views.text import is_installed, printable, short_path
+from profcore.views.text import printable, short_path
 
 Sources = Mapping[str, Mapping[int, str]]
 
@@ -31,7 +32,8 @@ def stacks_data(tables: Tables, leaves: set[int], **sources: Sources) -> Data:
         frame_function.append(index)
         frame_file.append(files.setdefault(frame.file, len(files)))
     names = short_names(functions)
-    rows = [_function(frame, names) for frame in first_frames]
+    own = OwnCode(tables)
+    rows = [_function(frame, names, own) for frame in first_frames]
 
     folded = TablesBuilder()
     folded_leaf = array("i", fold_stacks(tables, leaves, folded))[:-1]
@@ -52,7 +54,7 @@ def stacks_data(tables: Tables, leaves: set[int], **sources: Sources) -> Data:
     }
 
 
-def _function(frame: Frame, names: Mapping[Function, str]) -> Sequence[object]:
+def _function(frame: Frame, names: Mapping[Function, str], own: OwnCode) -> Sequence[object]:
     function = Function.of(frame)
     kind = "interpreter" if frame.interpreter else frame.kind
     name, full_name = shown(names[function]), printable(frame.name, _LONGEST_FULL_NAME)
@@ -60,7 +62,7 @@ def _function(frame: Frame, names: Mapping[Function, str]) -> Sequence[object]:
         name,
         None if full_name == name else full_name,
         kind,
-        frame.kind is FrameKind.PYTHON and not is_installed(frame.file or ""),
+        frame.kind is FrameKind.PYTHON and frame in own,
         function.place,
         shown(function.path or ""),
         function.line,

@@ -100,7 +100,7 @@ class Content:
         groups = (
             self._by_window() if self.options.group_by == "window" else self._grouped(self._sums)
         )
-        smallest = self.total * self.options.min_percent / 100
+        smallest = self.total * self.options.percent / 100
         if not self.options.folds_libraries:
             return list(Calls(self._shown, list(groups), smallest, None, self.own).rows())
         outline = self._outline
@@ -146,7 +146,7 @@ class Content:
     @cached_property
     def groups(self) -> Sequence[Table]:
         scale = Scale.of(self.tables.samples.unit, self.total)
-        least = self.total * self.options.min_percent / 100 * self.options.is_brief
+        least = self.total * self.options.percent / 100 * self.options.is_brief
         groups = Groups(self.tables, self._sums.by_context, scale, self.options.limit, least)
         return list(groups.tables())
 

@@ -26,7 +26,7 @@ def _not_own(names: Names) -> tuple[str, ...]:
 @frozen
 class Options:
     group_by: str | None = None
-    min_percent: float = 1.0
+    min_percent: float | None = None
     limit: int = _USUAL_LIMIT
     own: tuple[str, ...] = field(default=(), converter=_own)
     not_own: tuple[str, ...] = field(default=(), converter=_not_own)
@@ -35,8 +35,12 @@ class Options:
 
     def __attrs_post_init__(self) -> None:
         check_limit(self.limit)
-        if not isinstance(percent := self.min_percent, int | float) or not 0 <= percent <= 100:
+        if not isinstance(percent := self.percent, int | float) or not 0 <= percent <= 100:
             raise ConfigError(f"min_percent must be a number from 0 to 100, not {percent!r}")
+
+    @property
+    def percent(self) -> float:
+        return 1.0 if self.min_percent is None else self.min_percent
 
     @property
     def folds_libraries(self) -> bool:
@@ -45,5 +49,5 @@ class Options:
     @property
     def is_brief(self) -> bool:
         """Whether nothing asks for more than a screen."""
-        is_usual = self.limit <= _USUAL_LIMIT and self.min_percent >= 1
+        is_usual = self.limit <= _USUAL_LIMIT and self.min_percent is None
         return is_usual and self.folds_libraries and not self.group_by

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-import shutil
 from collections.abc import Sequence
 
 from attrs import frozen
@@ -12,6 +11,7 @@ from profcore.errors import ConfigError
 from profcore.formats.report.tree import STATES
 from profcore.model.series import Unit
 from profcore.model.values import FrameKind, State
+from profcore.options import real
 from profcore.views.functions import Function
 from profcore.views.text import WIDTH, columns, head, printable
 from profcore.views.units import Scale
@@ -23,10 +23,20 @@ _CODES = {"bold": 1, "dim": 2, "red": 31, "green": 32, "yellow": 33, "magenta": 
 _KIND_COLOURS = {FrameKind.NATIVE: "cyan", FrameKind.KERNEL: "magenta", FrameKind.NOTE: "yellow"}
 
 
+def _terminal_columns() -> int:
+    """As `shutil.get_terminal_size` finds them, which a program's mocks would reach."""
+    if (given := (real.getenv("COLUMNS") or "").strip()).isdecimal():
+        return int(given)
+    try:
+        return real.posix.get_terminal_size(1).columns
+    except OSError:
+        return 0
+
+
 def checked_width(width: int | None) -> int:
     """Without one, the terminal's."""
     if width is None:
-        return max(shutil.get_terminal_size((WIDTH, 0)).columns, NARROWEST)
+        return max(_terminal_columns() or WIDTH, NARROWEST)
     if not isinstance(width, int) or width < NARROWEST:
         raise ConfigError(f"width must be a whole number of at least {NARROWEST}, not {width!r}")
     return width

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
-from math import inf
 
 from attrs import evolve
 
@@ -22,9 +21,9 @@ from profcore.views.text import columns, plural, printable, wrapped
 from profcore.views.units import measure
 
 _SCREEN = 66
-_FEWEST_LIBRARY_ROWS = 8
+_FEWEST_TREE_ROWS = 16
 _BRIEF_ROWS = 3
-_LEAST_FOR_A_CAPTION = 36
+_LEAST_FOR_A_CAPTION = 30
 _MOST_LEVELS = 20
 _LEAST_SPINNING = 0.02
 
@@ -41,11 +40,9 @@ def lines(content: Content, style: Style) -> Iterator[str]:
         above += _own_lines(content, style, captions)
         tasks = _awaits(content.awaits, style, captions) if content.awaits else ()
         below[:0] = *_hottest(content, style, captions), *_groups(content, style), *tasks
-        rows = content.tree
-        if options.is_brief:
-            rows = _most_telling(rows, _SCREEN - len(above) - len(below) - 3)
+        room = max(_SCREEN - len(above) - len(below) - 3, _FEWEST_TREE_ROWS)
         title = f"Call tree by {printable(options.group_by)}" if options.group_by else "Call tree"
-        above += _tree(title, rows, style, captions)
+        above += _tree(title, content.tree, room if options.is_brief else None, style, captions)
     return map(style.fitted, above + below)
 
 
@@ -118,7 +115,7 @@ def _own_lines(content: Content, style: Style, captions: Captions) -> Iterator[s
     room = style.room_after(style.amount(style.total))
     places = _padded(["line", *(captions.line(row.line, room * 3 // 10) for row in rows)])
     calls = [
-        f"{style.number(row.in_call)} {captions.call(row.call, room * 3 // 10)}" if row.call else ""
+        f"{style.number(row.in_call)} {captions.call(row.call, room * 7 // 20)}" if row.call else ""
         for row in rows
     ]
     calls = (
@@ -134,18 +131,23 @@ def _own_lines(content: Content, style: Style, captions: Captions) -> Iterator[s
         yield f"{style.amount(row.total)}  {place}  {style.paint(call, 'cyan')}{text}"
 
 
-def _most_telling(rows: Sequence[TreeRow], room: int) -> list[TreeRow]:
-    """The user's own functions all stay."""
-    room = max(room, sum(row.rank == inf for row in rows) + _FEWEST_LIBRARY_ROWS)
-    order = sorted(range(len(rows)), key=lambda i: (-rows[i].rank, rows[i].depth))
-    return [rows[index] for index in sorted(order[:room])]
-
-
-def _tree(title: str, rows: Sequence[TreeRow], style: Style, captions: Captions) -> Iterator[str]:
-    blank, title, *columns_ = style.heading(title, states=True)
-    if any(row.is_indirect for row in rows):
-        title += style.paint("  (… stands for frames that --libraries shows)", "dim")
-    yield from (blank, title, *columns_)
+def _tree(
+    title: str, rows: Sequence[TreeRow], most: int | None, style: Style, captions: Captions
+) -> Iterator[str]:
+    blank, title, *names = style.heading(title, states=True)
+    hints = ["… stands for frames that --libraries shows"] * any(row.is_indirect for row in rows)
+    if most and len(rows) > most:
+        hints = [
+            f"{most} rows of the {len(rows):,} that --min-percent 1 shows",
+            *(["… needs --libraries"] if hints else []),
+        ]
+        order = sorted(range(len(rows)), key=lambda i: (-rows[i].rank, rows[i].depth))
+        rows = [rows[index] for index in sorted(order[:most])]
+    yield from (
+        blank,
+        title + style.paint(f"  ({'; '.join(hints)})" if hints else "", "dim"),
+        *names,
+    )
     room = style.room_after(style.by_state([style.total, 0, 0])) - 2
     deepest = max(min((room - _LEAST_FOR_A_CAPTION) // 3, _MOST_LEVELS), 3)
     indents = [""]
@@ -177,7 +179,13 @@ def _awaits(tasks: Content, style: Style, captions: Captions) -> Iterator[str]:
     if tasks.total:
         style = evolve(style, total=tasks.total, states=tasks.states)
         title = "What tasks awaited, apart from the time of threads"
-        yield from _tree(title, tasks.tree, style, captions)
+        yield from _tree(
+            title,
+            tasks.tree,
+            _FEWEST_TREE_ROWS if tasks.options.is_brief else None,
+            style,
+            captions,
+        )
 
 
 def _top(functions: list[tuple[Function, int]], content: Content) -> list[tuple[Function, int]]:

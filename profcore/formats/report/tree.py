@@ -20,6 +20,8 @@ from profcore.views.text import plural
 STATES = (State.RUNNING, State.WAITING, State.GIL)
 DETAIL_FACTOR = 5
 """To be in the tree, the insides of a runtime or library must weigh this much more than others."""
+_OWN_FACTOR = 4
+"""Where room is short, a function of the user's counts this much more than a library's."""
 _LONGEST_CHAIN = 12
 
 Weights = Mapping[int, Mapping[int, int]]
@@ -63,7 +65,7 @@ class Calls:
         ends = _ends(tables, by_stack, _small_frames(passing, number_of, smallest))
         self._indirect: set[int] = set()
         self._details: set[int] = set()
-        self._optional: set[int] = set()
+        self._libraries: set[int] = set()
         details = {index for index in passing if is_detail(tables.frames[index])}
         placed = []
         for headings, weights in groups:
@@ -84,7 +86,7 @@ class Calls:
                 elif new == count:
                     self._details.add(new)
                 if tables.frames[index] not in own:
-                    self._optional.add(new)
+                    self._libraries.add(new)
             placed += [(nodes, context, part) for context, part in cut.items()]
         self._functions = list(numbers)
         columns = {state: [0] * len(tree.parent) for state in STATES}
@@ -102,9 +104,8 @@ class Calls:
             total = self._totals[node]
             worth = total / DETAIL_FACTOR if node in self._details else total
             if node in ranks or (total and worth >= self._smallest):
-                rank = ranks[node] = max(
-                    ranks.get(node, 0), worth if node in self._optional else inf
-                )
+                worth *= 1 if node in self._libraries else _OWN_FACTOR
+                rank = ranks[node] = max(ranks.get(node, 0), worth)
                 parent = self._tree.parent[node]
                 ranks[parent] = max(ranks.get(parent, 0), rank)
         ranks.pop(ROOT, None)

@@ -163,6 +163,7 @@ def test_windows_select_what_the_api_selects(show):
             tid=process.pid + rng.choice((0, 1000)),
             state=rng.choice(("running", "waiting")),
             task_scopes=rng.choice(((), (2**62,), (2**62 + 1,))),
+            caller_tid=rng.choice((None, 1100)),
         )
     windows = (
         window(10, 200, "family", first, "wall"),

@@ -161,3 +161,17 @@ def test_the_command_takes_several_runs_and_prints_json(cli):
     assert data["failed"] and [row["name"] for row in data["regressions"]] == ["work", "main"]
     assert "--before FILE" in cli("diff", *names, status=2).stderr
     assert "twice" in cli("diff", "--before", *names[:1] * 2, "--after", names[3], status=2).stderr
+
+
+def test_a_page_has_the_source_of_a_file_that_moved_unless_that_is_private_or_unwanted():
+    def page(source=True, **fields):
+        old, new = (
+            Maker().add([python("f", file=path)]).profile(sources={path: {2: text}}, **more)
+            for path, text, more in (("/old/a.py", "old_text()", fields), ("/new/a.py", "", {}))
+        )
+        diff(old, new).save(file := io.BytesIO(), "html", source=source)
+        return file.getvalue()
+
+    assert b"old_text()" in page()
+    assert b"old_text()" not in page(source=False)
+    assert b"old_text()" not in page(private_sources=frozenset(["/old/a.py"]))

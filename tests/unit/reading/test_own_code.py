@@ -173,7 +173,21 @@ def test_a_sprawling_profile_fits_a_screen_and_keeps_all_own_functions():
     report = sprawling().report()
     assert 50 < len(report.splitlines()) < 70
     assert sum(row.startswith("函数") for row in tree(sprawling())) == 4
-    assert len(sprawling().report(min_percent=0.5).splitlines()) > 100
+    assert "rows of the 96 that --min-percent 1 shows" in report
+    assert len(tree(sprawling(), min_percent=1)) == 96
+
+
+def test_a_large_program_of_ones_own_fits_a_screen_with_its_hottest_path():
+    maker = Maker().add("main hot hotter hottest", 100)
+    for number in range(60):
+        maker.add(f"main step{number} detail{number}", 15)
+    assert len(maker.profile().report().splitlines()) < 70
+    assert tree(maker.profile())[3].endswith("hottest")
+
+
+def test_a_librarys_thread_is_known_by_its_first_function():
+    profile = Maker().add("main").add([installed("_serve"), installed("recv")], 9, tid=7).profile()
+    assert tree(profile)[0] == "_serve"
 
 
 @pytest.mark.parametrize("width", [60, 80, 100, 160])

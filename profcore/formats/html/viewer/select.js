@@ -98,7 +98,7 @@ function scopesCovering(context, scopes) {
     for (const scope of scopes.get(process.index) ?? []) {
       const { children, tid, taskScope, mode } = scope.window;
       if (!own && !children) continue;
-      if (tid !== null && tid !== thread.tid) continue;
+      if (tid !== null && tid !== thread.tid && tid !== context.callerTid) continue;
       if (taskScope !== null && !context.taskScopes.includes(taskScope)) continue;
       if (mode === "wall" || context.state === "running") covering.push(scope);
     }
