@@ -2,12 +2,14 @@
 
 import argparse
 import ctypes
+import random
+import re
 import statistics
 import subprocess
 import sys
 import tempfile
-import threading
 import time
+import timeit
 from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).resolve().parent / "peers"))
@@ -50,39 +52,34 @@ def truth(options):
         show(pools.WORKLOADS[workload].__doc__, " | ".join(shares))
 
 
+def pause_switch():
+    """`pc_callers.next_ns`, the last field: no handler looks for callers before that time."""
+    (row,) = (
+        r
+        for r in Path("/proc/self/maps").read_text().splitlines()
+        if "/_core." in r and int(r.split()[2], 16) == 0
+    )
+    symbols = subprocess.run(["nm", "-S", row.split()[-1]], capture_output=True, text=True).stdout
+    address, size = re.search(r"(\w+) (\w+) \w pc_callers\n", symbols).groups()
+    end = int(row.partition("-")[0], 16) + int(address, 16) + int(size, 16)
+    return ctypes.c_int64.from_address(end - 8)
+
+
 @measurement
 def cost(options):
-    """A Python thread's handler looks for no caller, so it is the same loop without that work."""
-    with tempfile.TemporaryDirectory() as folder:
-        source, path = Path(__file__).with_suffix(".c"), Path(folder, "libworkers.so")
-        subprocess.run(["cc", "-O2", "-shared", "-fPIC", "-o", path, source], check=True)
-        library = ctypes.CDLL(str(path))
-    library.on_a_worker.restype = library.interrupted_share.restype = ctypes.c_double
-    length = ctypes.c_double(0.1)
-
-    def on_a_python_thread(caller_runs):
-        shares = []
-        thread = threading.Thread(target=lambda: shares.append(library.interrupted_share(length)))
-        thread.start()
-        if caller_runs:
-            library.interrupted_share(length)
-        thread.join()
-        return shares[0]
-
-    def under_frames(depth, caller_runs):
-        if depth:  # Through C, as a class's __call__ does.
-            return next(map(under_frames, [depth - 1], [caller_runs]))
-        return library.on_a_worker(length, caller_runs) - on_a_python_thread(caller_runs)
-
-    cases = (
-        ("waits", 0, False),
-        ("works too", 0, True),
-        ("works, under 10 calls through C", 10, True),
-    )
-    for caller, depth, caller_runs in cases:
+    """Turns with and without the search for callers, in one window."""
+    for workload in options.workloads:
+        query, _ = warmed_up(workload, 0)
+        switch, ratios, end = pause_switch(), [], time.monotonic() + 15 * options.seconds
         with profcore.profile(enabled=True):
-            added = [under_frames(depth, caller_runs) for _ in range(round(10 * options.seconds))]
-        show(f"Of a worker's time, where the caller {caller}", f"{statistics.median(added):.2%}")
+            while time.monotonic() < end:
+                seconds = {}
+                for switch.value in random.sample([0, 2**62], 2):
+                    seconds[bool(switch.value)] = timeit.timeit(query, number=1)
+                ratios.append(seconds[False] / seconds[True])
+            switch.value = 0
+        added, error = statistics.median(ratios) - 1, twins.relative_error(ratios)
+        show(pools.WORKLOADS[workload].__doc__, f"{100 * added:.1f} ± {100 * error:.1f} points")
 
 
 @measurement

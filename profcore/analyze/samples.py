@@ -63,6 +63,8 @@ class ProcessSamples:
         self.waiting: list[Weighed] = []
         self.places: list[RawSample] = []
         """Where the Python threads were while workers ran."""
+        self.call_sites: set[int] = set()
+        """The nodes of their waits at other times."""
         self.workers: dict[int, int] = {}
         """By a thread's serial, since when it is known as one."""
         self.tasks = Tasks(spool, self.stacks)
@@ -98,6 +100,8 @@ class ProcessSamples:
             return
         if sample[_KIND] == layout.CALLER:
             self.places.append(sample)
+        elif sample[_KIND] == layout.CALL_SITE:
+            self.call_sites.add(sample[_NODE])
         elif sample[_KIND] == layout.WORKER:
             self.workers.setdefault(sample[_THREAD], sample[_TIME])
 

@@ -9,6 +9,7 @@ from typing import Protocol, TypeGuard, cast
 
 from profcore.errors import ConfigError
 from profcore.formats.atomic import write_file
+from profcore.options import real
 from profcore.options.format_names import FORMATS
 
 
@@ -20,13 +21,13 @@ Destination = str | os.PathLike[str] | BinaryFile
 
 
 def is_path(destination: object) -> TypeGuard[str | os.PathLike[str]]:
-    return isinstance(destination, str | bytes | os.PathLike)
+    return real.is_path(destination)
 
 
 def name_of(destination: Destination, format: str | None) -> str:
     """The name whose suffix may tell the format. It refuses what cannot be written to."""
     if is_path(destination):
-        return os.fsdecode(destination)
+        return real.fsdecode(destination)
     if not hasattr(destination, "write"):
         raise ConfigError(f"save needs a path or an open binary file, not {destination!r}")
     if isinstance(getattr(destination, "file", destination), io.TextIOBase):  # as tempfile wraps it
@@ -36,7 +37,7 @@ def name_of(destination: Destination, format: str | None) -> str:
         raise ConfigError(
             f"the file has no name to tell a format: give one of {', '.join(FORMATS)}"
         )
-    return os.fsdecode(name) if is_path(name) else ""
+    return real.fsdecode(name) if is_path(name) else ""
 
 
 def is_plain(destination: Destination) -> bool:

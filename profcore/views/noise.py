@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Container, Hashable, Iterator, Sequence
 from math import sqrt
-from statistics import pvariance
 
 from profcore.model.heap import AGE, variances
 from profcore.model.tables import Tables
@@ -24,7 +23,8 @@ def spread_noise(before: Sequence[int], after: Sequence[int]) -> float:
     """The change of the mean that the spread among each side's runs could explain."""
     if not (freedom := len(before) + len(after) - 2):
         return 0
-    squares = sum(pvariance(side) * len(side) for side in (before, after))
+    sides = ((side, sum(side) / len(side)) for side in (before, after))
+    squares = sum((figure - mean) ** 2 for side, mean in sides for figure in side)
     error = sqrt(squares / freedom * (1 / len(before) + 1 / len(after)))
     return error * _STUDENTS_T[min(freedom, len(_STUDENTS_T)) - 1]
 

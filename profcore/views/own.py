@@ -7,6 +7,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from functools import cache
+from typing import Any
 
 from profcore.errors import ConfigError
 from profcore.model.tables import ROOT, Tables
@@ -24,7 +25,7 @@ _TYPED = ("<stdin>", "<python-input", "<ipython-input", "<timed", "<magic-timeit
 
 def checked_names(option: str, names: Names) -> tuple[str, ...]:
     """A text may list several, with commas."""
-    listed = [names] if isinstance(names, str | os.PathLike) else names
+    listed: Any = [names] if real.is_path(names) else names
     try:
         texts = [real.fsdecode(name) for name in listed]
     except TypeError:

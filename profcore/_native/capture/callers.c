@@ -75,7 +75,7 @@ static bool capture_if_moved(struct pc_slot *slot, uint64_t state, int64_t now) 
     if (atomic_exchange(&slot->caller.cpu_ns, cpu_ns) == cpu_ns)
         return false;
     struct pc_capture *capture = copy_frames(slot, state, now);
-    uint64_t site = slot->caller.site = capture ? site_of(&capture->raw.python) : 0;
+    uint64_t site = capture ? site_of(&capture->raw.python) : 0;
     if (!capture || capture->raw.python.end == PC_PYTHON_TORN)
         slot->caller.cpu_ns = 0; /* to try again */
     if (!capture)
@@ -87,8 +87,11 @@ static bool capture_if_moved(struct pc_slot *slot, uint64_t state, int64_t now) 
     capture->kind = PC_ITEM_CALLER;
     capture->slot = (uint32_t)(slot - pc_slots);
     capture->has_stack = false;
-    capture->sample = (struct pc_spooled_sample){
-        .time_ns = now, .cpu_ns = is_still ? cpu_ns : 0, .task = task, .thread = slot->serial};
+    capture->sample = (struct pc_spooled_sample){.time_ns = now,
+                                                 .cpu_ns = is_still ? cpu_ns : 0,
+                                                 .detail = site,
+                                                 .task = task,
+                                                 .thread = slot->serial};
     pc_ring_publish(capture);
     return is_still && pc_callers.known_sites[site % PC_KNOWN_SITES] != site;
 }

@@ -15,7 +15,7 @@ extern struct pc_callers {
     _Atomic bool are_wanted;
     _Atomic bool are_outdated; /* a thread has started that may be a Python thread */
     _Atomic int wakes_left;    /* for which handlers may cut the collector's sleep short */
-    /* At `site % PC_KNOWN_SITES`: a site at which the collector has lately read a wait. */
+    /* At `site % PC_KNOWN_SITES`: a site for whose waits the collector need not be woken. */
     _Atomic uint64_t known_sites[PC_KNOWN_SITES];
     _Atomic int64_t next_ns; /* handlers: before this, none reads the clocks again */
 } pc_callers;

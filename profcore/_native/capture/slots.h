@@ -31,7 +31,6 @@ struct pc_handler_state {
 struct pc_caller_state {
     _Atomic uint64_t state, task_tag; /* addresses, or 0; the collector writes them */
     _Atomic int64_t cpu_ns;           /* its clock when its frames were last copied */
-    _Atomic uint64_t site;
     _Atomic uint32_t depth;
 };
 

@@ -75,6 +75,7 @@ struct pc_thread {
 
     struct {                            /* workers.c */
         struct pc_spooled_sample place; /* the latest that was written */
+        uint64_t site;                  /* of the latest capture */
         int64_t published_ns, announced_ns;
     } caller;
 

@@ -15,10 +15,37 @@
 /* A new thread that has no Python state for this long is not starting as a Python thread. */
 #define SETTLING PC_MILLISECOND
 
+/* A thread that stands still may only lack a processor, and then has no wait to read. */
+#define TRIES_PER_SITE 3
+/* A line may call different things, so a wait of this length is read even at a known site. */
+#define LONG_WAIT (10 * PC_MILLISECOND)
+
 static struct workers {
     int64_t repeated_ns;
     bool has_seen_worker, has_new_samples;
 } workers;
+
+/* In the order of `pc_callers.known_sites`. */
+static struct site {
+    uint64_t key;
+    uint32_t node, tries; /* of a wait there, in this segment */
+    int64_t written_ns;
+} sites[PC_KNOWN_SITES];
+
+static struct site *site_at(uint64_t key) {
+    struct site *site = &sites[key % PC_KNOWN_SITES];
+    if (site->key != key) {
+        *site = (struct site){.key = key};
+        pc_callers.known_sites[key % PC_KNOWN_SITES] = 0;
+    }
+    return site;
+}
+
+static void forget_sites(void) {
+    for (uint64_t i = 0; i < PC_KNOWN_SITES; i++)
+        if (sites[i].key)
+            pc_callers.known_sites[i] = sites[i].key = 0;
+}
 
 /* Such a record is no sample, and must not be counted as a lost one. */
 static void write_unless_full(const struct pc_spooled_sample *record) {
@@ -34,11 +61,25 @@ static void set_place(struct pc_thread *thread, struct pc_spooled_sample place) 
         thread->caller.place = place;
 }
 
+static void write_site(struct site *site, const struct pc_spooled_sample *place) {
+    if (!site->node || place->time_ns - site->written_ns < REPEAT_INTERVAL)
+        return;
+    site->written_ns = place->time_ns;
+    write_unless_full(&(struct pc_spooled_sample){.time_ns = place->time_ns,
+                                                  .node = site->node,
+                                                  .thread = place->thread,
+                                                  .kind = PC_SAMPLE_CALL_SITE});
+}
+
 void pc_workers_take_caller(const struct pc_capture *capture) {
     struct pc_thread *thread = &pc_threads[capture->slot];
     struct pc_spooled_sample place = capture->sample, *last = &thread->caller.place;
     if (!thread->tid || thread->serial != place.thread)
         return;
+    thread->caller.site = place.detail;
+    place.detail = 0;
+    if (place.cpu_ns)
+        write_site(site_at(thread->caller.site), &place);
     if (capture->raw.python.count && pc_spool_has_room()) {
         struct pc_mixed_stack mixed = pc_interleave(&capture->raw, (struct pc_settings){0}, false);
         place.node = mixed.node;
@@ -53,8 +94,6 @@ void pc_workers_take_caller(const struct pc_capture *capture) {
 static void repeat(int64_t time_ns) {
     workers.repeated_ns = time_ns;
     pc_callers.wakes_left = WAKES_PER_INTERVAL;
-    for (int i = 0; i < PC_KNOWN_SITES; i++)
-        pc_callers.known_sites[i] = 0;
     PC_EACH_THREAD(thread) {
         struct pc_spooled_sample place = thread->caller.place;
         if (place.node && place.time_ns < time_ns) {
@@ -109,14 +148,20 @@ static bool read_wait(struct pc_thread *thread, struct pc_settings settings) {
     const struct pc_spooled_sample *last = &thread->caller.place;
     if (!last->node || !last->cpu_ns || last->detail)
         return false;
-    struct pc_caller_state *caller = &thread->slot->caller;
-    uint64_t site = caller->site;
+    struct site *site = site_at(thread->caller.site);
     int64_t cpu_ns = pc_thread_cpu(thread->tid), now = pc_now();
+    bool is_there = cpu_ns == last->cpu_ns;
+    if (site->node && !(is_there && now - last->time_ns > LONG_WAIT))
+        return false;
     struct pc_spooled_sample wait = pc_wall_read(thread, cpu_ns, true, settings);
-    if (!wait.node || wait.kind == PC_SAMPLE_GIL)
+    bool is_read = wait.node && wait.kind != PC_SAMPLE_GIL;
+    if (is_read && is_there)
+        *site = (struct site){site->key, wait.node, .written_ns = now};
+    if (site->node || (is_there && ++site->tries >= TRIES_PER_SITE))
+        pc_callers.known_sites[site - sites] = site->key;
+    if (!is_read)
         return true;
-    if (atomic_exchange(&caller->cpu_ns, cpu_ns) == cpu_ns)
-        pc_callers.known_sites[site % PC_KNOWN_SITES] = site;
+    thread->slot->caller.cpu_ns = cpu_ns;
     wait.time_ns = now;
     wait.cpu_ns = cpu_ns;
     wait.detail = 1;
@@ -134,6 +179,7 @@ static void read_waits(struct pc_settings settings) {
 
 void pc_workers_start(struct pc_settings settings) {
     workers = (struct workers){0};
+    forget_sites();
     pc_callers.wakes_left = WAKES_PER_INTERVAL;
     pc_callers.are_wanted = settings.native;
     if (pc_callers.are_wanted)
@@ -168,6 +214,7 @@ void pc_workers_thread_ended(struct pc_thread *thread) {
 
 void pc_workers_hold(void) {
     workers.repeated_ns = 0;
+    forget_sites();
     PC_EACH_THREAD(thread) {
         pc_definition_hold(PC_RECORD_NODES, thread->caller.place.node);
     }

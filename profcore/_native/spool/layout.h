@@ -151,7 +151,8 @@ enum pc_sample_kind {
     /* A Python thread is here, for the samples of workers from now on; node 0: unknown. cpu_ns: its
      * clock if that stands still, else 0. detail: 1 if it waits and the node has native frames. */
     PC_SAMPLE_CALLER,
-    PC_SAMPLE_WORKER, /* from now on, the callers' places hold for this thread's samples */
+    PC_SAMPLE_CALL_SITE, /* the node of an earlier wait at the line where a caller waits now */
+    PC_SAMPLE_WORKER,    /* from now on, the callers' places hold for this thread's samples */
     /* Where a thread or a task is, for a dump. They weigh nothing, and `cpu_ns` is since when it
      * has been there. detail: when the thread last ran, or the number of the task that awaits this.
      */

@@ -49,6 +49,8 @@ class Workers:
         epoch_ns = spool.page.epoch_ns
         for serial, time_ns in samples.workers.items():
             self._since_ns.setdefault((process, spool.threads[serial].tid), time_ns + epoch_ns)
+        for node in samples.call_sites:
+            self._sites.learn(samples.stacks[node][0], waits=True)
         # A wait that was read later holds from the first sight of the same reading of the clock.
         waits = {
             (serial, cpu_ns): node

@@ -50,7 +50,11 @@ class Witness:
                 self._serials[tid].add((process, serial))
             elif kind == layout.SAMPLES:
                 for sample in layout.SAMPLE.iter_unpack(data[start:end]):
-                    if sample[_NODE] and sample[_KIND] not in (*_OVERRULED, layout.CALLER):
+                    if sample[_NODE] and sample[_KIND] not in (
+                        *_OVERRULED,
+                        layout.CALLER,
+                        layout.CALL_SITE,
+                    ):
                         self._samples[process, sample[_THREAD]].append((sample[_TIME], now))
         return end
 

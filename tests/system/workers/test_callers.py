@@ -200,3 +200,19 @@ def child():
     """
     profile = run.record(body, setup=setup, **libraries).profile
     assert crunched(profile, "child") == about(0.2, 4)
+
+
+def test_a_short_window_knows_a_line_whose_wait_was_read_long_before(run, libraries):
+    source = """
+with profcore.profile(enabled=True):
+    first(0.05)
+    profiles = []
+    for _ in range(5):
+        time.sleep(0.15)
+        with profcore.profile(enabled=True) as session:
+            first(0.008)
+        profiles.append(session)
+hand_over(merged=profcore.merge(session.profile for session in profiles))
+"""
+    merged = run(SETUP + source, **libraries).merged
+    assert crunched(merged, "first") > 9 * crunched(merged)

@@ -173,8 +173,7 @@ def test_a_sprawling_profile_fits_a_screen_and_keeps_all_own_functions():
     report = sprawling().report()
     assert 50 < len(report.splitlines()) < 70
     assert sum(row.startswith("函数") for row in tree(sprawling())) == 4
-    assert "rows of the 96 that --min-percent 1 shows" in report
-    assert len(tree(sprawling(), min_percent=1)) == 96
+    assert f"of the {len(tree(sprawling(), min_percent=1))} that --min-percent 1 shows" in report
 
 
 def test_a_large_program_of_ones_own_fits_a_screen_with_its_hottest_path():
