@@ -98,7 +98,7 @@ static bool may_follow_call(const struct pc_code_range *code, uint64_t address) 
 
 /* Whether argc and argv, which the kernel leaves at the main thread's first SP, are near. */
 static bool below_arguments(const struct pc_stack_copy *stack, uint64_t sp) {
-    for (uint64_t at = sp; at <= sp + 32; at += 8) {
+    for (uint64_t at = sp; at - sp <= 32; at += 8) {
         uint64_t count, first, terminator;
         if (pc_stack_word(stack, at, &count) && count > 0 && count < stack->size &&
             pc_stack_word(stack, at + 8, &first) && first > at + 8 * count &&
