@@ -16,7 +16,7 @@
 #define SETTLING PC_MILLISECOND
 
 /* A thread that stands still may only lack a processor, and then has no wait to read. */
-#define TRIES_PER_SITE 3
+#define TRIES_PER_SITE 16
 /* A line may call different things, so a wait of this length is read even at a known site. */
 #define LONG_WAIT (10 * PC_MILLISECOND)
 
