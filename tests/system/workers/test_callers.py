@@ -205,7 +205,7 @@ def child():
 def test_a_short_window_knows_a_line_whose_wait_was_read_long_before(run, libraries):
     source = """
 with profcore.profile(enabled=True):
-    first(0.05)
+    first(0.3)
     profiles = []
     for _ in range(5):
         time.sleep(0.15)
