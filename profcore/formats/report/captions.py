@@ -15,7 +15,7 @@ from profcore.views.text import columns, head, import_path, printable, tail
 
 _LEAST_NAME = 12
 _PART = re.compile(r"(?:::|\.)(?=[^\W\d]|~)")
-_NAMELESS_END = re.compile(r"(::(\{.*?}|'\w+'|operator\(\)|call(_mut|_once)?|\$_\d+))*( #\d+)?$")
+_NAMELESS_END = re.compile(r"(::(\{[^{}]*}|'\w+'|operator\(\)|call(_mut|_once)?|\$_\d+))*( #\d+)?$")
 
 
 def _cut_name(name: str, room: int) -> str:

@@ -233,3 +233,8 @@ def test_python_only_counts_native_time_as_its_callers():
     assert tree(profile, python_only=True) == ["main", "└─ callback", "[no Python code]"]
     assert "Hottest native" not in profile.report(python_only=True)
     assert profile.filter(python_only=True).total() == profile.total()
+
+
+def test_a_name_with_many_closures_does_not_hang_the_report():
+    name = "sort" + "::{closure#0}" * 60 + "::merge"
+    assert name in Maker().add([native(name, "/src/a.so")]).profile().report(full_names=True)
