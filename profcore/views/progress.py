@@ -63,13 +63,12 @@ def progress(step: str) -> Iterator[Work]:
         yield outer
         return
     work, has_ended = Work(step), threading.Event()
-    thread, token = (
-        threading.Thread(target=_show, args=(work, has_ended), daemon=True),
-        _current.set(work),
-    )
+    thread = threading.Thread(target=_show, args=(work, has_ended), daemon=True)
+    token = _current.set(work)
     try:
         if is_terminal(sys.stderr):
-            thread.start()
+            with suppress(RuntimeError):  # No thread can start at a limit, or during shutdown.
+                thread.start()
         yield work
     finally:
         _current.reset(token)

@@ -217,6 +217,14 @@ def test_load_shows_how_much_it_has_read_on_a_terminal_alone(run):
     assert run.python("-c", slowly).stderr == ""
 
 
+def test_load_does_without_progress_where_no_thread_can_start(run):
+    source = (
+        "import threading, profcore; threading.stack_size(1 << 60); "
+        "print(len(profcore.load('app.profcore').samples), 'samples')"
+    )
+    assert "1500 samples" in on_a_terminal(run, sys.executable, "-c", source)
+
+
 @pytest.mark.parametrize("words", ["report app.profcore", "convert app.profcore - -f folded"])
 def test_closed_pipe_is_quiet(run, words):
     reader, writer = os.pipe()
