@@ -53,7 +53,7 @@ def truth(options):
 
 
 def pause_switch():
-    """`pc_callers.next_ns`, the last field: no handler looks for callers before that time."""
+    """`pc_callers.idle_due_ns`, the last field. Far in the future, no handler reads any thread."""
     (row,) = (
         r
         for r in Path("/proc/self/maps").read_text().splitlines()

@@ -11,7 +11,7 @@
 
 /* A Python thread has no state in its first moments. */
 #define STARTING (200 * PC_MICROSECOND)
-/* More threads than this are not read for every sample, but once in this time for each. */
+/* With more threads than this, the idle ones are read only once in this time for each. */
 #define FEW_THREADS 8
 #define PAUSE_PER_THREAD (50 * PC_MICROSECOND)
 #define SPARE_FRAMES 32
@@ -72,8 +72,11 @@ static struct pc_capture *copy_frames(struct pc_slot *slot, uint64_t state, int6
 /* Returns whether it waits at a site of which the collector has read no wait. */
 static bool capture_if_moved(struct pc_slot *slot, uint64_t state, int64_t now) {
     int64_t cpu_ns = pc_thread_cpu(slot->tid);
-    if (atomic_exchange(&slot->caller.cpu_ns, cpu_ns) == cpu_ns)
+    int64_t before_ns = atomic_exchange(&slot->caller.cpu_ns, cpu_ns);
+    if (before_ns == cpu_ns)
         return false;
+    if (before_ns)
+        slot->caller.moved_ns = now;
     struct pc_capture *capture = copy_frames(slot, state, now);
     uint64_t site = capture ? site_of(&capture->raw.python) : 0;
     if (!capture || capture->raw.python.end == PC_PYTHON_TORN)
@@ -102,19 +105,18 @@ bool pc_callers_capture(struct pc_slot *own, int64_t now, int64_t cpu_ns) {
     /* It stays one while it calls back into Python. */
     if (!own->is_worker && !(own->is_worker = cpu_ns > STARTING && !pc_own_state()))
         return false;
-    if (now < pc_callers.next_ns)
-        return true;
-    bool needs_collector = pc_callers.are_outdated;
+    int64_t due_ns = pc_callers.idle_due_ns;
+    bool needs_collector = pc_callers.are_outdated, reads_all = now >= due_ns;
     int threads = 0;
     for (struct pc_slot *slot = pc_slots; slot < pc_slots + pc_slot_count; slot++) {
         uint64_t state = slot->caller.state;
-        if (state && slot != own) {
+        if (state && slot != own && (reads_all || !pc_caller_is_idle(slot, due_ns))) {
             needs_collector |= capture_if_moved(slot, state, now);
             threads++;
         }
     }
-    if (threads > FEW_THREADS)
-        pc_callers.next_ns = now + threads * PAUSE_PER_THREAD;
+    if (reads_all && threads > FEW_THREADS)
+        pc_callers.idle_due_ns = now + threads * PAUSE_PER_THREAD;
     if (needs_collector && pc_callers.wakes_left > 0 && !pc_wake.woken) {
         pc_callers.wakes_left--;
         pc_wake_collector();

@@ -31,6 +31,7 @@ struct pc_handler_state {
 struct pc_caller_state {
     _Atomic uint64_t state, task_tag; /* addresses, or 0; the collector writes them */
     _Atomic int64_t cpu_ns;           /* its clock when its frames were last copied */
+    _Atomic int64_t moved_ns;         /* when that was last seen to have changed */
     _Atomic uint32_t depth;
 };
 

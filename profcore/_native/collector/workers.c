@@ -169,11 +169,15 @@ static bool read_wait(struct pc_thread *thread, struct pc_settings settings) {
     return true;
 }
 
-static void read_waits(struct pc_settings settings) {
-    static int slot;
+/* Of the idle threads, or of the others. Apart, so that many idle ones keep no caller waiting. */
+static void read_waits(struct pc_settings settings, bool idle) {
+    static int last_slots[2];
+    int64_t now = pc_now();
+    int *slot = &last_slots[idle];
     for (int seen = 0, read = 0; seen < pc_slot_count && read < WAITS_PER_PASS; seen++) {
-        struct pc_thread *thread = &pc_threads[slot = (slot + 1) % pc_slot_count];
-        read += thread->tid && !thread->died_ns && read_wait(thread, settings);
+        struct pc_thread *thread = &pc_threads[ *slot = (*slot + 1) % pc_slot_count];
+        read += thread->tid && !thread->died_ns && pc_caller_is_idle(thread->slot, now) == idle &&
+                read_wait(thread, settings);
     }
 }
 
@@ -199,8 +203,10 @@ void pc_workers_follow(struct pc_settings settings, bool wall) {
         return;
     if (workers.has_new_samples || pc_callers.are_outdated)
         publish_states(false);
-    if (workers.has_new_samples)
-        read_waits(settings);
+    if (workers.has_new_samples) {
+        read_waits(settings, false);
+        read_waits(settings, true);
+    }
     workers.has_new_samples = false;
 }
 

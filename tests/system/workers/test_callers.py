@@ -1,5 +1,6 @@
 """Whose work the samples of a library's threads are, with a pool whose every second is known."""
 
+from bisect import bisect
 from pathlib import Path
 
 import pytest
@@ -83,6 +84,30 @@ def test_calls_of_a_few_samples_each_go_to_their_own_lines(record):
     # Of n samples, each falls in one of the two at random.
     share = profile.total("second") / profile.total(ONE)
     assert share == pytest.approx(0.25, abs=5 * (0.25 * 0.75 / samples) ** 0.5)
+
+
+def test_short_calls_keep_their_own_samples_beside_many_idle_threads(run, libraries):
+    setup = """
+for _ in range(300):
+    threading.Thread(target=time.sleep, args=[60], daemon=True).start()
+"""
+    body = """
+    starts = []
+    for _ in range(60):
+        for function in first, second:
+            starts.append(time.time_ns())
+            function(0.004)
+    hand_over(starts=starts)
+    """
+    result = run.record(body, setup=SETUP + setup, **libraries)
+    right = [
+        sample.caller[-1].name == ("second", "first")[bisect(result.starts, sample.time_ns) % 2]
+        for sample in result.profile.samples
+        if sample.caller
+    ]
+    assert len(right) > 100
+    # The first move of a thread that was idle may be seen late.
+    assert sum(right) > 0.9 * len(right)
 
 
 def test_a_library_that_only_uses_the_pool_is_a_caller_too(record):
