@@ -29,7 +29,7 @@ static double cpu_seconds(void) {
 
 __attribute__((noinline)) void crunch(double seconds) {
     for (double end = cpu_seconds() + seconds; cpu_seconds() < end;)
-        for (volatile int i = 0; i < 20000; i++) {
+        for (volatile int i = 0; i < 100000; i++) {
         }
 }
 

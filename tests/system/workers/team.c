@@ -6,7 +6,7 @@ __attribute__((noinline)) void crunch(double seconds) {
     struct timespec start, now;
     clock_gettime(CLOCK_THREAD_CPUTIME_ID, &start);
     do {
-        for (volatile int i = 0; i < 20000; i++) {
+        for (volatile int i = 0; i < 100000; i++) {
         }
         clock_gettime(CLOCK_THREAD_CPUTIME_ID, &now);
     } while (now.tv_sec - start.tv_sec + (now.tv_nsec - start.tv_nsec) / 1e9 < seconds);
