@@ -87,6 +87,10 @@ class Tables:
         spans = union((window.start_ns, window.end_ns) for window in self.windows)
         return sum(end - start for start, end in spans) + sum(w.folded_ns for w in self.windows)
 
+    @property
+    def peak_rss(self) -> int | None:
+        return max((max(track.size) for track in self.rss), default=None)
+
     def counted(self) -> Tables:
         """The profile that totals are taken from: with windows of both modes, running time."""
         if self.mode != "mixed":

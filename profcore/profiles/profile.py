@@ -111,7 +111,7 @@ class Profile:
     @property
     def peak_rss(self) -> int | None:
         """In bytes, the largest resident set that any of its processes had, if that is known."""
-        return max((max(track.size) for track in self._tables.rss), default=None)
+        return self._tables.peak_rss
 
     def total(self, name: str | None = None, *, file: str | None = None) -> float:
         """The weight of all samples, or of those with a frame of that name, each counted once.

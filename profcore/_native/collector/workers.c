@@ -196,7 +196,7 @@ void pc_workers_follow(struct pc_settings settings, bool wall) {
         PC_EACH_THREAD(thread) {
             forget_place(thread);
         }
-    } else if (!wall && !pc_callers.are_wanted) {
+    } else if (!wall && settings.native && !pc_callers.are_wanted) {
         pc_workers_start(settings);
     }
     if (!pc_callers.are_wanted || !workers.has_seen_worker)

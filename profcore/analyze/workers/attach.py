@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from functools import cache, cached_property, reduce
+from functools import cache, cached_property, lru_cache, reduce
 from itertools import pairwise, takewhile
 
 from attrs import evolve
@@ -14,7 +14,7 @@ from profcore.analyze.samples import ProcessSamples
 from profcore.analyze.stacks import Namer
 from profcore.analyze.workers.calls import Call, Place, Sites, Timeline
 from profcore.analyze.workers.pools import Shapes
-from profcore.model.context import Pairs, as_pairs
+from profcore.model.context import as_pairs
 from profcore.model.series import Series
 from profcore.model.tables import ROOT
 from profcore.model.values import Frame, FrameKind, State
@@ -26,6 +26,8 @@ _PAUSE_NS = 50_000_000
 _LEAST_OWN_WORK_NS = 20_000_000
 _LEAST_OWN_SHARE = 0.05
 _FEW_FUNCTIONS = 3
+_PLACES_KEPT = 64
+"""A thread's rows come in order of time, and neighbours mostly have the same callers."""
 
 _Thread = tuple[int, int]
 """The id of its process, and its tid."""
@@ -41,7 +43,7 @@ class Workers:
         self._sites = Sites(self._builder, self._shapes)
         self._grafts: dict[tuple[int, int], dict[int, int]] = {}
         self._python_only = cache(self._without_native)
-        self._context = cache(self._new_context)
+        self._placed = lru_cache(_PLACES_KEPT)(self._place)
         self._uses = cache(self._is_linked)
 
     def add(self, samples: ProcessSamples) -> None:
@@ -155,31 +157,30 @@ class Workers:
         ]
 
     def _rewrite(self, series: Series, row: int, calls: Sequence[Call]) -> None:
-        stack, builder = series.stack[row], self._builder
+        stack = series.stack[row]
         shape = self._shapes[stack]
         if calls:
-            caller = reduce(self._common, (self._python_only(call.python) for call in calls))
-            marker = builder.stack([WORKERS if len(calls) == 1 else SHARED_WORKERS], caller)
-            place, *others = (call.place for call in calls)
-            series.context[row] = self._context(
-                series.context[row],
-                tuple(p for p in place.pairs if all(p in other.pairs for other in others)),
-                tuple(s for s in place.task_scopes if all(s in o.task_scopes for o in others)),
-                None if others else place.tid,
-            )
-            series.stack[row] = self._grafted(
-                stack, ROOT, marker, SPINNING if shape.spins else None
-            )
+            marker, series.context[row] = self._placed(series.context[row], tuple(calls))
+            note = SPINNING if shape.spins else None
+            series.stack[row] = self._grafted(stack, ROOT, marker, note)
         elif shape.spins:
             series.stack[row] = self._grafted(stack, shape.python, shape.python, SPINNING)
 
-    def _new_context(self, own: int, pairs: Pairs, scopes: tuple[int, ...], tid: int | None) -> int:
-        context = self._builder.contexts[own]
-        pairs = as_pairs(dict(pairs + context.pairs))
-        scopes = tuple(dict.fromkeys(context.task_scopes + scopes))
-        return self._builder.context(
-            evolve(context, pairs=pairs, task_scopes=scopes, caller_tid=tid)
+    def _place(self, own: int, calls: Sequence[Call]) -> tuple[int, int]:
+        """The marker's node, and the context `own` with what all of the callers share."""
+        builder, context = self._builder, self._builder.contexts[own]
+        caller = reduce(self._common, (self._python_only(call.python) for call in calls))
+        place, *others = (call.place for call in calls)
+        pairs = (p for p in place.pairs if all(p in other.pairs for other in others))
+        scopes = (s for s in place.task_scopes if all(s in other.task_scopes for other in others))
+        context = evolve(
+            context,
+            pairs=as_pairs(dict((*pairs, *context.pairs))),
+            task_scopes=tuple(dict.fromkeys((*context.task_scopes, *scopes))),
+            caller_tid=None if others else place.tid,
         )
+        marker = builder.stack([SHARED_WORKERS if others else WORKERS], caller)
+        return marker, builder.context(context)
 
     def _path(self, node: int) -> Iterator[int]:
         """Leaf first."""
@@ -189,7 +190,7 @@ class Workers:
 
     def _without_native(self, node: int) -> int:
         builder = self._builder
-        indexes = [builder.node_frame[each] for each in self._path(node)][::-1]
+        indexes = builder.tables().frame_indexes(node)
         python = (index for index in indexes if builder.frames[index].kind is FrameKind.PYTHON)
         return reduce(builder.node, python, ROOT)
 

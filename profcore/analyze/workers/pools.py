@@ -79,7 +79,7 @@ class Shapes:
         if frame.interpreter:
             return Shape(python, first or "", called, frame.name, False, is_in_a_job)
         if not library:
-            yields = "sched_yield" in frame.name and self._is_called_by_library(node)
+            yields = "sched_yield" in frame.name and bool(self._caller_library(node))
             is_generated = frame.kind is FrameKind.NATIVE and not frame.library
             return above._replace(spins=yields) if yields or is_generated else above
         name = library.rpartition("/")[2]
@@ -95,9 +95,6 @@ class Shapes:
     def _caller_library(self, node: int) -> str | None:
         parent = self._builder.node_parent[node]
         return None if parent == ROOT else self._library(self._builder.node_frame[parent])
-
-    def _is_called_by_library(self, node: int) -> bool:
-        return self._caller_library(node) is not None
 
     def _spins(self, above: Shape, node: int, file_name: str) -> bool:
         """For stripped code. All that OpenMP calls within itself for long is its barriers, and

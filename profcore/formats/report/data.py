@@ -62,7 +62,7 @@ def as_data(content: Content) -> Data:
         "idle": amount(content.whole - content.total),
         "spinning": amount(content.spinning),
         "duration_seconds": tables.duration_ns / 1e9,
-        "peak_rss": max((max(track.size) for track in tables.rss), default=None),
+        "peak_rss": tables.peak_rss,
         "own_lines": [
             at(row.line, row.function)
             | {"total": amount(row.total)}

@@ -18,7 +18,7 @@ from profcore.views.functions import Function
 from profcore.views.hotspots import Hottest, Line
 from profcore.views.quality import file_faults
 from profcore.views.text import columns, plural, printable, wrapped
-from profcore.views.units import measure
+from profcore.views.units import Scale, measure
 
 _SCREEN = 66
 _FEWEST_TREE_ROWS = 16
@@ -72,7 +72,7 @@ def title_of(content: Content) -> str:
     where = plural(len(content.threads), "thread")
     if (processes := len({process for process, _ in content.threads})) > 1:
         where += f" of {processes:,} processes"
-    amount = Style(False, content.whole, unit).scale.text(content.whole)
+    amount = Scale.of(unit, content.whole).text(content.whole)
     return ", ".join([f"{subject}: {amount} {what}{elapsed}, on {where}", *file_faults(tables)])
 
 
