@@ -28,6 +28,10 @@ def seen(viewer):
         [...document.querySelectorAll("#flame:not([hidden]) canvas")].map(c => c.toDataURL()),
     ]"""
     viewer.page.mouse.move(300, 5)
+    # A canvas follows its pane's size in the next frame.
+    viewer.page.evaluate("""async () => {
+        for (const _ of [1, 2]) await new Promise(requestAnimationFrame);
+    }""")
     text, *rest = viewer.page.evaluate(script)
     return text.split(), *rest
 
