@@ -21,6 +21,7 @@ _TITLES = {
     RESIDENT: "Where RSS grew",
 }
 _SMALLEST_SHARE = 0.005
+_LONGEST_NAME = 40
 
 
 def events_of(tables: Tables) -> dict[str, Series]:
@@ -59,13 +60,23 @@ def _rows(content: Content, series: Series, style: Style) -> Iterator[str]:
     tables, limit = content.tables, content.options.limit
     lines, total = own_lines(tables, series, content.own), sum(series.weight)
     top = [line for line in lines[:limit] if line[1].size >= total * _SMALLEST_SHARE]
-    cells = [(str(amount), place_of(frame), printable(frame.name, 40)) for frame, amount in top]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    for (frame, amount), (size, place, name) in zip(top, cells, strict=True):
-        text = tables.sources.get(frame.file or "", {}).get(frame.line or 0, "").strip()
-        figures = f"  {size:>{widths[0]}} {amount.size / total:6.1%}"
-        place = style.paint(place.ljust(widths[1]), "dim")
-        yield f"{figures}  {place}  {name:{widths[2]}}  {printable(text)}".rstrip()
+    texts = [_text_of(tables, frame) for frame, _ in top]
+    size_width = max((len(str(amount)) for _, amount in top), default=0)
+    # A library's long names must not push the user's own text off the screen.
+    aligned = [frame for (frame, _), text in zip(top, texts, strict=True) if text or not any(texts)]
+    place_width = max((len(place_of(frame)) for frame in aligned), default=0)
+    name_width = max((len(printable(frame.name, _LONGEST_NAME)) for frame in aligned), default=0)
+    for (frame, amount), text in zip(top, texts, strict=True):
+        figures = f"  {amount!s:>{size_width}} {amount.size / total:6.1%}"
+        place, name = place_of(frame), printable(frame.name, _LONGEST_NAME)
+        padded = place.ljust(place_width), name.ljust(name_width)
+        if style.room_after("  ".join([figures, *padded, text])) >= 0:
+            place, name = padded
+        yield f"{figures}  {style.paint(place, 'dim')}  {name}  {text}".rstrip()
     if rest := lines[len(top) :]:
         size = str(Amount(sum(amount.size for _, amount in rest), 0))
-        yield style.paint(f"  {size:>{max(widths[:1], default=0)}} in {len(rest):,} more", "dim")
+        yield style.paint(f"  {size:>{size_width}} in {len(rest):,} more", "dim")
+
+
+def _text_of(tables: Tables, frame: Frame) -> str:
+    return printable(tables.sources.get(frame.file or "", {}).get(frame.line or 0, "").strip())

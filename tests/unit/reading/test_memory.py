@@ -4,7 +4,7 @@ import pickle
 import sysconfig
 
 import pytest
-from helpers.made import EPOCH, MS, Maker, child, python, rss, window
+from helpers.made import EPOCH, MS, Maker, child, native, python, rss, section, window
 from helpers.tolerances import KiB, MiB
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -94,6 +94,22 @@ def test_the_report_leads_with_the_users_own_lines():
     ]
     assert lines[4] == "At the heap's peak, by your own line"
     assert " ".join(lines[5].split()) == "50.0 MiB 76.9% app.py:7 load table = read_csv(path)"
+
+
+@pytest.mark.parametrize(
+    "other",
+    [
+        native("_PyArena_Malloc_with_a_long_name", "/lib/libpython3.11.so.1.0"),
+        python("Loader.create_module_from_its_spec", file="<frozen importlib._bootstrap_external>"),
+        python("Loader.read_all.<locals>.<listcomp>", line=9),
+    ],
+)
+def test_a_long_name_takes_no_room_from_another_rows_text(other):
+    text = "table = read_csv(path, usecols=columns, engine='pyarrow')"
+    maker = Maker().add("main", 1, count=100).block([python("load", line=7)], 50 * MiB, 20)
+    profile = maker.block([other], MiB, 30).profile(sources={"/src/app.py": {7: text, 9: "x"}})
+    first, second = section(profile.report(width=100), "Still live")
+    assert first.endswith(text) and other.name in second
 
 
 def test_without_memory_the_error_names_the_remedy():
