@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import io
 import os
+import stat
 from collections.abc import Iterable
-from typing import Protocol, TypeGuard, cast
+from contextlib import suppress
+from typing import Any, Protocol, TypeGuard, cast
 
 from profcore.errors import ConfigError
 from profcore.formats.atomic import write_file
@@ -51,7 +53,17 @@ def write(destination: Destination, chunks: Iterable[bytes], *, private: bool = 
         write_file(destination, chunks, private=private)
         return
     file = cast(BinaryFile, destination)
+    if private:
+        _keep_to_owner(file)
     for chunk in chunks:
         # A file without a buffer may take only a part.
         while isinstance(count := file.write(chunk), int) and count < len(chunk):
             chunk = chunk[count:]
+
+
+def _keep_to_owner(file: Any) -> None:
+    """A file that has other content, such as a log, is for its opener to share."""
+    with suppress(OSError, AttributeError):  # It has no descriptor, or is another user's.
+        status = real.fstat(descriptor := file.fileno())
+        if stat.S_ISREG(status.st_mode) and not status.st_size:
+            real.posix.fchmod(descriptor, status.st_mode & 0o700)

@@ -139,3 +139,18 @@ def test_what_cannot_be_written_to_is_refused_with_the_remedy(profile):
         ):
             with pytest.raises(profcore.ConfigError, match=remedy):
                 profile.save(file, format)
+
+
+@pytest.mark.parametrize(
+    ("private", "before", "mode"), [(True, b"", 0o600), (False, b"", 0o644), (True, b"log", 0o644)]
+)
+def test_an_open_file_for_private_text_alone_becomes_its_owners(tmp_path, private, before, mode):
+    sources = {"/src/app.py": {2: "secret()"}}
+    maker, path = Maker().add("main"), tmp_path / "out.txt"
+    path.write_bytes(before)
+    path.chmod(0o644)
+    with path.open("ab") as file:
+        maker.profile(
+            sources=sources, private_sources=frozenset(sources) if private else frozenset()
+        ).save(file)
+    assert "secret()" in path.read_text() and path.stat().st_mode & 0o777 == mode
