@@ -107,8 +107,8 @@ RATE_LIMIT = capture(
     "the one asked for. Raise that limit, or lower the rate.",
 )
 _FROM_OUTSIDE = (
-    "Threads were sampled from profcore's own, which sees no native frames, misses the shortest "
-    "calls and takes up to a twelfth of a core."
+    "Threads were sampled from profcore's own, which sees neither native frames nor whom a "
+    "library's threads work for, misses the shortest calls and takes up to a twelfth of a core."
 )
 NO_SAFE_SIGNAL = capture(
     "frames-unknown",
@@ -145,6 +145,15 @@ SHORT_CALLS = capture(
     "frames-unknown",
     "Some calls returned while their frames were read from outside the thread, so only their "
     "callers are known. Allow perf events to see them.",
+)
+_NO_CALLER = "Threads of libraries worked, and their time is under no Python line."
+CALLERS_NEED_NATIVE = capture(
+    "caller-unknown", f"{_NO_CALLER} To find their callers, record with native=True."
+)
+CALLERS_REFUSED = capture(
+    "caller-unknown",
+    f"{_NO_CALLER} Finding their callers needs process_vm_readv: allow that in the seccomp "
+    "profile, and give those threads no filter of their own.",
 )
 NO_TIMER = capture(
     "thread-not-sampled",

@@ -11,6 +11,7 @@ from itertools import chain
 from operator import itemgetter
 
 from profcore.analyze import causes
+from profcore.analyze.causes import Cause
 from profcore.analyze.coverage import Coverage
 from profcore.analyze.diagnostics import Diagnostics
 from profcore.analyze.stacks import Namer, Traits, note
@@ -31,6 +32,10 @@ _WORTH_REPORTING = 0.01
 _TIME, _CPU, _AMOUNT, _DETAIL, _TASK, _NODE, _THREAD, _KIND, _LOST, _THROTTLED = range(10)
 _UNSAMPLED = {layout.BEGIN: note("interpreter start-up"), layout.MISSED: note("not sampled")}
 _STATES = {layout.WAITING: State.WAITING, layout.GIL: State.GIL, layout.AWAIT: State.WAITING}
+_OBSTACLES = {
+    layout.PYTHON_ONLY: causes.CALLERS_NEED_NATIVE,
+    layout.NO_READV: causes.CALLERS_REFUSED,
+}
 _WHOLE = Traits()
 
 
@@ -67,6 +72,8 @@ class ProcessSamples:
         """The nodes of their waits at other times."""
         self.workers: dict[int, int] = {}
         """By a thread's serial, since when it is known as one."""
+        self._without_callers: dict[int, Cause] = {}
+        """By a worker's serial, why its callers cannot be looked for."""
         self.tasks = Tasks(spool, self.stacks)
         self._awaits: list[Weighed] = []
         self._startup: list[Weighed] = []
@@ -102,6 +109,8 @@ class ProcessSamples:
             self.places.append(sample)
         elif sample[_KIND] == layout.CALL_SITE:
             self.call_sites.add(sample[_NODE])
+        elif sample[_KIND] == layout.WORKER and sample[_DETAIL] in _OBSTACLES:
+            self._without_callers[sample[_THREAD]] = _OBSTACLES[sample[_DETAIL]]
         elif sample[_KIND] == layout.WORKER:
             self.workers.setdefault(sample[_THREAD], sample[_TIME])
 
@@ -297,3 +306,17 @@ class ProcessSamples:
         total_ns = sum(group.weight_ns for group in groups)
         if self._unsampled_ns > max(_NEAR_NS, _WORTH_REPORTING * total_ns):
             diagnostics.add(causes.TOO_SHORT, self.process, weight_ns=self._unsampled_ns)
+        self._report_missing_callers(total_ns, diagnostics)
+
+    def _report_missing_callers(self, total_ns: int, diagnostics: Diagnostics) -> None:
+        """Not for the little that an allocator's or a logger's thread does."""
+        line_of = cache(self._line_of)  # A Python thread looks like a worker as it ends.
+        missing = [
+            (cause, row)
+            for serial, cause in self._without_callers.items()
+            for row in self.running.get(serial, ())
+            if not (self.coverage.holds(row[0], True) or line_of(row[2][_NODE]))
+        ]
+        if sum(row[1] for _, row in missing) > max(_NEAR_NS, _WORTH_REPORTING * total_ns):
+            for cause, (time_ns, weight_ns, _) in missing:
+                diagnostics.add(cause, self.process, weight_ns=weight_ns, span=(time_ns, time_ns))

@@ -100,11 +100,13 @@ static bool capture_if_moved(struct pc_slot *slot, uint64_t state, int64_t now) 
 }
 
 bool pc_callers_capture(struct pc_slot *own, int64_t now, int64_t cpu_ns) {
-    if (!pc_callers.are_wanted || own->is_main || !own->may_call)
+    if (!pc_callers.are_wanted || own->is_main)
         return false;
     /* It stays one while it calls back into Python. */
     if (!own->is_worker && !(own->is_worker = cpu_ns > STARTING && !pc_own_state()))
         return false;
+    if (!own->may_call || !pc_captures_native)
+        return true;
     int64_t due_ns = pc_callers.idle_due_ns;
     bool needs_collector = pc_callers.are_outdated, reads_all = now >= due_ns;
     int threads = 0;

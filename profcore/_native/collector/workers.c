@@ -3,8 +3,10 @@
 #include "asyncio/tasks.h"
 #include "base/clock.h"
 #include "capture/callers.h"
+#include "capture/stacks.h"
 #include "collector/wall.h"
 #include "cpython/interpreter.h"
+#include "os/safe_read.h"
 #include "spool/definitions.h"
 #include "stacks/interleave.h"
 
@@ -103,15 +105,26 @@ static void repeat(int64_t time_ns) {
     }
 }
 
+/* Returns a pc_caller_obstacle, or 0. */
+static uint64_t obstacle_for(const struct pc_thread *worker) {
+    char copy;
+    if (!pc_captures_native)
+        return PC_OBSTACLE_PYTHON_ONLY;
+    bool can_read = worker->slot->may_call && pc_read_in_handler((uint64_t)&workers, &copy, 1);
+    return can_read ? 0 : PC_OBSTACLE_NO_READV;
+}
+
 void pc_workers_take_sample(struct pc_thread *worker, int64_t time_ns) {
-    workers.has_seen_worker = workers.has_new_samples = true;
+    workers.has_seen_worker = workers.has_new_samples = pc_captures_native;
     if (time_ns - workers.repeated_ns > REPEAT_INTERVAL)
         repeat(time_ns);
     if (worker->caller.announced_ns == workers.repeated_ns)
         return;
     worker->caller.announced_ns = workers.repeated_ns;
-    write_unless_full(&(struct pc_spooled_sample){
-        .time_ns = time_ns, .thread = worker->serial, .kind = PC_SAMPLE_WORKER});
+    write_unless_full(&(struct pc_spooled_sample){.time_ns = time_ns,
+                                                  .detail = obstacle_for(worker),
+                                                  .thread = worker->serial,
+                                                  .kind = PC_SAMPLE_WORKER});
 }
 
 static void forget_place(struct pc_thread *thread) {
@@ -185,8 +198,8 @@ void pc_workers_start(struct pc_settings settings) {
     workers = (struct workers){0};
     forget_sites();
     pc_callers.wakes_left = WAKES_PER_INTERVAL;
-    pc_callers.are_wanted = settings.native;
-    if (pc_callers.are_wanted)
+    pc_callers.are_wanted = true;
+    if (settings.native)
         publish_states(true);
 }
 
@@ -196,7 +209,7 @@ void pc_workers_follow(struct pc_settings settings, bool wall) {
         PC_EACH_THREAD(thread) {
             forget_place(thread);
         }
-    } else if (!wall && settings.native && !pc_callers.are_wanted) {
+    } else if (!wall && !pc_callers.are_wanted) {
         pc_workers_start(settings);
     }
     if (!pc_callers.are_wanted || !workers.has_seen_worker)

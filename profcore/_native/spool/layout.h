@@ -152,7 +152,9 @@ enum pc_sample_kind {
      * clock if that stands still, else 0. detail: 1 if it waits and the node has native frames. */
     PC_SAMPLE_CALLER,
     PC_SAMPLE_CALL_SITE, /* the node of an earlier wait at the line where a caller waits now */
-    PC_SAMPLE_WORKER,    /* from now on, the callers' places hold for this thread's samples */
+    /* From now on, the callers' places hold for this thread's samples, unless detail is a
+     * pc_caller_obstacle. */
+    PC_SAMPLE_WORKER,
     /* Where a thread or a task is, for a dump. They weigh nothing, and `cpu_ns` is since when it
      * has been there. detail: when the thread last ran, or the number of the task that awaits this.
      */
@@ -161,6 +163,8 @@ enum pc_sample_kind {
     PC_SAMPLE_DUMP_GIL,
     PC_SAMPLE_DUMP_TASK,
 };
+
+enum pc_caller_obstacle { PC_OBSTACLE_PYTHON_ONLY = 1, PC_OBSTACLE_NO_READV };
 
 /* `cpu_ns` is the thread's CPU clock. In a wait it is a time instead: the wait surely lasted from
  * then until `time_ns`. The rest of its amount is an estimate, and belongs to that first moment. */

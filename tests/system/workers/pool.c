@@ -33,6 +33,11 @@ __attribute__((noinline)) void crunch(double seconds) {
         }
 }
 
+void tidy_up(void *unused) {
+    (void)unused;
+    crunch(0.02);
+}
+
 static int queue[2];
 
 static void *serve(void *unused) {

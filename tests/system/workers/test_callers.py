@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 from helpers.compiling import compile_library
+from helpers.samples import diagnostics
 from helpers.tolerances import about
 
 import profcore
@@ -241,3 +242,45 @@ hand_over(merged=profcore.merge(session.profile for session in profiles))
 """
     merged = run(SETUP + source, **libraries).merged
     assert crunched(merged, "first") > 9 * crunched(merged)
+
+
+@pytest.mark.parametrize(
+    ("setup", "options"),
+    [
+        ("", "native=False"),
+        ('assert helper().forbid_in_all_threads(b"process_vm_readv", 1) == 0', ""),
+    ],
+)
+def test_work_whose_caller_cannot_be_looked_for_is_counted(record, setup, options):
+    profile = record("first(0.2); burn(0.1)", setup, options=options)
+    (unknown,) = diagnostics(profile, "caller-unknown")
+    assert profile.total("first") < 0.05 and unknown.weight_ns / 1e9 == about(0.2, 2)
+    assert ("native=True" if options else "process_vm_readv") in unknown.message
+
+
+def test_a_pool_under_a_filter_of_its_own_is_counted_and_not_killed(record):
+    body = """
+    assert helper().forbid(b"process_vm_readv", 0) == 0
+    import shutil
+    pool = ctypes.CDLL(shutil.copy(os.environ["TEST_POOL"], "./libsecond.so"))
+    first(0.2)
+    """
+    (unknown,) = diagnostics(record(body), "caller-unknown")
+    assert unknown.weight_ns / 1e9 == about(0.2, 2)
+
+
+@pytest.mark.parametrize("options", ["", 'mode="wall"', 'mode="wall", native=False'])
+def test_no_caller_is_missed_where_it_is_found_or_not_wanted(record, options):
+    assert not diagnostics(record("first(0.1)", options=options), "caller-unknown")
+
+
+def test_a_python_thread_that_ends_in_c_code_is_no_worker_without_a_caller(record):
+    setup = """
+libc, key = ctypes.CDLL(None), ctypes.c_uint()
+libc.pthread_key_create(ctypes.byref(key), pool.tidy_up)
+def work(seconds):
+    libc.pthread_setspecific(key, ctypes.c_void_p(1))
+    burn(seconds)
+"""
+    profile = record("side_by_side(work); time.sleep(0.1)", setup, options="native=False")
+    assert sum(d.weight_ns for d in diagnostics(profile, "caller-unknown")) < 0.1e9
