@@ -173,7 +173,7 @@ def test_a_run_outlasts_the_removal_of_its_spool(run):
         import shutil
         burn_a(0.1)
         reader_pid()
-        shutil.rmtree(*os.scandir(os.environ["TMPDIR"]))
+        shutil.rmtree(*os.scandir(os.environ["TMPDIR"]), ignore_errors=True)
         burn_b(0.1)
         """
     run(source, PROFCORE="all", PROFCORE_OUTPUT="run.profcore")
