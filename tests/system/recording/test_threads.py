@@ -32,19 +32,25 @@ def test_threads_that_c_code_starts_before_or_during_a_window_are_sampled(run, r
 @pytest.mark.usefixtures("either_thread")
 def test_threads_that_live_10_ms_are_sampled_under_their_names(run, refusal):
     body = """
+        used = []
+        def brief():
+            burn_a(0.01)
+            used.append(time.thread_time())  # In a virtual machine, this clock can jump.
         for number in range(40):
-            thread = threading.Thread(target=burn_a, args=(0.01,), name=f"brief {number}")
+            thread = threading.Thread(target=brief, name=f"brief {number}")
             thread.start()
             thread.join()
+        hand_over(used=sum(used))
         """
-    profile = run.record(body, setup=refusal).profile
+    result = run.record(body, setup=refusal)
+    profile = result.profile
     seen = {sample.thread_name for sample in samples_in(profile, "burn_a")}
     assert seen <= {f"brief {number}" for number in range(40)}
     # On a busy machine the collector can come late. It then says how much it missed.
     missed = sum(d.weight_ns or 0 for d in diagnostics(profile, "thread-not-sampled"))
     assert len(seen) >= 20
     assert profile.total_seconds("burn_a") > 0.1
-    assert profile.total_seconds("burn_a") + missed / 1e9 == about(0.4, 40)
+    assert profile.total_seconds("burn_a") + missed / 1e9 == about(result.used, 40)
 
 
 def test_c_threads_that_live_10_ms_are_sampled(run):
