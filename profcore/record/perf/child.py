@@ -15,6 +15,7 @@ resource = private_module("resource")
 CONTROL_FD, ACK_FD = 3, 4
 """The numbers under which perf finds the control pipes."""
 _ACK = b"ack\n"
+_SHELL = "/bin/sh"
 _POLL_SECONDS = 0.001
 _LIVENESS_SECONDS = 0.1
 
@@ -27,6 +28,15 @@ class Silent(Exception):
     """perf is alive but did not answer in time."""
 
 
+def _without_core(argv: list[str]) -> list[str]:
+    """A seccomp filter may kill perf at once, before `prlimit` could stop its core dump."""
+    # A shell would change these ids back. With them, the kernel dumps no core anyway.
+    is_set_id = (posix.getuid(), posix.getgid()) != (posix.geteuid(), posix.getegid())
+    if system.is_filtered() and not is_set_id and posix.access(_SHELL, posix.X_OK):
+        return [_SHELL, "-c", 'ulimit -c 0; exec "$@"', "sh", *argv]
+    return argv
+
+
 class Child:
     def __init__(self, argv: list[str], environment: dict[bytes, bytes], log_path: str) -> None:
         self.status: int | None = None
@@ -36,7 +46,7 @@ class Child:
         self._pidfd: Descriptor | None = None
         self._owned: list[Descriptor] = []
         try:
-            self._spawn(argv, environment, log_path)
+            self._spawn(_without_core(argv), environment, log_path)
         except BaseException:
             if hasattr(self, "pid"):
                 self.kill(_LIVENESS_SECONDS)
@@ -74,7 +84,7 @@ class Child:
                 self._pidfd = Descriptor(posix.pidfd_open(self.pid))
                 self._owned.append(self._pidfd)
         with suppress(OSError):
-            # Killed by a seccomp filter, it would dump core into the working directory.
+            # If it crashes, it would dump core into the working directory.
             resource.prlimit(self.pid, resource.RLIMIT_CORE, (0, 0))
         self._tie(lifeline.fileno())
         lifeline.close()

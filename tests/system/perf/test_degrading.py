@@ -191,6 +191,36 @@ def test_a_seccomp_filter_gives_one_clear_message(run, answer):
     assert not list(run.cwd.glob("core*"))
 
 
+def test_a_perf_that_is_killed_before_the_program_runs_again_dumps_no_core(run):
+    library = compile_library(run.cwd / "filter.so", Path(__file__).with_name("filter.c"))
+    profile = run(f"""
+        import ctypes, resource
+        from profcore.record.perf import child
+        resource.setrlimit(resource.RLIMIT_CORE, (resource.getrlimit(resource.RLIMIT_CORE)[1],) * 2)
+        assert ctypes.CDLL({str(library)!r}).forbid(0) == 0
+        def preempted(*arguments, spawn=child.posix.posix_spawn, **options):
+            os.waitid(os.P_PID, pid := spawn(*arguments, **options), os.WEXITED | os.WNOWAIT)
+            return pid
+        child.posix.posix_spawn = preempted
+        start()
+        burn(0.1)
+        stop()
+    """).profile
+    assert "seccomp filter" in only_trouble(profile, "perf-unavailable")
+    assert not list(run.cwd.glob("core*"))
+
+
+def test_perf_records_under_a_filter_that_lets_it(run):
+    profile = run("""
+        assert helper().forbid(b"ptrace", 1) == 0
+        start()
+        burn(0.2)
+        stop()
+        assert children() == []
+    """).profile
+    assert not [d for d in profile.diagnostics if d.code.startswith("perf-")]
+
+
 def test_too_few_descriptors_are_named_and_the_program_can_still_open_files(run):
     profile = run("""
         import resource
