@@ -143,14 +143,14 @@ def test_the_server_itself_may_set_the_variable(run, command):
 def test_a_containers_first_process_is_recorded_and_visited_from_both_sides(run):
     prefix = unshare("--pid", "--fork", "--mount-proc")
     service = Service(run, f"{UVICORN} apps:fastapi", prefix=prefix)
-    assert service.ask("GET /orders/1") == (200, b"1")
+    assert [service.ask("GET /orders/1") for _ in range(5)] == [(200, b"1")] * 5
     pid = Path(f"/proc/{service.process.pid}/task/{service.process.pid}/children").read_text()
     inside = [require("nsenter"), "--pid", "--mount", "--target", pid.strip()]
     assert "Server.main_loop" in run.command(*inside, PROFCORE, "dump", "1").stdout
     assert "Server.main_loop" in run.profcore("dump", pid.strip()).stdout
     os.kill(int(pid), signal.SIGTERM)
     service.process.finish()
-    assert profcore.load(run.cwd / "out").total_seconds("burn_a") == about(0.05)
+    assert profcore.load(run.cwd / "out").total_seconds("burn_a") == about(0.25, 5)
 
 
 def test_with_the_gate_closed_the_middleware_only_passes_requests_on(run):
