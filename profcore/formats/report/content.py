@@ -34,6 +34,7 @@ from profcore.views.own import OwnCode
 from profcore.views.plumbing import folded
 from profcore.views.quality import quality_of
 from profcore.views.sums import Sums, joined, regrouped, sums_of
+from profcore.views.text import printable
 from profcore.views.units import Scale
 
 
@@ -62,6 +63,10 @@ class Content:
         """The installed package that counts as the user's, as nothing else does."""
         if self.program:
             self.own = self.own.including(self.program)
+
+    def source(self, file: str | None, number: int | None) -> str:
+        """The text of a line, fit to print. Empty if the profile lacks it."""
+        return printable(self.tables.sources.get(file or "", {}).get(number or 0, "").strip())
 
     def _moved(self, sums: Sums) -> Sums:
         if (nodes := self._nodes) is None:

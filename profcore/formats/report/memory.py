@@ -21,7 +21,6 @@ _TITLES = {
     RESIDENT: "Where RSS grew",
 }
 _SMALLEST_SHARE = 0.005
-_LONGEST_NAME = 40
 
 
 def events_of(tables: Tables) -> dict[str, Series]:
@@ -60,15 +59,16 @@ def _rows(content: Content, series: Series, style: Style) -> Iterator[str]:
     tables, limit = content.tables, content.options.limit
     lines, total = own_lines(tables, series, content.own), sum(series.weight)
     top = [line for line in lines[:limit] if line[1].size >= total * _SMALLEST_SHARE]
-    texts = [_text_of(tables, frame) for frame, _ in top]
+    cells = [
+        (place_of(frame), printable(frame.name, 40), content.source(frame.file, frame.line))
+        for frame, _ in top
+    ]
     size_width = max((len(str(amount)) for _, amount in top), default=0)
     # A library's long names must not push the user's own text off the screen.
-    aligned = [frame for (frame, _), text in zip(top, texts, strict=True) if text or not any(texts)]
-    place_width = max((len(place_of(frame)) for frame in aligned), default=0)
-    name_width = max((len(printable(frame.name, _LONGEST_NAME)) for frame in aligned), default=0)
-    for (frame, amount), text in zip(top, texts, strict=True):
+    aligned = [cell for cell in cells if cell[2]] or cells
+    place_width, name_width = (max((len(cell[i]) for cell in aligned), default=0) for i in (0, 1))
+    for (_, amount), (place, name, text) in zip(top, cells, strict=True):
         figures = f"  {amount!s:>{size_width}} {amount.size / total:6.1%}"
-        place, name = place_of(frame), printable(frame.name, _LONGEST_NAME)
         padded = place.ljust(place_width), name.ljust(name_width)
         if style.room_after("  ".join([figures, *padded, text])) >= 0:
             place, name = padded
@@ -76,7 +76,3 @@ def _rows(content: Content, series: Series, style: Style) -> Iterator[str]:
     if rest := lines[len(top) :]:
         size = str(Amount(sum(amount.size for _, amount in rest), 0))
         yield style.paint(f"  {size:>{size_width}} in {len(rest):,} more", "dim")
-
-
-def _text_of(tables: Tables, frame: Frame) -> str:
-    return printable(tables.sources.get(frame.file or "", {}).get(frame.line or 0, "").strip())

@@ -15,7 +15,7 @@ from profcore.formats.report.tree import DETAIL_FACTOR, TreeRow
 from profcore.model.series import Unit
 from profcore.model.values import FrameKind
 from profcore.views.functions import Function
-from profcore.views.hotspots import Hottest, Line
+from profcore.views.hotspots import Hottest
 from profcore.views.quality import file_faults
 from profcore.views.text import columns, plural, printable, wrapped
 from profcore.views.units import Scale, measure
@@ -105,10 +105,6 @@ def _padded(cells: Iterable[str]) -> list[str]:
     return [cell + " " * (width - columns(cell)) for cell in cells]
 
 
-def _source(content: Content, line: Line) -> str:
-    return printable(content.tables.sources.get(line.file, {}).get(line.number, "").strip())
-
-
 def _own_lines(content: Content, style: Style, captions: Captions) -> Iterator[str]:
     if not (rows := content.own_lines):
         return
@@ -123,7 +119,10 @@ def _own_lines(content: Content, style: Style, captions: Captions) -> Iterator[s
         if any(calls)
         else [""] * len(places)
     )
-    texts = [_source(content, row.line) or f"in {printable(row.function.name)}" for row in rows]
+    texts = [
+        content.source(row.line.file, row.line.number) or f"in {printable(row.function.name)}"
+        for row in rows
+    ]
     *title, figures = style.heading("Your lines", "total")
     yield from title
     yield figures + style.paint(f"  {places[0]}  {calls[0]}".rstrip(), "dim")
@@ -222,7 +221,8 @@ def _hottest(content: Content, style: Style, captions: Captions) -> Iterator[str
     names = _padded(captions.name(function, room) for (_, function), _ in hottest.lines)
     for ((line, _), weight), place, name in zip(hottest.lines, places, names, strict=True):
         place = style.paint(place, "dim")
-        yield f"{style.amount(weight)}  {place}  {name}  {_source(content, line)}".rstrip()
+        text = content.source(line.file, line.number)
+        yield f"{style.amount(weight)}  {place}  {name}  {text}".rstrip()
 
 
 def _groups(content: Content, style: Style) -> Iterator[str]:
