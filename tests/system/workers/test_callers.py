@@ -259,13 +259,15 @@ def test_work_whose_caller_cannot_be_looked_for_is_counted(record, setup, option
 
 
 def test_a_pool_under_a_filter_of_its_own_is_counted_and_not_killed(record):
-    body = """
+    setup = """
+import shutil
+def start_under_filter(_):
+    global pool
     assert helper().forbid(b"process_vm_readv", 0) == 0
-    import shutil
     pool = ctypes.CDLL(shutil.copy(os.environ["TEST_POOL"], "./libsecond.so"))
-    first(0.2)
-    """
-    (unknown,) = diagnostics(record(body), "caller-unknown")
+side_by_side(start_under_filter)
+"""
+    (unknown,) = diagnostics(record("first(0.2)", setup), "caller-unknown")
     assert unknown.weight_ns / 1e9 == about(0.2, 2)
 
 
