@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 from helpers.compiling import compile_library
 from helpers.machine import ARCH
-from helpers.samples import codes, diagnostics, samples_in
+from helpers.samples import codes, diagnostics, names, samples_in
 from helpers.tolerances import about
 from programs.processes import wait_until
 
@@ -209,7 +209,8 @@ def test_two_services_share_a_directory(run, cli):
         process.finish()
     for name, work in services.items():
         own = profcore.load(run.cwd / "out").filter(labels={"service": name})
-        assert own.total_seconds("burn") == own.total_seconds(work) == about(0.4)
+        assert all(work in names(sample) for sample in samples_in(own, "burn"))
+        assert [own.total_seconds(name) for name in ("burn", work)] == [about(0.4)] * 2
     assert "burn_b" not in cli("report", "out", "--label", "service=shop").stdout
 
 

@@ -14,7 +14,7 @@ import pytest
 from helpers.machine import require, unshare
 from helpers.paths import PROGRAMS
 from helpers.running import PROFCORE
-from helpers.samples import codes, labels_in
+from helpers.samples import codes, labels_in, names, samples_in
 from helpers.tolerances import about
 from programs.processes import wait_until
 
@@ -117,7 +117,8 @@ def test_only_slow_requests_are_saved_each_with_its_own_time(run, command):
     service.stop()
     (path,) = run.cwd.glob("slow-*reports*")
     profile = profcore.load(path)
-    assert profile.total_seconds("burn") == profile.total_seconds("burn_child") == about(0.05)
+    assert all("burn_child" in names(sample) for sample in samples_in(profile, "burn"))
+    assert [profile.total_seconds(name) for name in ("burn", "burn_child")] == [about(0.05)] * 2
     assert profile.windows[0].name.startswith("GET /shops/")
     for other in set(run.cwd.glob("slow-*")) - early:
         assert profcore.load(other).duration_seconds > 0.3
