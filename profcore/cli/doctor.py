@@ -124,7 +124,8 @@ def _memory() -> Iterator[Finding]:
 def _perf() -> Iterator[Finding]:
     profile = _record("call_kernel", perf="1")
     trouble = _remedy(profile, *_PERF_CODES)
-    yield Finding("perf", not trouble, f"it {'did not record' if trouble else 'records'}", trouble)
+    observed = "it did not record; profcore needs 5.10 or later" if trouble else "it records"
+    yield Finding("perf", not trouble, observed, trouble)
     leaves = [sample.stack[-1] for sample in profile.samples]
     named = sum(leaf.kind is FrameKind.KERNEL and leaf.named for leaf in leaves)
     observed = f"{named:,} of {len(leaves):,} samples end in a named kernel function"

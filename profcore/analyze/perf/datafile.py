@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from typing import BinaryIO, NamedTuple
 
 from profcore.analyze.perf import records
-from profcore.analyze.perf.records import HEADER, U64, Attr, Sample, SideBand
+from profcore.analyze.perf.records import HEADER, U64, Attr, Layout, Sample, SideBand
 
 _FILE_HEADER = struct.Struct("=8s6Q48x")
 _MAGIC = b"PERFILE2"
@@ -54,6 +54,7 @@ class DataFile:
         self.is_cut_short = False
         """Whether no records could be found in some of the bytes that should hold them."""
         self._events: dict[int, int] = {}
+        self._layout: Layout
         self._blocks: list[_Block] = []
         self._data_offset = self._position = self._read_attrs()
 
@@ -81,7 +82,8 @@ class DataFile:
             if id_bytes_left < 0 or ids_offset + ids_size > len(head) or ids_size % U64.size:
                 raise NotPerfData("its list of events is damaged")
             attr = Attr.decode(entry)
-            if attr.is_readable:
+            if attr.layout and (not self._events or attr.layout == self._layout):
+                self._layout = attr.layout
                 ids = memoryview(head[ids_offset : ids_offset + ids_size]).cast("Q")
                 self._events.update(dict.fromkeys(ids, len(self.attrs)))
             self.attrs.append(attr)
@@ -114,7 +116,7 @@ class DataFile:
         for kind, misc, start, used in _records(data):
             try:
                 if kind == records.SAMPLE:
-                    times.append(records.SAMPLE_TIME.unpack_from(data, start)[0])
+                    times.append(U64.unpack_from(data, start + self._layout.sample_time)[0])
                 elif kind in _SIDE_BAND:
                     record = data[start:used]
                     if decoded := records.decode_side_band(
@@ -131,12 +133,13 @@ class DataFile:
         return used
 
     def _time_of(self, record: bytes) -> int:
-        (identifier,) = U64.unpack_from(record, len(record) - U64.size)
+        (identifier,) = U64.unpack_from(record, len(record) - self._layout.id_from_end)
         # What perf makes up from /proc at its start belongs to no event.
         return self.attrs[self._events[identifier]].time_of(record) if identifier else 0
 
     def samples(self, start_ns: int = 0, end_ns: int = _LARGEST) -> Iterator[Sample | None]:
         """The indexed samples with `start_ns < time_ns <= end_ns`; `None` for a damaged one."""
+        id_at, time_at, _ = self._layout
         for block in self._blocks:
             if block.last_ns <= start_ns or block.first_ns > end_ns:
                 continue
@@ -145,8 +148,8 @@ class DataFile:
                 if kind != records.SAMPLE:
                     continue
                 try:
-                    if start_ns < records.SAMPLE_TIME.unpack_from(data, start)[0] <= end_ns:
-                        event = self._events[U64.unpack_from(data, start + HEADER.size)[0]]
+                    if start_ns < U64.unpack_from(data, start + time_at)[0] <= end_ns:
+                        event = self._events[U64.unpack_from(data, start + id_at)[0]]
                         yield records.decode_sample(data[start:end], misc, event, self.attrs[event])
                 except (struct.error, KeyError):
                     yield None

@@ -19,7 +19,7 @@ _IP, _TID, _TIME, _ADDR, _READ, _CALLCHAIN, _ID, _CPU, _PERIOD, _STREAM_ID = (
 )
 _RAW, _BRANCH_STACK, _REGS_USER, _STACK_USER = (1 << bit for bit in range(10, 14))
 _IDENTIFIER = 1 << 16
-_REQUIRED = _IDENTIFIER | _IP | _TID | _TIME
+_REQUIRED = _IP | _TID | _TIME
 
 _CPU_MODE, _MODE_USER = 7, 2
 _COMM_EXEC, _MMAP_DATA, _MMAP_BUILD_ID = 0x2000, 0x2000, 0x4000
@@ -30,10 +30,21 @@ _READ_TIMES, _READ_PER_VALUE, _READ_GROUP = 0b11, 0b10100, 0b1000
 _SOFTWARE, _CLOCKS = 1, (0, 1)
 
 _ATTR = struct.Struct("=IIQQQQQ24xQQ")
-_SAMPLE_START = struct.Struct("=8xQIIQ")
+_SAMPLE_START = struct.Struct("=QIIQ")
 _MMAP2 = struct.Struct("=IIQQQ24s8x")
 _TASK = struct.Struct("=IIII")
-SAMPLE_TIME = struct.Struct("=32xQ")  # of a whole sample record
+
+
+class Layout(NamedTuple):
+    """Where all events of a file have their id and time, as offsets within a record.
+
+    perf puts the id first only if the events differ in their fields.
+    """
+
+    sample_id: int
+    sample_time: int
+    id_from_end: int
+    """In a record that is not a sample."""
 
 
 class Attr(NamedTuple):
@@ -54,9 +65,17 @@ class Attr(NamedTuple):
         return cls(kind, *fields)
 
     @property
-    def is_readable(self) -> bool:
-        """Whether its records say where, when and whose they are."""
-        return self.sample_type & _REQUIRED == _REQUIRED and bool(self.flags & _SAMPLE_ID_ALL)
+    def layout(self) -> Layout | None:
+        """`None` unless its records say where, when and whose they are."""
+        fields = self.sample_type
+        if fields & _REQUIRED != _REQUIRED or not self.flags & _SAMPLE_ID_ALL:
+            return None
+        if fields & _IDENTIFIER:
+            return Layout(8, 32, 8)
+        if fields & _ID:
+            later = (fields & (_STREAM_ID | _CPU)).bit_count()
+            return Layout(40 if fields & _ADDR else 32, 24, 8 * (later + 1))
+        return None
 
     @property
     def is_clock(self) -> bool:
@@ -161,9 +180,9 @@ def _words(record: bytes, position: int, count: int) -> tuple[int, ...]:
 
 def decode_sample(record: bytes, misc: int, event: int, attr: Attr) -> Sample:
     fields = attr.sample_type
-    ip, pid, tid, time_ns = _SAMPLE_START.unpack_from(record, HEADER.size)
-    position = HEADER.size + _SAMPLE_START.size
-    position += 8 * (fields & (_ADDR | _ID | _STREAM_ID | _CPU)).bit_count()
+    position = HEADER.size + (8 if fields & _IDENTIFIER else 0)
+    ip, pid, tid, time_ns = _SAMPLE_START.unpack_from(record, position)
+    position += _SAMPLE_START.size + 8 * (fields & (_ADDR | _ID | _STREAM_ID | _CPU)).bit_count()
     period = 1 if attr.flags & _FREQUENCY else attr.period
     if fields & _PERIOD:
         (period,) = U64.unpack_from(record, position)

@@ -8,8 +8,8 @@ from profcore.options.real import posix
 from profcore.record.perf import system
 
 INSTALL = (
-    "Install it: the package is linux-perf on Debian and conda-forge, linux-tools-$(uname -r) "
-    "on Ubuntu, and perf on Fedora, Arch and Alpine."
+    "Install perf 5.10 or later: the package is linux-perf on Debian and conda-forge, "
+    "linux-tools-$(uname -r) on Ubuntu, and perf on Fedora, Arch and Alpine."
 )
 _resource = private_module("resource")
 _LOG_BYTES = 1 << 16
@@ -80,8 +80,8 @@ def remedy(words: str, status: int | None = None) -> str:
     if "event syntax error" in words or "not supported" in words:
         return "Check the events in perf_flags against `perf list`."
     if "unknown option" in words or "unknown switch" in words:
-        return "Check perf_flags against `perf record -h`; profcore needs perf 5.12 or later."
-    if "not found for kernel" in words:
+        return "Check perf_flags against `perf record -h`; profcore needs perf 5.10 or later."
+    if "not found for kernel" in words or "is not installed" in words:  # Ubuntu's, Debian 11's
         return INSTALL
     killed = (
         status is not None

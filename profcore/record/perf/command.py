@@ -7,7 +7,7 @@ from profcore.options.perf_flags import CLOCK_EVENT, parse_flags
 from profcore.record.perf.child import ACK_FD, CONTROL_FD
 
 _MANAGED = (
-    *("--clockid=CLOCK_MONOTONIC", "--sample-identifier", "--buildid-mmap"),
+    "--clockid=CLOCK_MONOTONIC",
     # Without these, stopping takes a second and copies libraries to ~/.debug.
     *("--no-buildid", "--no-buildid-cache", "--no-bpf-event"),
     *("--delay=-1", f"--control=fd:{CONTROL_FD},{ACK_FD}"),
@@ -15,6 +15,24 @@ _MANAGED = (
 # perf's default takes all the memory that a user may lock, which the sampler's events need too.
 _RING_SIZE = "256K"
 _PRIVILEGED_DWARF_RING_SIZE = "4M"
+
+
+class Features:
+    """What perf and the kernel turn out to have. Distributions backport, so versions do not say."""
+
+    def __init__(self) -> None:
+        self.build_ids = True
+        """`--buildid-mmap`, from perf and Linux 5.12. Without it, libraries are known by inode."""
+        self.named_commands = True
+        """`ping`, `evlist` and `enable NAME`, which came with perf 5.12 too."""
+
+    def learn(self, words: str) -> bool:
+        """Takes in what a perf said as it failed. Returns whether to try again."""
+        is_old_perf = "unknown option `buildid-mmap'" in words
+        if self.build_ids and (is_old_perf or "no support to record build id" in words):
+            self.build_ids, self.named_commands = False, not is_old_perf
+            return True
+        return False
 
 
 class Plan:
@@ -50,7 +68,7 @@ def _highest_frequency() -> int:
         return sys.maxsize
 
 
-def arguments(plan: Plan, data_path: str) -> list[str]:
+def arguments(plan: Plan, features: Features, data_path: str) -> list[str]:
     """What follows `perf` on its command line."""
     rate, kernel = plan.rate, plan.kernel
     options = parse_flags(plan.flags)
@@ -90,6 +108,8 @@ def arguments(plan: Plan, data_path: str) -> list[str]:
             words.append(f"--mmap-pages={_PRIVILEGED_DWARF_RING_SIZE}")
     if "max-size" not in given:
         words.append(f"--max-size={plan.limit_mb}M")
+    if features.build_ids:
+        words.append("--buildid-mmap")
     pids = ",".join(map(str, (real.getpid(), *plan.parents)))
     return ["record", *words, *_MANAGED, f"--pid={pids}", f"--output={data_path}"]
 

@@ -11,6 +11,7 @@ from profcore.options.perf_flags import CLOCK_EVENT
 from profcore.record import procfs
 from profcore.record.perf import advice, command, system
 from profcore.record.perf.child import Child
+from profcore.record.perf.event_names import event_names
 
 _BLOCK = 1 << 20
 _LONGEST_COMMAND = 62
@@ -20,7 +21,11 @@ _CLOCK_MONOTONIC_COARSE = 6
 class Recording:
     """`pause`, `resume`, `flush` and `shake_hands` raise what `Child.ask` raises."""
 
-    def __init__(self, perf: str, stem: str, plan: command.Plan) -> None:
+    def __init__(
+        self, perf: str, stem: str, plan: command.Plan, features: command.Features
+    ) -> None:
+        self.can_pause = features.named_commands
+        """An older perf would stop its dummy event too, and miss forks and libraries."""
         self.flags = plan.flags
         self.rate = plan.rate
         self._parents = plan.parents
@@ -31,13 +36,17 @@ class Recording:
         """Threads that were born while perf attached, which it may have missed."""
         self._log_path = f"{stem}.log"
         self._earlier_tids = procfs.thread_ids()
-        argv = [perf, *command.arguments(plan, self.data_path)]
+        argv = [perf, *command.arguments(plan, features, self.data_path)]
         self.child = Child(argv, command.environment(), self._log_path)
 
     def shake_hands(self, timeout: float) -> None:
-        """Returns once perf is recording."""
+        """Returns once perf is recording. Raises `Ambiguous` too."""
         self.child.ask(["enable"], timeout)
         self._doubtful_tids = sorted(procfs.thread_ids() - self._earlier_tids)
+        if not self.can_pause:
+            with suppress(OSError):
+                self.events = event_names(self.flags, self.data_path)
+            return
         # perf prints a line for `enable` after its answer, and the list before it.
         self.child.ask(["ping"], timeout)
         with suppress(OSError):
@@ -63,7 +72,7 @@ class Recording:
 
     def flush(self, timeout: float) -> None:
         """perf empties its buffers into its file between two commands."""
-        self.child.ask(["ping", "ping"], timeout)
+        self.child.ask(["ping" if self.can_pause else "enable"] * 2, timeout)
 
     def description(self) -> dict[str, object]:
         """What analysis needs to know beside the file."""

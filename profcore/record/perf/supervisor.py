@@ -10,7 +10,8 @@ from profcore.options.perf_flags import check_flags
 from profcore.record import child_cpu
 from profcore.record.perf import advice, command, descriptor, system
 from profcore.record.perf.child import Child, Ended, Silent
-from profcore.record.perf.command import Plan
+from profcore.record.perf.command import Features, Plan
+from profcore.record.perf.event_names import Ambiguous
 from profcore.record.perf.recording import Recording
 
 TYPE_CHECKING = False
@@ -42,6 +43,7 @@ class Supervisor:
         self._directory = directory
         self._add_metadata = add_metadata
         self._recording: Recording | None = None
+        self._features = Features()
         self._unreaped: list[Child] = []
         self._open_windows = 0
         self._span = 0
@@ -75,7 +77,7 @@ class Supervisor:
             self.flush()
             return
         self._add_metadata("perf-end", span=self._span, end_ns=end_ns)
-        if self._request.keep:
+        if self._request.keep and self._recording is not None and self._recording.can_pause:
             self._tell(Recording.pause)
         else:
             self.end()
@@ -146,7 +148,7 @@ class Supervisor:
         request = self._request
         stem = real.join(self._directory, f"perf-{real.getpid()}-{real.monotonic_ns()}")
         try:
-            recording = Recording(perf, stem, plan)
+            recording = Recording(perf, stem, plan, self._features)
         except Exception as exc:
             self._unavailable(f"{perf} could not be started: {exc}. {advice.remedy(str(exc))}")
             return None
@@ -156,10 +158,18 @@ class Supervisor:
             recording.shake_hands(request.timeout)
         except Silent:
             self._give_up(recording, "perf-unavailable", "did not start recording")
+        except Ambiguous:
+            self._release(_GRACE_SECONDS)
+            self._unavailable(
+                "perf made several events of one name in perf_flags, and before 5.12 it does not "
+                "say which is which. Name each event in full, as `perf list` does."
+            )
         except Ended:
             recording.child.wait(min(request.timeout, _KILL_SECONDS))
             words, status = recording.words(), recording.child.status
             self._release(_GRACE_SECONDS)
+            if self._features.learn(words):
+                return Plan(plan.flags, plan.rate, plan.limit_mb, plan.kernel, plan.parents)
             # perf gives up, often without a word, on a thread that ends while it attaches.
             if may_retry and (recording.has_lost_threads() or (status == _GAVE_UP and not words)):
                 return plan

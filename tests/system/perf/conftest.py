@@ -1,12 +1,18 @@
 import os
 
 import pytest
-from helpers.machine import require_perf
+from helpers.machine import require_perf, succeeds
 
 
 @pytest.fixture(scope="session")
 def perf():
     return require_perf()
+
+
+@pytest.fixture
+def pausing(perf):
+    if not succeeds(perf, "record", "--buildid-mmap", "--no-buildid-mmap", "--dry-run"):
+        pytest.skip("a perf before 5.12 does not pause")
 
 
 @pytest.fixture

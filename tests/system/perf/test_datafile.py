@@ -13,7 +13,7 @@ from profcore.analyze.perf.programs import Programs
 from profcore.spool.directory import SpoolDirectory
 
 COMMAND = "head -c 10000000 /dev/zero | sha256sum | cat >/dev/null"
-BASE = "--sample-identifier --buildid-mmap --no-buildid -N --no-bpf-event --user-callchains"
+BASE = "--no-buildid -N --no-bpf-event --user-callchains"
 
 
 def record(perf, path, flags):
@@ -29,14 +29,15 @@ def read(path):
 
 @pytest.fixture(scope="module")
 def recorded(perf, tmp_path_factory):
-    return record(perf, tmp_path_factory.mktemp("perf") / "data", "-e cpu-clock -F 2000 -g")
+    return record(perf, tmp_path_factory.mktemp("perf") / "data", "-e cpu-clock,cs -F 2000 -g")
 
 
 @pytest.mark.parametrize(
     "flags",
     [
-        "-e cpu-clock -g",
-        "-e cpu-clock -F 500 --call-graph dwarf,512 --sample-cpu",
+        "-e cpu-clock,task-clock -g",
+        "-e cpu-clock,task-clock -F 500 --call-graph dwarf,512 --sample-cpu",
+        "-e cpu-clock/call-graph=fp/,task-clock",  # Events with different fields have the id first.
         "-e page-faults -e cpu-clock/freq=999/ -c 3 -d -R",
     ],
 )

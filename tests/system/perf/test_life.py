@@ -59,7 +59,7 @@ def test_overlapping_windows_share_one_perf(run):
     )
 
 
-def test_a_kept_perf_serves_later_windows_until_the_flags_change(run):
+def test_a_kept_perf_serves_later_windows_until_the_flags_change(run, pausing):
     profile = run(f"""
         start(perf_keep=True)
         profcore.stop_profiling()
@@ -211,7 +211,7 @@ def test_perf_does_not_hold_the_hosts_pipes_open(run):
     """)
 
 
-def test_files_that_take_the_numbers_of_perfs_descriptors_are_not_touched(run):
+def test_files_that_take_the_numbers_of_perfs_descriptors_are_not_touched(run, pausing):
     profile = run("""
         start(perf_keep=True)
         burn(0.1)
