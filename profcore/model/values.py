@@ -41,6 +41,8 @@ class Frame:
     """Where a Python function is defined."""
     interpreter: bool = False
     """Whether this is native code of the CPython executable or of libpython."""
+    inlined: bool = False
+    """Whether the compiler inlined this function into the frame before it."""
 
 
 @frozen(cache_hash=True)
