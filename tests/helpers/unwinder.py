@@ -27,6 +27,7 @@ class Stack(NamedTuple):
     end: str
     names: list[str]  # leaf first; "[libc.so.6]" for an address in no symbol
     files: list[str]
+    offsets: list[int | None]  # from the start of each function
 
 
 @functools.cache
@@ -57,20 +58,29 @@ class Toolchain:
         self.objects = [directory / f"{source.stem}.o" for source in sources]
         self.programs = {}
 
-    def build(self, flags, linked_in):
-        """The driver and the file that holds the subject, which `flags` apply to."""
-        if (flags, linked_in) not in self.programs:
+    def build(self, flags, linked_in, source="subject.c"):
+        """The driver and the file that holds the subject, which `flags` apply to.
+
+        If the first of them is "clang", that compiles the subject.
+        """
+        if (flags, linked_in, source) not in self.programs:
             driver = subject = self.directory / f"driver{len(self.programs)}"
-            inputs = [C_FILES / "subject.c", "-O2", *flags]
+            inputs = [C_FILES / source, "-O2", *flags]
+            if flags[:1] == ("clang",):
+                inputs = [driver.with_suffix(".o")]
+                options = [f"--target={self.arch}-linux-gnu", "-O2", "-fPIC", *flags[1:]]
+                tool("clang", *options, "-c", "-o", *inputs, C_FILES / source)
             if not linked_in:
                 subject = driver.with_suffix(".so")
                 inputs = [compile_library(subject, *inputs, compiler=self.compiler)]
             tool(self.compiler, "-pthread", "-rdynamic", "-o", driver, *self.objects, *inputs)
-            self.programs[flags, linked_in] = driver, subject
-        return self.programs[flags, linked_in]
+            self.programs[flags, linked_in, source] = driver, subject
+        return self.programs[flags, linked_in, source]
 
-    def sample(self, scene, flags=NO_FRAME_POINTERS, linked_in=False, **settings):
-        driver, subject = self.build(tuple(flags), linked_in)
+    def sample(
+        self, scene, flags=NO_FRAME_POINTERS, linked_in=False, subject="subject.c", **settings
+    ):
+        driver, subject = self.build(tuple(flags), linked_in, subject)
         if scene == "steps":
             with open(subject, "rb") as file:
                 code = [s for s in ELFFile(file).iter_sections() if s.name in (".plt", ".text")]
@@ -82,17 +92,19 @@ class Toolchain:
 
     def parse(self, line):
         end, *frames = line.split("\t")
-        names, files = [], []
+        names, files, offsets = [], [], []
         for path, _, address in (frame.rpartition("@") for frame in frames):
             ours = Path(path).parent == self.directory
             found = (
-                name.partition(".")[0]
+                (name.partition(".")[0], int(address, 16) - start)
                 for start, size, name in (functions_of(path) if ours else ())
                 if 0 <= int(address, 16) - start < size
             )
-            names.append(next(found, f"[{Path(path).name}]"))
+            name, offset = next(found, (f"[{Path(path).name}]", None))
+            names.append(name)
+            offsets.append(offset)
             files.append(path if ours else "")
-        return Stack(end, names, files)
+        return Stack(end, names, files, offsets)
 
 
 class Rule(ctypes.Structure):

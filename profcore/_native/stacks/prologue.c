@@ -3,6 +3,7 @@
 #include "os/safe_read.h"
 #include "unwind/no_cfi/decode.h"
 #include "unwind/rules.h"
+#include "unwind/waiting_aarch64.h"
 
 #define FUNCTION_MAX (32 * 1024)
 #define PROLOGUE_INSTRUCTIONS_MAX 64
@@ -67,8 +68,10 @@ static int64_t frame_size(const struct pc_native_frame *frame) {
 
 size_t pc_unwind_waiting(const struct pc_unwind_input *input, struct pc_native_frame *frames,
                          size_t capacity, enum pc_unwind_end *end) {
+    if (input->arch == PC_ARCH_AARCH64)
+        return pc_unwind_waiting_aarch64(input, pc_safe_read, frames, capacity, end);
     size_t count = pc_unwind(input, frames, capacity, end);
-    if (*end != PC_UNWIND_REGISTER || input->arch != PC_ARCH_X86_64)
+    if (*end != PC_UNWIND_REGISTER)
         return count;
     /* No callee has saved the register, so it still has the value that this frame gave it. */
     struct pc_native_frame stuck = frames[count - 1];

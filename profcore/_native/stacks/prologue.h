@@ -1,6 +1,6 @@
 /* The frame pointer of a waiting thread, which the kernel does not show.
  * A function whose frame has a fixed size keeps it at a fixed distance from its SP, and its first
- * instructions tell that distance. x86_64 only: aarch64 finds frames by the SP. Collector only. */
+ * instructions tell that distance. For aarch64, see unwind/waiting_aarch64.h. Collector only. */
 #pragma once
 
 #include "unwind/unwind.h"

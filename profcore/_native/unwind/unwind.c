@@ -125,10 +125,28 @@ static bool has_left_realigned_frame(const struct pc_walk *walk, const struct pc
            (fp < pc_walk_sp(walk) || fp >= cfa);
 }
 
+/* libffi's call on aarch64 keeps its frame record in its caller's frame, so it may take no stack.
+ * The frame pointer then moves toward the root in place of the SP. */
+static bool has_record_in_callers_frame(const struct pc_walk *walk, const struct pc_cfi_row *row,
+                                        const struct pc_registers *caller, uint64_t cfa) {
+    uint64_t fp;
+    return pc_row_is_frame_record(row, walk->abi) && row->cfa_offset == 0 &&
+           pc_register_value(caller, walk->abi->fp, &fp) && fp > cfa;
+}
+
+/* From 3.4.7 on, that function's table goes on after its epilogue with the record at the SP. */
+static bool is_stale_row(const struct pc_walk *walk, const struct pc_cfi_row *row) {
+    struct pc_cfi_rule link = row->registers[row->return_column];
+    return walk->input->arch == PC_ARCH_AARCH64 && row->cfa.kind == PC_CFI_REGISTER &&
+           row->cfa.operand == walk->abi->sp && link.kind == PC_CFI_OFFSET && link.operand >= 0;
+}
+
 static bool step_by_row(struct pc_walk *walk, const struct pc_cfi_row *row) {
     uint64_t cfa;
     if (walk->sp_is_floor)
         return pc_walk_stop(walk, PC_UNWIND_REGISTER);
+    if (is_stale_row(walk, row))
+        return pc_walk_stop(walk, PC_UNWIND_BAD_STEP);
     if (row->cfa.kind == PC_CFI_VAL_EXPRESSION) {
         if (!evaluate(walk, row->cfa, NULL, &cfa))
             return false;
@@ -153,6 +171,7 @@ static bool step_by_row(struct pc_walk *walk, const struct pc_cfi_row *row) {
     caller.value[walk->abi->sp] = pc_walk_sp(walk);
     walk->registers = caller;
     walk->after_call |= row->signal_frame; /* a signal frame always takes up stack */
+    walk->after_call &= !has_record_in_callers_frame(walk, row, &caller, cfa);
     if (!enter_caller(walk, cfa, row->return_column, kept))
         return false;
     walk->after_call = !row->signal_frame;

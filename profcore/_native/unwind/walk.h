@@ -34,6 +34,14 @@ static inline bool pc_walk_stop(struct pc_walk *walk, enum pc_unwind_end end) {
     return false;
 }
 
+/* Whether a row finds the caller's frame pointer and return address at the frame pointer. */
+static inline bool pc_row_is_frame_record(const struct pc_cfi_row *row, const struct pc_abi *abi) {
+    struct pc_cfi_rule fp = row->registers[abi->fp], link = row->registers[row->return_column];
+    return !row->signal_frame && row->cfa.kind == PC_CFI_REGISTER && row->cfa.operand == abi->fp &&
+           fp.kind == PC_CFI_OFFSET && fp.operand == -(int64_t)row->cfa_offset &&
+           link.kind == PC_CFI_OFFSET && link.operand == (int64_t)fp.operand + 8;
+}
+
 /* Each step replaces the registers by those of the caller. */
 bool pc_step_by_offsets(struct pc_walk *walk, const struct pc_rule *rule);
 /* `rule` is of a kind without tables, or NULL for code without an image. */

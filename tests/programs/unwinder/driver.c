@@ -160,6 +160,23 @@ __asm__(".text\n.p2align 4\n.type false_root, %function\nfalse_root: .cfi_startp
 #endif
         "ret\n.cfi_endproc\n.size false_root, . - false_root");
 
+#ifdef __aarch64__
+/* As libffi from 3.4.7 on, it keeps its frame record in its caller's frame, and takes no stack. */
+void borrows_a_frame(void (*function)(void), void *record);
+__asm__(".text\n.p2align 4\n.type borrows_a_frame, %function\nborrows_a_frame: .cfi_startproc\n"
+        "stp x29, x30, [x1]\nmov x29, x1\n.cfi_def_cfa x29, 0\n.cfi_offset x29, 0\n"
+        ".cfi_offset x30, 8\nblr x0\nldp x29, x30, [x29]\nsub sp, sp, 16\nstp x30, x30, [sp]\n"
+        ".cfi_def_cfa sp, 0\nbrk 0\nadd sp, sp, 16\n"
+        "ret\n.cfi_endproc\n.size borrows_a_frame, . - borrows_a_frame");
+
+KEPT static void lends_its_frame(size_t size) {
+    void *sp;
+    __asm__ volatile("mov %0, sp" : "=r"(sp) : "r"(__builtin_alloca(size)));
+    borrows_a_frame(run_subject, sp);
+    NO_TAIL_CALL;
+}
+#endif
+
 /* qemu has no vDSO. This is the trampoline of the kernels whose table for it skips a frame. */
 static void use_described_trampoline(void) {
 #ifdef __aarch64__
@@ -222,6 +239,7 @@ static void run_thread(void *(*function)(void *)) {
 static void report(void) {
     load_modules();
     frame_pointers_only = getenv("FRAME_POINTERS_ONLY");
+    waiting = getenv("WAITING");
     for (size_t i = 0; i < sample_count; i++) {
         struct sample *sample = &samples[i];
         if (getenv("COPY_SIZE") && (size_t)atol(getenv("COPY_SIZE")) < sample->stack.size) {
@@ -271,6 +289,10 @@ int main(void) {
         recurse(atol(getenv("DEPTH")), sample_here);
     else if (scene_is("jit"))
         call_through_jit(getenv("VARIANT") ? (size_t)atoi(getenv("VARIANT")) : 0);
+#ifdef __aarch64__
+    else if (scene_is("borrowed-frame"))
+        lends_its_frame(strlen(getenv("SCENE")) + 16);
+#endif
     report();
     return 0;
 }

@@ -8,6 +8,8 @@
 #include <sys/auxv.h>
 #include <unistd.h>
 
+#include "unwind/waiting_aarch64.h"
+
 #define MODULES_MAX 256
 #define FRAMES_MAX 4096
 
@@ -17,7 +19,7 @@ static struct module {
 } modules[MODULES_MAX];
 static size_t module_count;
 
-bool frame_pointers_only;
+bool frame_pointers_only, waiting;
 
 static bool read_file(void *fd, uint64_t position, void *out, size_t size) {
     return pread(*(int *)fd, out, size, (off_t)position) == (ssize_t)size;
@@ -29,6 +31,12 @@ static bool read_mapping(void *range, uint64_t position, void *out, size_t size)
         return false;
     memcpy(out, (const void *)(code->start + position), size);
     return true;
+}
+
+static bool read_memory(uint64_t address, void *out, size_t size) {
+    static int fd;
+    fd = fd ? fd : open("/proc/self/mem", O_RDONLY);
+    return read_file(&fd, address, out, size);
 }
 
 void forget_modules(void) {
@@ -107,6 +115,8 @@ size_t unwind_sample(const struct sample *sample, struct pc_native_frame *frames
         .stack = sample->stack,
         .find_code = find_code,
     };
+    if (waiting)
+        return pc_unwind_waiting_aarch64(&input, read_memory, frames, capacity, end);
     return pc_unwind(&input, frames, capacity, end);
 }
 

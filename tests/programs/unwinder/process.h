@@ -15,7 +15,7 @@ struct sample {
     struct pc_stack_copy stack;
 };
 
-extern bool frame_pointers_only;
+extern bool frame_pointers_only, waiting;
 
 /* Reads /proc/self/maps. Call it again once more code is mapped. */
 void load_modules(void);

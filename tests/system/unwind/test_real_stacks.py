@@ -69,6 +69,13 @@ def test_misleading_table_of_the_aarch64_signal_trampoline_hides_no_frame(toolch
     assert (ours(stack)[-3:], stack.end) == (["stopped_by_signal", "main", "..."], "root")
 
 
+def test_a_call_like_libffis_that_takes_no_stack_is_unwound(toolchains):
+    call, epilogue = aarch64(toolchains).sample("borrowed-frame")
+    callers = ["borrows_a_frame", "lends_its_frame", "main", "..."]
+    assert (ours(call), call.end) == ([*CHAIN, *callers], "root")
+    assert (ours(epilogue), epilogue.end) == (["borrows_a_frame"], "bad-step")  # Its table lies.
+
+
 @pytest.mark.skipif(ARCH != "x86_64", reason="it needs the trap flag and a real vDSO")
 def test_every_instruction_of_the_vdso_has_a_whole_stack(toolchains):
     stacks = toolchains("glibc").sample("steps", read_clock=1)
