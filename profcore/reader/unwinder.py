@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
-from profcore.analyze.perf.unwinding import IS_AARCH64, PC, SP, Code, FramePointer, Unwound
+from profcore.analyze.perf.unwinding import IS_AARCH64, PC, SP, Code, FramePointer, Link, Unwound
 from profcore.native import ffi, lib
 from profcore.symbols import LibraryFile
 from profcore.symbols.library_file import VDSO, open_original
@@ -83,3 +83,6 @@ class _Space:
     def frame_pointer(self, code_index: int, address: int, after_call: bool) -> FramePointer:
         entry = self._loaded(code_index)
         return FramePointer(lib.pc_offline_frame_pointer(entry, address, after_call))
+
+    def link(self, code_index: int, pc: int, link: int) -> Link:
+        return Link(lib.pc_offline_link(self._loaded(code_index), pc, link))

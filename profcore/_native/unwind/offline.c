@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "unwind/rules.h"
+#include "unwind/walk.h"
 
 #define MAX_DEPTH (sizeof((struct pc_offline_stack *)0)->addresses / sizeof(uint64_t))
 
@@ -98,7 +98,12 @@ enum pc_frame_pointer pc_offline_frame_pointer(const struct pc_offline_code *cod
     const struct pc_rule *rule = pc_rule_at(range.image, address - range.bias, after_call);
     if (rule->kind == PC_RULE_ROOT)
         return PC_FRAME_POINTER_ROOT;
-    if (rule->kind == PC_RULE_GENERAL || rule->kind == PC_RULE_DAMAGED)
+    if (rule->kind == PC_RULE_GENERAL) {
+        const struct pc_cfi_row *row = pc_row_at(range.image, address - range.bias);
+        return row && pc_row_is_frame_record(row, abi) ? PC_FRAME_POINTER_OWN
+                                                       : PC_FRAME_POINTER_OTHER;
+    }
+    if (rule->kind == PC_RULE_DAMAGED)
         return PC_FRAME_POINTER_OTHER;
     if (rule->kind == PC_RULE_NONE || rule->kind == PC_RULE_LIKELY)
         return PC_FRAME_POINTER_UNKNOWN;
@@ -111,4 +116,21 @@ enum pc_frame_pointer pc_offline_frame_pointer(const struct pc_offline_code *cod
     return rule->cfa_register == abi->fp || range.image->arch == PC_ARCH_AARCH64
                ? PC_FRAME_POINTER_OWN
                : PC_FRAME_POINTER_OTHER;
+}
+
+enum pc_link pc_offline_link(const struct pc_offline_code *code, uint64_t pc, uint64_t link) {
+    struct pc_code_range range = range_of(code);
+    if (!range.image || range.image->arch != PC_ARCH_AARCH64)
+        return PC_LINK_OTHER;
+    uint32_t column = PC_BIT(pc_abi_of(PC_ARCH_AARCH64)->return_column);
+    const struct pc_rule *rule = pc_rule_at(range.image, pc - range.bias, false);
+    if (rule->kind != PC_RULE_OFFSETS && rule->kind != PC_RULE_PROVEN)
+        return PC_LINK_OTHER;
+    if (!((rule->saved | rule->lost) & column))
+        return PC_LINK_RETURNS;
+    struct pc_fde fde = {0};
+    return pc_eh_frame_find(&range.image->table, pc - range.bias, &fde) &&
+                   link - 1 - range.bias - fde.start >= fde.size
+               ? PC_LINK_MAY_RETURN
+               : PC_LINK_OTHER;
 }

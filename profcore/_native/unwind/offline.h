@@ -36,6 +36,12 @@ enum pc_frame_pointer {
     PC_FRAME_POINTER_UNKNOWN, /* the code has no tables */
 };
 
+enum pc_link {
+    PC_LINK_RETURNS,    /* it is the return address, which is in no frame record */
+    PC_LINK_MAY_RETURN, /* it has been saved, but no call has replaced it: a prologue, or data */
+    PC_LINK_OTHER,
+};
+
 /* From `bytes`, or if that is NULL from `fd`. NULL when it is no ELF file. */
 struct pc_image *pc_offline_load(int fd, const char *bytes, size_t size);
 
@@ -43,4 +49,6 @@ void pc_offline_unwind(struct pc_offline_stack *stack);
 /* What the frame pointer register holds at `address`. */
 enum pc_frame_pointer pc_offline_frame_pointer(const struct pc_offline_code *code, uint64_t address,
                                                bool after_call);
+/* What aarch64's link register, whose value is `link`, holds in the leaf. */
+enum pc_link pc_offline_link(const struct pc_offline_code *code, uint64_t pc, uint64_t link);
 /* cffi: end */

@@ -7,7 +7,6 @@ import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import cache, partial
-from itertools import takewhile
 from pathlib import Path
 from typing import NamedTuple
 
@@ -17,7 +16,8 @@ from profcore.analyze.causes import Cause
 from profcore.analyze.perf import causes
 from profcore.analyze.perf.programs import Program, Programs
 from profcore.analyze.perf.records import Mapping, Sample
-from profcore.analyze.perf.unwinding import PC, SP, Code, FramePointer, Unwinder
+from profcore.analyze.perf.unwinding import LINK, PC, SP, Code, Unwinder
+from profcore.analyze.perf.user_chains import UserChains
 from profcore.analyze.stacks import Namer, note
 from profcore.symbols import JitMap, LibraryFile, Location
 from profcore.symbols.files import Identity, identity_of
@@ -26,7 +26,7 @@ from profcore.symbols.processes import ProcessView, find_by_time
 
 _NO_FILE = ("//anon", "/dev/zero", "/anon_hugepage", "/memfd:", "/SYSV")
 _OUR_EXTENSION = "/profcore/_native/_core."
-_MAY_BE_OWN = (FramePointer.OWN, FramePointer.UNKNOWN)
+_WITHOUT_SIGNATURE = 2**48 - 1
 
 
 class UserStack(NamedTuple):
@@ -67,9 +67,10 @@ class _Space:
         self._namer = stacks.namer
         self._unwinder = stacks.unwinder(code) if stacks.unwinder else None
         self._index = cache(self._find_index)
+        self._chains = UserChains(self._index, self._unwinder)
         self._frames = cache(self._expand)
         self._unwound_stack = cache(self._stack)
-        self.followed = cache(lambda chain: self._stack(self._trusted(chain), chain))
+        self.followed = cache(self._follow)
 
     def _find_index(self, address: int) -> int | None:
         return next((i for i, c in enumerate(self._code) if c.start <= address < c.end), None)
@@ -116,33 +117,9 @@ class _Space:
         gap = () if reached_root else (causes.TRUNCATED if truncated else causes.NO_RULE,)
         return self._unwound_stack((*addresses, *gap), tuple(addresses))
 
-    def _frame_pointer(self, address: int, after_call: bool = True) -> FramePointer:
-        index = self._index(address)
-        if index is None or self._unwinder is None:
-            return FramePointer.OTHER
-        return self._unwinder.frame_pointer(index, address, after_call)
-
-    def _trusted(self, chain: tuple[int, ...]) -> list[int | Cause]:
-        """The kernel follows the frame pointer register blindly; the unwind tables say how far."""
-        addresses = [*chain[:1], *(address - 1 for address in chain[1:])]
-        entries: list[int | Cause] = []
-        for depth, address in enumerate(addresses):
-            entries.append(address)
-            use = self._frame_pointer(address, after_call=depth > 0)
-            if use is FramePointer.ROOT:
-                return entries
-            callers = list(
-                takewhile(lambda at: self._index(at) is not None, addresses[depth + 1 :][:2])
-            )
-            if use is FramePointer.OTHER or not callers:
-                break
-            if use is not FramePointer.OWN:
-                # Without proof, take the register for a frame pointer only if it leads on like one.
-                if len(callers) < 2 or self._frame_pointer(callers[0]) not in _MAY_BE_OWN:
-                    break
-                if use is FramePointer.CALLERS:
-                    entries.append(causes.NO_FRAME_POINTERS)
-        return [*entries, causes.NO_FRAME_POINTERS if self._unwinder else causes.NO_UNWINDER]
+    def _follow(self, chain: tuple[int, ...], link: int = 0) -> UserStack:
+        entries = self._chains.trusted(chain, link)
+        return self._stack(entries, [*chain, *(at for at in entries if isinstance(at, int))])
 
 
 @define(eq=False)
@@ -197,4 +174,5 @@ class UserStacks:
         if sample.stack and PC in registers and SP in registers:
             return space.unwound(registers, sample.stack)
         chain = sample.user or ((registers[PC],) if PC in registers else ())
-        return space.followed(chain)  # It is empty for a process that is ending.
+        link = registers.get(LINK, 0) & _WITHOUT_SIGNATURE if LINK else 0
+        return space.followed(chain, link)  # It is empty for a process that is ending.

@@ -12,6 +12,8 @@ from profcore.symbols import LibraryFile
 IS_AARCH64 = os.uname().machine == "aarch64"
 PC, SP = (32, 31) if IS_AARCH64 else (8, 7)
 """perf's numbers for these registers."""
+LINK = 30 if IS_AARCH64 else None
+"""And for the one in which a call leaves its return address."""
 
 
 class Code(NamedTuple):
@@ -33,6 +35,14 @@ class FramePointer(IntEnum):
     UNKNOWN = 4
 
 
+class Link(IntEnum):
+    """What that register holds in a leaf. See `pc_link`."""
+
+    RETURNS = 0
+    MAY_RETURN = 1
+    OTHER = 2
+
+
 class Unwound(NamedTuple):
     addresses: list[int]
     """Leaf first, each inside the instruction being run."""
@@ -45,6 +55,8 @@ class SpaceUnwinder(Protocol):
         """`registers` go by perf's numbers, and hold at least the PC and SP."""
 
     def frame_pointer(self, code_index: int, address: int, after_call: bool) -> FramePointer: ...
+
+    def link(self, code_index: int, pc: int, link: int) -> Link: ...
 
 
 Unwinder = Callable[[Sequence[Code]], SpaceUnwinder]

@@ -98,9 +98,9 @@ def arguments(plan: Plan, features: Features, data_path: str) -> list[str]:
         if not kernel:
             words.append("--user-callchains")
     if "user-regs" not in given and not call_graph.startswith("dwarf"):
-        # These tell from where the kernel was entered, and for what.
+        # These tell from where the kernel was entered, and for what; lr, who called a leaf.
         is_arm = real.uname().machine == "aarch64"
-        words.append("--user-regs=pc,sp,x8,x2" if is_arm else "--user-regs=ip,sp,di,dx")
+        words.append("--user-regs=pc,sp,x8,x2,lr" if is_arm else "--user-regs=ip,sp,di,dx")
     if "mmap-pages" not in given:
         if not call_graph.startswith("dwarf"):
             words.append(f"--mmap-pages={_RING_SIZE}")
