@@ -1,4 +1,4 @@
-"""The Hatchling hook that puts the compiled extension into a wheel."""
+"""The Hatchling hook that puts into a wheel what only recording needs."""
 
 from __future__ import annotations
 
@@ -11,6 +11,9 @@ from pathlib import Path
 from typing import Any
 
 from hatchling.builders.hooks.plugin.interface import BuildHookInterface
+
+# PEP 829. `profcore.pth`, for older interpreters, is named in pyproject.toml.
+START_FILES = {"profcore.start": "profcore.start", "start_entry.py": "_profcore_start.py"}
 
 
 def can_record() -> bool:
@@ -27,6 +30,8 @@ class ExtensionHook(BuildHookInterface):  # type: ignore[type-arg]
         sources = Path(self.root, "profcore", "_native")
         build = runpy.run_path(str(sources / "build.py"))["build"]
         build_data.update(pure_python=False, infer_tag=True)
+        for name, installed in START_FILES.items():
+            build_data["force_include"][f"profcore/integrations/{name}"] = installed
         if version == "editable":
             build(sources)
             return

@@ -18,15 +18,18 @@ from profcore.integrations.flags import recording_options
 from profcore.integrations.gate import is_overridden
 from profcore.options import config, outputs
 
+# PEP 829: a `.start` file is read from 3.15 on, and the code in a `.pth` file until 3.17.
+_HOOKS = ["profcore.pth"] * (sys.version_info < (3, 18))
+_HOOKS += ["profcore.start"] * (sys.version_info >= (3, 15))
 NO_STARTUP_HOOK = (
-    "profcore.pth is not in this interpreter's site-packages, so new interpreters cannot start "
-    "recording. Install profcore with pip, without --target, and run Python without -S"
+    f"This interpreter's site-packages has no {' or '.join(_HOOKS)}, so new interpreters cannot "
+    "start recording. Install profcore with pip, without --target, and run Python without -S"
 )
 
 
 def has_startup_hook() -> bool:
     folders = site.getsitepackages() + [site.getusersitepackages()] * bool(site.ENABLE_USER_SITE)
-    found = any(os.path.isfile(os.path.join(folder, "profcore.pth")) for folder in folders)
+    found = any(os.path.isfile(os.path.join(folder, hook)) for folder in folders for hook in _HOOKS)
     return found and not sys.flags.no_site
 
 

@@ -1,4 +1,7 @@
-"""Runs as an interpreter starts, if one of profcore's variables is set. See `profcore.pth`."""
+"""Runs as an interpreter starts, if one of profcore's variables is set.
+
+`profcore.pth` and `start_entry.py` import it, so it runs once however often they are read.
+"""
 
 import _signal  # type: ignore[import-not-found]
 import sys
