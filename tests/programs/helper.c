@@ -100,6 +100,7 @@ static char *map_between_unreadable_pages(size_t size) {
     return all + page;
 }
 
+#ifdef __GLIBC__ /* musl has no contexts. */
 void on_context_stack(int milliseconds, int size) {
     ucontext_t here, there;
     getcontext(&there);
@@ -108,6 +109,7 @@ void on_context_stack(int milliseconds, int size) {
     makecontext(&there, (void (*)(void))c_outer, 1, milliseconds);
     swapcontext(&here, &there);
 }
+#endif
 
 static int handler_milliseconds;
 
