@@ -4,7 +4,7 @@ Always folded: start-up code, thread bootstrap, runpy, the import machinery, and
 `multiprocessing` inherits. A sequence of the interpreter's own frames, or of a foreign-function
 layer, is folded when it leads to Python code or into another library. When it ends the stack, or
 ends in the C library or the kernel, it is the work itself, such as a sort, and its first and last
-telling frames stay.
+telling frames stay. Of the C library, only the function that was called stays.
 """
 
 from __future__ import annotations
@@ -30,29 +30,42 @@ _MACHINERY_FILE = re.compile(
 _THREAD_BOOTSTRAP = {"Thread._bootstrap", "Thread._bootstrap_inner", "Thread.run"}
 _SYSTEM_LIBRARY = re.compile(r"(lib(c|m|pthread|dl|rt)[.-]|ld-|\[?vdso|linux-vdso)")
 _FOREIGN_CALL_LIBRARY = re.compile(r"libffi[.-]|_ctypes\.|_cffi_backend\.|_asyncio\.")
-_LOCK_INTERNALS = re.compile(r"_*(GI_+)?(futex_|lll_)")
+# What an exported function of the C library may jump to, and so leave no frame of its own.
+_SYSTEM_INTERNALS = re.compile(r"_*(GI_+)?(futex_|lll_|(internal_)?syscall_cancel)")
+
+# These go by CPython's ways of naming, as each release has new helpers. Its shared functions begin
+# with `Py` or `_Py` and a family. All of them only pass a call on, but for a few families.
+_SHARED_FUNCTION = re.compile(r"_?Py_?[A-Z]")
+_WORKING_FAMILY = re.compile(
+    r"""
+    _?Py_?(Dict|List|Tuple|Set|FrozenSet|Unicode|Bytes|ByteArray|Complex|Hash|Codec
+        |(Long|Float)_(?!New|From|As)|Marshal|Parser|Pegen|Tokenizer|AST|Symtable|Compile
+        |GC|Err|Thread_acquire|Mutex|Event|Semaphore|ParkingLot|OS
+        |Eval_(RestoreThread|AcquireLock)|Sequence_|Object_(Repr|Str|Format))
+    (?!Main|.*StackRef)
+    """,
+    re.VERBOSE,
+)
+# The functions behind methods and operators have lower-case names, as do these.
 _CALL_MACHINERY = re.compile(
     r"""
-    _?Py(Eval_(Eval|Vector|Frame)|Frame_|Vectorcall_|Function_Vectorcall|Run_|Import_|_RunMain
-        |_BytesMain|Object_(\w*Call|Vectorcall|\w*GetAttr|\w*SetAttr|GetMethod|GetIter|GetItem
-        |SetItem|RichCompare|IsTrue|Malloc|Free|Realloc|Calloc|GC_(New|Del|Alloc|Link|Track|UnTrack))
-        |Number_|Iter_|Mem_|Type_Lookup|Type_IsSubtype|ThreadState_|CFunction_|Stack_|Arg_
-        |Long_(New|From|As)|Float_(From|As)|_Dealloc|_NewReference|_CheckFunctionResult|_Specialize
-        |\w*Call\w*_StackRef)
-    | _?TAIL_CALL_ | (cfunction|method|wrapper|wrapperdescr|partial|object|type)_(vector|va)?call
-    | slot_ | vectorcall_ | pymain_ | pyrun_ | run_(mod|eval_code_obj) | builtin_(exec|__import__)
-    | binary_i?op | ternary_op | do_(call|richcompare) | gen_(send|iternext) | pymalloc_
+    (\w*_)?((vector|va|fast|do)?call|CALL|trampoline|frame)(_|\b)
+    | slot_ | pymain_ | pyrun_ | run_(mod|eval_code_obj) | builtin_(exec|__import__)
+    | binary_i?op | ternary_op | do_richcompare | gen_(send|iternext) | pymalloc_
     | (thread_run|pythread_wrapper|main|_start)\b | .*@plt$
     """,
     re.VERBOSE,
 )
+_PYTHON_HEADER = re.compile(r".*/include/python3[.\w]*/")
 
 
 class _Role(Enum):
     SHOWN = auto()
     HIDDEN = auto()
     SYSTEM = auto()
-    """The C library and the kernel, which work on behalf of their caller."""
+    """The C library, which works on behalf of its caller, as does the kernel."""
+    SYSTEM_INTERNAL = auto()
+    KERNEL = auto()
     FOREIGN_CALL = auto()
     GLUE = auto()
     INTERPRETER_WORK = auto()
@@ -60,6 +73,8 @@ class _Role(Enum):
     BIRTH = auto()
     """Only a new process runs it. All frames above it are copies of its parent's."""
 
+
+_C_LIBRARY = (_Role.SYSTEM, _Role.SYSTEM_INTERNAL)
 
 _Pending = tuple[tuple[int, ...], tuple[int, ...]]
 """Frames that depend on what follows: work, and the latest without a name, to stand in for it."""
@@ -92,6 +107,9 @@ def fold_stacks(tables: Tables, leaves: Iterable[int], builder: TablesBuilder) -
         """Whether a thread's own stack begins below it."""
         return node == ROOT or builder.node_frame[node] in notes
 
+    def is_in_c_library(node: int) -> bool:
+        return node != ROOT and role_of(indexes[node]) in _C_LIBRARY
+
     # For each node, the part of its stack that is surely shown, and the rest.
     shown = tables.per_node(ROOT)
     pending: dict[int, _Pending] = {}
@@ -103,7 +121,7 @@ def fold_stacks(tables: Tables, leaves: Iterable[int], builder: TablesBuilder) -
             continue
         rest = pending.get(parents[node], _NOTHING)
         work = rest[0]
-        if role is _Role.GLUE:
+        if role is _Role.GLUE or role is _Role.SYSTEM_INTERNAL:
             pass
         elif role is _Role.INTERPRETER_WORK:
             # `list_sort` only checks the arguments of `list_sort_impl`: one of them says it all.
@@ -113,12 +131,14 @@ def fold_stacks(tables: Tables, leaves: Iterable[int], builder: TablesBuilder) -
         elif role is _Role.INTERPRETER_UNNAMED:
             rest = work, (index,)
         elif role is _Role.FOREIGN_CALL:
-            rest = ((), (index,)) if node in leaves else _NOTHING
+            rest = (), (index,)
         elif role is _Role.HIDDEN:
             rest = _NOTHING
         elif role is _Role.BIRTH:
             above, rest = ROOT, _NOTHING
-        elif work or frames[index].kind is FrameKind.KERNEL or not is_start(above):
+        elif role is _Role.SYSTEM and is_in_c_library(parents[node]):
+            pass
+        elif work or role is _Role.KERNEL or not is_start(above):
             above, rest = add(extended(above, work), index), _NOTHING
         shown[node] = above
         if rest is not _NOTHING:
@@ -148,7 +168,7 @@ def is_detail(frame: Frame) -> bool:
 
 
 def is_system(frame: Frame) -> bool:
-    return _role(frame) is _Role.SYSTEM
+    return _role(frame) in (_Role.SYSTEM, _Role.KERNEL)
 
 
 def _role(frame: Frame) -> _Role:
@@ -159,19 +179,26 @@ def _role(frame: Frame) -> _Role:
         bootstrap = frame.name in _THREAD_BOOTSTRAP and file.endswith("/threading.py")
         return _Role.HIDDEN if bootstrap or _MACHINERY_FILE.match(file) else _Role.SHOWN
     if frame.kind is FrameKind.KERNEL:
-        return _Role.SYSTEM
+        return _Role.KERNEL
     if frame.kind is FrameKind.NOTE:
         return _Role.SHOWN
     if frame.interpreter:
         if not frame.named:
             return _Role.INTERPRETER_UNNAMED
-        glue = _CALL_MACHINERY.match(frame.name)
-        return _Role.GLUE if glue else _Role.INTERPRETER_WORK
+        return _Role.GLUE if frame.inlined or _is_glue(frame.name) else _Role.INTERPRETER_WORK
+    if frame.inlined and _PYTHON_HEADER.match(frame.file or ""):
+        return _Role.GLUE
     library = (frame.library or "").rpartition("/")[2]
     if frame.name == "_start":
         return _Role.HIDDEN
     if _FOREIGN_CALL_LIBRARY.match(library):
-        return _Role.FOREIGN_CALL
+        return _Role.GLUE if frame.inlined else _Role.FOREIGN_CALL
     if not _SYSTEM_LIBRARY.match(library):
         return _Role.SHOWN
-    return _Role.GLUE if _LOCK_INTERNALS.match(frame.name) else _Role.SYSTEM
+    return _Role.SYSTEM_INTERNAL if _SYSTEM_INTERNALS.match(frame.name) else _Role.SYSTEM
+
+
+def _is_glue(name: str) -> bool:
+    if _SHARED_FUNCTION.match(name):
+        return not _WORKING_FAMILY.match(name)
+    return bool(_CALL_MACHINERY.match(name))
