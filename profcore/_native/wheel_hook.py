@@ -30,6 +30,10 @@ class ExtensionHook(BuildHookInterface):  # type: ignore[type-arg]
         sources = Path(self.root, "profcore", "_native")
         build = runpy.run_path(str(sources / "build.py"))["build"]
         build_data.update(pure_python=False, infer_tag=True)
+        libc, release = platform.libc_ver()
+        # No environment marker tells the C library, and symbolic has wheels for this one alone.
+        if libc == "glibc" and tuple(map(int, release.split(".")[:2])) >= (2, 28):
+            build_data["dependencies"].append("symbolic>=13.9")
         for name, installed in START_FILES.items():
             build_data["force_include"][f"profcore/integrations/{name}"] = installed
         if version == "editable":
