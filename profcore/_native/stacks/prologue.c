@@ -30,7 +30,7 @@ static bool may_resize_frame(const uint8_t *code, size_t size) {
 
 /* How far the SP is below the frame pointer once the prologue is over, or -1. */
 static int64_t measure_prologue(struct pc_code_span *function) {
-    const struct pc_machine_code code = {function, 1};
+    const struct pc_machine_code code = {.spans = function, .count = 1};
     uint64_t address = function->address;
     int64_t size = -1;
     for (int i = 0; i < PROLOGUE_INSTRUCTIONS_MAX; i++) {

@@ -67,7 +67,8 @@ static bool holds(const struct function *function, uint64_t address) {
 }
 
 static struct pc_instruction decode(struct function *function, uint64_t address) {
-    return pc_decode_aarch64(&(struct pc_machine_code){&function->span, 1}, address);
+    return pc_decode_aarch64(&(struct pc_machine_code){.spans = &function->span, .count = 1},
+                             address);
 }
 
 /* Where a PLT stub leads: it starts with adrp x16 and ldr x17. Any other address leads to itself.
