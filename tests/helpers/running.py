@@ -123,7 +123,10 @@ class Process(subprocess.Popen):
                     os.kill(pid, signal.SIGKILL)
 
     def readers(self):
-        return [pid for pid in self._members() if b"reader/start.py" in _proc(pid, "cmdline")]
+        """Without the children that a reader forks to read debug files."""
+        found = [pid for pid in self._members() if b"reader/start.py" in _proc(pid, "cmdline")]
+        forkers = {b"%d" % pid for pid in found if _proc(pid, "comm") == b"profcore-reader\n"}
+        return [pid for pid in found if forkers.isdisjoint(_parent(pid))]
 
     def _members(self):
         members, mark = [], f"TEST_VALUES={self._values}\0".encode()
@@ -133,6 +136,11 @@ class Process(subprocess.Popen):
                 if is_ours and not has_ended(pid):
                     members.append(pid)
         return members
+
+
+def _parent(pid):
+    """Its id in a list, which is empty if the process is gone."""
+    return _proc(pid, "stat").rpartition(b")")[2].split()[1:2]
 
 
 def _proc(pid, name):
