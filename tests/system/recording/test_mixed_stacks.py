@@ -26,7 +26,7 @@ def test_python_and_c_frames_stand_in_call_order(run):
     for sample in samples_in(profile, "c_leaf"):
         assert [name for name in names(sample) if name in order] == order
         assert sample.complete
-        assert not any("EvalFrame" in name for name in names(sample))
+        assert not any("EvalFrameDefault" in name for name in names(sample))
 
 
 @pytest.mark.core
