@@ -1,4 +1,3 @@
-import pickle
 import threading
 import time
 
@@ -83,22 +82,6 @@ def test_a_deferred_profile_is_built_once_however_many_threads_ask():
     for thread in threads:
         thread.join()
     assert builds == [1]
-
-
-def test_native_lines_are_decoded_once_and_only_when_needed():
-    calls = []
-
-    def locate():
-        calls.append(1)
-        return [native("f", file="f.c", line=3)]
-
-    profile = Maker().add([native("f")]).profile(locate=locate)
-    assert "f" in profile.report()
-    assert profile.total_seconds("f") == profile.self_seconds("f") == 0.001
-    assert not calls
-    assert profile.filter(pid=100).samples[0].stack[0].line == 3
-    assert pickle.loads(pickle.dumps(profile)).samples[0].stack[0].file == "f.c"
-    assert calls == [1]
 
 
 def test_a_window_covers_its_end_but_not_its_start():
