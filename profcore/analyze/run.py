@@ -17,6 +17,7 @@ from profcore.analyze.coverage import Coverage
 from profcore.analyze.cuts import cuts
 from profcore.analyze.diagnostics import Diagnostics
 from profcore.analyze.libraries import Libraries
+from profcore.analyze.native_text import with_native_text
 from profcore.analyze.perf.files import PerfFiles
 from profcore.analyze.perf.importer import import_files
 from profcore.analyze.perf.merge import PerfMerge
@@ -95,7 +96,7 @@ class Run:
         self.directory = directory
         self.perf_files = PerfFiles(directory, make_unwinder)
         self.spools: dict[str, Spool] = {}
-        self.symbolizer = Symbolizer()
+        self.symbolizer = Symbolizer(may_fork=directory.keeps_open)
         self.libraries = Libraries(directory, self.symbolizer)
         self._sources = sources
         self._children: dict[str, list[Spool]] = defaultdict(list)
@@ -303,6 +304,7 @@ class Run:
             diagnostics.add(causes.failed_analysis(self.directory.top, error))
         namer.keep_only(self._read_ns)
         self._explain_names(namer, diagnostics)
+        self.symbolizer.trim()
 
         windows = [_window(w, processes[s.name], s.page.epoch_ns) for s, w in chosen]
         libraries = progress.new_libraries(self.spools[name] for name in coverages)
@@ -317,7 +319,6 @@ class Run:
             windows=tuple(windows),
             rss=tuple(rss),
             rate=max((w.rate for _, w in chosen), default=0) or None,
-            locate=namer.native.locate,
         )
         if is_narrowed := any(window.tid or window.task_scope for window in windows):
             tables = select_windows(tables, windows)
@@ -333,6 +334,7 @@ class Run:
                 diagnostics.add(cause, processes[spool.name], span=(w.start_ns + 1, w.end_ns))
         if self._sources and windows and all(w.flags & layout.SOURCE for _, w in chosen):
             tables = self._sources.add_to(tables, namer.code)
+            tables = with_native_text(tables, namer.native, namer.code.unproved)
         tables = evolve(tables, diagnostics=diagnostics.finish())
         return recounted(tables) if is_narrowed else tables
 

@@ -13,7 +13,7 @@ from pathlib import Path
 from types import CodeType
 from typing import NamedTuple
 
-_LARGEST_FILE = 2 << 20
+LARGEST_FILE = 2 << 20
 _CELL = re.compile(r"ipython-input-|/ipykernel_\d+/")
 _NEVER = 1 << 63
 
@@ -38,7 +38,7 @@ def _read_member(archive: Path, member: Path) -> bytes | None:
 
     with zipfile.ZipFile(archive) as opened:
         info = opened.getinfo(member.as_posix())
-        return opened.read(info) if info.file_size <= _LARGEST_FILE else None
+        return opened.read(info) if info.file_size <= LARGEST_FILE else None
 
 
 def cached_code(name: str, file: SourceFile, optimize: int) -> CodeType | None:
@@ -66,7 +66,7 @@ def read(name: str) -> SourceFile | None:
     if holder != path:
         content = _read_member(holder, path.relative_to(holder))
     else:
-        content = path.read_bytes() if path.stat().st_size <= _LARGEST_FILE else None
+        content = path.read_bytes() if path.stat().st_size <= LARGEST_FILE else None
     status = holder.stat()  # After the reading, so that it shows a change in the middle of it.
     if content is None:
         return None

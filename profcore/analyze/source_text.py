@@ -31,7 +31,7 @@ from profcore.model.trim import lines_of, sampled_frames
 from profcore.model.values import Frame
 from profcore.spool.file import Bytecode
 
-_LONGEST_LINE = 500
+LONGEST_LINE = 500
 _MATCHES_KEPT = 2000
 _BYTES_KEPT = 1 << 20
 """Of source text. Its code and lines take about ten times as much."""
@@ -249,6 +249,6 @@ class Sources:
             for index, frame in frames.items():
                 earlier.setdefault(frame, set()).update(code.unchecked.pop(index))
             if text and lines:
-                sources[name] = {n: lines[n].rstrip()[:_LONGEST_LINE] for n in sorted(lines)}
+                sources[name] = {n: lines[n].rstrip()[:LONGEST_LINE] for n in sorted(lines)}
                 private |= {name} if text.file.is_private else set()
         return evolve(tables, sources=sources, private_sources=frozenset(private))

@@ -19,12 +19,12 @@ from profcore.spool import layout, wrappers
 from profcore.spool.file import Module, Spool
 from profcore.spool.records import Code, Labels
 from profcore.symbols import JitMap, LibraryFile, Location, NativeFrames, Symbolizer
+from profcore.symbols.frames import EVALUATOR as EVALUATOR
 from profcore.symbols.processes import ProcessView
 
 _GREENLET_SWITCH = re.compile("slp_|g_switchstack")
 _PACKAGE = (os.path.dirname(os.path.dirname(__file__)) + os.sep, "profcore/")
 """In a frozen program, the paths of code are relative."""
-EVALUATOR = ("_PyEval_EvalFrameDefault", "_TAIL_CALL_")
 
 
 def note(name: str) -> Frame:
@@ -76,6 +76,7 @@ class _Step(NamedTuple):
     indexes: tuple[int, ...] = ()
     change: Callable[[Traits], Traits] | None = None
     of_greenlet: Frame | None = None
+    is_cython: bool = False
 
 
 def _in_python(traits: Traits) -> Traits:
@@ -108,7 +109,7 @@ class _Steps:
     """Each segment of each process numbers its frames anew. Here they go by what they are."""
 
     def __init__(self, builder: TablesBuilder, native: NativeFrames) -> None:
-        self._builder, self._native = builder, native
+        self._builder, self.native = builder, native
         self._of_code: dict[tuple[Code, int], _Step] = {}
         self._of_library: dict[tuple[LibraryFile, int], dict[int, _Step]] = defaultdict(dict)
 
@@ -142,7 +143,7 @@ class _Steps:
         def step_at(address: int) -> _Step:
             if step := known.get(address):
                 return step
-            indexes = self._native.expand(Location(file, address, is_gone))
+            indexes = self.native.expand(Location(file, address, is_gone))
             frame = self._builder.frames[indexes[0]]
             if is_gone:
                 step = self.note(frame, causes.LIBRARY_GONE, file.path)
@@ -150,7 +151,10 @@ class _Steps:
                 step = _Step()  # It is on its way in or out, and runs no Python frame.
             else:
                 step = _Step(
-                    indexes, None if frame.named else unnamed, frame if is_greenlet else None
+                    indexes,
+                    None if frame.named else unnamed,
+                    frame if is_greenlet else None,
+                    indexes[0] in self.native.cython_roles,
                 )
             known[address] = step
             return step
@@ -158,7 +162,7 @@ class _Steps:
         return step_at
 
     def generated(self, jit: JitMap, address: int) -> _Step:
-        indexes = self._native.expand(Location(jit, address))
+        indexes = self.native.expand(Location(jit, address))
         frame = self._builder.frames[indexes[0]]
         if frame.name.startswith("py::"):
             return _Step()  # The trampoline of `python -X perf` repeats the Python frame.
@@ -239,10 +243,13 @@ class Stacks:
         (node, traits), steps, node_of = stack, self._of_frame, self._builder.node
         for key, frame_id in path:
             if not traits.ended or self._holds_labels(frame_id):
-                indexes, change, of_greenlet = steps.get(frame_id) or self._step(frame_id)
+                step = steps.get(frame_id) or self._step(frame_id)
+                indexes, change, of_greenlet, is_cython = step
                 if of_greenlet:
                     node, traits = self._in_greenlet(of_greenlet, node, traits)
                     indexes, change = ((), None) if traits.ended else (indexes, change)
+                elif is_cython:
+                    node = self._steps.native.caller_of(indexes[0], node)
                 for index in indexes:
                     node = node_of(node, index)
                 if change:

@@ -121,7 +121,8 @@ class _ThreadTables:
     def __init__(self, stacks: Stacks, library_numbers: Mapping[str, int], start_ns: int) -> None:
         self.stacks, self.library_numbers, self.start_ns = stacks, library_numbers, start_ns
         self.strings: dict[str, int] = defaultdict(lambda: len(self.strings))
-        self.frames: dict[int, int] = defaultdict(lambda: len(self.frames))
+        self.frames: dict[tuple[int, int], int] = defaultdict(lambda: len(self.frames))
+        """By their index, and how deep they are inlined."""
         self.functions: dict[Function, int] = defaultdict(lambda: len(self.functions))
         self.resources: dict[str, int] = defaultdict(lambda: len(self.resources))
         self.files: dict[Function, str | None] = {}
@@ -133,18 +134,21 @@ class _ThreadTables:
         nodes = stacks.tree.nodes_under(set(leaves))
         numbers: dict[int, int | None] = {node: number for number, node in enumerate(nodes)}
         numbers[ROOT] = None
+        depths = {ROOT: -1}
+        for node in nodes:
+            is_inlined = stacks.frames[stacks.node_frame[node]].inlined
+            depths[node] = depths[stacks.node_parent[node]] + 1 if is_inlined else 0
         return {
             "samples": self._samples(rows) | {"stack": [numbers[leaf] for leaf in leaves]},
             "stackTable": {
                 "prefix": [numbers[stacks.node_parent[node]] for node in nodes],
-                "frame": [self.frames[stacks.node_frame[node]] for node in nodes],
+                "frame": [self.frames[stacks.node_frame[node], depths[node]] for node in nodes],
                 "length": len(nodes),
             },
             "frameTable": _table(
-                [self._frame(stacks.frames[index]) for index in self.frames],
-                "func category line",
+                [(*self._frame(stacks.frames[index]), depth) for index, depth in self.frames],
+                "func category line inlineDepth",
                 address=-1,
-                inlineDepth=0,
                 subcategory=0,
                 nativeSymbol=None,
                 innerWindowID=0,
@@ -202,7 +206,7 @@ class _ThreadTables:
     def _frame(self, frame: Frame) -> tuple[object, ...]:
         function = Function.of(frame)
         state = _NOTE_STATES.get(frame.name) if frame.kind is FrameKind.NOTE else None
-        # Native code that was inlined from another file has lines that are not its function's.
+        # A function has one file here, but its code may include another.
         line = frame.line if self.files.setdefault(function, frame.file) == frame.file else None
         return self.functions[function], _CATEGORY_NUMBERS[state or frame.kind], line
 

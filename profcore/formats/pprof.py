@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cache, lru_cache
 from operator import itemgetter
 
@@ -12,7 +12,7 @@ from profcore.model.heap import ALLOCATED, LIVE
 from profcore.model.series import Series, Unit
 from profcore.model.values import Frame, FrameKind
 from profcore.views.functions import Function
-from profcore.views.stacks import Stacks
+from profcore.views.stacks import Stacks, by_address
 from profcore.views.text import printable
 
 HEAP_TYPES = {ALLOCATED: "alloc_space", LIVE: "inuse_space"}
@@ -45,12 +45,13 @@ def render(stacks: Stacks) -> Iterator[bytes]:
 
 def _samples(stacks: Stacks, encoder: Encoder, before: int, after: int) -> Iterator[bytes]:
     """`before` and `after` count the other series, whose values are 0 here."""
-    location_of = cache(lambda index: varint(encoder.locations[stacks.frames[index]]))
+    location_of = encoder.locator(stacks.frames)
     labels_of = cache(lambda index: encoder.labels(stacks.tables.contexts[index].labels))
 
     @lru_cache(1)
     def locations_of(node: int) -> bytes:
-        return message(1, b"".join(map(location_of, reversed(stacks.path(node)))))
+        groups = by_address(stacks.frames, reversed(stacks.path(node)))
+        return message(1, b"".join(map(location_of, groups)))
 
     counts, padding = stacks.sample_counts(), bytes(after)
     for pair in sorted(counts, key=itemgetter(1)):
@@ -62,7 +63,13 @@ def _samples(stacks: Stacks, encoder: Encoder, before: int, after: int) -> Itera
 class Encoder:
     def __init__(self) -> None:
         self.strings: dict[str, int] = defaultdict(lambda: len(self.strings), {"": 0})
-        self.locations: dict[Frame, int] = defaultdict(lambda: len(self.locations) + 1)
+        self._locations: dict[tuple[Frame, ...], int] = defaultdict(
+            lambda: len(self._locations) + 1
+        )
+
+    def locator(self, frames: Sequence[Frame]) -> Callable[[tuple[int, ...]], bytes]:
+        """Gives the id of the location of each group that `by_address` makes."""
+        return cache(lambda group: varint(self._locations[tuple(frames[i] for i in group)]))
 
     def text(self, field: int, text: str | None) -> bytes:
         return number(field, self.strings[text or ""])
@@ -85,17 +92,20 @@ class Encoder:
         """The locations that were used, with their functions and libraries."""
         functions: dict[tuple[Function, str | None], int] = defaultdict(lambda: len(functions) + 1)
         mappings: dict[str, int] = defaultdict(lambda: len(mappings) + 1)
-        for frame, id in self.locations.items():
-            line = number(1, functions[Function.of(frame), frame.file]) + number(2, frame.line)
-            mapping = mappings[frame.library or f"[{frame.kind}]"]
-            yield message(4, number(1, id) + number(2, mapping) + message(4, line))
+        for frames, id in self._locations.items():
+            lines = b"".join(
+                message(4, number(1, functions[Function.of(f), f.file]) + number(2, f.line))
+                for f in frames
+            )
+            mapping = mappings[frames[0].library or f"[{frames[0].kind}]"]
+            yield message(4, number(1, id) + number(2, mapping) + lines)
         for (function, file), id in functions.items():
             # No system name: pprof would take the name for C++, and strip `<module>` from it.
             file = file or (function.path if function.kind is FrameKind.NATIVE else None)
             names = self.text(2, function.name) + self.text(4, file)
             yield message(5, number(1, id) + names + number(5, function.line))
-        # Saying that functions, files and lines are known keeps pprof from opening the libraries.
-        resolved = number(7, 1) + number(8, 1) + number(9, 1)
+        # Saying that all is known, also what is inlined, keeps pprof from opening the libraries.
+        resolved = number(7, 1) + number(8, 1) + number(9, 1) + number(10, 1)
         for path, id in mappings.items():
             names = self.text(5, path) + self.text(6, build_ids.get(path))
             yield message(3, number(1, id) + names + resolved)

@@ -79,5 +79,5 @@ def _render(tables: Tables, format: str, plumbing: bool) -> Iterable[bytes]:
 
         return map(str.encode, render_in_pieces(tables))
     module = import_module(f"profcore.formats.{format}")
-    chunks: Iterable[bytes] = module.render(Stacks(tables.located(), plumbing=plumbing))
+    chunks: Iterable[bytes] = module.render(Stacks(tables, plumbing=plumbing))
     return chunks

@@ -41,8 +41,6 @@ class Tables:
     """Source text by file and line, as the recording process compiled it."""
     private_sources: frozenset[str] = frozenset()
     """Those of the files that other users could not read."""
-    locate: Callable[[], Sequence[Frame]] | None = None
-    """Gives `frames` again, with the files and lines of native code, which are slow to decode."""
 
     @property
     def samples(self) -> Series:
@@ -70,10 +68,6 @@ class Tables:
                 evolve(d, process=d.process and change(d.process)) for d in self.diagnostics
             ),
         )
-
-    def located(self) -> Tables:
-        """The same profile, with the files and lines of native frames."""
-        return self if self.locate is None else evolve(self, frames=self.locate(), locate=None)
 
     @property
     def mode(self) -> str:
@@ -154,7 +148,7 @@ class TablesBuilder:
         return index
 
     def distinct_frame(self, frame: Frame) -> int:
-        """Adds a frame that stays apart from its equals, because `locate` will tell them apart."""
+        """Adds a frame that stays apart from its equals."""
         self.frames.append(frame)
         return len(self.frames) - 1
 

@@ -104,8 +104,7 @@ def copy_series(
 
 
 def trimmed(tables: Tables) -> Tables:
-    """The same profile, located, with no table entry that is unused or equal to another."""
-    tables = tables.located()
+    """The same profile, with no table entry that is unused or equal to another."""
     builder = TablesBuilder()
     series = copy_series(tables, builder)
     return evolve(

@@ -27,6 +27,10 @@ class Stage(StrEnum):
     SYMBOLS = "symbols"
 
 
+OR = " or "
+"""Joins the names of functions that were folded into one, which a sample cannot tell apart."""
+
+
 @frozen(cache_hash=True)
 class Frame:
     """One entry of a stack: a line of a function, or a note such as a gap."""

@@ -14,9 +14,9 @@ else:
 _DEPENDENCIES = {
     "attr": "attr/_make.py",
     "attrs": "attr/_make.py",
-    "backports": "backports/zstd",
     "elftools": "elftools/elf",
     "pycxxfilt": "pycxxfilt/__init__.py",
+    "symbolic": "symbolic/symcache.py",
 }
 """Each with something that only its true folder holds."""
 NAMES = frozenset((*sys.stdlib_module_names, *_DEPENDENCIES, "org"))
@@ -65,7 +65,7 @@ def _is_original(name: str, spec: object, standard: list[str]) -> bool:
     if origin in ("built-in", "frozen") or not folders:  # A dependency may be in a zip file.
         return True
     if not isinstance(origin, str):
-        return name == "backports" and spec is not None  # It is a namespace package.
+        return False
     starts = (f"{real.abspath(folder)}/{name}{end}" for folder in folders for end in "./")
     return real.abspath(origin).startswith(tuple(starts))
 

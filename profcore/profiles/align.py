@@ -41,7 +41,8 @@ def align(runs: Sequence[Tables]) -> list[Tables]:
         else:
             where = (path or "no library").rpartition("/")[2]
             frame = evolve(frame, name=f"[unnamed code in {where}]", library=path)
-        return shared.setdefault((frame.kind, frame.name, path), frame)
+        first = shared.setdefault((frame.kind, frame.name, path), frame)
+        return first if first.inlined == frame.inlined else evolve(first, inlined=frame.inlined)
 
     aligned = []
     for run in reversed(runs):
@@ -53,7 +54,6 @@ def align(runs: Sequence[Tables]) -> list[Tables]:
                 frames=[convert(frame, moved) for frame in run.frames],
                 sources={moved.get(path, path): texts for path, texts in run.sources.items()},
                 private_sources=frozenset(moved.get(path, path) for path in run.private_sources),
-                locate=None,
             )
         )
         known = {moved.get(path, path): its for path, its in names.items()} | known

@@ -20,7 +20,7 @@ def merge_tables(parts: Iterable[Tables]) -> Tables:
     """One profile in which the processes and task scopes of each part get new numbers."""
     merger = _Merger()
     for part in parts:
-        merger.add(part.located())
+        merger.add(part)
     return merger.finish()
 
 

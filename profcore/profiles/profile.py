@@ -47,12 +47,7 @@ class Profile:
 
     @classmethod
     def _deferred(cls, build: Callable[[], Tables]) -> Profile:
-        def build_and_share() -> Tables:
-            tables = build()
-            # Filtered profiles inherit `locate`, and so share its result.
-            return evolve(tables, locate=Once(tables.locate)) if tables.locate else tables
-
-        return cls(Once(build_and_share))
+        return cls(Once(build))
 
     @classmethod
     def _of(cls, tables: Tables) -> Profile:

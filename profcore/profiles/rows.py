@@ -27,7 +27,7 @@ def _line_of(frame: Frame) -> Function:
 def rows(
     tables: Tables, by_stack: Mapping[int, int], *, by_line: bool, plumbing: bool
 ) -> list[Hotspot]:
-    tables, amount = tables.located() if by_line else tables, tables.samples.unit.amount
+    amount = tables.samples.unit.amount
     if not plumbing:
         tables, nodes = folded(tables, by_stack)
         by_stack = regrouped(by_stack, nodes.__getitem__)

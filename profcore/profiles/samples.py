@@ -27,8 +27,7 @@ class Samples(Sequence[Sample]):
 
         @lru_cache(_CACHED_STACKS)
         def stacks(node: int) -> tuple[tuple[Frame, ...], tuple[Frame, ...]]:
-            frames = tables.located().frames
-            return split_stack(tuple(map(frames.__getitem__, tables.frame_indexes(node))))
+            return split_stack(tuple(map(tables.frames.__getitem__, tables.frame_indexes(node))))
 
         @cache
         def labels(index: int) -> tuple[str | None, dict[str, str]]:

@@ -30,7 +30,7 @@ class Held:
         self._faults.add(causes.FREES_GONE)
 
     def add_to(self, part: Tables) -> Tables:
-        """Give it one located part after the other."""
+        """Give it one part after the other."""
         if heap_of(part) is None:
             self._blocks, self._faults = None, set()
             return part

@@ -142,7 +142,7 @@ class Intervals:
             for module in spool.sampled_modules.values()
         )
         for part in self._parts.make(self.order.owner, self._windows(), end_ns, late):
-            tables = self._with_sources(part).located()
+            tables = self._with_sources(part)
             windows = clipped_windows(tables, since_ns + recorded_ns, _ALWAYS)
             tables = self._held.add_to(evolve(tables, windows=windows, libraries=libraries))
             if shift_ns != self._shift_ns and heap_of(tables):

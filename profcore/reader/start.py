@@ -8,7 +8,8 @@ import os
 import sys
 from importlib.util import module_from_spec, spec_from_file_location
 
-_DEPENDENCIES = ("attrs", "backports/zstd", "cffi", "elftools", "pycxxfilt")
+_PACKAGES = ("attrs", "cffi", "elftools", "pycxxfilt")
+_DEPENDENCIES = (*(f"{name}/__init__.py" for name in _PACKAGES), "symbolic/symcache.py")
 
 
 class _EndsIfUnwanted:
@@ -23,7 +24,7 @@ class _EndsIfUnwanted:
 def _start() -> None:
     sys.meta_path.insert(0, _EndsIfUnwanted)
     for folder in os.environ.pop("_PROFCORE_PATH", "").split(os.pathsep):
-        if any(os.path.isfile(f"{folder}/{name}/__init__.py") for name in _DEPENDENCIES):
+        if any(os.path.isfile(f"{folder}/{name}") for name in _DEPENDENCIES):
             sys.path.append(folder)
     package = os.path.dirname(os.path.dirname(__file__))
     spec = spec_from_file_location("profcore", os.path.join(package, "__init__.py"))

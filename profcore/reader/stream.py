@@ -119,8 +119,8 @@ class Stream:
     def rehearse(self, since_ns: int, until_ns: int) -> None:
         """Names those samples only so that their libraries and source files have been read."""
         parts = Parts(self._run, max(since_ns, self.until_ns), is_whole_run=False)
-        for part in parts.make(self.order.owner, self._windows(), until_ns, ()):
-            part.tables.located()
+        for _ in parts.make(self.order.owner, self._windows(), until_ns, ()):
+            pass
 
     def report_gaps(self) -> None:
         """At its end: the losses that none of its chunks could show."""

@@ -5,9 +5,12 @@ from __future__ import annotations
 import os
 import zlib
 from collections.abc import Iterator
+from itertools import chain
+
+from attrs import evolve
 
 from profcore.symbols.cursor import Cursor
-from profcore.symbols.dwarf import debug_section
+from profcore.symbols.debug_image import debug_section
 from profcore.symbols.elf import SHT_SYMTAB, Elf
 from profcore.symbols.files import UnusableFile, describe
 from profcore.symbols.library_file import LibraryFile, same_build
@@ -59,6 +62,33 @@ def find_debug_file(
                 return elf
         except Exception as error:
             refused[path] = describe(error)
+    return None
+
+
+def read_alternate_link(elf: Elf) -> tuple[str, str] | None:
+    """The path and build id of the file in which dwz has put what several libraries share."""
+    if section := elf.section(b".gnu_debugaltlink"):
+        path, _, build_id = elf.content(section).partition(b"\0")
+        return os.fsdecode(path), build_id.hex()
+    return None
+
+
+def find_alternate(
+    file: LibraryFile, holder: Elf, link: tuple[str, str], refused: dict[str, str]
+) -> Elf | None:
+    """`holder` has the link. A relative one counts from its true place, not from a link to it."""
+    path, build_id = link
+    homes = [os.path.dirname(holder.path), *file.places(os.path.dirname(file.path))]
+    if os.path.islink(holder.path):
+        homes.append(os.path.join(homes[0], os.path.dirname(os.readlink(holder.path))))
+    paths = file.places(path) if os.path.isabs(path) else [f"{home}/{path}" for home in homes]
+    elsewhere = (place for place, _ in _candidates(evolve(file, path=path), build_id, None))
+    for place in filter(os.path.exists, chain(paths, elsewhere)):
+        try:
+            _verify(elf := Elf(place), build_id, None)
+            return elf
+        except Exception as error:
+            refused[place] = describe(error)
     return None
 
 

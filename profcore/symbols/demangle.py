@@ -5,8 +5,12 @@ from __future__ import annotations
 import re
 
 _CLONE_SUFFIX = re.compile(
-    r"(?<=.)\.(?:cold|part|isra|constprop|lto_priv|llvm|localalias|specialized|__uniq|__part)"
-    r"(?:\.[0-9A-F]+)?(?=\.|$)"
+    r"(?<=.)\.(?:cold|part|isra|constprop|lto_priv|llvm|localalias|specialized|__uniq|__part"
+    r"|warm|(?:org|icf)(?=\.\d))(?:\.[0-9A-F]+)?(?=\.|$)"
+)
+# BOLT tells local symbols apart as `name/1` or `name/file.c/1`, and names a second entry point.
+_BOLT_MARKS = re.compile(
+    r"(?<=.)(?:/[^/]+\.\w{1,3})?/\d+(?=\.(?:cold|warm|org|icf)|$)|^__ENTRY_(?=.+@0x)"
 )
 _COPY_NUMBER = re.compile(r"(?:\.\d+)+$")
 _MOLD_STUB = re.compile(r"\$plt(?:got)?$")
@@ -18,10 +22,10 @@ _LONGEST_MANGLED = 4096
 
 
 def display_name(symbol: str) -> str:
-    """Demangles it, and drops its version and the suffixes of the compiler's clones."""
+    """Demangles it, and drops its version and the suffixes of clones and parts."""
     if stub := _MOLD_STUB.search(symbol):
         return display_name(symbol[: stub.start()]) + "@plt"
-    name = _CLONE_SUFFIX.sub("", symbol.partition("@")[0] or symbol)
+    name = _CLONE_SUFFIX.sub("", _BOLT_MARKS.sub("", symbol).partition("@")[0] or symbol)
     if name.startswith(("_Z", "_R")) and len(name) <= _LONGEST_MANGLED:
         return _demangle(_COPY_NUMBER.sub("", name))
     return name

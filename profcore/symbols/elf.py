@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 import os
+import re
 import struct
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -27,6 +28,7 @@ _HEADER = struct.Struct("<18xH12xQQ8xH2xHH")
 _NT_GNU_BUILD_ID = 3
 _NOTES_LIMIT = 1 << 16
 _READ_AT_ONCE = 2 << 20
+_LONGEST_MATCH = 1 << 12
 
 
 class Segment(NamedTuple):
@@ -190,6 +192,12 @@ class Region:
             if end:
                 return text
         return b""
+
+    def search(self, pattern: re.Pattern[bytes]) -> Iterator[bytes]:
+        """The matches, which must be short."""
+        for position in range(0, self.size, _READ_AT_ONCE):
+            piece = self.read(position, _READ_AT_ONCE + _LONGEST_MATCH)
+            yield from (m[0] for m in pattern.finditer(piece) if m.start() < _READ_AT_ONCE)
 
     def pieces(self, row_size: int) -> Iterator[bytes]:
         """All of it, in pieces of whole rows."""

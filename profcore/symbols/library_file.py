@@ -69,6 +69,9 @@ class Copies:
     def is_held(self) -> bool:
         return bool(self._descriptors)
 
+    def is_original(self, elf: Elf) -> bool:
+        return elf.path in self._originals
+
     def _list_paths(self) -> None:
         places = [place for file in self.files for place in file.places(file.path)]
         self._originals = dict.fromkeys(self._descriptors + places)

@@ -66,7 +66,10 @@ class Stubs:
             return None
         symbol, resolver = found
         try:
-            target = self._symbols.name_of(symbol) if symbol else self._symbols.covering(resolver)
+            if symbol:
+                target = self._symbols.name_of(symbol)
+            else:
+                target = next((each.name for each in self._symbols.covering(resolver)), "")
         except (ValueError, struct.error):
             return None
         return f"{display_name(target)}@plt" if target else None

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import struct
 from array import array
 from bisect import bisect_left, bisect_right
@@ -12,10 +13,11 @@ from itertools import accumulate, compress
 from operator import add
 
 from profcore.symbols.elf import SHF_EXECINSTR, SHT_DYNSYM, SHT_SYMTAB, Elf, Region, Section
+from profcore.symbols.folding import Symbol
 
 _SYMBOL = struct.Struct("<IBxHQQ")
 _STT_NOTYPE, _STT_FUNC, _STT_GNU_IFUNC = 0, 2, 10
-_STB_LOCAL = 0
+_STB_LOCAL, _STB_WEAK = 0, 2
 _DT_NEEDED = 1
 _DT_HASH, _DT_STRTAB, _DT_SYMTAB, _DT_STRSZ, _DT_GNU_HASH = 4, 5, 6, 10, 0x6FFFFEF5
 # aarch64's mapping symbols, and an assembler's or annobin's labels.
@@ -59,36 +61,46 @@ class SymbolTable:
             if section and (info & 15 != _STT_NOTYPE or section in self._code):
                 yield start, size, name, info
 
-    def covering(self, address: int) -> str | None:
-        """The innermost symbol whose size proves that it holds `address`."""
+    def covering(self, address: int) -> list[Symbol]:
+        """The innermost symbols whose size proves that they hold `address`, the best first."""
         after = self._after(address)
         while after:
             first = self._before(self._start_of(self._order[after - 1]))
             aliases = self._entries(first, after)
-            if name := self._best(entry for entry in aliases if entry[0] + entry[1] > address):
-                return name
+            if found := self._ranked(entry for entry in aliases if entry[0] + entry[1] > address):
+                return found
             after = first if first and self._furthest_ends[(first - 1) // _BLOCK] > address else 0
-        return None
+        return []
 
-    def unsized(self, start: int, address: int) -> str | None:
+    def unsized(self, start: int, address: int) -> list[Symbol]:
         """A symbol without a size, as assembly leaves them, at the `start` of the address's FDE."""
         first, after = self._before(start), self._after(start)
         if any(info & 15 == _STT_FUNC for *_, info in self._entries(after, self._after(address))):
-            return None  # One FDE can span several functions.
-        return self._best(entry for entry in self._entries(first, after) if entry[1] == 0)
+            return []  # One FDE can span several functions.
+        return self._ranked(entry for entry in self._entries(first, after) if entry[1] == 0)[:1]
 
     def name_of(self, index: int) -> str:
         """The name of any symbol, by the index that relocations use."""
         offset = _SYMBOL.unpack_from(self._raw, index * _SYMBOL.size)[0]
         return self._strings.string(offset).decode(errors="backslashreplace")
 
-    def _best(self, aliases: Iterable[_Entry]) -> str | None:
-        ranked = []
-        for _, _, offset, info in aliases:
-            name = self._strings.string(offset)
-            if name and not name.startswith(_NOT_FUNCTIONS):
-                ranked.append((_alias_rank(name, info), name))
-        return min(ranked)[1].decode(errors="backslashreplace") if ranked else None
+    def starting_with(self, start: bytes) -> set[str]:
+        """The names that do, also after the prefix of C++. It reads all of them."""
+        pattern = re.compile(rb"\0(?:_ZL\d+)?" + re.escape(start) + rb"[^\0]*")
+        return {name[1:].decode(errors="replace") for name in self._strings.search(pattern)}
+
+    def _ranked(self, aliases: Iterable[_Entry]) -> list[Symbol]:
+        """The best, and the other functions of its size."""
+        ranked = sorted(
+            (_alias_rank(name, info), name, start, size, info)
+            for start, size, offset, info in aliases
+            if (name := self._strings.string(offset)) and not name.startswith(_NOT_FUNCTIONS)
+        )
+        return [
+            Symbol(name.decode(errors="backslashreplace"), start, info >> 4 == _STB_WEAK)
+            for place, (_, name, start, size, info) in enumerate(ranked)
+            if not place or (size == ranked[0][3] and info & 15 == _STT_FUNC)
+        ]
 
 
 def _alias_rank(name: bytes, info: int) -> tuple[int, ...]:

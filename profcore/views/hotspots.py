@@ -104,7 +104,7 @@ def own_lines(
     line_of = {
         index: Line(frame.file, frame.line)
         for index, frame in enumerate(frames)
-        if frame.kind is FrameKind.PYTHON and frame.file and frame.line and frame in own
+        if frame.file and frame.line and frame in own
     }
     # For each node, the frame of its innermost own line, and that of the call from there.
     lines, calls = outline.per_node(ROOT), outline.per_node(ROOT)

@@ -6,7 +6,7 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 
-from profcore.model.values import FrameKind
+from profcore.model.values import OR, FrameKind
 from profcore.views.functions import Function
 from profcore.views.text import printable, short_path
 
@@ -17,6 +17,7 @@ _TOKEN = re.compile(
 )
 _CLOSERS = {"<": ">", "(": ")", "[": "]", "{": "}"}
 _QUALIFIERS = re.compile(r"(?: (?:const|volatile|&&?))+(?=::| ?$)")
+_TEMPLATE = re.compile(r"\w+<")
 _ABI_TAG = re.compile(r"\.cpython-\w+-[\w-]+(?=\.so)")
 
 
@@ -50,11 +51,19 @@ def _rust_type(tokens: list[str]) -> str:
 
 def without_lists(name: str, *, keep_arguments: bool = False) -> str:
     """A C++ or Rust name without its return type and its lists of templates and arguments."""
+    if OR in name:
+        each = [
+            without_lists(one, keep_arguments=keep_arguments) if _has_lists(one) else one
+            for one in name.split(OR)
+        ]
+        return OR.join(dict.fromkeys(each)) + " (folded)" * (len(set(each)) == 1)
     parts: list[str] = []
     for item in _items(_TOKEN.findall(_QUALIFIERS.sub("", name))):
         if isinstance(item, str):
             if not item.startswith(("(", "[")):
                 parts.append(item)
+        elif item[:2] == ["<", "impl"] and " for " not in item and parts[-2:] == [":", ":"]:
+            del parts[-2:]  # The module of a type's own methods says enough.
         elif item[0] == "<" and (not parts or item[1:2] == ["impl"]):
             parts.append(_rust_type(item))
         elif item[0] == "<" and parts[-2:] == [":", ":"]:
@@ -71,7 +80,12 @@ def without_lists(name: str, *, keep_arguments: bool = False) -> str:
 
 def _is_mangled(function: Function) -> bool:
     is_native = function.kind is FrameKind.NATIVE and function.named and function.path is not None
-    return is_native and ("::" in function.name or function.name.endswith(")"))
+    return is_native and _has_lists(function.name)
+
+
+def _has_lists(name: str) -> bool:
+    """gcc's DWARF gives a local function no scope and no arguments, as in `sort<int>`."""
+    return "::" in name or "(" in name or (name.endswith(">") and bool(_TEMPLATE.match(name)))
 
 
 def short_names(functions: Iterable[Function]) -> dict[Function, str]:

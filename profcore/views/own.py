@@ -6,7 +6,7 @@ import os
 import re
 from collections import Counter
 from collections.abc import Iterable, Mapping
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 
 from profcore.errors import ConfigError
@@ -20,6 +20,11 @@ Names = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 
 _PREFIX = re.compile(r"(.*)/lib(?:64)?/python3\.\d+t?/")
 _SYSTEM = ("/lib", "/usr/lib", "/usr/local/lib", "/usr/bin/", "/bin/", "/nix/store/", "[")
+_BORROWED = re.compile(
+    r"^(/usr/(local/)?(include|lib\w*)|/rustc|/rust/deps|/nix/store)/"
+    r"|/(\.?cargo/(registry|git)|rustlib|(site|dist)-packages|include/(c\+\+|python3[.\w]*)"
+    r"|lib/(gcc|clang)|sysroot/usr)/"
+)
 _TYPED = ("<stdin>", "<python-input", "<ipython-input", "<timed", "<magic-timeit")
 
 
@@ -52,6 +57,16 @@ def path_of(frame: Frame) -> str | None:
     return frame.file if frame.kind is FrameKind.PYTHON else frame.library
 
 
+def is_borrowed(frame: Frame) -> bool:
+    """Whether native code comes from others' headers, crates or code generator."""
+    return frame.name.startswith(("__Pyx_", "__pyx_")) or _is_borrowed_file(frame.file or "")
+
+
+@lru_cache(1024)
+def _is_borrowed_file(file: str) -> bool:
+    return bool(_BORROWED.search(file))
+
+
 class OwnCode:
     def __init__(
         self, tables: Tables, own: tuple[str, ...] = (), not_own: tuple[str, ...] = ()
@@ -61,17 +76,28 @@ class OwnCode:
         prefixes = {found[1] for path in self._paths if (found := _PREFIX.match(path))}
         self._environments = tuple(f"{p}/{folder}" for p in prefixes for folder in ("bin/", "lib"))
         self._has_path = cache(self._decide)
+        self._has_source = cache(self._decide_source)
 
     def __contains__(self, frame: Frame) -> bool:
         path = path_of(frame)
-        return bool(path) and not frame.interpreter and self._has_path(path, frame.kind)
+        if not path or frame.interpreter or not self._has_path(path, frame.kind):
+            return False
+        return frame.kind is FrameKind.PYTHON or self._has_source(frame.file, is_borrowed(frame))
 
-    def _decide(self, path: str, kind: FrameKind) -> bool:
-        # Of two that apply, the longer name is the more exact.
+    def _said(self, path: str) -> bool | None:
+        """Of two names that apply, the longer is the more exact."""
         said = [(len(name), True) for name in self._own if is_within(path, name)]
         said += [(len(name), False) for name in self._not_own if is_within(path, name)]
-        if said:
-            return max(said)[1]
+        return max(said)[1] if said else None
+
+    def _decide_source(self, file: str | None, is_borrowed: bool) -> bool:
+        """In a library of the user's."""
+        said = self._said(file) if file else None
+        return not is_borrowed if said is None else said
+
+    def _decide(self, path: str, kind: FrameKind) -> bool:
+        if (said := self._said(path)) is not None:
+            return said
         if path.startswith("<"):  # Most such code is generated, as by dataclasses.
             first = self._tables.processes[:1]
             is_command = path == "<string>" and any(" -c " in p.command for p in first)
@@ -83,7 +109,9 @@ class OwnCode:
     def unmatched(self) -> list[str]:
         """The names that were given, and fit no file of the profile."""
         names = (*self._own, *self._not_own)
-        return [name for name in names if not any(is_within(path, name) for path in self._paths)]
+        sources = {frame.file for frame in self._tables.frames if frame.file} if names else ()
+        paths = self._paths.union(sources)
+        return [name for name in names if not any(is_within(path, name) for path in paths)]
 
     def including(self, package: str) -> OwnCode:
         return OwnCode(self._tables, (*self._own, package), self._not_own)

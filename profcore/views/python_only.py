@@ -37,5 +37,4 @@ def without_native(tables: Tables) -> Tables:
         frames=frames,
         node_parent=builder.node_parent,
         node_frame=builder.node_frame,
-        locate=None,
     )

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from array import array
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cache, cached_property
 
 from attrs import evolve
@@ -22,6 +22,23 @@ MAX_DEPTH = 2_000
 NO_SAMPLES = "[no samples]"
 
 STATE_NOTES = {State.WAITING: "[waiting]", State.GIL: "[waiting for the GIL]"}
+
+
+def by_address(frames: Sequence[Frame], path: Iterable[int]) -> Iterator[tuple[int, ...]]:
+    """Groups a path, leaf first, so that each frame follows those that are inlined in it."""
+    inlined: tuple[int, ...] = ()
+    for index in path:
+        frame = frames[index]
+        if inlined and frames[inlined[0]].library != frame.library:  # Their holder is left out.
+            yield inlined
+            inlined = ()
+        if frame.inlined:
+            inlined += (index,)
+        else:
+            yield *inlined, index
+            inlined = ()
+    if inlined:
+        yield inlined
 
 
 class Stacks:

@@ -73,6 +73,8 @@ class Shapes:
     def _extended(self, above: Shape, node: int) -> Shape:
         index = self._builder.node_frame[node]
         frame, library = self._builder.frames[index], self._library(index)
+        if frame.inlined:  # What is known of pools goes by the functions that hold the code.
+            return above
         python, first, called, _, _, is_in_a_job = above
         if frame.kind is FrameKind.PYTHON:
             return Shape(node, first or "", frozenset(), frame.name, False, is_in_a_job)

@@ -66,7 +66,6 @@ def profile_data(tables: Tables) -> Data:
 
 def _without_unused(tables: Tables) -> tuple[Tables, Sums, set[int]]:
     """With their sums and leaves. A file that was loaded whole is spared a copy of its samples."""
-    tables = tables.located()
     if len(tables.samples) > len(tables.node_frame):
         sums, others = sums_of(tables), tables.series[1:]
         leaves = set().union(*sums.by_stack.values(), *(series.stack for series in others))

@@ -33,7 +33,10 @@ def stacks_data(tables: Tables, leaves: set[int], **sources: Sources) -> Data:
         frame_file.append(files.setdefault(frame.file, len(files)))
     names = short_names(functions)
     own = OwnCode(tables)
-    rows = [_function(frame, names, own) for frame in first_frames]
+    inlined = {Function.of(frame) for frame in tables.frames if frame.inlined}
+    called = {Function.of(f) for f in tables.frames if not f.inlined} if inlined else set()
+    marks = {each: "inlined in places" if each in called else "inlined" for each in inlined}
+    rows = [(*_function(f, names, own), marks.get(Function.of(f))) for f in first_frames]
 
     folded = TablesBuilder()
     folded_leaf = array("i", fold_stacks(tables, leaves, folded))[:-1]
@@ -48,7 +51,7 @@ def stacks_data(tables: Tables, leaves: set[int], **sources: Sources) -> Data:
         "foldedLeaf": folded_leaf,
     }
     return {
-        "functions": records("name fullName kind own place path firstLine", rows),
+        "functions": records("name fullName kind own place path firstLine inlined", rows),
         "files": [_file(path or "", sources) for path in files],
         "columns": {name: Packed(column).data() for name, column in columns.items()},
     }

@@ -60,7 +60,7 @@ class ChunkWriter:
         `until_ns` is how far the recording has got: by default, to its last sample or window's end.
         """
         number, self._number = self._number, self._number + 1
-        tables, written = tables.located(), self._written
+        written = self._written
         had = len(written.frames), len(written.contexts)
         copies = [
             s if is_sorted(s.time_ns) else s.in_time_order() for s in self._copier.copy(tables)

@@ -28,7 +28,7 @@ CHUNK_SAMPLES = 1 << 16
 
 def render(tables: Tables) -> Iterator[bytes]:
     """The file in pieces. Its first chunk has all windows and diagnostics."""
-    tables = without_heap_events(tables.located())
+    tables = without_heap_events(tables)
     writer, whole = ChunkWriter(spare_lines(tables)), tables.series
     limits = sorted({time for s in whole for time in s.time_ns[CHUNK_SAMPLES::CHUNK_SAMPLES]})
     done = [0] * len(whole)

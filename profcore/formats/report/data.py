@@ -37,7 +37,8 @@ def as_data(content: Content) -> Data:
 
     def at(line: Line, function: Function) -> Data:
         source = tables.sources.get(line.file, {}).get(line.number)
-        return function_data(function) | {"line": line.number, "source": source and source.strip()}
+        place = {"file": line.file, "line": line.number, "source": source and source.strip()}
+        return function_data(function) | place
 
     def by_state(weights: Sequence[int]) -> Data:
         return {

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import cache
 
 from profcore.formats.protobuf import fields, fixed_number, message, number, varint
@@ -16,6 +16,7 @@ from profcore.model.values import Frame, FrameKind
 from profcore.reader.push.batches import Batch
 from profcore.version import VERSION
 from profcore.views.functions import Function
+from profcore.views.stacks import by_address
 from profcore.views.text import printable
 
 CONTENT_TYPE = "application/x-protobuf"
@@ -52,16 +53,18 @@ class _Dictionary:
         attributes = self.attributes(5, {"process.executable.build_id.gnu": build_id})
         return self.index(_MAPPINGS, number(4, self.string(library)) + attributes)
 
-    def location(self, frame: Frame) -> int:
+    def _line(self, frame: Frame) -> bytes:
         function = Function.of(frame)
-        entry = number(1, self.string(function.name))
-        entry += number(3, self.string(frame.file or function.path or "")) + number(
-            4, function.line
-        )
-        line = number(1, self.index(_FUNCTIONS, entry)) + number(2, frame.line)
+        file = self.string(frame.file or function.path or "")
+        entry = number(1, self.string(function.name)) + number(3, file) + number(4, function.line)
+        return message(3, number(1, self.index(_FUNCTIONS, entry)) + number(2, frame.line))
+
+    def location(self, frames: Sequence[Frame]) -> int:
+        """Of a frame, after those that are inlined in it."""
+        frame, lines = frames[-1], b"".join(map(self._line, frames))
         kind = _FRAME_TYPES.get(frame.kind)
         attributes = self.attributes(4, {"profile.frame.type": kind} if kind else {})
-        entry = number(1, self._mapping(frame.library)) + message(3, line) + attributes
+        entry = number(1, self._mapping(frame.library)) + lines + attributes
         return self.index(_LOCATIONS, entry)
 
     def labels(self, pairs: Pairs) -> bytes:
@@ -79,14 +82,15 @@ class _Dictionary:
 
 def encode(batch: Batch, resource: Mapping[str, str]) -> bytes:
     dictionary = _Dictionary(batch.build_ids)
-    location_of = cache(lambda index: varint(dictionary.location(batch.frames[index])))
+    location_of = cache(lambda group: varint(dictionary.location([batch.frames[i] for i in group])))
     labels_of = cache(dictionary.labels)
     kind = number(1, dictionary.string(batch.kind)) + number(2, dictionary.string(batch.unit))
     pieces = [message(1, kind), message(5, kind), number(6, batch.period)]
     pieces += fixed_number(3, batch.start_ns), number(4, batch.duration_ns)
     pieces.append(message(7, os.urandom(16)))
     for path, labels, weight in batch.rows:
-        stack = dictionary.index(_STACKS, message(1, b"".join(map(location_of, path))))
+        locations = b"".join(map(location_of, by_address(batch.frames, path)))
+        stack = dictionary.index(_STACKS, message(1, locations))
         pieces.append(message(2, number(1, stack) + labels_of(labels) + message(4, varint(weight))))
     scope = message(1, _text(1, "profcore") + _text(2, VERSION))
     pairs = (message(1, _text(1, k) + message(2, _text(1, v))) for k, v in resource.items())

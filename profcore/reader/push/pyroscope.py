@@ -11,6 +11,7 @@ from profcore.formats.pprof import Encoder
 from profcore.formats.protobuf import message, number, varint
 from profcore.model.context import Pairs
 from profcore.reader.push.batches import Batch
+from profcore.views.stacks import by_address
 
 CONTENT_TYPE = "application/proto"
 _NAMES = {"cpu": "process_cpu", "wall": "wall"}
@@ -51,13 +52,13 @@ def encode(batch: Batch, resource: Mapping[str, str]) -> bytes:
             labels[name] = value
         return encoder.labels(labels)
 
-    location_of = cache(lambda index: varint(encoder.locations[batch.frames[index]]))
+    location_of = encoder.locator(batch.frames)
     kind = encoder.value_type(batch.kind, batch.unit)
     period_kind = encoder.value_type("space", "bytes") if batch.unit == "bytes" else kind
     pieces = [message(1, kind), message(11, period_kind), number(12, batch.period)]
     pieces += number(9, batch.start_ns), number(10, batch.duration_ns)
     for path, labels, weight in batch.rows:
-        stack = message(1, b"".join(map(location_of, path)))
+        stack = message(1, b"".join(map(location_of, by_address(batch.frames, path))))
         pieces.append(message(2, stack + message(2, varint(weight)) + labels_of(labels)))
     pieces += encoder.code(batch.build_ids)
     pieces += encoder.string_table()

@@ -75,7 +75,7 @@ def test_equal_frames_and_stacks_become_one_within_and_between_writers():
 def test_stacks_that_differ_in_one_field_or_in_order_stay_apart_between_writers():
     base = python("f")
     changes = {"kind": FrameKind.NOTE, "name": "g", "named": False, "file": "/g", "line": 3}
-    changes |= {"library": "/g", "first_line": 2, "interpreter": True}
+    changes |= {"library": "/g", "first_line": 2, "interpreter": True, "inlined": True}
     assert set(changes) == set(fields_dict(Frame))
     others = [evolve(base, **{name: value}) for name, value in changes.items()]
     stacks = [[base], [base, base], *([base, f] for f in others), *([f, base] for f in others)]

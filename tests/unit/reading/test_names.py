@@ -29,6 +29,9 @@ from profcore.views.names import short_names, without_lists
             "<&hash::group<u64>::{closure#0} as ops::FnMut<(u8,)>>::call_mut",
             "hash::group::{closure#0}::call_mut",
         ),
+        ("alloc::slice::<impl [T]>::sort_by", "alloc::slice::sort_by"),
+        ("int a::f(int) or int a::g(int) or 7 others", "a::f or a::g or 7 others"),
+        ("void sort<int>(int*) or void sort<long>(long*)", "sort (folded)"),
         ("ns::cut<short", "ns::cut"),
     ],
 )

@@ -5,6 +5,7 @@ import attrs
 import pytest
 from helpers.binaries import build, codes, functions, load, mapped, section
 from helpers.machine import tool
+from helpers.places import lines
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
@@ -34,7 +35,7 @@ def question(file, addresses):
     library = load(file)
     answers = {address: library.function(address) for address in addresses}
     assert all(function.name for function in answers.values())
-    for address, (path, line) in library.lines(addresses).items():
+    for address, (path, line) in lines(library, addresses).items():
         assert address in answers and path and line > 0
     assert isinstance(library.elf_address(0x1000, range(0x1000, 0x2000)), int | None)
     if not all(function.named for function in answers.values()):

@@ -5,6 +5,7 @@ import shutil
 import attrs
 import pytest
 from helpers.binaries import build, codes, functions, load, mapped, mapping, names, stripped
+from helpers.places import lines
 
 from profcore.symbols import LibraryFile, Symbolizer
 
@@ -33,7 +34,7 @@ def test_the_kept_copy_names_a_library_that_changed(copy, other, where, keep, ch
         assert library.elf_address(0, range(4096)) == 0
     change(copy, other)
     assert names(library, where["hidden"]) == {"hidden"}
-    assert library.lines(where["hidden"]) == {}
+    assert lines(library, where["hidden"]) == {}
     assert library.problems == []
 
 
@@ -46,7 +47,7 @@ def test_without_a_copy_only_offsets_are_left(copy, other, where, change, asked_
     change(copy, other)
     address = where["exported"].start + 1
     assert library.function(address).name == f"libwork.so+{address:#x}"
-    assert library.lines([address]) == {}
+    assert lines(library, [address]) == {}
     (problem,) = library.problems
     assert problem.code == "library-changed"
     assert str(copy) in problem.message
@@ -115,5 +116,5 @@ def test_no_descriptor_stays_open(full, where):
     before = os.listdir("/proc/self/fd")
     library = load(file)
     assert library.function(where["hidden"].start).named
-    assert library.lines(where["hidden"])
+    assert lines(library, where["hidden"])
     assert os.listdir("/proc/self/fd") == before

@@ -6,6 +6,7 @@ import attrs
 import pytest
 from helpers.binaries import build, codes, functions, load, mapped, names, stripped
 from helpers.machine import tool
+from helpers.places import lines
 
 
 def split(full, output, *flags):
@@ -21,7 +22,7 @@ def by_build_id(library):
 
 def assert_fully_named(library, where):
     assert names(library, where["hidden"]) == {"hidden"}
-    assert len(library.lines(where["hidden"])) == len(where["hidden"])
+    assert len(lines(library, where["hidden"])) == len(where["hidden"])
     assert library.problems == []
 
 
@@ -93,7 +94,7 @@ def test_a_debug_link_is_followed_and_its_checksum_is_checked(bare, tmp_path, pl
     debug.write_bytes(debug.read_bytes().replace(b"hidden", b"forged"))
     library = load(file)
     assert not library.function(where["hidden"].start).named
-    assert library.lines(where["hidden"]) == {}
+    assert lines(library, where["hidden"]) == {}
     assert codes(library) == ["debug-file-mismatch", "no-symbols"]
     assert "checksum" in library.problems[0].message
 
@@ -118,7 +119,7 @@ def test_a_wrong_debug_file_gives_no_name(full, other, bare, where, tmp_path, fa
     assert names(library, where["exported"]) == {"exported"}
     assert library.problems == [], "it was not needed yet, so it was not looked for"
     assert not library.function(where["hidden"].start).named
-    assert library.lines(where["hidden"]) == {}
+    assert lines(library, where["hidden"]) == {}
     assert codes(library) == ["debug-file-mismatch", "no-symbols"]
     assert str(debug) in library.problems[0].message
     assert fault in library.problems[0].message

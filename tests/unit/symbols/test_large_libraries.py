@@ -7,6 +7,7 @@ import tracemalloc
 import attrs
 import pytest
 from helpers.binaries import ballast, build, codes, functions, load, mapped, names
+from helpers.places import lines
 
 from profcore.symbols import Symbolizer, library
 
@@ -66,7 +67,7 @@ def test_memory_stays_bounded_however_many_libraries_are_named(full, where, monk
         for number in range(count):
             each = attrs.evolve(file, path=f"/gone/{count}-{number}.so", symbol_copy=str(full))
             assert symbolizer.library(each).function(where["hidden"].start).name == "hidden"
-            assert symbolizer.library(each).lines([where["hidden"].start])
+            assert lines(symbolizer.library(each), [where["hidden"].start])
             symbolizer.trim()
 
     name(1)

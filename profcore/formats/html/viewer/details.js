@@ -6,7 +6,9 @@ const SELF_MEANING =
   "Self is the time in a function itself. A Python function's includes the native code that it calls.";
 
 function heading(func) {
-  const about = [KINDS[func.kind], func.tag ?? func.place].filter(Boolean).join(" · ");
+  const about = [KINDS[func.kind], func.tag ?? func.place, func.inlined]
+    .filter(Boolean)
+    .join(" · ");
   return [
     el("h2", {}, swatch(func.kind), func.name),
     about !== "" && el("p.muted", { title: func.path }, about),

@@ -1,0 +1,98 @@
+"""DWARF through `symbolic`, which first converts all of a file's into a table for lookups."""
+
+from __future__ import annotations
+
+import os
+import select
+import signal
+from contextlib import suppress
+from functools import cache
+from typing import Any
+
+from profcore.options import real
+from profcore.symbols.debug_image import debug_image
+from profcore.symbols.elf import Elf
+from profcore.symbols.files import UnusableFile
+from profcore.symbols.places import TIME_LIMIT, Place, Places, Unread, restrain
+
+_MOST_DESCRIPTORS = 1024
+_POLL_MS = 100
+"""A program that waits for the reader gives up on one that uses no processor at all."""
+
+
+@cache
+def _symbolic() -> Any:
+    """None where it has no wheel, as on musl."""
+    try:
+        import symbolic.debuginfo
+        import symbolic.symcache
+    except (ImportError, OSError):
+        return None
+    return symbolic
+
+
+def is_available() -> bool:
+    return _symbolic() is not None
+
+
+class SymCache:
+    def __init__(self, elf: Elf, *, may_fork: bool) -> None:
+        content = _converted_in_child(elf) if may_fork else _converted(debug_image(elf))
+        self.size = len(content)
+        self._cache = _symbolic().symcache.SymCache.from_bytes(content)
+
+    def places(self, address: int) -> Places:
+        found = reversed(self._cache.lookup(address))
+        return tuple(Place.of(each.symbol, each.full_path, each.line) for each in found)
+
+
+def _converted(image: bytes) -> bytes:
+    """The archive points into `image`, but holds no reference to it."""
+    (dwarf,) = _symbolic().debuginfo.Archive.from_bytes(image).iter_objects()
+    return bytes(dwarf.make_symcache().open_stream().read())
+
+
+def _converted_in_child(elf: Elf) -> bytes:
+    """A child can be stopped, gives all its memory back, and takes nothing with it if it dies."""
+    reading, writing = os.pipe()
+    with open(reading, "rb", buffering=0) as answer:
+        try:
+            if not (pid := os.fork()):
+                _be_child(elf, writing)
+        except OSError:
+            raise Unread("no process could be started to read it. Allow one more.") from None
+        finally:
+            os.close(writing)
+        pieces, poll, deadline = [], select.poll(), real.monotonic() + TIME_LIMIT
+        poll.register(reading)
+        try:
+            while real.monotonic() < deadline:
+                if poll.poll(_POLL_MS):
+                    pieces.append(answer.read(1 << 20))
+                    if not pieces[-1]:
+                        break
+            else:
+                os.kill(pid, signal.SIGKILL)
+                raise Unread(f"reading it took over {TIME_LIMIT} s. Build with -g1.")
+        finally:
+            answer.close()
+            with suppress(ChildProcessError):  # SIGCHLD may be ignored.
+                os.waitpid(pid, 0)
+    content = memoryview(b"".join(pieces))
+    if len(content) - 8 != int.from_bytes(content[:8], "little"):
+        raise UnusableFile("is damaged")
+    return bytes(content[8:])
+
+
+def _be_child(elf: Elf, writing: int) -> None:
+    try:
+        restrain(os.getpid())
+        image = debug_image(elf)
+        # The reader's locks must end with the reader.
+        os.closerange(3, writing)
+        os.closerange(writing + 1, _MOST_DESCRIPTORS)
+        content = _converted(image)
+        with open(writing, "wb") as answer:
+            answer.writelines((len(content).to_bytes(8, "little"), content))
+    finally:
+        os._exit(0)
