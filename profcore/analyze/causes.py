@@ -21,7 +21,9 @@ class Cause(NamedTuple):
     def message_for(self, library: str | None) -> str:
         is_own = self.if_own and library and origin_of(library) is Origin.OWN
         remedy = self.if_own if is_own else self.otherwise
-        return f"{self.message} {remedy}".rstrip().replace("{library}", library or "generated code")
+        return f"{self.message} {remedy}".rstrip().replace(
+            "{library}", library or "anonymous memory"
+        )
 
     def saying(self, **fields: object) -> Cause:
         return self._replace(message=self.message.format(**fields))
@@ -345,4 +347,11 @@ GENERATED_CODE = Cause(
     Stage.SYMBOLS,
     "Code ran that belongs to no known library. If a JIT compiler made it, have that write "
     "/tmp/perf-PID.map.",
+)
+JIT_LINE = Cause(
+    "line-unknown",
+    Stage.SYMBOLS,
+    "CPython's JIT was running the function, and keeps no track of its line, so the time counts "
+    "for the function alone. profcore finds most such lines on 3.14 and 3.15, from native frames "
+    "and the interpreter's symbols. For all lines, run with PYTHON_JIT=0.",
 )

@@ -70,6 +70,8 @@ class Memory:
             context = context_of(serial, tid, not traits.gaps, task, traits.labels)
             for cause, library in traits.gaps:
                 diagnostics.add(cause, samples.process, library)
+            if traits.lacks_line:
+                diagnostics.add(causes.JIT_LINE, samples.process)
             if kind == layout.TOUCHED:
                 self._resident.append(time_ns + epoch_ns, weight, leaf, context)
                 continue

@@ -298,6 +298,8 @@ class ProcessSamples:
             count, weight_ns = group.count, group.weight_ns
             for cause, library in group.traits.gaps - group.dated_gaps:
                 diagnostics.add(cause, self.process, library, count=count, weight_ns=weight_ns)
+            if group.traits.lacks_line:
+                diagnostics.add(causes.JIT_LINE, self.process, count=count, weight_ns=weight_ns)
             if group.traits.labels and group.traits.labels.is_folded:
                 cause = causes.LABELS_FOLDED
                 diagnostics.add(cause, self.process, count=count, weight_ns=weight_ns)

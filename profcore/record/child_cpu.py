@@ -43,10 +43,15 @@ def process_cpu_ns(pid: int) -> int:
     return sum(map(int, procfs.stat_fields(pid)[procfs.CPU_TIMES])) * _NS_PER_TICK
 
 
-def program_start_ns() -> int:
-    """The time of day at which this process began, or 0 if it runs the program of an older one."""
+def process_start_ns(of_program: bool = False) -> int:
+    """The time of day at which this process began, or 0 if that is unknown.
+
+    With `of_program`, it is also 0 if the process runs the program of an older one.
+    """
     fields = procfs.stat_fields("self")
-    if len(fields) <= procfs.START_TICK or int(fields[procfs.FLAGS]) & _FORKED_WITHOUT_EXEC:
+    if len(fields) <= procfs.START_TICK or (
+        of_program and int(fields[procfs.FLAGS]) & _FORKED_WITHOUT_EXEC
+    ):
         return 0
     booted_ns = real.epoch_ns(time.CLOCK_BOOTTIME)
     return booted_ns + (int(fields[procfs.START_TICK]) + 1) * _NS_PER_TICK  # It was rounded down.

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from collections.abc import Iterator
     from typing import Any
 
-_LOADED_SINCE_NS = child_cpu.program_start_ns()
+_LOADED_SINCE_NS = child_cpu.process_start_ns(of_program=True)
 """A forked child keeps this, as it keeps its parent's code."""
 _JOINS_BETWEEN_SWEEPS = 64
 _EMPTY_PAGE = bytes(page.SIZE)
@@ -146,7 +146,7 @@ class OwnSpool:
         self.epoch_ns = first.epoch_ns if first else real.epoch_ns(real.time.CLOCK_MONOTONIC)
         numbers = self.pid, real.getppid(), self.started_ns, self.epoch_ns, self.startup_cpu_ns
         own.identity = page.identity(
-            (*numbers, _LOADED_SINCE_NS),
+            (*numbers, _LOADED_SINCE_NS, child_cpu.process_start_ns()),
             next(reversed(self.ancestors), ""),
             real.uname().nodename,
             outputs.program_name(),

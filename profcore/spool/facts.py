@@ -117,6 +117,8 @@ class Facts:
             self._file_module(*parse_module(payload), is_wanted)
 
     def _file_module(self, id: int, module: Module, is_wanted: bool) -> None:
+        if module.flags & layout.FUNCTION:
+            return
         library = module.path, module.build_id
         self.listed[library] += 1 if is_wanted else -1
         if not self.listed[library]:

@@ -78,7 +78,7 @@ FRAME = _from_c("pc_spooled_frame", "I id kind", "Q owner value")
 PYTHON_FRAME, NATIVE_FRAME, NOTE_FRAME, LABELS_FRAME = range(4)
 SP_OUTSIDE, TRUNCATED, NO_RULE, REGISTER, BAD_STEP, PYTHON_UNREADABLE = range(6)
 GARBAGE_COLLECTION, RUNNABLE, NO_PYTHON, STATE_UNREADABLE, NO_FRAME_POINTER = range(6, 11)
-SHORT_CALLS, NO_NATIVE, STALE_COPY, NOT_SAMPLED = range(11, 15)
+SHORT_CALLS, NO_NATIVE, STALE_COPY, NOT_SAMPLED, JIT_LINE = range(11, 16)
 
 CODE_HEAD = _from_c("pc_spooled_code", "I id first_line name_size is_coroutine")
 BYTECODE_HEAD = _from_c("pc_spooled_bytecode", "Q digest", "I code is_rewritten")
@@ -89,7 +89,7 @@ MODULE_HEAD = _from_c(
     "32s build_id",
     "q inode size mtime_ns descriptor",
 )
-INTERPRETER, OURS, LOST = 1, 2, 4
+INTERPRETER, OURS, LOST, FUNCTION = 1, 2, 4, 8
 THREAD_HEAD = _from_c("pc_spooled_thread", "I serial tid", "q since_ns")
 NOTICE_BODY = _from_c("pc_spooled_notice", "q since_ns time_ns notice value")
 NO_EVENT, NO_TIMER, NO_SIGNAL, UNSEEN_CPU, NO_PROC, DROPPED, OWN_CPU = range(7)

@@ -2,7 +2,7 @@
 
 from profcore.spool import layout
 
-MAGIC = b"PCSPOOL7"
+MAGIC = b"PCSPOOL8"
 """A spool is private to one version: change this with any layout. It is written last."""
 SIZE = layout.PAGE.size
 HEAD_SIZE = 4096
@@ -26,7 +26,7 @@ LONGEST_COMMAND = 3000
 _LONGEST_PROGRAM = 200
 _FIELDS = [name for name, kind in layout.C_FIELDS["pc_page"].items() if not kind.endswith("x")]
 _HEAD = layout.Struct(layout.PAGE.format.partition("4096x")[0])
-_NUMBERS = layout.Struct("<6q")
+_NUMBERS = layout.Struct("<7q")
 
 
 class Page:
@@ -77,6 +77,8 @@ class Page:
         self.startup_cpu_ns: int = numbers[4]
         self.loaded_since_ns: int = numbers[5]
         """The time of day before which it compiled no code, or 0 if that is unknown."""
+        self.born_ns: int = numbers[6]
+        """The time of day at which it was forked, or 0 if that is unknown."""
         texts = control["identity"][_NUMBERS.size :].split(b"\0", 4)
         self.parent, self.host, self.program, self.command = (
             text.decode(errors="surrogateescape") for text in texts[:4]
@@ -90,7 +92,7 @@ def records_continuously(its_page: Page) -> bool:
 def identity(
     numbers: tuple[int, ...], parent: str, host: str, program: str, command: bytes
 ) -> bytes:
-    """`numbers` are pid, parent_pid, started_ns, epoch_ns, startup_cpu_ns and loaded_since_ns."""
+    """`numbers` are the attributes of a `Page` from `pid` to `born_ns`."""
     if len(command) > LONGEST_COMMAND:
         command = command[:LONGEST_COMMAND] + "…".encode()
     texts = [

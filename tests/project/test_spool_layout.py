@@ -45,7 +45,7 @@ def test_each_constant_has_the_same_value(header):
 
 
 def test_the_longest_identity_fits_into_its_field(header):
-    identity = page.identity((-1,) * 6, "p" * 60, "h" * 64, "é" * 300, b"c" * 9000)
+    identity = page.identity((-1,) * 7, "p" * 60, "h" * 64, "é" * 300, b"c" * 9000)
     fields = dict(header.typeof("struct pc_page").fields)
     assert len(identity) <= header.sizeof(fields["identity"].type)
     assert fields["request"].offset == page.HEAD_SIZE

@@ -27,6 +27,7 @@ struct walker {
     /* Thread-owned frames lie in chunks, at falling addresses. The next is in [floor, ceiling). */
     uint64_t floor, ceiling, older_chunk;
     uint64_t running_generator; /* the _PyErr_StackItem of the next one */
+    uint64_t executor;          /* for the first entry */
 };
 
 void pc_python_set_gc_frame(uint64_t thread_state, uint64_t frame) {
@@ -138,7 +139,9 @@ static bool add(struct walker *walker, struct pc_python_frame frame) {
 }
 
 static bool add_entry(struct walker *walker, uint64_t address) {
-    return add(walker, (struct pc_python_frame){.address = address});
+    uint64_t executor = walker->executor;
+    walker->executor = 0;
+    return add(walker, (struct pc_python_frame){.instruction = executor, .address = address});
 }
 
 static bool add_frame(struct walker *walker, uint64_t address, const _PyInterpreterFrame *frame) {
@@ -274,6 +277,7 @@ void pc_python_walk_own(struct pc_python_walk *out, uint64_t stack_low, uint64_t
                          .state = state,
                          .state_address = (uint64_t)state,
                          .own = state->thread_id == (unsigned long)pthread_self(),
+                         .executor = pc_executor(state),
                          .read = may_call ? pc_read_in_handler : NULL,
                          .stack_low = stack_low,
                          .stack_top = stack_top});
@@ -292,6 +296,7 @@ void pc_python_walk_other(struct pc_python_walk *out, uint64_t thread_state, boo
     if (!pc_python_is_readable || !thread_state ||
         !pc_safe_read(thread_state, &state, sizeof state))
         return;
+    uint64_t executor = is_running ? pc_executor(&state) : 0;
     /* The top has moved by the time that the frames are read. */
     is_running &= has_frames_in_chunk(&state);
     if (is_running)
@@ -300,6 +305,7 @@ void pc_python_walk_other(struct pc_python_walk *out, uint64_t thread_state, boo
                          .state = &state,
                          .state_address = thread_state,
                          .must_reach_base = is_running,
+                         .executor = executor,
                          .pages = &pages});
 }
 

@@ -8,7 +8,8 @@
 #define PC_PYTHON_FRAMES_MAX 16384
 
 /* With `code` 0 it is an entry: an address on the C stack that belongs to one call of the
- * evaluator. The frames between the previous entry and this one run in that call. */
+ * evaluator. The frames between the previous entry and this one run in that call. In a running
+ * thread's first entry, `instruction` is the executor of CPython's JIT, if any. */
 struct pc_python_frame {
     uint64_t code, instruction, address;
     bool in_generator;

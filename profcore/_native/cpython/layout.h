@@ -18,6 +18,7 @@
 #pragma GCC diagnostic pop
 
 #include "base/common.h"
+#include "cpython/jit_trace.h"
 
 #define PC_PYTHON_SINCE(minor) (PY_VERSION_HEX >= (0x03000000 | (minor) << 16))
 
@@ -79,6 +80,16 @@ PC_SIGNAL_SAFE static inline uint64_t pc_base_frame(const PyThreadState *state) 
 #else
     (void)state;
     return 0;
+#endif
+}
+
+/* The JIT's trace that the thread runs, or 0. 3.13 does not tell, so any thread may run one. */
+PC_SIGNAL_SAFE static inline uint64_t pc_executor(const PyThreadState *state) {
+#if PC_PYTHON_SINCE(14)
+    return (uint64_t)state->current_executor;
+#else
+    (void)state;
+    return PC_PYTHON_SINCE(13) ? PC_ANY_EXECUTOR : 0;
 #endif
 }
 

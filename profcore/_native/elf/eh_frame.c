@@ -245,6 +245,18 @@ void pc_eh_frame_load(struct pc_eh_frame *table, const struct pc_elf *elf) {
         pc_eh_frame_free(table);
 }
 
+void pc_eh_frame_load_section(struct pc_eh_frame *table, pc_read_fn read, uint64_t address,
+                              uint64_t size, uint64_t base) {
+    const struct pc_elf memory = {
+        .read = read,
+        .layout = PC_LAYOUT_LOADED,
+        .segments = {{.p_type = PT_LOAD, .p_vaddr = address, .p_filesz = size}},
+        .segment_count = 1};
+    *table = (struct pc_eh_frame){.address = address, .base = base};
+    if (!build_index(table, &memory, size))
+        pc_eh_frame_free(table);
+}
+
 void pc_eh_frame_free(struct pc_eh_frame *table) {
     free(table->bytes);
     free(table->index);

@@ -35,6 +35,9 @@ struct pc_fde {
 };
 
 void pc_eh_frame_load(struct pc_eh_frame *table, const struct pc_elf *elf);
+/* From a section that is in memory by itself, for code from `base` on. */
+void pc_eh_frame_load_section(struct pc_eh_frame *table, pc_read_fn read, uint64_t address,
+                              uint64_t size, uint64_t base);
 void pc_eh_frame_free(struct pc_eh_frame *table);
 
 /* `fde` must be zero or an earlier result, whose CIE is then not parsed again. */

@@ -18,10 +18,11 @@ bool pc_elf_open(struct pc_elf *elf, pc_read_fn read, void *source, enum pc_imag
     Elf64_Ehdr *header = &elf->header;
     if (!pc_elf_read(elf, 0, header, sizeof *header) || memcmp(header->e_ident, ELFMAG, SELFMAG) ||
         header->e_ident[EI_CLASS] != ELFCLASS64 || header->e_ident[EI_DATA] != ELFDATA2LSB ||
-        header->e_phentsize != sizeof(Elf64_Phdr))
+        (header->e_phnum && header->e_phentsize != sizeof(Elf64_Phdr)))
         return false;
     elf->segment_count = PC_MIN(header->e_phnum, PC_SEGMENTS_MAX);
-    if (!pc_elf_read(elf, header->e_phoff, elf->segments, elf->segment_count * sizeof(Elf64_Phdr)))
+    if (elf->segment_count &&
+        !pc_elf_read(elf, header->e_phoff, elf->segments, elf->segment_count * sizeof(Elf64_Phdr)))
         return false;
     for (size_t i = 0; i < elf->segment_count; i++) {
         Elf64_Phdr *segment = &elf->segments[i];
@@ -49,6 +50,21 @@ const Elf64_Phdr *pc_elf_segment_at(const struct pc_elf *elf, uint64_t address, 
             return segment;
     }
     return NULL;
+}
+
+bool pc_mapping_bias(const Elf64_Phdr *segments, size_t count, uint64_t map_start, uint64_t map_end,
+                     uint64_t map_offset, uint64_t *bias) {
+    /* Segments can share a page of the file, so the one that fills most of the mapping wins. */
+    uint64_t best = 0, map_limit = map_offset + (map_end - map_start);
+    for (const Elf64_Phdr *segment = segments; segment < segments + count; segment++) {
+        uint64_t from = PC_MAX(segment->p_offset, map_offset);
+        uint64_t to = PC_MIN(segment->p_offset + segment->p_filesz, map_limit);
+        if (pc_is_code_segment(segment) && to > from && to - from > best) {
+            best = to - from;
+            *bias = map_start - map_offset + segment->p_offset - segment->p_vaddr;
+        }
+    }
+    return best > 0;
 }
 
 static bool find_position(const struct pc_elf *elf, uint64_t address, uint64_t size,

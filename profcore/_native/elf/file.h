@@ -54,6 +54,9 @@ bool pc_elf_read(const struct pc_elf *elf, uint64_t position, void *out, size_t 
 const Elf64_Phdr *pc_elf_segment(const struct pc_elf *elf, uint32_t type);
 /* The loadable segment whose bytes in the file include all of this span, or NULL. */
 const Elf64_Phdr *pc_elf_segment_at(const struct pc_elf *elf, uint64_t address, uint64_t size);
+/* What to add to an ELF address, given one executable mapping. False if no segment fits it. */
+bool pc_mapping_bias(const Elf64_Phdr *segments, size_t count, uint64_t map_start, uint64_t map_end,
+                     uint64_t map_offset, uint64_t *bias);
 bool pc_elf_read_address(const struct pc_elf *elf, uint64_t address, void *out, size_t size);
 /* A copy for the caller to free, or NULL. */
 void *pc_elf_copy_address(const struct pc_elf *elf, uint64_t address, uint64_t size);

@@ -225,6 +225,7 @@ enum pc_note {
     PC_NOTE_NO_NATIVE,
     PC_NOTE_STALE_COPY,
     PC_NOTE_NOT_SAMPLED,
+    PC_NOTE_JIT_LINE, /* the Python frame before it has no line */
 };
 
 struct pc_spooled_frame {
@@ -244,7 +245,8 @@ struct pc_spooled_bytecode {
 enum pc_module_flag {
     PC_MODULE_INTERPRETER = 1,
     PC_MODULE_OURS = 2,
-    PC_MODULE_LOST = 4, /* it could not be read: its frames hold file offsets */
+    PC_MODULE_LOST = 4,     /* it could not be read: its frames hold file offsets */
+    PC_MODULE_FUNCTION = 8, /* of generated code: its path is its symbol */
 };
 
 struct pc_spooled_module {

@@ -2,6 +2,8 @@
 
 #include "capture/arch.h"
 #include "cpython/code_cache.h"
+#include "cpython/jit_trace.h"
+#include "stacks/jit_frames.h"
 #include "stacks/mappings.h"
 #include "stacks/intern.h"
 #include "stacks/unwind_cache.h"
@@ -19,7 +21,9 @@ static uint32_t mixed[2 * PC_NATIVE_FRAMES_MAX + PC_PYTHON_FRAMES_MAX + NOTES_MA
 struct mixer {
     const struct pc_python_walk *python;
     size_t python_count, next_python, count;
-    bool gc_is_shown;
+    int64_t time_ns;
+    uint64_t jit_address; /* where CPython's JIT runs the next Python frame, if that is known */
+    bool gc_is_shown, has_seen_evaluator, lacks_jit_line;
     enum pc_note no_rule; /* for a frame whose caller cannot be found */
 };
 
@@ -57,7 +61,34 @@ static void put(struct mixer *mixer, uint32_t frame) {
     mixed[mixer->count++] = frame;
 }
 
+static size_t next_entry(const struct mixer *mixer) {
+    size_t i = mixer->next_python;
+    while (i < mixer->python_count && mixer->python->frames[i].code)
+        i++;
+    return i;
+}
+
+/* For the innermost frame of an evaluator's call. The JIT leaves its instruction stale. */
+static void correct_jit_line(struct mixer *mixer, size_t entry) {
+    uint64_t executor = mixer->python->frames[entry].instruction, address = mixer->jit_address;
+    mixer->jit_address = 0;
+    if (executor == PC_ANY_EXECUTOR && (mixer->has_seen_evaluator || !pc_jit_is_on()))
+        executor = 0;
+    struct pc_code *code;
+    if ((!executor && (!address || pc_jit_updates_before_calls)) || entry == mixer->next_python ||
+        !(code = pc_code_at(mixer->python->frames[mixer->next_python].code, mixer->time_ns)))
+        return;
+    uint32_t line = pc_jit_line(code, executor, address, mixer->time_ns);
+    python_ids[mixer->next_python] = pc_python_frame_at_line(code, line);
+    if (!line && !mixer->lacks_jit_line)
+        put(mixer, pc_note_frame(PC_NOTE_JIT_LINE, 0));
+    mixer->lacks_jit_line |= !line;
+}
+
 static void put_python_until(struct mixer *mixer, size_t end) {
+    size_t entry = mixer->jit_address || !mixer->next_python ? next_entry(mixer) : end;
+    if (entry < end)
+        correct_jit_line(mixer, entry);
     for (; mixer->next_python < end; mixer->next_python++) {
         const struct pc_python_frame *frame = &mixer->python->frames[mixer->next_python];
         if (frame->address == mixer->python->gc_frame && !mixer->gc_is_shown) {
@@ -67,13 +98,6 @@ static void put_python_until(struct mixer *mixer, size_t end) {
         if (frame->code && python_ids[mixer->next_python] != PC_FRAME_HIDDEN)
             put(mixer, python_ids[mixer->next_python]);
     }
-}
-
-static size_t next_entry(const struct mixer *mixer) {
-    size_t i = mixer->next_python;
-    while (i < mixer->python_count && mixer->python->frames[i].code)
-        i++;
-    return i;
 }
 
 static uint32_t intern_native(const struct pc_native_frame *frame) {
@@ -114,6 +138,14 @@ static size_t put_known_below(struct mixer *mixer, const struct pc_native_stack 
     return i;
 }
 
+static size_t skip_jit(struct mixer *mixer, const struct pc_native_stack *native, size_t i,
+                       size_t entry) {
+    size_t evaluator = pc_jit_evaluator(native, i, mixer->python->frames[entry].address);
+    if (evaluator > i)
+        mixer->jit_address = native->frames[i].address;
+    return evaluator;
+}
+
 /* Both lists go from the leaf to the root, so one pass over each pairs them. */
 static void interleave(struct mixer *mixer, const struct pc_native_stack *native) {
     size_t entry = next_entry(mixer);
@@ -121,6 +153,8 @@ static void interleave(struct mixer *mixer, const struct pc_native_stack *native
         bool has_entry = entry < mixer->python_count;
         i = put_known_below(mixer, native, i,
                             has_entry ? mixer->python->frames[entry].address : UINT64_MAX);
+        if (has_entry && !pc_module_of(native->frames[i].code))
+            i = skip_jit(mixer, native, i, entry);
         const struct pc_native_frame *frame = &native->frames[i];
         if (!holds_entry(mixer, frame, entry)) {
             put_native(mixer, native, i);
@@ -130,6 +164,8 @@ static void interleave(struct mixer *mixer, const struct pc_native_stack *native
             /* A frame pointer led past the evaluator, so frames between the two are missing. */
             put_native(mixer, native, i);
             put(mixer, pc_note_frame(mixer->no_rule, pc_module_id(frame->code)));
+        } else {
+            mixer->has_seen_evaluator = true;
         }
         for (; holds_entry(mixer, frame, entry); entry = next_entry(mixer))
             put_python_until(mixer, entry + 1);
@@ -185,6 +221,7 @@ struct pc_mixed_stack pc_interleave(const struct pc_raw_stack *raw, struct pc_se
     struct pc_mixed_stack result = {0};
     struct mixer mixer = {.python = &raw->python,
                           .python_count = raw->python.count,
+                          .time_ns = raw->time_ns,
                           .no_rule = settings.frame_pointers_only ? PC_NOTE_NO_FRAME_POINTER
                                                                   : PC_NOTE_NO_RULE};
     enum pc_python_end python_end = raw->python.end;

@@ -85,6 +85,12 @@ uint32_t pc_python_frame(struct pc_code *code, uint64_t instruction, bool in_gen
     return id;
 }
 
+uint32_t pc_python_frame_at_line(struct pc_code *code, uint32_t line) {
+    if (code->id <= stacks.last_forgotten_code)
+        write_code(code);
+    return intern_frame(PC_FRAME_PYTHON, code->id, line);
+}
+
 uint32_t pc_stack_node(uint32_t parent, uint32_t frame) {
     uint32_t id = pc_table_get(&stacks.tables[NODES], parent, frame);
     if (!id) {

@@ -14,6 +14,8 @@ uint32_t pc_note_frame(enum pc_note note, uint32_t module);
 uint32_t pc_labels_frame(const uint8_t *labels, uint32_t size);
 /* 0 when the instruction is not in this code. PC_FRAME_HIDDEN for a frame that has not started. */
 uint32_t pc_python_frame(struct pc_code *code, uint64_t instruction, bool in_generator);
+/* For a line that the frame's instruction does not tell; 0 is none. */
+uint32_t pc_python_frame_at_line(struct pc_code *code, uint32_t line);
 
 /* The node for `frame` under `parent`, which is 0 at the root. */
 uint32_t pc_stack_node(uint32_t parent, uint32_t frame);

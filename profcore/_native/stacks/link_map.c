@@ -46,14 +46,10 @@ static void describe(struct pc_mapped_file *file, const char *name_address, char
     file->inode = stat(path, &status) == 0 ? status.st_ino : UNKNOWN_INODE;
 }
 
-static bool read_memory(void *header, uint64_t position, void *out, size_t size) {
-    return pc_safe_read((uint64_t)header + position, out, size);
-}
-
 static void visit_segments(struct pc_mapped_file file, const struct link_map *library,
                            void (*visit)(const struct pc_mapped_file *, int64_t), int64_t now) {
     struct pc_elf elf;
-    if (!pc_elf_open(&elf, read_memory, (void *)file.header, PC_LAYOUT_LOADED))
+    if (!pc_elf_open(&elf, pc_read_loaded, (void *)file.header, PC_LAYOUT_LOADED))
         return;
     uint64_t in_page = getauxval(AT_PAGESZ) - 1;
     for (size_t i = 0; i < elf.segment_count; i++) {

@@ -1,15 +1,16 @@
 #include "stacks/mappings.h"
 
-#include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "base/clock.h"
 #include "base/fork_reset.h"
 #include "base/table.h"
-#include "os/descriptors.h"
 #include "os/safe_read.h"
+#include "stacks/gdb_jit.h"
+#include "stacks/generated.h"
 #include "stacks/link_map.h"
+#include "stacks/maps_file.h"
 
 #define FOREVER INT64_MAX
 #define DELETED " (deleted)"
@@ -27,21 +28,18 @@ static struct mappings {
 #define ALL ((struct pc_mapping **)mappings.all.bytes)
 #define COUNT (mappings.all.size / sizeof(struct pc_mapping *))
 
-static bool has_file(const struct pc_mapped_file *file) {
-    return file->inode ? strncmp(file->path, "/memfd:", 7) && strcmp(file->path, "/dev/zero")
-                       : !strcmp(file->path, "[vdso]");
-}
-
 /* Whether an address that both hold means the same in either. */
 static bool same_code(const struct pc_mapped_file *a, const struct pc_mapped_file *b) {
-    if (!has_file(a) || !has_file(b))
-        return has_file(a) == has_file(b);
+    if (!pc_has_file(a) || !pc_has_file(b))
+        return pc_has_file(a) == pc_has_file(b);
     return a->inode == b->inode && a->start - a->offset == b->start - b->offset;
 }
 
 static void retire(struct pc_mapping *mapping, int64_t until_ns) {
     mapping->until_ns = PC_MIN(mapping->until_ns, until_ns);
     mapping->file.gone = true;
+    if (mapping->module && mapping->range.image)
+        mapping->range.image->machine_code.live = NULL;
 }
 
 static void add(const struct pc_mapped_file *file, int64_t from_ns, int64_t until_ns,
@@ -61,7 +59,7 @@ static void add(const struct pc_mapped_file *file, int64_t from_ns, int64_t unti
     char *path = mapping->file.path = memcpy(mapping + 1, file->path, path_size);
     if (path_size > sizeof DELETED && !strcmp(path + path_size - sizeof DELETED, DELETED))
         path[path_size - sizeof DELETED] = '\0';
-    if (has_file(&mapping->file) && file->inode)
+    if (pc_has_file(&mapping->file) && file->inode)
         pc_module_list(&mapping->file);
 }
 
@@ -74,7 +72,21 @@ static bool covers(const struct pc_mapping *mapping, const struct pc_mapped_file
            mapping->file.start <= file->start && file->end <= mapping->file.end;
 }
 
+static bool is_over_library(const struct pc_mapped_file *file) {
+    for (size_t i = 0; i < COUNT; i++)
+        if (ALL[i]->until_ns == FOREVER && pc_has_file(&ALL[i]->file) && overlaps(ALL[i], file))
+            return true;
+    return false;
+}
+
 void pc_mappings_add_event(const struct pc_mapped_file *file, int64_t time_ns) {
+    /* Only the list tells a library's moved text from new code in the place of one that has gone.
+     */
+    if (!pc_has_file(file) && is_over_library(file)) {
+        pc_mappings_refresh();
+        if (is_over_library(file))
+            return;
+    }
     int64_t until_ns = FOREVER;
     bool known = false;
     for (size_t i = 0; i < COUNT; i++) {
@@ -115,53 +127,13 @@ static void observe(const struct pc_mapped_file *file, int64_t now) {
     add(file, from_ns, FOREVER, now);
 }
 
-static void observe_line(char *line, struct pc_mapped_file *first_of_file, int64_t now) {
-    struct pc_mapped_file file = {0};
-    char *at;
-    file.start = strtoull(line, &at, 16);
-    file.end = strtoull(at + 1, &at, 16);
-    if (strlen(at) < sizeof " r-xp 0 0:0 0")
-        return;
-    bool executable = at[3] == 'x';
-    file.offset = strtoull(at + 5, &at, 16);
-    if (!(at = strchr(at + 1, ' ')))
-        return;
-    file.inode = strtoull(at, &at, 10);
-    file.path = at + strspn(at, " ");
-    /* Some linkers give several mappings of one file the offset 0. */
-    bool follows = file.inode && file.inode == first_of_file->inode;
-    if (!file.offset && !follows)
-        *first_of_file = file;
-    file.header = file.inode == first_of_file->inode ? first_of_file->start : 0;
-    if (executable)
-        observe(&file, now);
-}
-
-static bool read_list(struct pc_buffer *text) {
-    int fd = pc_open("/proc/thread-self/maps", O_RDONLY);
-    if (fd < 0)
-        return false;
-    ssize_t step = -1;
-    while (pc_buffer_reserve(text, 16384) &&
-           (step = read(fd, text->bytes + text->size, text->capacity - text->size)) > 0)
-        text->size += (size_t)step;
-    close(fd);
-    return step == 0 && pc_buffer_add(text, "", 1);
-}
-
 void pc_mappings_refresh(void) {
     int64_t now = pc_now(), cpu_ns = pc_thread_cpu(0);
-    struct pc_buffer text = {0};
-    struct pc_mapped_file first_of_file = {0};
-    bool whole = read_list(&text);
-    char *rest = whole ? (char *)text.bytes : NULL;
-    for (char *line; (line = strsep(&rest, "\n")) && *line;)
-        observe_line(line, &first_of_file, now);
+    bool whole = pc_maps_each(observe, now);
     if (whole || pc_linkmap_each(observe, now))
         for (size_t i = 0; i < COUNT; i++)
-            if (ALL[i]->file.seen_ns < now && (whole || has_file(&ALL[i]->file)))
+            if (ALL[i]->file.seen_ns < now && (whole || pc_has_file(&ALL[i]->file)))
                 retire(ALL[i], now);
-    pc_buffer_clear(&text);
     mappings.refreshed_ns = now;
     mappings.refresh_cost_ns = pc_thread_cpu(0) - cpu_ns;
 }
@@ -169,8 +141,10 @@ void pc_mappings_refresh(void) {
 static void open_mapping(struct pc_mapping *mapping) {
     struct pc_mapped_file *file = &mapping->file;
     mapping->opened = true;
-    if (!has_file(file))
+    if (!pc_has_file(file)) {
+        mapping->range.image = pc_generated_image();
         return;
+    }
     /* The list tells whether it is still there, and where its header is. */
     if (!file->gone && mappings.refreshed_ns < mapping->file.seen_ns)
         pc_mappings_refresh();
@@ -182,6 +156,19 @@ static void open_mapping(struct pc_mapping *mapping) {
         mapping->range.image = image;
 }
 
+/* That takes a pass over each library's symbols, so it waits until generated code is sampled. */
+static void find_registries(void) {
+    for (size_t i = 0; i < COUNT; i++) {
+        struct pc_mapping *mapping = ALL[i];
+        struct pc_data_symbol descriptor;
+        if (mapping->searched || mapping->until_ns != FOREVER || !pc_has_file(&mapping->file))
+            continue;
+        mapping->searched = true;
+        if (pc_module_find_data(&mapping->file, &pc_gdb_jit_descriptor, &descriptor))
+            pc_gdb_jit_watch(descriptor.address);
+    }
+}
+
 /* Compares the mapping's memory with its image once in each pass, so that a library which took
  * another's place does not get that one's names. */
 static void check(struct pc_mapping *mapping) {
@@ -191,10 +178,15 @@ static void check(struct pc_mapping *mapping) {
         mapping->file.gone |= !pc_safe_read(mapping->file.start, &byte, 1);
         open_mapping(mapping);
     }
-    if (mapping->until_ns != FOREVER || !mapping->range.image)
+    if (!pc_has_file(&mapping->file))
+        find_registries();
+    if (mapping->until_ns != FOREVER || !mapping->module || !mapping->range.image)
         return;
     int64_t now = pc_now();
     enum pc_presence presence = pc_image_presence(mapping->range.image, mapping->range.bias);
+    struct pc_machine_code *code = &mapping->range.image->machine_code;
+    code->live = presence == PC_PRESENT ? pc_generated_code_at : NULL;
+    code->live_bias = mapping->range.bias;
     if (presence == PC_PRESENT) {
         mapping->file.seen_ns = now;
         return;
@@ -241,7 +233,9 @@ const struct pc_code_range *pc_mappings_find(void *sample, uint64_t address) {
         pc_mappings_refresh();
         mapping = search(address, lookup->time_ns);
     }
-    return mapping ? &mapping->range : NULL;
+    const struct pc_mapping *function =
+        mapping && !mapping->module ? pc_gdb_jit_find(address, lookup->time_ns) : NULL;
+    return function ? &function->range : mapping ? &mapping->range : NULL;
 }
 
 static bool is_mapped(const struct pc_module *module) {
@@ -278,10 +272,13 @@ static void drop_retired_before(int64_t time_ns) {
 void pc_mappings_end_pass(int64_t horizon_ns) {
     mappings.pass++;
     pc_modules_end_pass(horizon_ns);
+    pc_generated_end_pass();
+    pc_gdb_jit_end_pass(horizon_ns - RETIRED_KEPT_FOR);
     drop_retired_before(horizon_ns - RETIRED_KEPT_FOR);
 }
 
 void pc_mappings_clear(void) {
+    pc_gdb_jit_clear();
     drop_retired_before(FOREVER);
     pc_buffer_clear(&mappings.all);
     mappings.refreshed_ns = 0;

@@ -11,14 +11,14 @@
 
 struct pc_mapping {
     struct pc_code_range range; /* first, so that the unwinder's answers lead back here */
-    struct pc_module *module;   /* NULL for code without a file */
+    struct pc_module *module;   /* NULL for generated code that has no name */
     struct pc_mapped_file file;
     int64_t from_ns, until_ns;
     uint64_t checked_pass;
-    bool opened;
+    bool opened, searched; /* the second: for the list of a JIT compiler, see stacks/gdb_jit.h */
 };
 
-/* `code` is from pc_mappings_find, or NULL. They give NULL and 0 for code without a file. */
+/* `code` is from pc_mappings_find, or NULL. They give NULL and 0 for nameless generated code. */
 static inline const struct pc_module *pc_module_of(const struct pc_code_range *code) {
     return code ? ((const struct pc_mapping *)code)->module : NULL;
 }

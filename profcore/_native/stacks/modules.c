@@ -49,6 +49,10 @@ static int64_t nanoseconds(struct timespec time) {
     return time.tv_sec * PC_SECOND + time.tv_nsec;
 }
 
+bool pc_read_loaded(void *start, uint64_t position, void *out, size_t size) {
+    return pc_safe_read((uint64_t)start + position, out, size);
+}
+
 /* Fails once the file is being overwritten, or one library would get the other's names. */
 static bool read_origin(void *source, uint64_t position, void *out, size_t size) {
     const struct origin *origin = source;
@@ -194,8 +198,11 @@ void pc_modules_end_pass(int64_t now) {
             close_descriptor(&module->record);
 }
 
-static bool holds(const struct pc_mapped_file *mapped, uint64_t address) {
-    return address >= mapped->start && address < mapped->end;
+/* By the file's segments, as the mapping that was sampled first may be one of several. */
+static bool holds(const struct pc_module *module, const struct pc_mapped_file *mapped,
+                  uint64_t address) {
+    return module->image ? pc_image_has_code(module->image, address - module->bias)
+                         : address >= mapped->start && address < mapped->end;
 }
 
 static struct pc_module *find_unchanged(const struct pc_mapped_file *mapped) {
@@ -212,25 +219,35 @@ static void set_build_id(struct pc_spooled_module *record, const struct pc_finge
     memcpy(record->build_id, id->bytes, record->build_id_size = (uint16_t)id->size);
 }
 
-struct pc_module *pc_module_open(const struct pc_mapped_file *mapped) {
-    struct pc_module *module = find_unchanged(mapped);
-    if (module)
-        return module;
-    size_t path_size = strlen(mapped->path) + 1;
-    if (!(module = malloc(sizeof *module + path_size)))
+static struct pc_module *add_module(const char *path) {
+    size_t path_size = strlen(path) + 1;
+    struct pc_module *module = malloc(sizeof *module + path_size);
+    if (!module)
         return NULL;
-    struct origin origin = {.fd = -1};
-    struct pc_image *image = load(mapped, &origin);
     *module = (struct pc_module){.next = modules.first,
                                  .id = ++modules.last_id,
-                                 .is_interpreter = holds(mapped, pc_interpreter_address()),
-                                 .image = image,
                                  .present_ns = pc_now(),
-                                 .path = memcpy(module + 1, mapped->path, path_size)};
-    modules.first = module;
+                                 .path = memcpy(module + 1, path, path_size)};
+    return modules.first = module;
+}
+
+static void define(const struct pc_module *module) {
+    pc_define(PC_RECORD_MODULE, &module->record, sizeof module->record, module->path,
+              strlen(module->path));
+}
+
+struct pc_module *pc_module_open(const struct pc_mapped_file *mapped) {
+    struct pc_module *module = find_unchanged(mapped);
+    if (module || !(module = add_module(mapped->path)))
+        return module;
+    struct origin origin = {.fd = -1};
+    struct pc_image *image = module->image = load(mapped, &origin);
+    if (image)
+        pc_image_bias(image, mapped->start, mapped->end, mapped->offset, &module->bias);
+    module->is_interpreter = holds(module, mapped, pc_interpreter_address());
 
     struct pc_spooled_module *record = &module->record;
-    bool ours = holds(mapped, (uint64_t)pc_module_open);
+    bool ours = holds(module, mapped, (uint64_t)pc_module_open);
     *record = (struct pc_spooled_module){
         .id = module->id,
         .flags = (module->is_interpreter ? PC_MODULE_INTERPRETER : 0) |
@@ -240,13 +257,41 @@ struct pc_module *pc_module_open(const struct pc_mapped_file *mapped) {
         .mtime_ns = nanoseconds(origin.status.st_mtim)};
     if (image && image->fingerprint.is_build_id)
         set_build_id(record, &image->fingerprint);
-    if (image && !ours &&
-        pc_image_bias(image, mapped->start, mapped->end, mapped->offset, &module->bias))
+    if (image && !ours)
         keep_symbols(record, &origin);
     if (origin.fd >= 0)
         close(origin.fd);
-    pc_define(PC_RECORD_MODULE, record, sizeof *record, mapped->path, path_size - 1);
+    define(module);
     return module;
+}
+
+struct pc_module *pc_module_of_function(const char *name) {
+    struct pc_module *module = add_module(name);
+    if (module) {
+        module->record = (struct pc_spooled_module){.id = module->id, .flags = PC_MODULE_FUNCTION};
+        define(module);
+    }
+    return module;
+}
+
+bool pc_module_find_data(const struct pc_mapped_file *mapped, const struct pc_wanted_data *wanted,
+                         struct pc_data_symbol *found) {
+    struct origin origin = {.fd = -1};
+    if (!open_regular(mapped->path, &origin))
+        return false;
+    struct pc_elf elf;
+    struct pc_fingerprint id;
+    uint64_t bias = 0;
+    bool is_found = pc_elf_open(&elf, read_origin, &origin, PC_LAYOUT_FILE) &&
+                    pc_mapping_bias(elf.segments, elf.segment_count, mapped->start, mapped->end,
+                                    mapped->offset, &bias) &&
+                    (pc_elf_build_id(&elf, &id) ? presence_of(&id, bias) == PC_PRESENT
+                                                : origin.status.st_ino == mapped->inode) &&
+                    pc_elf_find_data(&elf, wanted, found);
+    close(origin.fd);
+    if (is_found)
+        found->address += bias;
+    return is_found;
 }
 
 void pc_modules_hold(void) {
@@ -307,17 +352,27 @@ void pc_module_list(const struct pc_mapped_file *mapped) {
                           strlen(mapped->path));
 }
 
+static void remove_module(struct pc_module **link) {
+    struct pc_module *module = *link;
+    *link = module->next;
+    close_descriptor(&module->record);
+    pc_image_free(module->image);
+    free(module);
+}
+
+void pc_module_close(struct pc_module *module) {
+    struct pc_module **link = &modules.first;
+    while (*link != module)
+        link = &(*link)->next;
+    remove_module(link);
+}
+
 void pc_modules_sweep(bool (*in_use)(const struct pc_module *module)) {
-    for (struct pc_module **link = &modules.first, *module; (module = *link);) {
-        if (in_use(module)) {
-            link = &module->next;
-            continue;
-        }
-        *link = module->next;
-        close_descriptor(&module->record);
-        pc_image_free(module->image);
-        free(module);
-    }
+    for (struct pc_module **link = &modules.first; *link;)
+        if ((*link)->record.flags & PC_MODULE_FUNCTION || in_use(*link))
+            link = &(*link)->next;
+        else
+            remove_module(link);
 }
 
 void pc_modules_set_resting(bool resting) {

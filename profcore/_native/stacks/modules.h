@@ -1,6 +1,7 @@
 /* The files that sampled code came from. Collector only; it never calls the loader. */
 #pragma once
 
+#include "elf/symbols.h"
 #include "spool/layout.h"
 #include "unwind/image.h"
 
@@ -24,9 +25,18 @@ struct pc_mapped_file {
     char *path;
 };
 
+/* A pc_read_fn for what is in memory from the address `start` on. */
+bool pc_read_loaded(void *start, uint64_t position, void *out, size_t size);
+
 /* Finds or makes the module, and keeps its symbols within reach: in a copy, or else by a
  * descriptor, which the reader takes over. NULL when memory is short. */
 struct pc_module *pc_module_open(const struct pc_mapped_file *mapped);
+/* A module that stands for one function of generated code, until the caller closes it. */
+struct pc_module *pc_module_of_function(const char *name);
+void pc_module_close(struct pc_module *module);
+/* Finds a variable by the symbols of the mapped file. The address is that in memory. */
+bool pc_module_find_data(const struct pc_mapped_file *mapped, const struct pc_wanted_data *wanted,
+                         struct pc_data_symbol *found);
 /* Writes the library to the spool's list, whether or not it is ever sampled. */
 void pc_module_list(const struct pc_mapped_file *mapped);
 /* Later segments need not list it. */
@@ -40,7 +50,7 @@ enum pc_presence pc_image_presence(const struct pc_image *image, uint64_t bias);
 
 /* Closes the descriptors of unloaded libraries, which would keep their disks busy. */
 void pc_modules_end_pass(int64_t now);
-/* Frees the modules that `in_use` does not claim. */
+/* Frees the libraries that `in_use` does not claim. */
 void pc_modules_sweep(bool (*in_use)(const struct pc_module *module));
 /* While the collector rests, all is consistent, and a child that is forked can use it. */
 void pc_modules_set_resting(bool resting);

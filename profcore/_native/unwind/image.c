@@ -14,18 +14,34 @@ static void take_fingerprint(struct pc_fingerprint *fingerprint, const struct pc
         fingerprint->size = size;
 }
 
+static struct pc_image *new_image(size_t segment_count) {
+    struct pc_image *image = calloc(1, sizeof *image);
+    if (!image)
+        return NULL;
+    image->segments = calloc(segment_count + 1, sizeof *image->segments);
+    image->rules = calloc(2 * PC_RULE_PAIRS_MIN, sizeof *image->rules);
+    image->pair_mask = PC_RULE_PAIRS_MIN - 1;
+    if (image->segments && image->rules)
+        return image;
+    pc_image_free(image);
+    return NULL;
+}
+
+struct pc_image *pc_image_of_live_code(enum pc_arch arch, pc_live_code_fn code_at) {
+    struct pc_image *image = new_image(0);
+    if (image) {
+        image->arch = arch;
+        image->machine_code = (struct pc_machine_code){.is_partial = true, .live = code_at};
+    }
+    return image;
+}
+
 struct pc_image *pc_image_load(pc_read_fn read, void *source, enum pc_image_layout layout) {
     struct pc_elf elf;
     struct pc_image *image;
-    if (!pc_elf_open(&elf, read, source, layout) || !(image = calloc(1, sizeof *image)))
+    if (!pc_elf_open(&elf, read, source, layout) || !elf.segment_count ||
+        !(image = new_image(elf.segment_count)))
         return NULL;
-    image->segments = calloc(elf.segment_count + 1, sizeof *image->segments);
-    image->rules = calloc(2 * PC_RULE_PAIRS_MIN, sizeof *image->rules);
-    image->pair_mask = PC_RULE_PAIRS_MIN - 1;
-    if (!image->segments || !image->rules) {
-        pc_image_free(image);
-        return NULL;
-    }
     for (size_t i = 0; i < elf.segment_count; i++)
         if (pc_is_code_segment(&elf.segments[i]))
             image->segments[image->segment_count++] = elf.segments[i];
@@ -50,17 +66,13 @@ void pc_image_free(struct pc_image *image) {
 
 bool pc_image_bias(const struct pc_image *image, uint64_t map_start, uint64_t map_end,
                    uint64_t map_offset, uint64_t *bias) {
-    /* Segments can share a page of the file, so the one that fills most of the mapping wins. */
-    uint64_t best = 0, map_limit = map_offset + (map_end - map_start);
-    for (size_t i = 0; i < image->segment_count; i++) {
-        const Elf64_Phdr *segment = &image->segments[i];
-        uint64_t limit = segment->p_offset + segment->p_filesz;
-        uint64_t from = PC_MAX(segment->p_offset, map_offset);
-        uint64_t to = PC_MIN(limit, map_limit);
-        if (to > from && to - from > best) {
-            best = to - from;
-            *bias = map_start - map_offset + segment->p_offset - segment->p_vaddr;
-        }
-    }
-    return best > 0;
+    return pc_mapping_bias(image->segments, image->segment_count, map_start, map_end, map_offset,
+                           bias);
+}
+
+bool pc_image_has_code(const struct pc_image *image, uint64_t address) {
+    for (size_t i = 0; i < image->segment_count; i++)
+        if (address - image->segments[i].p_vaddr < image->segments[i].p_memsz)
+            return true;
+    return false;
 }

@@ -13,6 +13,8 @@ void pc_image_free(struct pc_image *image);
 /* NULL when it is no 64-bit ELF file or memory is short. It may lack unwind tables. */
 struct pc_image *pc_image_load(pc_read_fn read, void *source, enum pc_image_layout layout);
 
-/* What to add to an ELF address, given one executable mapping. False if no segment fits it. */
+/* pc_mapping_bias for its segments. */
 bool pc_image_bias(const struct pc_image *image, uint64_t map_start, uint64_t map_end,
                    uint64_t map_offset, uint64_t *bias);
+/* Whether a segment of code holds this ELF address. */
+bool pc_image_has_code(const struct pc_image *image, uint64_t address);

@@ -68,6 +68,11 @@ static void grow(struct pc_image *image) {
     free(old);
 }
 
+void pc_rules_forget(struct pc_image *image) {
+    memset(image->rules, 0, 2 * (image->pair_mask + 1) * sizeof *image->rules);
+    image->misses = 0;
+}
+
 const struct pc_rule *pc_rule_compute(struct pc_image *image, uint64_t address, bool after_call) {
     struct pc_rule rule = {.address = address, .after_call = after_call};
     struct pc_fde fde = {0};

@@ -54,6 +54,11 @@ struct pc_image {
     struct pc_fingerprint fingerprint;
 };
 
+/* For generated code, whose ELF addresses are those in memory. NULL when memory is short. */
+struct pc_image *pc_image_of_live_code(enum pc_arch arch, pc_live_code_fn code_at);
+/* For when the code may have changed. */
+void pc_rules_forget(struct pc_image *image);
+
 /* False when the rule has no room for it. */
 bool pc_rule_add_saved(struct pc_rule *rule, unsigned column, int64_t offset);
 /* False when the rule does not find `column` on the stack. */

@@ -83,7 +83,7 @@ void probe_forget_tables(struct pc_image *image, const uint8_t *bytes, size_t si
 
 /* The length of an x86_64 instruction, or 0 for one that is not followed. */
 uint64_t probe_length(uint8_t *bytes, size_t size) {
-    struct pc_machine_code code = {&(struct pc_code_span){0, size, bytes}, 1};
+    struct pc_machine_code code = {.spans = &(struct pc_code_span){0, size, bytes}, .count = 1};
     struct pc_instruction instruction = pc_decode_x86_64(&code, 0);
     return instruction.flow == PC_FLOW_UNKNOWN ? 0 : instruction.next;
 }

@@ -68,6 +68,14 @@ def test_another_users_map_is_refused(path, monkeypatch):
     assert load(path).name(0x10) is None
 
 
+def test_a_map_from_before_or_after_the_process_is_refused(path):
+    path.write_bytes(b"10 4 name\n")
+    process, now, minute = ProcessView(7, str(path.parent.parent)), time.time_ns(), 60 * 10**9
+    assert JitMap.load(process, now - minute, now + minute).name(0x10) == "name"
+    assert JitMap.load(process, now + minute).name(0x10) is None
+    assert JitMap.load(process, now - 2 * minute, now - minute).name(0x10) is None
+
+
 def test_a_process_that_has_reused_a_pid_is_not_taken_for_the_earlier_one():
     before_ns = time.time_ns() - 1_000_000_000
     with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as child:

@@ -30,6 +30,7 @@ struct pc_effect {
 
 struct pc_instruction {
     enum pc_flow flow;
+    bool is_computed_jump;
     uint64_t next, target;
     size_t effect_count;
     struct pc_effect effects[3];

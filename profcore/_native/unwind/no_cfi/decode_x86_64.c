@@ -126,6 +126,7 @@ static void decode_group_ff(struct decoder *decoder) {
     else /* a jump through the GOT leaves the function; a jump table does not */
         decoder->out.flow =
             decoder->extension == JUMP && decoder->rip_relative ? PC_FLOW_LEAVE : PC_FLOW_UNKNOWN;
+    decoder->out.is_computed_jump = decoder->extension == JUMP;
 }
 
 /* The opcodes behind 0f (map 1), 0f 38 (map 2) and 0f 3a (map 3), however they are prefixed. */

@@ -30,7 +30,7 @@ struct path {
 struct search {
     const struct pc_image *image;
     const struct pc_abi *abi;
-    bool pass_calls;
+    enum trust { STRAIGHT_CODE, CALLS_RETURN, JUMPS_LEAVE } trust; /* each includes those before */
     size_t budget, pending_count, visited_count;
     struct path pending[PENDING_MAX];
     uint64_t visited[VISITED_SIZE]; /* the targets of jumps */
@@ -161,8 +161,9 @@ static bool follow(struct search *search, struct path *path, struct pc_rule *rul
         struct pc_instruction instruction =
             (image->arch == PC_ARCH_X86_64 ? pc_decode_x86_64 : pc_decode_aarch64)(
                 &image->machine_code, path->address);
-        enum pc_flow flow = instruction.flow;
-        if (flow == PC_FLOW_UNKNOWN || (flow == PC_FLOW_CALL && !search->pass_calls))
+        bool leaves = instruction.is_computed_jump && search->trust == JUMPS_LEAVE;
+        enum pc_flow flow = leaves ? PC_FLOW_LEAVE : instruction.flow;
+        if (flow == PC_FLOW_UNKNOWN || (flow == PC_FLOW_CALL && search->trust < CALLS_RETURN))
             return false;
         for (size_t i = 0; i < instruction.effect_count; i++)
             if (!apply(search->abi, path, instruction.effects[i]))
@@ -186,13 +187,13 @@ static bool follow(struct search *search, struct path *path, struct pc_rule *rul
     return false;
 }
 
-static bool find_return(struct search *search, bool pass_calls, struct pc_rule *rule) {
+static bool find_return(struct search *search, enum trust trust, struct pc_rule *rule) {
     struct path path = {.address = rule->address + rule->after_call};
     for (unsigned column = 0; column < PC_REGISTER_COUNT; column++)
         path.registers[column] = (struct value){SUM, (uint8_t)column, 0};
     if (rule->after_call)
         pass_call(search->abi, &path);
-    search->pass_calls = pass_calls;
+    search->trust = trust;
     search->budget = INSTRUCTIONS_MAX;
     search->pending[0] = path;
     search->pending_count = 1;
@@ -213,9 +214,12 @@ enum pc_rule_kind pc_look_ahead(const struct pc_image *image, struct pc_rule *ru
         return PC_RULE_NONE;
     search->image = image;
     search->abi = pc_abi_of(image->arch);
-    enum pc_rule_kind kind = !rule->after_call && find_return(search, false, rule) ? PC_RULE_PROVEN
-                             : find_return(search, true, rule)                     ? PC_RULE_LIKELY
-                                                                                   : PC_RULE_NONE;
+    enum pc_rule_kind kind = PC_RULE_NONE;
+    if (!rule->after_call && find_return(search, STRAIGHT_CODE, rule))
+        kind = PC_RULE_PROVEN;
+    else if (find_return(search, CALLS_RETURN, rule) ||
+             (image->machine_code.has_tail_jumps && find_return(search, JUMPS_LEAVE, rule)))
+        kind = PC_RULE_LIKELY;
     free(search);
     return kind;
 }

@@ -19,8 +19,13 @@ static bool is_padding(const uint8_t *bytes, size_t size) {
 
 static void add_span(struct pc_machine_code *code, const struct pc_elf *elf, uint64_t start,
                      uint64_t end, size_t *budget) {
-    if (end < start + SPAN_MIN || end - start > *budget || code->count == SPANS_MAX)
+    if (end < start + SPAN_MIN)
         return;
+    if (end - start > *budget || code->count == SPANS_MAX) {
+        code->first_missing = code->is_partial ? code->first_missing : start;
+        code->is_partial = true;
+        return;
+    }
     size_t size = end - start;
     *budget -= size;
     uint8_t *bytes = pc_elf_copy_address(elf, start, size);
@@ -79,6 +84,8 @@ struct pc_cursor pc_machine_code_at(const struct pc_machine_code *code, uint64_t
             return (struct pc_cursor){span->bytes + (address - span->address),
                                       span->bytes + span->size, false};
     }
+    if (code->live && code->is_partial && address >= code->first_missing)
+        return code->live(address + code->live_bias);
     return (struct pc_cursor){.failed = true};
 }
 

@@ -10,9 +10,18 @@ struct pc_code_span {
     uint8_t *bytes;
 };
 
+/* The code from `address` on, at least one instruction. It is valid until the next call. */
+typedef struct pc_cursor (*pc_live_code_fn)(uint64_t address);
+
 struct pc_machine_code {
     struct pc_code_span *spans; /* by address */
     size_t count;
+    /* Generated code has no spans, and a huge library has no room for all. Those from
+     * `first_missing` on can be read where they are loaded. */
+    bool is_partial;
+    uint64_t first_missing, live_bias;
+    pc_live_code_fn live;
+    bool has_tail_jumps; /* its computed jumps are tail calls, as between the traces of a JIT */
 };
 
 /* Copies what fits a fixed budget. */

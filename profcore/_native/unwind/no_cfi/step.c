@@ -229,9 +229,15 @@ static bool is_in_prologue(const struct pc_walk *walk, const struct pc_rule *rul
                                                : !(rule->saved & PC_BIT(walk->abi->return_column));
 }
 
+static bool is_generated(const struct pc_code_range *code) {
+    return !code->image || !code->image->segment_count;
+}
+
+/* A call that never returns misleads where a compiler has put other functions' cold parts behind
+ * it. A JIT compiler lays out one function at a time. */
 static bool step_by_instructions(struct pc_walk *walk, const struct pc_rule *rule) {
-    if (rule->kind == PC_RULE_LIKELY && !pc_keeps_frame_record(walk, rule) &&
-        !is_in_prologue(walk, rule))
+    if (rule->kind == PC_RULE_LIKELY && !is_generated(walk->code) &&
+        !pc_keeps_frame_record(walk, rule) && !is_in_prologue(walk, rule))
         return pc_walk_stop(walk, PC_UNWIND_NO_RULE);
     struct pc_walk caller = *walk;
     if (!pc_step_by_offsets(&caller, rule))
@@ -251,8 +257,10 @@ bool pc_step_without_tables(struct pc_walk *walk, const struct pc_rule *rule) {
         return pc_step_out_of_signal(walk);
     if (is_outermost(walk, walk->code, walk->registers.pc, pc_walk_sp(walk)))
         return pc_walk_stop(walk, PC_UNWIND_ROOT);
-    if (rule && rule->kind != PC_RULE_NONE ? step_by_instructions(walk, rule)
-                                           : step_by_record(walk))
+    bool has_rule = rule && rule->kind != PC_RULE_NONE;
+    if (has_rule && step_by_instructions(walk, rule))
+        return true;
+    if ((!has_rule || is_generated(walk->code)) && step_by_record(walk))
         return true;
     if (walk->after_call && called_by_outermost(walk))
         walk->end = PC_UNWIND_ROOT;
