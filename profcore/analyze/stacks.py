@@ -20,6 +20,7 @@ from profcore.spool.file import Module, Spool
 from profcore.spool.records import Code, Labels
 from profcore.symbols import JitMap, LibraryFile, Location, NativeFrames, Symbolizer
 from profcore.symbols.frames import EVALUATOR as EVALUATOR
+from profcore.symbols.jit import registered_name
 from profcore.symbols.processes import ProcessView
 
 _GREENLET_SWITCH = re.compile("slp_|g_switchstack")
@@ -57,6 +58,8 @@ class Traits(NamedTuple):
     """Why frames are missing, and in which library."""
     unnamed: tuple[LibraryFile | None, ...] = ()
     """The libraries of frames without a name, the innermost last. None is generated code."""
+    lacks_line: bool = False
+    """CPython's JIT has left a frame without its line."""
     has_python: bool = False
     ended: bool = False
     """It has reached profcore's own code, so deeper frames are left out."""
@@ -89,6 +92,10 @@ def _in_profcore(traits: Traits) -> Traits:
 
 def _in_own_python(traits: Traits) -> Traits:
     return traits._replace(ended=True, is_own=True)
+
+
+def _without_line(traits: Traits) -> Traits:
+    return traits._replace(lacks_line=True)
 
 
 def _in_unnamed(file: LibraryFile | None, traits: Traits) -> Traits:
@@ -161,6 +168,9 @@ class _Steps:
 
         return step_at
 
+    def registered(self, symbol: str) -> _Step:
+        return _Step((self._builder.frame(Frame(FrameKind.NATIVE, registered_name(symbol))),))
+
     def generated(self, jit: JitMap, address: int) -> _Step:
         indexes = self.native.expand(Location(jit, address))
         frame = self._builder.frames[indexes[0]]
@@ -220,7 +230,9 @@ class Stacks:
 
     @cached_property
     def _jit(self) -> JitMap:
-        return JitMap.load(self._view, self._spool.page.loaded_since_ns)
+        page = self._spool.page
+        ended_ns = None if self._spool.alive else page.written_ns + page.epoch_ns
+        return JitMap.load(self._view, page.born_ns, ended_ns)
 
     def __getitem__(self, node: int) -> Stack:
         path, known, row_of = [], self.known, self.nodes.__getitem__
@@ -281,8 +293,11 @@ class Stacks:
             return self._steps.generated(self._jit, value)
         elif kind == layout.LABELS_FRAME and owner in self._spool.labels:
             step = _Step((), cache(partial(_with_labels, self._spool.labels[owner])))
+        elif kind == layout.NOTE_FRAME and value == layout.JIT_LINE:
+            step = _Step((), _without_line)
         elif kind == layout.NOTE_FRAME and value in _NOTES:
-            step = self._steps.note(*_NOTES[value], module.path if module else None)
+            library = module.path if module and not module.flags & layout.FUNCTION else None
+            step = self._steps.note(*_NOTES[value], library)
         else:
             return self._steps.note(note("damaged record"), causes.DAMAGED)
         self._of_frame[frame_id] = step
@@ -301,6 +316,8 @@ class Stacks:
     def _native(self, module_id: int, module: Module, address: int) -> _Step:
         if module.flags & layout.OURS:
             return _Step((), _in_profcore)
+        if module.flags & layout.FUNCTION:
+            return self._steps.registered(module.path)
         if module_id not in self._of_module:
             file = library_file(self._spool, module, self._view.root)
             self._of_module[module_id] = self._steps.of_library(file, module.flags)
