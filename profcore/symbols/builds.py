@@ -8,6 +8,8 @@ from typing import NamedTuple
 
 from profcore.symbols.files import UnusableFile, identity_of, open_regular
 
+_SECOND_NS = 10**9
+
 
 class Build(NamedTuple):
     modified_ns: int
@@ -19,7 +21,9 @@ class Build(NamedTuple):
 
     @classmethod
     def of(cls, library: os.stat_result, root: str) -> Build:
-        return cls(library.st_mtime_ns, library.st_ctime_ns, library.st_uid, root)
+        # setuptools cuts the time to whole seconds when it copies a library into place.
+        modified_ns = library.st_mtime_ns + _SECOND_NS * (not library.st_mtime_ns % _SECOND_NS)
+        return cls(modified_ns, library.st_ctime_ns, library.st_uid, root)
 
     def not_after(self, step: os.stat_result) -> Build:
         """For the sources of a file that was generated on the way."""

@@ -77,3 +77,9 @@ def test_a_c_file_that_is_not_the_one_compiled_gives_no_line(folder, change):
         if change == "older copy":
             os.utime(c_file, ns=(status.st_atime_ns, status.st_mtime_ns))
     assert {place[:2] for place in places(path, "kernels_mix")} == {("mix", str(c_file))}
+
+
+def test_a_library_whose_time_was_cut_to_seconds_keeps_its_lines(folder):
+    path, c_file = compile_kernels(folder, "-O0", "-g"), folder / "pkg" / "kernels.c"
+    os.utime(path, (int(c_file.stat().st_mtime),) * 2)
+    assert str(c_file.with_suffix(".pyx")) in {file for _, file, _ in places(path, "kernels_mix")}
