@@ -29,7 +29,9 @@ def helper_library(tmp_path_factory):
 
 @pytest.fixture
 def run(tmp_path, helper_library):
-    with Runner(tmp_path, TEST_HELPER=helper_library) as runner:
+    # To convert the interpreter's DWARF for each test would take longer than most tests.
+    cache = helper_library.with_name("symbols")
+    with Runner(tmp_path, TEST_HELPER=helper_library, PROFCORE_SYMBOL_CACHE=cache) as runner:
         yield runner
 
 

@@ -33,7 +33,12 @@ if TYPE_CHECKING:
 UNSET, ON, ALL, CONTINUOUS, OFF = "unset", "on", "all", "continuous", "off"
 RUN_VARIABLE = "PROFCORE_RUN"
 """Tells a child where the spool of its nearest recording ancestor is."""
-DEBUG_VARIABLES = ("PROFCORE_DEBUG_DIRS", "DEBUGINFOD_CACHE_PATH", "XDG_CACHE_HOME")
+DEBUG_VARIABLES = (
+    "PROFCORE_DEBUG_DIRS",
+    "PROFCORE_SYMBOL_CACHE",
+    "DEBUGINFOD_CACHE_PATH",
+    "XDG_CACHE_HOME",
+)
 """Those by which debug files are found."""
 MAX_RATE = 10_000
 SIGNALS = ("auto", "all", "user", "none")

@@ -16,10 +16,16 @@ SOURCES = (".pyx", ".pxd", ".pxi", ".py")
 _LARGEST_FILE = 64 << 20
 _POSITION = re.compile(rb' */\* "(.+)":(\d+)')
 _DEFINITION = re.compile(rb"(?!static .*;)(?=\w).*?\b(__pyx_\w+)\((?!.*;)")
+_HELPER = re.compile(r"__[Pp]yx_(?!U?(pw|pf|f|gb)_|lambda_|fuse_)")
 _MAPPING = re.compile(rb'<LineNumber c_linenos="([\d ]+)" src_path="([^"]+)" src_lineno="(\d+)"')
 _C_FILE = re.compile(rb'<Module [^>]*c_filename="([^"]+)"')
 
 Position = tuple[str, int]
+
+
+def is_helper(c_name: str) -> bool:
+    """Whether Cython wrote it without a position of its own."""
+    return bool(_HELPER.match(c_name))
 
 
 class CythonLines:
@@ -61,6 +67,7 @@ class CythonLines:
                 position = self._path(found[1]), int(found[2])
             elif found := _DEFINITION.match(text):
                 function = found[1].decode()
+                position = None if is_helper(function) else position
             else:
                 continue
             self._add(number, function, position)

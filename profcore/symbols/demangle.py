@@ -12,6 +12,7 @@ _CLONE_SUFFIX = re.compile(
 _BOLT_MARKS = re.compile(
     r"(?<=.)(?:/[^/]+\.\w{1,3})?/\d+(?=\.(?:cold|warm|org|icf)|$)|^__ENTRY_(?=.+@0x)"
 )
+_UNSCOPED = re.compile(r"_ZL?(St)?([1-9]\d*)")
 _COPY_NUMBER = re.compile(r"(?:\.\d+)+$")
 _MOLD_STUB = re.compile(r"\$plt(?:got)?$")
 _RUST_HASH = re.compile(r"::h[0-9a-f]{16}$")
@@ -35,13 +36,22 @@ def _demangle(name: str) -> str:
     try:
         import pycxxfilt
 
-        plain = pycxxfilt.demangle(name) or name
+        plain = pycxxfilt.demangle(name) or _template_name(name)
     except (ImportError, ValueError):
-        return name
+        return _template_name(name)
     # Rust's older scheme is that of C++, with a hash at the end and escapes for punctuation.
     if digest := _RUST_HASH.search(plain):
         return _RUST_ESCAPE.sub(_rust_sign, plain[: digest.start()]).replace("..", "::")
     return plain
+
+
+def _template_name(symbol: str) -> str:
+    """The demangler refuses some of gcc's expressions in a return type, as in `std::sin(int)`."""
+    if start := _UNSCOPED.match(symbol):
+        end = start.end() + int(start[2])
+        if symbol[end : end + 1] == "I":
+            return "std::" * bool(start[1]) + f"{symbol[start.end() : end]}<…>"
+    return symbol
 
 
 def _rust_sign(escape: re.Match[str]) -> str:

@@ -11,8 +11,9 @@ from profcore.model.values import Frame, FrameKind
 from profcore.symbols.builds import Build
 from profcore.symbols.cython_names import Role
 from profcore.symbols.jit import JitMap
-from profcore.symbols.library import Call, Symbolizer
+from profcore.symbols.library import Call
 from profcore.symbols.library_file import LibraryFile
+from profcore.symbols.symbolizer import Symbolizer
 
 EVALUATOR = ("_PyEval_EvalFrameDefault", "_TAIL_CALL_")
 

@@ -10,12 +10,12 @@ from contextlib import suppress
 from functools import cached_property
 from itertools import count
 from mmap import PAGESIZE
-from operator import attrgetter
 from typing import Any, NamedTuple, TypeVar, cast
 
+from profcore.options import real
 from profcore.symbols import debugfiles
 from profcore.symbols.builds import Build
-from profcore.symbols.cython_lines import SOURCES, CythonLines
+from profcore.symbols.cython_lines import SOURCES, CythonLines, is_helper
 from profcore.symbols.cython_names import CythonNames, Role, c_name
 from profcore.symbols.debug_info import DebugInfo, with_dwarf
 from profcore.symbols.demangle import display_name
@@ -31,7 +31,7 @@ from profcore.symbols.folding import (
     folds_c_functions,
     is_static,
 )
-from profcore.symbols.library_file import VDSO, Copies, LibraryFile
+from profcore.symbols.library_file import VDSO, Copies
 from profcore.symbols.origins import Origin, origin_of
 from profcore.symbols.places import Place, Places, Unread
 from profcore.symbols.plt import Stubs, stub_sections
@@ -39,10 +39,8 @@ from profcore.symbols.symtab import SymbolTable, dynamic_table, full_table, need
 
 T = TypeVar("T")
 
-_MOST_LIBRARIES = 1024
-_MOST_BYTES = 32 << 20
-_MOST_DWARF_BYTES = 128 << 20
-"""Of converted DWARF, which takes far longer to make again than anything else."""
+_DWARF_IN_USE_SECONDS = 600
+"""It takes far longer to convert again than anything else takes to read."""
 _BYTES_PER_ANSWER = 200
 _uses = count()
 
@@ -99,6 +97,7 @@ class LibrarySymbols:
         self._refused_debug_files: dict[str, str] = {}
         self._dwarf_problem: str | None = None
         self._dwarf: DebugInfo | None = None
+        self._dwarf_used = 0.0
         self._was_asked = self._has_unnamed = False
         self.last_use = next(_uses)
         self._parts: dict[object, Any] = {}
@@ -120,10 +119,12 @@ class LibrarySymbols:
         return self._dwarf.size if self._dwarf else 0
 
     def rest(self, *, keep_dwarf: bool) -> None:
-        """Ends the process that it may have started."""
+        """Ends the process that it may have started. DWARF that is in use is always kept."""
         if self._dwarf:
             self._dwarf.rest()
-            self._dwarf = self._dwarf if keep_dwarf or not self._dwarf.size else None
+            is_idle = real.monotonic() - self._dwarf_used > _DWARF_IN_USE_SECONDS
+            if is_idle and self._dwarf.size and not keep_dwarf:
+                self._dwarf = None
 
     def shed(self) -> None:
         """Forgets all that is quick to read again."""
@@ -201,13 +202,14 @@ class LibrarySymbols:
 
     def _call(self, found: _Found, place: Place) -> Call:
         file, line, build = place.file, place.line, self._part(self._build)
-        if file and file.endswith(SOURCES) and (found.symbol or "").count("__Pyx_"):
+        symbol = c_name(display_name(found.symbol or "")) if found.role else ""
+        if file and file.endswith(SOURCES) and is_helper(symbol or found.function.name):
             file = line = None  # Cython's helpers follow its last #line, and count on from there.
         elif found.role and file and line and build and not file.endswith(SOURCES):
             if file not in self._cython_lines:
                 self._cython_lines[file] = CythonLines(file, build)
             lines = self._cython_lines[file]
-            if position := lines.position(c_name(display_name(found.symbol or "")), line):
+            if position := lines.position(symbol, line):
                 (file, line), build = position, lines.build
         return Call(*found.function, file, line, found.role, build)
 
@@ -227,7 +229,7 @@ class LibrarySymbols:
                     return ()
             self.rest(keep_dwarf=False)
             self._dwarf = DebugInfo(elf, self._alternate(elf), may_fork=self._may_fork)
-        places = self._dwarf.places(address, insist=insist)
+        places, self._dwarf_used = self._dwarf.places(address, insist=insist), real.monotonic()
         if fault := self._dwarf.fault:
             self._explain_dwarf(self._dwarf.elf, fault)
         return places
@@ -399,50 +401,3 @@ class LibrarySymbols:
 def _constants(elf: Elf) -> Region | None:
     section = elf.section(b".rodata")
     return section and Region(elf, section.offset, section.size)
-
-
-class Symbolizer:
-    """The libraries of one run. Each is parsed once, however many processes mapped it."""
-
-    def __init__(self, *, may_fork: bool = False) -> None:
-        """Only a process of profcore's own may fork: a program would notice the children."""
-        self._may_fork = may_fork
-        self._libraries: dict[object, LibrarySymbols] = {}
-
-    def library(self, file: LibraryFile) -> LibrarySymbols:
-        key = file.path, file.build_id or file.identity or file.symbol_copy
-        earlier = self._libraries.get(key)
-        if not earlier:
-            self._libraries[key] = LibrarySymbols(Copies(file), may_fork=self._may_fork)
-            self._libraries[key].copies.add(file)
-        elif file not in (copies := earlier.copies).files:
-            was_lost = copies.is_lost()
-            copies.add(file)
-            if was_lost and not copies.is_lost():
-                earlier.rest(keep_dwarf=False)
-                self._libraries[key] = LibrarySymbols(copies, may_fork=self._may_fork)
-        return self._libraries[key]
-
-    def trim(self) -> None:
-        """Keeps memory bounded: those that were asked least lately are read again at need."""
-        by_use = sorted(self._libraries.values(), key=attrgetter("last_use"), reverse=True)
-        dwarf_size = 0
-        for library in by_use:  # The first stays, however large it is.
-            is_kept = not dwarf_size or dwarf_size + library.dwarf_size() <= _MOST_DWARF_BYTES
-            library.rest(keep_dwarf=is_kept)
-            dwarf_size += library.dwarf_size()
-        if len(by_use) > _MOST_LIBRARIES:
-            oldest = by_use[_MOST_LIBRARIES].last_use
-            self._libraries = {
-                key: library
-                for key, library in self._libraries.items()
-                if library.last_use > oldest or library.copies.is_held()
-            }
-        # The largest needs its memory whenever it is asked, and would take longest to read again.
-        largest, total = max(by_use, key=LibrarySymbols.parsed_size, default=None), 0
-        for library in by_use:
-            weight = library.answers_size() + (0 if library is largest else library.parsed_size())
-            if total + weight > _MOST_BYTES:
-                library.shed()
-            else:
-                total += weight

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import os
 import select
 import signal
@@ -12,9 +13,11 @@ from typing import Any
 from profcore.options import real
 from profcore.symbols.debug_image import debug_image
 from profcore.symbols.elf import Elf
-from profcore.symbols.files import UnusableFile
+from profcore.symbols.files import UnusableFile, open_regular
 from profcore.symbols.places import TIME_LIMIT, Place, Places, Unread, restrain
+from profcore.version import VERSION
 
+_LEAST_STORED = 1 << 20
 _MOST_DESCRIPTORS = 1024
 _POLL_MS = 100
 """A program that waits for the reader gives up on one that uses no processor at all."""
@@ -37,13 +40,53 @@ def is_available() -> bool:
 
 class SymCache:
     def __init__(self, elf: Elf, *, may_fork: bool) -> None:
-        content = _converted_in_child(elf) if may_fork else _converted(debug_image(elf))
-        self.size = len(content)
-        self._cache = _symbolic().symcache.SymCache.from_bytes(content)
+        path = _stored_path(elf)
+        with suppress(Exception):  # Then it is converted again.
+            if path:
+                self._load(_read_stored(path))
+                return
+        self._load(
+            content := _converted_in_child(elf) if may_fork else _converted(debug_image(elf))
+        )
+        if path and may_fork:
+            _store(path, content)
+
+    def _load(self, content: bytes) -> None:
+        """Raises unless it is whole."""
+        self.size, self._cache = len(content), _symbolic().symcache.SymCache.from_bytes(content)
 
     def places(self, address: int) -> Places:
         found = reversed(self._cache.lookup(address))
         return tuple(Place.of(each.symbol, each.full_path, each.line) for each in found)
+
+
+def _stored_path(elf: Elf) -> str | None:
+    folder = os.path.expanduser(os.environ.get("PROFCORE_SYMBOL_CACHE", ""))
+    if not (folder and elf.build_id and elf.identity) or elf.size < _LEAST_STORED:
+        return None
+    _, size, modified_ns = elf.identity
+    versions = f"{VERSION}-{_symbolic().symcache.SYMCACHE_LATEST_VERSION}"
+    return f"{folder}/{elf.build_id[:64]}-{size}-{modified_ns}-{versions}.symcache"
+
+
+def _read_stored(path: str) -> bytes:
+    with open_regular(path, os.O_NOFOLLOW) as stream:
+        if os.fstat(stream.fileno()).st_uid != os.geteuid():
+            raise UnusableFile("belongs to another user")
+        return stream.read()
+
+
+def _store(path: str, content: bytes) -> None:
+    with suppress(OSError):
+        os.makedirs(os.path.dirname(path), 0o700, exist_ok=True)
+        flags, new = os.O_WRONLY | os.O_CREAT | os.O_EXCL, f"{path}.{os.getpid()}"
+        with open(os.open(new, flags, 0o600), "wb") as stream:
+            try:
+                stream.write(content)
+                stream.flush()
+                os.rename(new, path)
+            except OSError:
+                os.unlink(new)
 
 
 def _converted(image: bytes) -> bytes:
@@ -63,14 +106,12 @@ def _converted_in_child(elf: Elf) -> bytes:
             raise Unread("no process could be started to read it. Allow one more.") from None
         finally:
             os.close(writing)
-        pieces, poll, deadline = [], select.poll(), real.monotonic() + TIME_LIMIT
+        content, poll, deadline = io.BytesIO(), select.poll(), real.monotonic() + TIME_LIMIT
         poll.register(reading)
         try:
             while real.monotonic() < deadline:
-                if poll.poll(_POLL_MS):
-                    pieces.append(answer.read(1 << 20))
-                    if not pieces[-1]:
-                        break
+                if poll.poll(_POLL_MS) and not content.write(answer.read(1 << 16)):
+                    break
             else:
                 os.kill(pid, signal.SIGKILL)
                 raise Unread(f"reading it took over {TIME_LIMIT} s. Build with -g1.")
@@ -78,10 +119,7 @@ def _converted_in_child(elf: Elf) -> bytes:
             answer.close()
             with suppress(ChildProcessError):  # SIGCHLD may be ignored.
                 os.waitpid(pid, 0)
-    content = memoryview(b"".join(pieces))
-    if len(content) - 8 != int.from_bytes(content[:8], "little"):
-        raise UnusableFile("is damaged")
-    return bytes(content[8:])
+    return content.getvalue()
 
 
 def _be_child(elf: Elf, writing: int) -> None:
@@ -93,6 +131,6 @@ def _be_child(elf: Elf, writing: int) -> None:
         os.closerange(writing + 1, _MOST_DESCRIPTORS)
         content = _converted(image)
         with open(writing, "wb") as answer:
-            answer.writelines((len(content).to_bytes(8, "little"), content))
+            answer.write(content)
     finally:
         os._exit(0)

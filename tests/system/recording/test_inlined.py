@@ -58,7 +58,9 @@ def test_a_plain_install_gives_inlined_frames(run):
         "long run(long n) { return mix(n) + 1; }\n"
     )
     run.command("cc", "-O2", "-g", "-shared", "-fPIC", source, "-o", "libstages.so")
-    profile = run.record(RUN.replace("003)", "003), 0.1"), setup=SETUP).profile
+    profile = run.record(
+        RUN.replace("003)", "003), 0.1"), setup=SETUP, PROFCORE_SYMBOL_CACHE=""
+    ).profile
     assert names(samples_in(profile, "mix")[0])[-2:] == ["run", "mix"]
 
 

@@ -11,6 +11,7 @@ from helpers.paths import NATIVE
 @pytest.fixture(autouse=True)
 def no_debug_settings(monkeypatch, tmp_path):
     monkeypatch.delenv("PROFCORE_DEBUG_DIRS", raising=False)
+    monkeypatch.delenv("PROFCORE_SYMBOL_CACHE", raising=False)
     monkeypatch.setenv("DEBUGINFOD_CACHE_PATH", str(tmp_path / "no-cache"))
 
 

@@ -218,3 +218,8 @@ def test_the_vdso_is_named_from_this_process_or_from_its_copy(keep, tmp_path):
     foreign = load(LibraryFile("[vdso]", "ab" * 20))
     assert foreign.function(start) == Function(f"[vdso]+{start:#x}", named=False)
     assert codes(foreign) == ["library-changed"]
+
+
+def test_a_template_that_the_demangler_refuses_keeps_its_name():
+    symbol = "_ZSt3sinIlEN9__gnu_cxx11__enable_ifIXsrSt12__is_integerIT_E7__valueEdE6__typeES3_"
+    assert "std::sin<" in display_name(symbol)

@@ -177,3 +177,34 @@ def test_dwarf_that_is_too_large_is_not_read(built, in_reader, monkeypatch):
     library = in_reader(path := built("g++ -gdwarf-5"))
     assert names_in_run(library, path) == {"run"}
     assert "-g1" in library.problems[0].message
+
+
+@pytest.mark.parametrize("state", ["whole", "cut short", "another user's"])
+def test_a_stored_conversion_is_used_only_if_it_is_sound(built, monkeypatch, tmp_path, state):
+    monkeypatch.setenv("PROFCORE_SYMBOL_CACHE", str(tmp_path / "new" / "cache"))
+    path = built("rustc")
+
+    def names():
+        return names_in_run(Symbolizer(may_fork=True).library(mapped(path)), path)
+
+    expected = names()
+    (stored,) = (tmp_path / "new" / "cache").iterdir()
+    if state == "cut short":
+        os.truncate(stored, stored.stat().st_size - 100)
+    elif state == "another user's":
+        monkeypatch.setattr(os, "geteuid", lambda: stored.stat().st_uid + 1)
+    first = stored.stat().st_ino
+    assert names() == expected != {"run"}
+    assert (stored.stat().st_ino == first) == (state == "whole")
+
+
+def test_converted_dwarf_is_dropped_only_once_it_is_out_of_use(built, monkeypatch):
+    monkeypatch.setattr("profcore.symbols.symbolizer._MOST_DWARF_BYTES", 0)
+    symbolizer, path = Symbolizer(), built("g++ -gdwarf-5")
+    names_in_run(library := symbolizer.library(mapped(path)), path)
+    symbolizer.trim()
+    assert library.dwarf_size()
+    monkeypatch.setattr("profcore.symbols.library._DWARF_IN_USE_SECONDS", -1)
+    symbolizer.trim()
+    assert not library.dwarf_size()
+    assert any(len(library.calls(address)) > 1 for address in functions(path)["order"])

@@ -9,7 +9,7 @@ import pytest
 from helpers.binaries import ballast, build, codes, functions, load, mapped, names
 from helpers.places import lines
 
-from profcore.symbols import Symbolizer, library
+from profcore.symbols import Symbolizer
 
 
 @pytest.fixture(scope="module")
@@ -59,8 +59,8 @@ def test_one_that_is_deleted_after_a_first_name_is_named_from_its_copy(large, ke
 
 
 def test_memory_stays_bounded_however_many_libraries_are_named(full, where, monkeypatch, tmp_path):
-    monkeypatch.setattr(library, "_MOST_LIBRARIES", 40)
-    monkeypatch.setattr(library, "_MOST_BYTES", 50_000)
+    monkeypatch.setattr("profcore.symbols.symbolizer._MOST_LIBRARIES", 40)
+    monkeypatch.setattr("profcore.symbols.symbolizer._MOST_BYTES", 50_000)
     file, symbolizer = mapped(full), Symbolizer()
 
     def name(count):
@@ -76,7 +76,7 @@ def test_memory_stays_bounded_however_many_libraries_are_named(full, where, monk
 
 
 def test_a_library_that_gave_up_its_tables_still_explains_and_names(full, where, monkeypatch):
-    monkeypatch.setattr(library, "_MOST_BYTES", 0)
+    monkeypatch.setattr("profcore.symbols.symbolizer._MOST_BYTES", 0)
     symbolizer, file = Symbolizer(), mapped(full)
     assert not symbolizer.library(file).function(1 << 40).named
     symbolizer.trim()
