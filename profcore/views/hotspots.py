@@ -106,6 +106,8 @@ def own_lines(
         for index, frame in enumerate(frames)
         if frame.file and frame.line and frame in own
     }
+    # Such a function says more than the library's through which it is called.
+    without_line = {i for i, frame in enumerate(frames) if not frame.line and frame in own}
     # For each node, the frame of its innermost own line, and that of the call from there.
     lines, calls = outline.per_node(ROOT), outline.per_node(ROOT)
     for node in outline.nodes_covering(by_stack):
@@ -113,7 +115,8 @@ def own_lines(
             lines[node] = indexes[node]
         else:
             lines[node], call = lines[parents[node]], calls[parents[node]]
-            calls[node] = indexes[node] if call == ROOT else call
+            is_better = indexes[node] in without_line and call not in without_line
+            calls[node] = indexes[node] if call == ROOT or is_better else call
     by_call: dict[tuple[int, int], int] = defaultdict(int)
     for stack, weight in by_stack.items():
         by_call[lines[stack], calls[stack]] += weight

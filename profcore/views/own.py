@@ -25,6 +25,7 @@ _BORROWED = re.compile(
     r"|/(\.?cargo/(registry|git)|rustlib|(site|dist)-packages|include/(c\+\+|python3[.\w]*)"
     r"|lib/(gcc|clang)|sysroot/usr)/"
 )
+_OF_A_COMPILER = re.compile(r"^(numba\.|__numba_|NRT_|nrt_|_Py)| \(wrapper\)$")
 _TYPED = ("<stdin>", "<python-input", "<ipython-input", "<timed", "<magic-timeit")
 
 
@@ -80,6 +81,8 @@ class OwnCode:
 
     def __contains__(self, frame: Frame) -> bool:
         path = path_of(frame)
+        if frame.kind is FrameKind.NATIVE and frame.named and not path:
+            return not _OF_A_COMPILER.search(frame.name)  # It was generated from the user's code.
         if not path or frame.interpreter or not self._has_path(path, frame.kind):
             return False
         return frame.kind is FrameKind.PYTHON or self._has_source(frame.file, is_borrowed(frame))

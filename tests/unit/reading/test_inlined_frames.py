@@ -79,3 +79,11 @@ def test_a_native_line_of_the_report_is_in_its_source_file(tmp_path, cli):
     (line,) = json.loads(cli("report", "--json", f"{tmp_path}/a.profcore").stdout)["own_lines"]
     assert (line["name"], line["file"], line["line"]) == ("parse", "/src/work.cc", 7)
     assert line["call"]["name"] == "std::min"
+
+
+def test_generated_code_is_the_users_and_is_named_as_the_call():
+    dispatcher = native("Dispatcher_call", "/env/site-packages/numba/_dispatcher.so")
+    generated = [native(name, None) for name in ("area (wrapper)", "area", "inner", "NRT_decref")]
+    report = Maker().add([python("main"), dispatcher, *generated], 10).profile().report()
+    assert re.search(r"app\.py:2 +0\.010* area ", report)
+    assert "inner" in report and "(wrapper)" not in report
