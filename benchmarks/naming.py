@@ -57,16 +57,19 @@ session.profile.report()
 print(json.dumps({path: list(addresses) for path, addresses in seen.items()}))
 """
 REPORT = """
-import time, numpy, profcore, scipy.fft, scipy.linalg, scipy.ndimage, scipy.spatial
+import os, time, numpy, profcore, scipy.fft, scipy.linalg, scipy.ndimage, scipy.spatial
 values = numpy.random.default_rng(0).random((300, 300))
 with profcore.profile(enabled=True) as session:
-    end = time.monotonic() + {seconds}
+    end = time.monotonic() + 0.5
     while time.monotonic() < end:
         scipy.linalg.svd(values), scipy.fft.fft2(values), scipy.ndimage.median_filter(values, 3)
         scipy.spatial.KDTree(values[:, :3]).query(values[:, 3:6]), sorted(map(str, values[0]))
     start = time.monotonic()
 session.profile.report()
-print(time.monotonic() - start)
+waited = time.monotonic() - start
+from profcore.native import lib
+ticks = open(f"/proc/{lib.pc_control_first_page().reader_pid}/stat").read().split()[13:17]
+print(waited, sum(map(int, ticks)) / os.sysconf("SC_CLK_TCK"))
 """
 
 
@@ -168,12 +171,13 @@ def sampled(folder):
 @measurement
 def first_report(folder):
     """From a block's end to its report, in a new process."""
-    environment = os.environ | {"OPENBLAS_NUM_THREADS": "1"}
-    for seconds in (0.1, 2):
-        command = [sys.executable, "-c", REPORT.format(seconds=seconds)]
-        times = [float(subprocess.check_output(command, env=environment)) for _ in range(5)]
-        figure = f"{statistics.median(times):.2f} s, at most {max(times):.2f} s"
-        show(f"First report after {seconds} s of NumPy and SciPy", figure)
+    for cache in ("", str(folder)):
+        environment = os.environ | {"OPENBLAS_NUM_THREADS": "1", "PROFCORE_SYMBOL_CACHE": cache}
+        command = [sys.executable, "-c", REPORT]
+        runs = [subprocess.check_output(command, env=environment).split() for _ in range(7)]
+        waited, used = (statistics.median(map(float, each)) for each in zip(*runs, strict=True))
+        label = "First report with NumPy and SciPy" + ", from the cache" * bool(cache)
+        show(label, f"{waited:.2f} s, and {used:.2f} s of the reader's CPU time in all")
 
 
 def main():
