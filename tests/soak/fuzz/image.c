@@ -1,13 +1,27 @@
-/* Any bytes as an ELF file: load it, look up rules in it, and keep it. */
+/* Any bytes as an ELF file: load it, look up rules and symbols in it, and keep it. */
 #include <fcntl.h>
 
 #include "elf/symbol_copy.h"
+#include "elf/symbols.h"
 #include "harness.h"
+
+static void look_up_symbols(const uint8_t *data, size_t size) {
+    struct pc_cursor bytes = {data, data + size, false};
+    struct pc_elf elf;
+    struct pc_data_symbol variable;
+    struct pc_function_symbol function;
+    if (!pc_elf_open(&elf, read_memory, &bytes, PC_LAYOUT_FILE))
+        return;
+    pc_elf_find_data(&elf, &(struct pc_wanted_data){"completed.0", 0, 64, false}, &variable);
+    if (pc_elf_find_function(&elf, 0x600, &function))
+        assert(strlen(function.name) < sizeof function.name);
+}
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     static int sink;
     if (!sink)
         sink = open("/dev/null", O_WRONLY);
+    look_up_symbols(data, size);
     for (int layout = PC_LAYOUT_FILE; layout <= PC_LAYOUT_LOADED; layout++) {
         pc_copy_symbols(read_memory, &(struct pc_cursor){data, data + size, false}, layout, sink);
         struct pc_image *image = load(data, size, layout);

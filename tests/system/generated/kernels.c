@@ -13,8 +13,9 @@
     }                                                                                              \
     extern const char __start_##name[], __stop_##name[];
 
-KERNEL(small, 3)
-KERNEL(large, 40)
+/* Their instructions differ only in the size of the frame. */
+KERNEL(small, 40)
+KERNEL(large, 80)
 
 void leaf_code(long count) {
     for (volatile long i = 0; i < count; i++) {

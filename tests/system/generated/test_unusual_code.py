@@ -1,9 +1,13 @@
 """Code that is not where, or not as, a linker usually leaves it."""
 
+import os
+import sys
+import sysconfig
 from pathlib import Path
 
 import pytest
-from helpers.compiling import compile_library
+from helpers.compiling import compile_library, compile_program
+from helpers.machine import ARCH, tool
 from helpers.samples import names, samples_in, share
 from helpers.tolerances import about
 
@@ -107,3 +111,39 @@ def test_an_interpreter_whose_code_is_in_several_mappings_is_one_interpreter(run
     samples = samples_in(run.record("sorted([0.15], key=burn_a)", setup=setup).profile, "burn_a")
     assert share(samples, lambda sample: sample.complete) > 0.99
     assert any(frame.interpreter for sample in samples for frame in sample.stack)
+
+
+@pytest.mark.core
+@pytest.mark.skipif(
+    sys.base_prefix != "/usr" or bool(sys.abiflags) or ARCH != "x86_64",
+    reason="needs the static library of Debian's interpreter",
+)
+def test_an_interpreter_that_bolt_has_split_has_whole_stacks(run):
+    parts, built = Path(sysconfig.get_config_var("LIBPL")), run.folder / "python"
+    archive = parts / f"libpython{sysconfig.get_python_version()}.a"
+    linked = compile_program(
+        run.folder / "linked",
+        parts / "python.o",
+        f"-Wl,--whole-archive,{archive},--no-whole-archive",
+        flags=["-no-pie", "-Wl,-E,--emit-relocs", "-lm", "-lz", "-lexpat"],
+    )
+    # As in CPython's own build, functions with computed gotos stay in the old segment.
+    kept = "--skip-funcs=_PyEval_EvalFrameDefault,sre_ucs._match.*"
+    split = "--lite=0", "--split-functions", "--split-strategy=random2"
+    tool("llvm-bolt-19", linked, "-o", built, kept, *split)
+    script = run.write("""
+        import json
+        def work():
+            end = time.thread_time() + 0.1
+            while time.thread_time() < end:
+                sorted(json.loads(json.dumps([3, 1.5, 2] * 20)), key=lambda value: -value)
+        with profcore.profile(enabled=True) as session:
+            work()
+        hand_over(profile=session.profile)
+    """)
+    path = os.pathsep.join([str(run.variables["PYTHONPATH"]), *sys.path])
+    for _ in range(3):  # Which segment is sampled first varies.
+        profile = run.command(built, script, PYTHONHOME="/usr", PYTHONPATH=path).profile
+        samples = samples_in(profile, "work")
+        assert share(samples, lambda sample: sample.complete) > 0.97
+        assert not any(".cold" in name for sample in samples for name in names(sample))
