@@ -23,6 +23,11 @@
 #define ENOUGH_PROBES 8
 #define TOO_FEW_TICKS 16
 
+struct round {
+    int64_t due_ns;
+    int64_t own_ns; /* the collector's CPU time since the last round began */
+};
+
 static struct pc_python_frame frames[2][PC_PYTHON_FRAMES_MAX];
 
 /* The CPU clock, less the samples of user code, tells how much kernel time there was. The ticks
@@ -178,17 +183,20 @@ bool pc_looks_read(const struct pc_thread *thread, struct pc_spooled_sample *sam
 }
 
 /* A thread that waits for a processor has stopped where the scheduler chose. That is a random place
- * only if this very look has taken its processor. Without signals, though, any place is welcome. */
-static bool is_fair(const struct pc_thread *thread, int64_t cpu_ns, int64_t now, int64_t due_ns) {
+ * only if this very look has taken its processor. A late one did so at a tick, which adds nothing
+ * to what ticks show, but is better than no look. Without signals, any place is welcome. */
+static bool is_fair(const struct pc_thread *thread, int64_t cpu_ns, int64_t now,
+                    struct round round) {
     int64_t off_ns = now - thread->looks.time_ns - (cpu_ns - thread->looks.cpu_ns);
-    if (thread->timers.is_signal_free || (off_ns < MOMENT && now - due_ns < MOMENT))
+    bool is_timely = now - round.due_ns < MOMENT || !thread->slot->ticks;
+    if (thread->timers.is_signal_free || (off_ns < MOMENT + round.own_ns && is_timely))
         return pc_thread_is_running(thread, cpu_ns);
     return pc_thread_cpu(thread->tid) > cpu_ns;
 }
 
-static void look_at(struct pc_thread *thread, struct pc_settings settings, int64_t due_ns) {
+static void look_at(struct pc_thread *thread, struct pc_settings settings, struct round round) {
     int64_t cpu_ns = pc_thread_cpu(thread->tid), now = pc_now();
-    bool counts = cpu_ns > thread->looks.cpu_ns && is_fair(thread, cpu_ns, now, due_ns);
+    bool counts = cpu_ns > thread->looks.cpu_ns && is_fair(thread, cpu_ns, now, round);
     thread->looks.cpu_ns = cpu_ns;
     thread->looks.time_ns = now;
     if (!counts)
@@ -212,10 +220,14 @@ static void look_at(struct pc_thread *thread, struct pc_settings settings, int64
 }
 
 void pc_looks_take(struct pc_settings settings, int64_t due_ns) {
+    static int64_t last_own_ns;
     int64_t now = pc_now();
     pc_python_states_refresh();
+    int64_t own_ns = pc_thread_cpu(0);
+    struct round round = {due_ns, own_ns - last_own_ns};
+    last_own_ns = own_ns;
     PC_EACH_THREAD(thread) {
         if (is_wanted(thread, now))
-            look_at(thread, settings, due_ns);
+            look_at(thread, settings, round);
     }
 }
