@@ -104,6 +104,7 @@ static void decode_control(struct pc_instruction *out, uint32_t word, uint64_t a
 struct pc_instruction pc_decode_aarch64(const struct pc_machine_code *code, uint64_t address) {
     struct pc_instruction out = {.flow = PC_FLOW_NEXT, .next = address + 4};
     uint32_t word = word_at(code, address), group = field(word, 25, 4);
+    out.is_computed_jump = (word & 0xfffffc1f) == 0xd61f0000; /* br */
     if (word == 0xd61f0220)
         decode_branch_to_x17(&out, code, address);
     else if (word >> 16 == 0)
