@@ -20,6 +20,7 @@ _ROUTINE = (
     "[ perf record: Woken",
     "[ perf record: Captured",
     "WARNING: Ignored open failure",
+    "WARNING: The use of --call-graph=dwarf may require",
 )
 _REFUSALS = ("perf_event_paranoid", "No permission", "not permitted", "Permission denied")
 

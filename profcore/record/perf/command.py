@@ -97,10 +97,8 @@ def arguments(plan: Plan, features: Features, data_path: str) -> list[str]:
         words.append(f"--call-graph={call_graph}")
         if not kernel:
             words.append("--user-callchains")
-    if "user-regs" not in given and not call_graph.startswith("dwarf"):
-        # These tell from where the kernel was entered, and for what; lr, who called a leaf.
-        is_arm = real.uname().machine == "aarch64"
-        words.append("--user-regs=pc,sp,x8,x2,lr" if is_arm else "--user-regs=ip,sp,di,dx")
+    if "user-regs" not in given and (registers := _user_registers(call_graph)):
+        words.append(f"--user-regs={registers}")
     if "mmap-pages" not in given:
         if not call_graph.startswith("dwarf"):
             words.append(f"--mmap-pages={_RING_SIZE}")
@@ -112,6 +110,16 @@ def arguments(plan: Plan, features: Features, data_path: str) -> list[str]:
         words.append("--buildid-mmap")
     pids = ",".join(map(str, (real.getpid(), *plan.parents)))
     return ["record", *words, *_MANAGED, f"--pid={pids}", f"--output={data_path}"]
+
+
+def _user_registers(call_graph: str) -> str | None:
+    """They tell from where the kernel was entered, and for what. None leaves the choice to perf."""
+    is_dwarf = call_graph.startswith("dwarf")
+    if real.uname().machine != "aarch64":
+        return None if is_dwarf else "ip,sp,di,dx"
+    # With SVE, perf's own choice for DWARF includes vg, which the kernel refuses to a clock event.
+    numbers = range(30) if is_dwarf else (8, 2)
+    return "pc,sp,lr," + ",".join(f"x{number}" for number in numbers)
 
 
 def environment() -> dict[bytes, bytes]:
