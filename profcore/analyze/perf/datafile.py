@@ -20,7 +20,7 @@ _LAST_RECORD_KIND = 127
 _LARGEST = 2**62
 _RECORD_MAX = 1 << 16
 _BLOCK_SIZE = 1 << 18
-_SIDE_BAND = (records.MMAP2, records.COMM, records.FORK)
+_SIDE_BAND = (records.MMAP2, records.COMM, records.FORK, records.EXIT)
 
 
 Read = Callable[[int, int], bytes]

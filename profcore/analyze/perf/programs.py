@@ -9,7 +9,7 @@ from collections.abc import Iterable, Sequence
 from operator import attrgetter
 from typing import NamedTuple, TypeVar
 
-from profcore.analyze.perf.records import Comm, Fork, Mapping, SideBand
+from profcore.analyze.perf.records import Comm, Exit, Fork, Mapping, SideBand
 
 _time = attrgetter("time_ns")
 _Timed = TypeVar("_Timed", bound=SideBand)
@@ -31,12 +31,16 @@ class Programs:
         self._starts: dict[int, list[Fork | Comm]] = defaultdict(list)
         self._mappings: dict[int, list[Mapping]] = defaultdict(list)
         self._names: dict[int, list[Fork | Comm]] = defaultdict(list)
+        self._exits: dict[int, list[Exit]] = defaultdict(list)
         self._collectors: list[Comm] = []
 
     def add(self, records: Iterable[SideBand]) -> None:
         for record in records:
             if isinstance(record, Mapping):
                 insort(self._mappings[record.pid], record, key=_time)
+                continue
+            if isinstance(record, Exit):
+                insort(self._exits[record.pid], record, key=_time)
                 continue
             insort(self._names[record.tid], record, key=_time)
             if isinstance(record, Comm) and record.name == "profcore" and record.tid != record.pid:
@@ -47,6 +51,20 @@ class Programs:
     def at(self, pid: int, time_ns: int) -> Program:
         start = _latest(self._starts.get(pid, ()), time_ns)
         return Program(pid, start.time_ns if start else 0)
+
+    def end_ns(self, program: Program) -> int | None:
+        """When its last thread ended, or its pid went to another program. None if unseen."""
+        later = [
+            s.time_ns for s in self._starts.get(program.pid, ()) if s.time_ns > program.start_ns
+        ]
+        exits = [
+            exit
+            for exit in self._exits.get(program.pid, ())
+            if exit.time_ns > program.start_ns and not (later and exit.time_ns > later[0])
+        ]
+        if any(exit.tid == exit.pid for exit in exits):
+            return exits[-1].time_ns
+        return later[0] if later else None
 
     def with_collector(self) -> set[Program]:
         return {self.at(comm.pid, comm.time_ns) for comm in self._collectors}

@@ -10,7 +10,7 @@ import struct
 from functools import lru_cache
 from typing import NamedTuple
 
-LOST, COMM, FORK, SAMPLE, MMAP2 = 2, 3, 7, 9, 10
+LOST, COMM, EXIT, FORK, SAMPLE, MMAP2 = 2, 3, 4, 7, 9, 10
 HEADER = struct.Struct("=IHH")
 U64 = struct.Struct("=Q")
 
@@ -141,11 +141,17 @@ class Fork(NamedTuple):
     parent_tid: int
 
 
-SideBand = Mapping | Comm | Fork
+class Exit(NamedTuple):
+    time_ns: int
+    pid: int
+    tid: int
+
+
+SideBand = Mapping | Comm | Fork | Exit
 
 
 def decode_side_band(kind: int, misc: int, record: bytes, time_ns: int) -> SideBand | None:
-    """What an MMAP2, COMM or FORK record says. `None` for a mapping that holds no code."""
+    """What an MMAP2, COMM, FORK or EXIT record says. `None` for a mapping that holds no code."""
     if kind == MMAP2:
         if misc & _MMAP_DATA:
             return None
@@ -160,7 +166,8 @@ def decode_side_band(kind: int, misc: int, record: bytes, time_ns: int) -> SideB
     if kind == COMM:
         pid, tid = struct.unpack_from("=II", record, HEADER.size)
         return Comm(time_ns, pid, tid, _string(record, HEADER.size + 8), bool(misc & _COMM_EXEC))
-    return Fork(time_ns, *_TASK.unpack_from(record, HEADER.size))
+    task = Fork(time_ns, *_TASK.unpack_from(record, HEADER.size))
+    return task if kind == FORK else Exit(time_ns, task.pid, task.tid)
 
 
 @lru_cache

@@ -108,7 +108,8 @@ class _Space:
                 frames.append(builder.frame(note(name)))
                 gap = gap or (entry, file.path if file else None)
         is_ours = any(file and _OUR_EXTENSION in file.path for file in map(self._file, seen))
-        return UserStack(tuple(reversed(frames)), gap, tuple(reversed(unnamed)), is_ours)
+        root_first = self._namer.native.without_wrappers(reversed(frames))
+        return UserStack(root_first, gap, tuple(reversed(unnamed)), is_ours)
 
     def unwound(self, registers: dict[int, int], stack: bytes) -> UserStack:
         if self._unwinder is None:
@@ -168,7 +169,9 @@ class UserStacks:
         key = program, self.programs.mapping_count(sample.pid, sample.time_ns)
         if key not in self._spaces:
             started_ns = program.start_ns and program.start_ns + self.epoch_ns
-            jit = partial(JitMap.load, self._view(program, sample.time_ns), started_ns)
+            end_ns = self.programs.end_ns(program)
+            view = self._view(program, sample.time_ns)
+            jit = partial(JitMap.load, view, started_ns, end_ns and end_ns + self.epoch_ns)
             self._spaces[key] = _Space(self.code(program, sample.time_ns), jit, self)
         space, registers = self._spaces[key], sample.registers
         if sample.stack and PC in registers and SP in registers:

@@ -6,7 +6,7 @@ from collections import Counter
 from functools import partial
 
 import pytest
-from helpers.machine import tool
+from helpers.machine import ARCH, tool
 
 from profcore.analyze.perf.datafile import DataFile, NotPerfData
 from profcore.analyze.perf.programs import Programs
@@ -42,6 +42,8 @@ def recorded(perf, tmp_path_factory):
     ],
 )
 def test_samples_and_periods_agree_with_perf_script(perf, tmp_path, flags):
+    if "dwarf" in flags and ARCH == "aarch64":
+        flags += " --user-regs=pc,sp,lr,x29"  # With SVE, a clock refuses perf's own choice.
     path = record(perf, tmp_path / "data", flags)
     lines = tool(perf, "script", "-i", path, "-G", "-F", "comm,tid,period").splitlines()
     _, programs, samples = read(path)
@@ -53,6 +55,15 @@ def test_a_span_gives_just_its_samples(recorded):
     data, _, samples = read(recorded)
     times = sorted(sample.time_ns for sample in samples)
     assert sorted(s.time_ns for s in data.samples(times[4], times[9])) == times[5:10]
+
+
+def test_a_program_ends_after_its_samples_and_before_the_one_that_waits_for_it(recorded):
+    _, programs, samples = read(recorded)
+    hashing = [s for s in samples if programs.thread_name(s.tid, s.time_ns) == "sha256sum"]
+    program = programs.at(hashing[0].pid, hashing[0].time_ns)
+    _, before_exec, shell, *_ = programs.ancestry(program)
+    assert programs.end_ns(before_exec) == program.start_ns
+    assert max(s.time_ns for s in hashing) < programs.end_ns(program) < programs.end_ns(shell)
 
 
 def test_a_growing_file_is_read_on_from_where_it_ended(recorded, tmp_path):
