@@ -3,7 +3,8 @@
 profcore's own samples next to one in time prove nothing: a short function may run between any two
 of them, and make all of the events. So the evidence is those taken at the same *site*. For an event
 in the kernel, such as a page fault, they are the ticks that entered the kernel from the same
-instruction, which fall on each caller as often as it makes the event. For an event in user code
+instruction, which fall on each caller as often as it makes the event; or, where the kernel
+has no ticks, the looks among perf's samples of that instruction. For an event in user code
 they are the samples in the same native function.
 
 Invariant: the answer is a prefix of every stack in its evidence, but for the line of its last

@@ -37,6 +37,9 @@ from profcore.spool import layout
 _AMOUNT, _DETAIL, _NODE, _THREAD, _KIND = 2, 3, 5, 6, 7
 _PC_BITS = 48
 _ARGUMENTS = (SP, 8, 2) if IS_AARCH64 else (SP, 5, 3)
+_LONGEST_PREEMPTION_NS = 50_000_000
+_RUN = 4
+"""So many samples in a row seldom hit a site that has under a third of the time."""
 _SURELY_SAMPLED = 50
 """A thread that ran for so many of perf's periods and has no sample was not being recorded."""
 _KERNEL_UNKNOWN = note("kernel frames unknown")
@@ -64,8 +67,17 @@ def _entry_at(time_ns: int, samples: Sequence[PerfSample]) -> KernelEntry | None
     if not 0 < after < len(samples):
         return None
     first, second = samples[after - 1 : after + 1]
-    is_near = second.time_ns - first.time_ns < 2 * second.period
+    # They are one period of CPU time apart, however long the thread lacked a processor.
+    is_near = second.time_ns - first.time_ns < 2 * second.period + _LONGEST_PREEMPTION_NS
     return first.entry if is_near and first.entry == second.entry else None
+
+
+def _site_at(time_ns: int, samples: Sequence[PerfSample]) -> int | None:
+    """The instruction that a look was at, if a run of perf's samples around it all were."""
+    after = bisect_left(samples, time_ns, key=attrgetter("time_ns"))
+    around = samples[max(after - _RUN // 2, 0) : after + _RUN // 2]
+    sites = {sample.entry and sample.entry.pc for sample in around}
+    return sites.pop() if len(around) == _RUN and len(sites) == 1 else None
 
 
 class _CounterSample(NamedTuple):
@@ -179,7 +191,8 @@ class PythonThreads:
 
     def _add_counts(self, tid: int, counted: list[_CounterSample]) -> None:
         builder, process, rows = self._builder, self.samples.process, self._rows.get(tid, [])
-        callers = Callers(list(map(self._own_sample, rows)), builder)
+        clock = sorted(self._clock[tid], key=attrgetter("time_ns"))
+        callers = Callers([self._own_sample(row, clock) for row in rows], builder)
         for time_ns, amount, series, thread_name, frames, site in counted:
             caller = callers.of(time_ns, site)
             if not caller.is_innermost:
@@ -209,9 +222,11 @@ class PythonThreads:
         leaf = self._builder.frames[frames[-1]] if frames else None
         return (leaf.name, leaf.library) if leaf and leaf.kind is FrameKind.NATIVE else None
 
-    def _own_sample(self, row: Weighed) -> OwnSample:
+    def _own_sample(self, row: Weighed, clock: Sequence[PerfSample]) -> OwnSample:
         time_ns, _, raw = row
         node, _ = self.samples.stacks[raw[_NODE]]
         leaf = [self._builder.node_frame[node]] if node != ROOT else []
         site = raw[_DETAIL] % (1 << _PC_BITS) if raw[_KIND] in _TICKS else self._site(leaf)
+        if raw[_KIND] == layout.EXTRA_LOOK:
+            site = _site_at(time_ns, clock) or site
         return OwnSample(time_ns, site, node, bisect_left(self.samples.coverage.spans, (time_ns,)))

@@ -5,11 +5,15 @@ from pathlib import Path
 
 import pytest
 from helpers.compiling import compile_program
+from helpers.machine import ARCH
 from helpers.samples import codes, diagnostics, names
 
 import profcore
+from profcore.analyze.perf import causes
 
 SPIN = 0.4
+# Which of a driver's functions show depends on the kernel's inlining, tail calls and leaves.
+ZERO, NOISE = {"read_zero", "__arch_clear_user"}, {"urandom_read_iter", "get_random_bytes_user"}
 
 
 def weight(profile, wanted):
@@ -79,11 +83,7 @@ def test_reads_of_two_files_in_quick_turns_keep_their_own_kernel_frames(run, ker
             from_noise()
         stop()
     """).profile
-    # Which of a driver's functions show depends on the kernel's inlining and tail calls.
-    drivers = {
-        "from_zero": {"read_zero"},
-        "from_noise": {"urandom_read_iter", "get_random_bytes_user"},
-    }
+    drivers = {"from_zero": ZERO, "from_noise": NOISE}
     for caller, other in permutations(drivers):
         seen = {name for s in profile.samples if caller in names(s) for name in names(s, "kernel")}
         assert seen & drivers[caller]
@@ -153,17 +153,19 @@ def test_dwarf_gives_whole_stacks_without_frame_pointers(run, flags):
         assert names(sample, "native")[-4:] == ["main", "outer", "middle", "inner"]
 
 
-def test_frame_pointers_give_callers_and_a_skipped_one_is_marked(run):
+def test_frame_pointers_give_callers_and_a_skipped_one_is_found_or_marked(run):
     build_tool(run, "-fno-omit-frame-pointer", "-momit-leaf-frame-pointer")
     _, _, samples = run_tool(run)
     stacks = [[f.name for f in s.stack if f.kind != "kernel"][-4:] for s in samples]
-    assert stacks.count(["main", "outer", "[unwind failed]", "inner"]) > 0.9 * len(stacks) > 0
+    caller = "middle" if ARCH == "aarch64" else "[unwind failed]"  # It is in the link register.
+    assert stacks.count(["main", "outer", caller, "inner"]) > 0.9 * len(stacks) > 0
 
 
 def test_without_frame_pointers_no_caller_is_made_up(run):
     build_tool(run, "-fomit-frame-pointer")
     profile, tool, samples = run_tool(run)
-    assert samples and all(names(s, "native") == ["inner"] and not s.complete for s in samples)
+    known = ["middle", "inner"] if ARCH == "aarch64" else ["inner"]
+    assert samples and all(names(s, "native") == known and not s.complete for s in samples)
     assert any(
         d.code == "unwind-failed" and d.process == tool and "--call-graph dwarf" in d.message
         for d in profile.diagnostics
@@ -237,8 +239,29 @@ def test_page_faults_are_counted_by_function_and_apart_from_seconds(run):
     assert "touch_pages" in {change.name for change in doubled.regressions(50)}
 
 
+def test_without_ticks_in_the_kernel_looks_find_its_frames_and_who_faults(run, kernel):
+    """As on aarch64. With one processor, each look takes it from the thread."""
+    run.variables["PROFCORE_SIGNALS"] = "user"
+    profile = run("""
+        os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+        start(perf_flags="-e page-faults -c 100")
+        read_zero(0.5, 4 << 20)
+        end = time.thread_time() + 1
+        while time.thread_time() < end:
+            touch_pages(20_000)
+        stop()
+    """).profile
+    assert weight(profile, lambda s: {"read_zero", "vfs_read"} <= {*names(s)}) > 0.25
+    totals = event_totals(profile, "page-faults")
+    assert totals["touch_pages"] > 0.3 * sum(totals.values())
+
+
+@pytest.mark.parametrize("signals", ["auto", "user"])
 @pytest.mark.parametrize(("pages", "rounds", "turns"), [(700, 150, 40_000), (3, 2000, 4_000)])
-def test_a_short_function_does_not_pass_its_faults_to_the_next_one(run, pages, rounds, turns):
+def test_a_short_function_does_not_pass_its_faults_to_the_next_one(
+    run, pages, rounds, turns, signals
+):
+    run.variables["PROFCORE_SIGNALS"] = signals
     profile = run(f"""
         def crunch():
             for _ in range({turns}):
@@ -271,8 +294,9 @@ def test_equal_calls_of_a_rare_caller_are_kept_apart_and_the_doubt_is_counted(ru
         stop()
     """).profile
     seen = {name for s in profile.samples if "usual" in names(s) for name in names(s, "kernel")}
-    assert "read_zero" in seen and not seen & {"urandom_read_iter", "get_random_bytes_user"}
-    (unknown,) = diagnostics(profile, "frames-unknown")
+    assert seen & ZERO and not seen & NOISE
+    found = diagnostics(profile, "frames-unknown")  # Without kernel ticks, there are others.
+    (unknown,) = [each for each in found if each.message == causes.KERNEL_UNKNOWN.message]
     assert unknown.weight_ns / 1e9 == profile.total_seconds("[kernel frames unknown]") > 0
 
 
