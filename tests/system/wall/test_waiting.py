@@ -38,7 +38,7 @@ def test_each_kind_of_wait_gets_its_time(run, native):
         import select, socket
         from stopwatch import elapsed, timed
         def sleeps(): time.sleep(0.4)
-        def selects(): sum(range(10**6)); select.select([], [], [], 0.3)  # One line, two states.
+        def selects(): sum(range(10**5)); select.select([], [], [], 0.3)  # One line, two states.
         def computes(): burn(0.1)
         def locks():
             lock = threading.Lock()
