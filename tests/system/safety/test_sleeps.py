@@ -68,6 +68,22 @@ def test_no_call_fails_while_an_ignored_signal_keeps_waking_it(record, setup):
     assert result.failures == [0] * len(CALLS)
 
 
+@pytest.mark.parametrize("setup", ["", "helper().forbid(b'perf_event_open', 1)"], ids=bool)
+@pytest.mark.core
+def test_no_call_comes_short_or_fails_for_the_kernel_time_in_it(record, setup):
+    """Before Linux 5.9, and 5.16 on aarch64, a CPU timer would fire inside these calls."""
+    body = """
+        source, sizes, errors = os.open("/dev/urandom", os.O_RDONLY), set(), set()
+        for _ in range(20):
+            sizes.add(len(os.read(source, 1 << 20)))
+        for _ in range(3000):
+            errors.add(library.sleep_once(b"usleep", ns(1e-6)))
+        hand_over(sizes=sizes, errors=errors)
+        """
+    result = record(body, setup)
+    assert (result.sizes, result.errors) == ({1 << 20}, {0})
+
+
 def test_a_sample_on_the_way_back_into_a_restarted_call_does_not_end_it(record):
     require_perf_events()
     body = "hand_over(failures=count_failures('poll', 2))"
