@@ -36,7 +36,7 @@ static bool has_level(int level) {
         return true;
     size_t size = buckets_in(level) * sizeof(struct bucket);
     long made = syscall(SYS_mmap, NULL, size, PROT_READ | PROT_WRITE,
-                        MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+                        MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0L);
     if (made == -1)
         return false;
     syscall(SYS_madvise, made, size, MADV_NOHUGEPAGE);

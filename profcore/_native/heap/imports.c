@@ -141,7 +141,10 @@ static bool patch_settled(enum scope scope, struct counts settled) {
     if (!imports.is_on && scope != TURN_ON)
         return true;
     bool only_new = scope == NEW_OBJECTS && settled.subs == imports.patched.subs;
-    struct walk walk = {.patch = {imports.hooks, imports.count, scope == TURN_OFF, &walk.program},
+    struct walk walk = {.patch = {.hooks = imports.hooks,
+                                  .count = imports.count,
+                                  .is_undone = scope == TURN_OFF,
+                                  .program = &walk.program},
                         .settled = settled,
                         .first = only_new ? imports.patched_objects : 0};
     if (!only_new)

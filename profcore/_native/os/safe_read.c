@@ -13,7 +13,8 @@ static struct pc_owned_fd pipe_out, pipe_in;
 
 PC_SIGNAL_SAFE static ssize_t read_by_call(int pid, uint64_t address, void *out, size_t size) {
     struct iovec local = {out, size}, remote = {(void *)address, size};
-    return syscall(SYS_process_vm_readv, pid, &local, 1, &remote, 1, 0);
+    /* The last goes on the stack, where clang leaves the upper half of an int as it was. */
+    return syscall(SYS_process_vm_readv, pid, &local, 1UL, &remote, 1UL, 0UL);
 }
 
 void pc_safe_read_open(void) {

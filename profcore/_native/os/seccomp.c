@@ -40,7 +40,7 @@ static void try_call(enum pc_optional_call call) {
         syscall(SYS_unshare, CLONE_FILES);
         break;
     case PC_CALL_PROCESS_VM_READV:
-        syscall(SYS_process_vm_readv, getpid(), NULL, 0, NULL, 0, 0);
+        syscall(SYS_process_vm_readv, getpid(), NULL, 0UL, NULL, 0UL, 0UL);
         break;
     case PC_CALL_EXECVE:
         syscall(SYS_setsid);

@@ -71,7 +71,7 @@ void pc_offline_unwind(struct pc_offline_stack *stack) {
     struct pc_unwind_input input = {
         .arch = stack->aarch64 ? PC_ARCH_AARCH64 : PC_ARCH_X86_64,
         .registers = &registers,
-        .stack = {stack->address, stack->size, stack->bytes, false},
+        .stack = {.address = stack->address, .size = stack->size, .bytes = stack->bytes},
         .find_code = find_code,
         .modules = search,
     };
