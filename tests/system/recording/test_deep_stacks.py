@@ -9,6 +9,8 @@ from helpers.samples import names, samples_in
 SETUP = """
     import ctypes, _ctypes, random
 
+    threading.stack_size(8 << 20)  # musl's default is 128 KiB.
+
     def wander(library, seconds, seed=0):
         rng, path = random.Random(seed), bytearray(b"l" * 150)
         end = time.thread_time() + seconds

@@ -110,6 +110,7 @@ def test_recording_and_saving_import_only_built_in_modules(run, request, perf):
         PROFCORE_PERF_DATA="kept/data",
     )
     others = {name for name in result.stdout.split() if not name.startswith("profcore")}
+    others.discard("encodings.ascii")  # A debug build imports it to load any extension.
     assert others - {*at_start} == {"_cffi_backend"}
     assert len(list(run.cwd.glob("*.txt"))) == 2 and "is ignored" in result.stderr
     assert len(list(run.cwd.glob("kept/data/*"))) == perf

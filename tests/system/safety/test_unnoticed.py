@@ -44,6 +44,7 @@ def test_no_window_calls_setenv_and_children_still_find_the_run(run):
         from profcore.integrations.gate import opened_gate
         libc = ctypes.CDLL(None)
         libc.getenv.restype = ctypes.c_char_p
+        del os.environ["LD_PRELOAD"]  # The shell may have another C library.
         changes = ctypes.c_int.in_dll(libc, "changes")
         before = changes.value
         for _ in range(3):
