@@ -12,7 +12,7 @@ from pathlib import PurePath
 from profcore.symbols.builds import Build
 from profcore.symbols.files import UnusableFile
 
-SOURCES = (".pyx", ".pxd", ".pxi", ".py")
+C_FILES = (".c", ".cc", ".cpp", ".cxx", ".h")
 _LARGEST_FILE = 64 << 20
 _POSITION = re.compile(rb' */\* "(.+)":(\d+)')
 _DEFINITION = re.compile(rb"(?!static .*;)(?=\w).*?\b(__pyx_\w+)\((?!.*;)")

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple, TypeVar, cast
 from profcore.options import real
 from profcore.symbols import debugfiles
 from profcore.symbols.builds import Build
-from profcore.symbols.cython_lines import SOURCES, CythonLines, is_helper
+from profcore.symbols.cython_lines import C_FILES, CythonLines, is_helper
 from profcore.symbols.cython_names import CythonNames, Role, c_name
 from profcore.symbols.debug_info import DebugInfo, with_dwarf
 from profcore.symbols.demangle import display_name
@@ -203,9 +203,9 @@ class LibrarySymbols:
     def _call(self, found: _Found, place: Place) -> Call:
         file, line, build = place.file, place.line, self._part(self._build)
         symbol = c_name(display_name(found.symbol or "")) if found.role else ""
-        if file and file.endswith(SOURCES) and is_helper(symbol or found.function.name):
+        if file and not file.endswith(C_FILES) and is_helper(symbol or found.function.name):
             file = line = None  # Cython's helpers follow its last #line, and count on from there.
-        elif found.role and file and line and build and not file.endswith(SOURCES):
+        elif found.role and file and line and build and file.endswith(C_FILES):
             if file not in self._cython_lines:
                 self._cython_lines[file] = CythonLines(file, build)
             lines = self._cython_lines[file]

@@ -59,8 +59,11 @@ def test_lines_come_from_whatever_the_build_left(folder, way):
     found = places(path, "kernels_mix")
     assert {("mix", str(source), line) for line in (mixing - 1, mixing, mixing + 1)} <= found
     assert {line for _, file, line in found if file == str(source)} <= set(range(5, mixing + 2))
-    for helper in ("__Pyx_AddTraceback", "__pyx_tp_dealloc_3pkg_7kernels_Box"):
-        assert str(source) not in {file for _, file, _ in places(path, helper)}
+    library = load(path)
+    for symbol, code in functions(path).items():
+        if symbol.startswith(("__Pyx_", "__pyx_tp_", "__pyx_getprop_")):
+            files = {library.calls(address)[0].file for address in code[::16]}
+            assert files <= {None, str(source.with_suffix(".c"))}, symbol
 
 
 @pytest.mark.parametrize("change", ["edited", "older copy", "deleted", "other code"])
