@@ -111,6 +111,8 @@ def _problems(diagnostics: tuple[Diagnostic, ...]) -> tuple[Problem, ...]:
     problems = []
     for (code, stage), group in groups.items():
         weights = [d.weight_ns for d in group if d.weight_ns is not None]
+        # They stand above the first message, which would seem to be about them.
+        libraries = [d.library for d in group if d.library] if group[0].library else []
         problems.append(
             Problem(
                 code=code,
@@ -118,7 +120,7 @@ def _problems(diagnostics: tuple[Diagnostic, ...]) -> tuple[Problem, ...]:
                 count=sum(d.count for d in group),
                 weight_ns=sum(weights) if weights else None,
                 processes=len({d.process.id for d in group if d.process}),
-                libraries=tuple(dict.fromkeys(d.library for d in group if d.library)),
+                libraries=tuple(dict.fromkeys(libraries)),
                 messages=tuple(dict.fromkeys(d.message for d in group)),
             )
         )

@@ -228,3 +228,12 @@ def test_names_cannot_reach_the_terminal_as_controls(group_by):
 def test_a_bad_argument_names_what_is_allowed(bad, remedy):
     with pytest.raises(ConfigError, match=remedy):
         Profile._of(everything()).report(**bad)
+
+
+def test_a_problem_without_a_library_does_not_stand_under_another_ones():
+    found = (
+        Diagnostic("no-symbols", Stage.SYMBOLS, 9, "Generated code ran."),
+        Diagnostic("no-symbols", Stage.SYMBOLS, 1, "It is stripped.", library="/lib/libffi.so"),
+    )
+    report = Maker().add("main").profile(diagnostics=found).report()
+    assert "no-symbols (symbols stage, count 10)\n    Generated code ran." in report
