@@ -92,8 +92,25 @@ uint64_t pc_python_state_of(int tid) {
     return tid_of(address, native_id) == tid ? address : 0;
 }
 
+/* On musl, a thread that waits for a condition sleeps on a list node on its own stack. */
+static bool is_musl_waiter(size_t condition, uint64_t futex) {
+#ifdef __GLIBC__
+    (void)condition, (void)futex;
+#else
+    enum { HEAD = 8, NEXT = 8, BARRIER = 20, WAITERS_MAX = 256 };
+    uint64_t node = pc_safe_read_word(states.gil + condition + HEAD);
+    for (int i = 0; node && i < WAITERS_MAX; i++, node = pc_safe_read_word(node + NEXT))
+        if (futex == node + BARRIER)
+            return true;
+#endif
+    return false;
+}
+
 bool pc_is_gil_futex(uint64_t address) {
-    return pc_python_is_readable && address - states.gil < sizeof(struct _gil_runtime_state);
+    return pc_python_is_readable &&
+           (address - states.gil < sizeof(struct _gil_runtime_state) ||
+            is_musl_waiter(offsetof(struct _gil_runtime_state, cond), address) ||
+            is_musl_waiter(offsetof(struct _gil_runtime_state, switch_cond), address));
 }
 
 int pc_gil_holder(void) {

@@ -126,7 +126,8 @@ static int64_t free_size(void) {
     /* A file system without a size, such as ramfs, has no blocks. */
     if (fstatfs(pc_spool_directory(), &status) || !status.f_blocks)
         return INT64_MAX / 2;
-    return (int64_t)PC_MIN((double)status.f_bavail * (double)status.f_frsize, INT64_MAX / 2.0);
+    return (int64_t)PC_MIN((double)status.f_bavail * (double)status.f_frsize,
+                           (double)(INT64_MAX / 2));
 }
 
 int64_t pc_disk_room(void) {

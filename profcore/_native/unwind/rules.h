@@ -14,7 +14,7 @@ enum pc_rule_kind {
     PC_RULE_DAMAGED,
     /* Without tables. The last two have offsets, which were read off the instructions. */
     PC_RULE_NONE,
-    PC_RULE_PROVEN, /* they lead to a return without any call */
+    PC_RULE_PROVEN, /* they lead to a return past no call but those that can return */
     PC_RULE_LIKELY, /* they pass a call, which might never return */
 };
 

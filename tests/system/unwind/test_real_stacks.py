@@ -49,7 +49,7 @@ def test_stack_is_whole(toolchain, scene, callers, flags):
 def test_constructor_is_unwound_to_the_loaders_entry_point(toolchain):
     (stack,) = toolchain.sample("constructor")
     assert ours(stack) == [*CHAIN, "before_main", "constructor", "..."]
-    assert stack.end == ("no-rule" if is_musl(toolchain) else "root")
+    assert stack.end == ("no-rule" if is_musl(toolchain) and ARCH == "aarch64" else "root")
 
 
 def test_stop_inside_the_c_library_is_not_called_the_root(toolchain):
@@ -91,7 +91,8 @@ def test_leaf_without_table_or_frame_pointer_is_left_by_its_instructions(toolcha
 
 def test_function_without_table_or_frame_pointer_does_not_hide_its_caller(toolchain):
     (stack,) = toolchain.sample("main", NO_FRAME_POINTERS + NO_TABLES)
-    assert (ours(stack), stack.end) == (CHAIN[:2], "no-rule")
+    provable = 5 if toolchain.arch == "x86_64" else 2
+    assert (ours(stack), stack.end) == (CHAIN[:provable], "no-rule")
 
 
 @pytest.mark.parametrize("variant", [1, 2], ids=["inherited record", "false record"])

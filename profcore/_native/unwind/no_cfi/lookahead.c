@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "unwind/no_cfi/decode.h"
+#include "unwind/no_cfi/returning.h"
 
 #define INSTRUCTIONS_MAX 4096
 #define STORES_MAX 32
@@ -30,7 +31,8 @@ struct path {
 struct search {
     const struct pc_image *image;
     const struct pc_abi *abi;
-    enum trust { STRAIGHT_CODE, CALLS_RETURN, JUMPS_LEAVE } trust; /* each includes those before */
+    /* Each includes those before. */
+    enum trust { STRAIGHT_CODE, PROVEN_CALLS, CALLS_RETURN, JUMPS_LEAVE } trust;
     size_t budget, pending_count, visited_count;
     struct path pending[PENDING_MAX];
     uint64_t visited[VISITED_SIZE]; /* the targets of jumps */
@@ -154,6 +156,12 @@ static bool starts_function(const struct pc_image *image, uint64_t address) {
     return pc_eh_frame_find(&image->table, address, &fde) && fde.start == address;
 }
 
+static bool may_pass(struct search *search, uint64_t return_address) {
+    return search->trust == PROVEN_CALLS
+               ? pc_call_returns(search->image, return_address, &search->budget)
+               : search->trust >= CALLS_RETURN;
+}
+
 static bool follow(struct search *search, struct path *path, struct pc_rule *rule) {
     const struct pc_image *image = search->image;
     while (search->budget > 0) {
@@ -163,7 +171,8 @@ static bool follow(struct search *search, struct path *path, struct pc_rule *rul
                 &image->machine_code, path->address);
         bool leaves = instruction.is_computed_jump && search->trust == JUMPS_LEAVE;
         enum pc_flow flow = leaves ? PC_FLOW_LEAVE : instruction.flow;
-        if (flow == PC_FLOW_UNKNOWN || (flow == PC_FLOW_CALL && search->trust < CALLS_RETURN))
+        if (flow == PC_FLOW_UNKNOWN ||
+            (flow == PC_FLOW_CALL && !may_pass(search, instruction.next)))
             return false;
         for (size_t i = 0; i < instruction.effect_count; i++)
             if (!apply(search->abi, path, instruction.effects[i]))
@@ -195,6 +204,8 @@ static bool find_return(struct search *search, enum trust trust, struct pc_rule 
         pass_call(search->abi, &path);
     search->trust = trust;
     search->budget = INSTRUCTIONS_MAX;
+    if (rule->after_call && !may_pass(search, path.address))
+        return false;
     search->pending[0] = path;
     search->pending_count = 1;
     search->visited_count = 0;
@@ -215,7 +226,7 @@ enum pc_rule_kind pc_look_ahead(const struct pc_image *image, struct pc_rule *ru
     search->image = image;
     search->abi = pc_abi_of(image->arch);
     enum pc_rule_kind kind = PC_RULE_NONE;
-    if (!rule->after_call && find_return(search, STRAIGHT_CODE, rule))
+    if (find_return(search, STRAIGHT_CODE, rule) || find_return(search, PROVEN_CALLS, rule))
         kind = PC_RULE_PROVEN;
     else if (find_return(search, CALLS_RETURN, rule) ||
              (image->machine_code.has_tail_jumps && find_return(search, JUMPS_LEAVE, rule)))
