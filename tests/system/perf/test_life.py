@@ -109,7 +109,8 @@ def test_a_child_born_during_a_pause_has_its_names_later(run):
         stop()
     """).profile
     leaves = [s.stack[-1] for s in profile.samples if s.process.command == "md5sum"]
-    assert any(leaf.library and leaf.library.endswith("/md5sum") for leaf in leaves)
+    hashers = ("/md5sum", "/libcrypto.so.3")  # Debian 13's md5sum leaves the work to the second.
+    assert any(leaf.library and leaf.library.endswith(hashers) for leaf in leaves)
     host_process, tool = profile.processes
     assert tool.parent_pid == host_process.pid
 

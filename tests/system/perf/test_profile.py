@@ -48,7 +48,8 @@ def event_totals(profile, name):
 def test_kernel_frames_stand_under_the_python_caller_and_add_no_time(run, kernel, flags):
     profile = run(f"""
         start(perf_flags={flags!r})
-        os.nice(-20)  # A thread that is often preempted misses the ticks that place kernel time.
+        # A thread that is often preempted misses ticks, but one that never is gets no looks.
+        os.nice({-20 if ARCH == "x86_64" else 0})
         read_zero(1, 4 << 20)  # With small reads, a sixth of the time is not the kernel's.
         burn(0.2)
         stop()
@@ -164,8 +165,17 @@ def test_frame_pointers_give_callers_and_a_skipped_one_is_found_or_marked(run):
 def test_without_frame_pointers_no_caller_is_made_up(run):
     build_tool(run, "-fomit-frame-pointer")
     profile, tool, samples = run_tool(run)
-    known = ["middle", "inner"] if ARCH == "aarch64" else ["inner"]
-    assert samples and all(names(s, "native") == known and not s.complete for s in samples)
+    assert samples and not any(sample.complete for sample in samples)
+    (ours,) = {
+        tuple(f.name for f in s.stack if f.kind == "note" or f.library == str(run.cwd / "tool"))
+        for s in samples
+    }
+    # On aarch64 the link register knows one caller, and the C library has frame records.
+    assert ours == (
+        ("_start", "[unwind failed]", "middle", "inner")
+        if ARCH == "aarch64"
+        else ("[unwind failed]", "inner")
+    )
     assert any(
         d.code == "unwind-failed" and d.process == tool and "--call-graph dwarf" in d.message
         for d in profile.diagnostics
