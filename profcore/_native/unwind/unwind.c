@@ -1,5 +1,6 @@
 #include "unwind/unwind.h"
 
+#include "unwind/corrections.h"
 #include "unwind/expression.h"
 #include "unwind/walk.h"
 
@@ -134,19 +135,10 @@ static bool has_record_in_callers_frame(const struct pc_walk *walk, const struct
            pc_register_value(caller, walk->abi->fp, &fp) && fp > cfa;
 }
 
-/* From 3.4.7 on, that function's table goes on after its epilogue with the record at the SP. */
-static bool is_stale_row(const struct pc_walk *walk, const struct pc_cfi_row *row) {
-    struct pc_cfi_rule link = row->registers[row->return_column];
-    return walk->input->arch == PC_ARCH_AARCH64 && row->cfa.kind == PC_CFI_REGISTER &&
-           row->cfa.operand == walk->abi->sp && link.kind == PC_CFI_OFFSET && link.operand >= 0;
-}
-
 static bool step_by_row(struct pc_walk *walk, const struct pc_cfi_row *row) {
     uint64_t cfa;
     if (walk->sp_is_floor)
         return pc_walk_stop(walk, PC_UNWIND_REGISTER);
-    if (is_stale_row(walk, row))
-        return pc_walk_stop(walk, PC_UNWIND_BAD_STEP);
     if (row->cfa.kind == PC_CFI_VAL_EXPRESSION) {
         if (!evaluate(walk, row->cfa, NULL, &cfa))
             return false;
@@ -188,7 +180,8 @@ static bool step_by_general_rule(struct pc_walk *walk, uint64_t address) {
                                          : pc_walk_stop(walk, PC_UNWIND_BAD_STEP);
     if (walk->input->frame_pointers_only && walk->after_call && !row->signal_frame)
         return pc_step_without_tables(walk, NULL);
-    return step_by_row(walk, row);
+    struct pc_cfi_row corrected;
+    return step_by_row(walk, pc_corrected_row(walk, address, row, &corrected));
 }
 
 static inline bool step(struct pc_walk *walk) {

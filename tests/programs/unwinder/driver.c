@@ -165,8 +165,8 @@ __asm__(".text\n.p2align 4\n.type false_root, %function\nfalse_root: .cfi_startp
 void borrows_a_frame(void (*function)(void), void *record);
 __asm__(".text\n.p2align 4\n.type borrows_a_frame, %function\nborrows_a_frame: .cfi_startproc\n"
         "stp x29, x30, [x1]\nmov x29, x1\n.cfi_def_cfa x29, 0\n.cfi_offset x29, 0\n"
-        ".cfi_offset x30, 8\nblr x0\nldp x29, x30, [x29]\nsub sp, sp, 16\nstp x30, x30, [sp]\n"
-        ".cfi_def_cfa sp, 0\nbrk 0\nadd sp, sp, 16\n"
+        ".cfi_offset x30, 8\nblr x0\nsub sp, sp, 16\nstp x30, x30, [sp]\n"
+        ".cfi_def_cfa sp, 0\nbrk 0\nldp x29, x30, [x29]\nbrk 0\nadd sp, sp, 16\n"
         "ret\n.cfi_endproc\n.size borrows_a_frame, . - borrows_a_frame");
 
 KEPT static void lends_its_frame(size_t size) {

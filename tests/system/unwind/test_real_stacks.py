@@ -70,10 +70,17 @@ def test_misleading_table_of_the_aarch64_signal_trampoline_hides_no_frame(toolch
 
 
 def test_a_call_like_libffis_that_takes_no_stack_is_unwound(toolchains):
-    call, epilogue = aarch64(toolchains).sample("borrowed-frame")
+    call, *epilogue = aarch64(toolchains).sample("borrowed-frame")
     callers = ["borrows_a_frame", "lends_its_frame", "main", "..."]
     assert (ours(call), call.end) == ([*CHAIN, *callers], "root")
-    assert (ours(epilogue), epilogue.end) == (["borrows_a_frame"], "bad-step")  # Its table lies.
+    assert [(ours(stack), stack.end) for stack in epilogue] == [(callers, "root")] * 2
+
+
+@pytest.mark.parametrize("name", ["glibc", "other"])
+def test_a_call_that_the_loader_is_binding_is_unwound(toolchains, name):
+    (stack,) = toolchains(name).sample("main", ["-Wl,-z,lazy"], subject="lazy.c")
+    callers = ["choose", "...", "outer", "run_subject", "main", "..."]
+    assert (ours(stack), stack.end) == (["sample_here", *callers], "root")
 
 
 @pytest.mark.skipif(ARCH != "x86_64", reason="it needs the trap flag and a real vDSO")
