@@ -28,6 +28,7 @@
 #define POLL_INTERVAL (8 * PC_MILLISECOND)
 #define POLL_INTERVAL_PER_THREAD (100 * PC_MICROSECOND)
 #define SHORTEST_TICK PC_MILLISECOND
+#define THREAD_START_CPU (100 * PC_MICROSECOND)
 #define SLOWEST_TICK (10 * PC_MILLISECOND)
 #define NOTICE_INTERVAL (100 * PC_MILLISECOND)
 /* Whoever reads a window may not look back this far for the sample before it. */
@@ -102,12 +103,22 @@ bool pc_thread_is_running(const struct pc_thread *thread, int64_t cpu_ns) {
     return name_end && !strncmp(name_end, ") R", 3);
 }
 
+/* musl starts a thread with all signals blocked but its own three, as a program may block them
+ * too. So that mask passes only for a new thread that has hardly run and never slept. */
+static bool is_being_started_by_musl(const struct pc_thread *thread, const char *status) {
+    uint64_t unblocked = 7 * PC_LIBC_SIGNAL_BIT | PC_SIGNAL_BIT(SIGKILL) | PC_SIGNAL_BIT(SIGSTOP);
+    return threads.started && pc_status_field(status, "\nSigBlk:", 16) == ~unblocked &&
+           !pc_status_field(status, "\nvoluntary_ctxt_switches:", 10) &&
+           pc_thread_cpu(thread->tid) < THREAD_START_CPU;
+}
+
 /* A thread that blocks our signal gets no timer: a pending signal would later break its ppoll or
  * sigwait. If /proc cannot show the thread's own mask just now, it stays as it is. */
 static void arm_unless_blocked(struct pc_thread *thread, const char *status, bool must_decide) {
     enum pc_mask mask =
         threads.signal ? pc_mask_of(thread->tid, status, threads.signal) : PC_MASK_OPEN;
-    if (mask == PC_MASK_BLOCKS && pc_is_resuming(thread->tid))
+    if (mask == PC_MASK_BLOCKS &&
+        (pc_is_resuming(thread->tid) || is_being_started_by_musl(thread, status)))
         mask = PC_MASK_MOMENTARY;
     thread->mask.unsure = mask == PC_MASK_MOMENTARY || (mask == PC_MASK_WAKING && must_decide);
     thread->slot->may_call = pc_seccomp_same_filters(status);
