@@ -6,6 +6,7 @@ import os
 import platform
 import subprocess
 import sys
+import sysconfig
 import tempfile
 from argparse import Namespace
 from collections.abc import Callable, Iterator
@@ -31,6 +32,7 @@ _TIMEOUT_SECONDS = 60
 _NEARLY_ALL = 0.9
 _KEPT_VARIABLES = ("PROFCORE_DEBUG_DIRS", "PROFCORE_PERF_TIMEOUT")
 _HEAP_CODES = ("heap-incomplete", "heap-hook-removed", "allocator-not-covered")
+_UNWIND_CODES = ("unwind-failed", "sp-outside-stack", "thread-not-sampled")
 _PERF_CODES = ("perf-unavailable", "perf-died", "perf-killed")
 
 
@@ -88,7 +90,7 @@ def _sampling() -> Iterator[Finding]:
 
     whole = quality.whole_stacks or 0
     observed = f"{whole:.0%} of stacks reach their root"
-    remedy = _remedy(profile, "unwind-failed", "sp-outside-stack", "thread-not-sampled")
+    remedy = _remedy(profile, *_UNWIND_CODES)
     yield Finding("unwinding", whole > _NEARLY_ALL, observed, remedy)
 
     named = quality.named_frames or 0
@@ -111,6 +113,10 @@ def _wall_time() -> Iterator[Finding]:
     remedy = _remedy(profile, "thread-not-sampled", "python-frames-unreadable")
     yield Finding("wall time", share > 0.5, f"{min(share, 1):.0%} of a sleep was seen", remedy)
 
+    whole = quality_of(profile._tables).whole_stacks or 0
+    observed = f"{whole:.0%} of a sleeping thread's stacks reach their root"
+    yield Finding("waiting stacks", whole > 0.5, observed, _remedy(profile, *_UNWIND_CODES))
+
 
 def _memory() -> Iterator[Finding]:
     profile = _record("allocate", memory="1")
@@ -124,7 +130,9 @@ def _memory() -> Iterator[Finding]:
 def _perf() -> Iterator[Finding]:
     profile = _record("call_kernel", perf="1")
     trouble = _remedy(profile, *_PERF_CODES)
-    observed = "it did not record; profcore needs 5.10 or later" if trouble else "it records"
+    observed = (
+        f"it {'did not record' if trouble else 'records'} (perf and Linux must be 5.10 or later)"
+    )
     yield Finding("perf", not trouble, observed, trouble)
     leaves = [sample.stack[-1] for sample in profile.samples]
     named = sum(leaf.kind is FrameKind.KERNEL and leaf.named for leaf in leaves)
@@ -156,12 +164,30 @@ def _findings() -> Iterator[Finding]:
             yield Finding(capability, False, "the trial failed", str(error))
 
 
+def _interpreter() -> str:
+    is_set = sysconfig.get_config_var
+    kinds = {
+        "free-threaded": is_set("Py_GIL_DISABLED"),
+        "debug": is_set("Py_DEBUG"),
+        "tail-calling": is_set("Py_TAIL_CALL_INTERP") or is_set("_Py_TAIL_CALL_INTERP"),
+    }
+    words = [platform.python_implementation(), platform.python_version()]
+    return " ".join([*words, *(kind for kind, applies in kinds.items() if applies)])
+
+
+def _system() -> str:
+    system = f"{platform.system()} {platform.release()} on {platform.machine()}"
+    # Before 3.14, `libc_ver` does not know musl.
+    is_musl = "musl" in (sysconfig.get_config_var("SOABI") or "")
+    libc = "musl" if is_musl else " ".join(platform.libc_ver()).strip()
+    return f"{system}, {libc}" if libc else system
+
+
 def doctor(flags: Namespace) -> int:
     """Only a machine that cannot record at all gives a status of 1."""
     style, status = Style(wants_color()), 0
-    python = f"{platform.python_implementation()} {platform.python_version()}"
-    system = f"{platform.system()} {platform.release()} on {platform.machine()}"
-    print(style.paint(f"profcore {profcore.__version__}, {python}, {system}", "bold"), end="\n\n")
+    heading = f"profcore {profcore.__version__}, {_interpreter()}, {_system()}"
+    print(style.paint(heading, "bold"), end="\n\n")
     for finding in _findings():
         verdict = style.paint(*(("yes", "green") if finding.works else ("no ", "yellow")))
         print(f"  {verdict}  {finding.capability:<14} {finding.observed}", flush=True)

@@ -1,5 +1,6 @@
 """`profcore doctor`."""
 
+import os
 import re
 import signal
 
@@ -21,6 +22,8 @@ def test_it_finds_what_works_and_what_killed_runs_left(run):
     found = verdicts(done.stdout)
     for capability in ("recording", "unwinding", "children", "wall time", "heap", "resident set"):
         assert found.pop(capability) == "yes", done.stdout
+    assert found.pop("waiting stacks") == "yes", done.stdout
+    assert done.stdout.splitlines()[0].endswith(os.confstr("CS_GNU_LIBC_VERSION"))
     assert set(found) == {"rate", "names", "perf", "kernel stacks"}
     assert "PROFCORE_RATE='fast' is ignored" in done.stderr
     assert f"profcore report {spool}" in done.stdout
