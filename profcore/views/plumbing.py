@@ -49,7 +49,7 @@ _WORKING_FAMILY = re.compile(
 # The functions behind methods and operators have lower-case names, as do these.
 _CALL_MACHINERY = re.compile(
     r"""
-    (\w*_)?((vector|va|fast|do)?call|CALL|trampoline|frame)(_|\b)
+    (\w*_)?((vector|va|fast|do)?call|CALL|trampoline|frame|descr_[gs]et)(_|\b)
     | slot_ | pymain_ | pyrun_ | run_(mod|eval_code_obj) | builtin_(exec|__import__)
     | binary_i?op | ternary_op | do_richcompare | gen_(send|iternext) | pymalloc_
     | (thread_run|pythread_wrapper|main|_start)\b | .*@plt$
