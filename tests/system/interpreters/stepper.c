@@ -72,6 +72,16 @@ bool pc_read_in_handler(uint64_t address, void *out, size_t size) {
     return pc_safe_read(address, out, size);
 }
 
+/* The JIT is off. musl binds at once, so it needs even what is never called. */
+bool pc_jit_is_on(void) {
+    return false;
+}
+
+uint32_t pc_jit_line(const struct pc_code *code, uint64_t executor, uint64_t address,
+                     int64_t time_ns) {
+    abort();
+}
+
 /* Flattened, so that the code for native frames drops out, with all that it needs. */
 __attribute__((flatten)) static void on_step(int number, siginfo_t *info, void *context) {
     greg_t *registers = ((ucontext_t *)context)->uc_mcontext.gregs;
