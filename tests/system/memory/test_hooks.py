@@ -90,6 +90,7 @@ def test_errno_and_failures_are_as_ever(run):
             except MemoryError:
                 return True
         library = allocators()
+        library.fails_as_ever(1)  # On musl, the first throw allocates a table.
         """
     body = """
         hand_over(changes=library.count_changes_of_errno(20_000, 16 * KiB))
