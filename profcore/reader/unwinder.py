@@ -84,5 +84,8 @@ class _Space:
         entry = self._loaded(code_index)
         return FramePointer(lib.pc_offline_frame_pointer(entry, address, after_call))
 
+    def without_signature(self, link: int) -> int:
+        return int(lib.pc_offline_without_signature(link))
+
     def link(self, code_index: int, pc: int, link: int) -> Link:
         return Link(lib.pc_offline_link(self._loaded(code_index), pc, link))

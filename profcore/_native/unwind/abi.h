@@ -15,10 +15,12 @@ struct pc_abi {
     uint64_t address_mask; /* takes the signature off a return address */
 };
 
+/* Constant once the library is loaded. */
+extern struct pc_abi pc_aarch64_abi;
+
 static inline const struct pc_abi *pc_abi_of(enum pc_arch arch) {
     static const struct pc_abi x86_64 = {7, 6, 16, 128, 0x0000f048, UINT64_MAX};
-    static const struct pc_abi aarch64 = {31, 29, 30, 0, 0x3ff80000, UINT64_MAX >> 16};
-    return arch == PC_ARCH_X86_64 ? &x86_64 : &aarch64;
+    return arch == PC_ARCH_X86_64 ? &x86_64 : &pc_aarch64_abi;
 }
 
 static inline bool pc_register_value(const struct pc_registers *registers, uint64_t column,

@@ -118,6 +118,10 @@ enum pc_frame_pointer pc_offline_frame_pointer(const struct pc_offline_code *cod
                : PC_FRAME_POINTER_OTHER;
 }
 
+uint64_t pc_offline_without_signature(uint64_t link) {
+    return link & pc_abi_of(PC_ARCH_AARCH64)->address_mask;
+}
+
 enum pc_link pc_offline_link(const struct pc_offline_code *code, uint64_t pc, uint64_t link) {
     struct pc_code_range range = range_of(code);
     if (!range.image || range.image->arch != PC_ARCH_AARCH64)

@@ -49,6 +49,7 @@ void pc_offline_unwind(struct pc_offline_stack *stack);
 /* What the frame pointer register holds at `address`. */
 enum pc_frame_pointer pc_offline_frame_pointer(const struct pc_offline_code *code, uint64_t address,
                                                bool after_call);
+uint64_t pc_offline_without_signature(uint64_t link);
 /* What aarch64's link register, whose value is `link`, holds in the leaf. */
 enum pc_link pc_offline_link(const struct pc_offline_code *code, uint64_t pc, uint64_t link);
 /* cffi: end */

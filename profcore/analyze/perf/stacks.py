@@ -26,7 +26,6 @@ from profcore.symbols.processes import ProcessView, find_by_time
 
 _NO_FILE = ("//anon", "/dev/zero", "/anon_hugepage", "/memfd:", "/SYSV")
 _OUR_EXTENSION = "/profcore/_native/_core."
-_WITHOUT_SIGNATURE = 2**48 - 1
 
 
 class UserStack(NamedTuple):
@@ -118,6 +117,11 @@ class _Space:
         gap = () if reached_root else (causes.TRUNCATED if truncated else causes.NO_RULE,)
         return self._unwound_stack((*addresses, *gap), tuple(addresses))
 
+    def link(self, registers: dict[int, int]) -> int:
+        if LINK is None or self._unwinder is None:
+            return 0
+        return self._unwinder.without_signature(registers.get(LINK, 0))
+
     def _follow(self, chain: tuple[int, ...], link: int = 0) -> UserStack:
         entries = self._chains.trusted(chain, link)
         return self._stack(entries, [*chain, *(at for at in entries if isinstance(at, int))])
@@ -177,5 +181,6 @@ class UserStacks:
         if sample.stack and PC in registers and SP in registers:
             return space.unwound(registers, sample.stack)
         chain = sample.user or ((registers[PC],) if PC in registers else ())
-        link = registers.get(LINK, 0) & _WITHOUT_SIGNATURE if LINK else 0
-        return space.followed(chain, link)  # It is empty for a process that is ending.
+        return space.followed(
+            chain, space.link(registers)
+        )  # It is empty for a process that is ending.
