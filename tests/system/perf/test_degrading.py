@@ -227,7 +227,7 @@ def test_too_few_descriptors_are_named_and_the_program_can_still_open_files(run)
         resource.setrlimit(resource.RLIMIT_NOFILE, (64, 64))
         resource.setrlimit(resource.RLIMIT_MEMLOCK, (0, 0))
         done = threading.Event()
-        for _ in range(300):
+        for _ in range(max(300, 600 // os.cpu_count())):  # As root, perf adds 1,000 to its limit.
             threading.Thread(target=done.wait, daemon=True).start()
         start()
         files = [open("/dev/null") for _ in range(40)]

@@ -1,5 +1,6 @@
 import os
 import platform
+import re
 import sys
 
 import pytest
@@ -58,12 +59,14 @@ def test_each_kind_of_wait_gets_its_time(run, native):
     assert running.total_seconds("computes") == about(0.1)
     assert running.total_seconds("sleeps") < 0.01
     assert profile.filter(tid=result.pid).total_seconds() == about_wall(profile.duration_seconds)
-    for name, call in {"sleeps": "nanosleep", "selects": "select", "reads": "recv"}.items():
+    # On aarch64, recv jumps to glibc's __syscall_cancel from 2.41 on, and so leaves no frame.
+    calls = {"sleeps": "nanosleep", "selects": "select", "reads": "recv|^__syscall_cancel$"}
+    for name, call in calls.items():
         sample = longest(profile, name)
         assert sample.state == "waiting"
         assert sample.complete, profile.report()
         assert names(sample, "python") == ["<module>", name]
-        assert any(call in frame for frame in names(sample, "native")) == native
+        assert any(re.search(call, frame) for frame in names(sample, "native")) == native
 
 
 def test_cpu_mode_has_no_waiting_and_suggests_wall_mode(run):
