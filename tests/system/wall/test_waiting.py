@@ -1,5 +1,4 @@
 import os
-import platform
 import re
 import sys
 
@@ -154,12 +153,12 @@ def test_threads_that_wait_for_work_are_folded_and_stuck_ones_are_named(run, nat
         time.sleep(0.5)
         """
     result = run.record(
-        "time.sleep(0.3); hand_over(so_far=session.snapshot()); os._exit(0)",
+        "time.sleep(1); hand_over(so_far=session.snapshot()); os._exit(0)",
         setup=setup,
         options=f"{WALL}, native={native}",
     )
     report = result.so_far.report()
-    assert "Left out: 6 threads idle throughout" in report
+    assert "Left out: 6 threads idle throughout" in report, report
     assert [name for name in result.stuck if f" {name} " not in report] == []
 
 
@@ -198,7 +197,6 @@ def test_a_native_thread_waits_with_its_whole_stack(run, waits_library):
     assert sample.complete
 
 
-@pytest.mark.skipif(platform.machine() != "x86_64", reason="aarch64 finds frames by the SP")
 def test_a_frame_of_unknown_size_ends_the_native_frames_and_nothing_is_guessed(run, waits_library):
     profile = run.record(
         "waits()",
