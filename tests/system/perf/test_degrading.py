@@ -223,11 +223,13 @@ def test_perf_records_under_a_filter_that_lets_it(run):
 
 def test_too_few_descriptors_are_named_and_the_program_can_still_open_files(run):
     profile = run("""
-        import resource
+        import ctypes, resource
+        PR_CAPBSET_DROP = CAP_SYS_RESOURCE = 24  # With that right, perf would raise the limit.
+        ctypes.CDLL(None).prctl(PR_CAPBSET_DROP, CAP_SYS_RESOURCE, 0, 0, 0)
         resource.setrlimit(resource.RLIMIT_NOFILE, (64, 64))
         resource.setrlimit(resource.RLIMIT_MEMLOCK, (0, 0))
         done = threading.Event()
-        for _ in range(max(300, 600 // os.cpu_count())):  # As root, perf adds 1,000 to its limit.
+        for _ in range(300):
             threading.Thread(target=done.wait, daemon=True).start()
         start()
         files = [open("/dev/null") for _ in range(40)]
