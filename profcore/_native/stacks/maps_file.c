@@ -12,6 +12,7 @@
 struct line {
     struct pc_mapped_file file;
     bool is_executable;
+    bool is_gap; /* the loader leaves the file mapped, without access, between its segments */
 };
 
 bool pc_has_file(const struct pc_mapped_file *file) {
@@ -41,6 +42,7 @@ static bool parse(char *at, struct line *line) {
     if (strlen(at) < sizeof " r-xp 0 0:0 0")
         return false;
     line->is_executable = at[3] == 'x';
+    line->is_gap = !strncmp(at, " ---", 4);
     file->offset = strtoull(at + 5, &at, 16);
     if (!(at = strchr(at + 1, ' ')))
         return false;
@@ -63,7 +65,7 @@ static bool parse_all(char *text, struct pc_buffer *lines) {
             first_of_file = *file;
         if (pc_has_file(file) && file->inode == first_of_file.inode)
             file->header = first_of_file.start;
-        if (!pc_buffer_add(lines, &line, sizeof line))
+        if (!line.is_gap && !pc_buffer_add(lines, &line, sizeof line))
             return false;
     }
     return true;

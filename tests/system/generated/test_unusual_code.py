@@ -80,6 +80,7 @@ def test_a_library_with_more_code_without_tables_than_is_copied_is_unwound(run, 
         ("whole", "during", "separate-code"),
         ("part", "during", "noseparate-code"),
         ("remap", "during", "separate-code"),
+        ("whole", "before", "separate-code,-z,max-page-size=65536"),  # gaps, as on aarch64
     ],
 )
 def test_text_that_was_moved_to_anonymous_memory_keeps_its_names(run, driver, part, when, layout):
