@@ -65,6 +65,8 @@ class ProcessSamples:
         self._running_by_tid: dict[int, list[Weighed]] = defaultdict(list)
         self.running: dict[int, list[Weighed]] = {}
         """By the thread's serial, in order of time."""
+        self.looks: dict[int, list[RawSample]] = defaultdict(list)
+        """By the thread's id, those beside signals, whether they got any time or not."""
         self.waiting: list[Weighed] = []
         self.places: list[RawSample] = []
         """Where the Python threads were while workers ran."""
@@ -100,6 +102,8 @@ class ProcessSamples:
             samples.sort(key=itemgetter(_TIME))
             self.running[serial] = self._weigh(samples)
             self._running_by_tid[self.spool.threads[serial].tid] += self.running[serial]
+            looks = (sample for sample in samples if sample[_KIND] == layout.EXTRA_LOOK)
+            self.looks[self.spool.threads[serial].tid] += looks
             self._find_startup(serial, samples[0])
 
     def _take_weightless(self, sample: RawSample) -> None:

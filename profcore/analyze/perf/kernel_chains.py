@@ -142,7 +142,7 @@ def _split_group(ticks: list[Tick], samples: list[PerfSample]) -> Iterator[tuple
             part = sum(tick.weight for tick in own) / total
             if part and nearby and streak:
                 streaks[ticks[0] if is_alone else streak].append((own, nearby))
-            elif part and len(own) >= _too_many_to_escape(len(nearby), len(block)):
+            elif part and len(own) >= too_many_to_escape(len(nearby), len(block)):
                 # Some samples must be this stack's, or even what they all share is another's.
                 part = _wilson_lower_bound(part, 1 / (1 / len(block) + 1 / len(nearby)))
                 yield from _distribute(own, _shares(nearby, part))
@@ -155,7 +155,7 @@ def _split_streak(
 ) -> Iterator[tuple[Tick, Split]]:
     """The ticks are all of one stack. Yields nothing if they prove no frame at all."""
     leaves = Counter(sample.chain for _, samples in blocks for sample in samples)
-    enough = _too_many_to_escape(sum(len(ticks) for ticks, _ in blocks), leaves.total())
+    enough = too_many_to_escape(sum(len(ticks) for ticks, _ in blocks), leaves.total())
     through = _prefix_counts(leaves)
 
     def proved(chain: Chain) -> Prefix:
@@ -171,7 +171,7 @@ def _split_streak(
         yield from _distribute(ticks, {prefix: n / len(samples) for prefix, n in counts.items()})
 
 
-def _too_many_to_escape(others: int, total: int) -> int:
+def too_many_to_escape(others: int, total: int) -> int:
     """The fewest of `total` samples that cannot all have hit a caller that the `others` missed.
 
     One kind are ticks and the other perf samples. Both sample the same time, so each hit of a

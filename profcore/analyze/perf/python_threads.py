@@ -21,6 +21,7 @@ from profcore.analyze.perf.kernel_chains import (
     Tick,
     split_ticks,
 )
+from profcore.analyze.perf.look_entries import entries_of_looks, site_of_look
 from profcore.analyze.perf.records import Attr, Sample
 from profcore.analyze.perf.stacks import UserStack
 from profcore.analyze.perf.unwinding import IS_AARCH64, PC, SP
@@ -34,12 +35,9 @@ from profcore.model.tables import ROOT, TablesBuilder
 from profcore.model.values import FrameKind, State
 from profcore.spool import layout
 
-_AMOUNT, _DETAIL, _NODE, _THREAD, _KIND = 2, 3, 5, 6, 7
+_TIME, _AMOUNT, _DETAIL, _NODE, _THREAD, _KIND = 0, 2, 3, 5, 6, 7
 _PC_BITS = 48
 _ARGUMENTS = (SP, 8, 2) if IS_AARCH64 else (SP, 5, 3)
-_LONGEST_PREEMPTION_NS = 50_000_000
-_RUN = 4
-"""So many samples in a row seldom hit a site that has under a third of the time."""
 _SURELY_SAMPLED = 50
 """A thread that ran for so many of perf's periods and has no sample was not being recorded."""
 _KERNEL_UNKNOWN = note("kernel frames unknown")
@@ -59,25 +57,6 @@ def _entry_of(sample: Sample, attr: Attr) -> KernelEntry | None:
     for number in _ARGUMENTS:
         digest = (digest + sample.registers[number]) * 0x9E3779B97F4A7C15 % 2**64
     return KernelEntry(pc, digest >> _PC_BITS)
-
-
-def _entry_at(time_ns: int, samples: Sequence[PerfSample]) -> KernelEntry | None:
-    """A look has no registers. It was in a call if perf's samples on both sides of it were."""
-    after = bisect_left(samples, time_ns, key=attrgetter("time_ns"))
-    if not 0 < after < len(samples):
-        return None
-    first, second = samples[after - 1 : after + 1]
-    # They are one period of CPU time apart, however long the thread lacked a processor.
-    is_near = second.time_ns - first.time_ns < 2 * second.period + _LONGEST_PREEMPTION_NS
-    return first.entry if is_near and first.entry == second.entry else None
-
-
-def _site_at(time_ns: int, samples: Sequence[PerfSample]) -> int | None:
-    """The instruction that a look was at, if a run of perf's samples around it all were."""
-    after = bisect_left(samples, time_ns, key=attrgetter("time_ns"))
-    around = samples[max(after - _RUN // 2, 0) : after + _RUN // 2]
-    sites = {sample.entry and sample.entry.pc for sample in around}
-    return sites.pop() if len(around) == _RUN and len(sites) == 1 else None
 
 
 class _CounterSample(NamedTuple):
@@ -140,12 +119,14 @@ class PythonThreads:
     def _split_ticks(self, tid: int, spans: list[Span], tick_ns: int) -> None:
         ticks, shown = [], []
         clock = sorted(self._clock[tid], key=attrgetter("time_ns"))
+        looks = sorted((raw[_TIME], raw[_NODE]) for raw in self.samples.looks[tid])
+        entries = entries_of_looks(looks, clock)
         for previous_ns, (time_ns, weight_ns, raw) in self._rows_in(tid, spans):
             if raw[_KIND] in _TICKS:
                 arguments, pc = divmod(raw[_DETAIL], 1 << _PC_BITS)
                 entry: KernelEntry | None = KernelEntry(pc, arguments)
             else:
-                entry = _entry_at(time_ns, clock) if raw[_KIND] == layout.EXTRA_LOOK else None
+                entry = entries.get(time_ns) if raw[_KIND] == layout.EXTRA_LOOK else None
             if entry and weight_ns > 0:
                 node, traits = self.samples.stacks[raw[_NODE]]
                 ticks.append(Tick(time_ns, previous_ns, raw[_AMOUNT], weight_ns, node, entry))
@@ -228,5 +209,5 @@ class PythonThreads:
         leaf = [self._builder.node_frame[node]] if node != ROOT else []
         site = raw[_DETAIL] % (1 << _PC_BITS) if raw[_KIND] in _TICKS else self._site(leaf)
         if raw[_KIND] == layout.EXTRA_LOOK:
-            site = _site_at(time_ns, clock) or site
+            site = site_of_look(time_ns, clock) or site
         return OwnSample(time_ns, site, node, bisect_left(self.samples.coverage.spans, (time_ns,)))

@@ -69,7 +69,10 @@ def test_kernel_frames_stand_under_the_python_caller_and_add_no_time(run, kernel
     assert not codes(profile) & {"uncaptured-child", "kernel-hidden", "thread-not-sampled"}
 
 
-def test_reads_of_two_files_in_quick_turns_keep_their_own_kernel_frames(run, kernel):
+@pytest.mark.parametrize("signals", ["auto", "user"])
+def test_reads_of_two_files_in_quick_turns_keep_their_own_kernel_frames(run, kernel, signals):
+    run.variables["PROFCORE_SIGNALS"] = signals
+    has_ticks = (signals, ARCH) == ("auto", "x86_64")  # Looks cannot tell such calls apart.
     profile = run("""
         zero, noise = (open(f"/dev/{name}", "rb", buffering=0) for name in ("zero", "urandom"))
         large, small = bytearray(1 << 20), bytearray(1 << 14)
@@ -87,7 +90,7 @@ def test_reads_of_two_files_in_quick_turns_keep_their_own_kernel_frames(run, ker
     drivers = {"from_zero": ZERO, "from_noise": NOISE}
     for caller, other in permutations(drivers):
         seen = {name for s in profile.samples if caller in names(s) for name in names(s, "kernel")}
-        assert seen & drivers[caller]
+        assert seen & drivers[caller] or not has_ticks
         assert not seen & drivers[other]
     assert weight(profile, lambda s: "[kernel frames unknown]" in names(s)) < 0.2
 
