@@ -131,6 +131,7 @@ def test_outcomes_do_not_change(suite):
 
 
 def test_without_flag_or_variable_it_loads_nothing(run):
+    del run.variables["PROFCORE_SYMBOL_CACHE"]
     (run.cwd / "test_off.py").write_text(
         "import os, sys, pytest\n"
         "@pytest.mark.profcore\n"
@@ -236,6 +237,7 @@ def test_interrupted_suite_is_saved(run, suite):
 
 
 def test_sessions_in_one_process_stay_apart_and_leave_nothing(run):
+    del run.variables["PROFCORE_SYMBOL_CACHE"]
     (run.cwd / "test_two.py").write_text("def test_a(): pass\ndef test_b(): pass\n")
     source = f"""
         import pytest
