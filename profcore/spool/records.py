@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from operator import sub
 from typing import NamedTuple
 
+from profcore.options import real
 from profcore.spool import layout
 
 RawSample = tuple[int, int, int, int, int, int, int, int, int, int]
@@ -122,7 +123,7 @@ def text(data: bytes) -> str:
 def parse_module(payload: bytes) -> tuple[int, Module]:
     """The id is 0 for a library that is only listed."""
     id, flags, id_size, id_bytes, inode, size, mtime, fd = layout.MODULE_HEAD.unpack_from(payload)
-    path = payload[layout.MODULE_HEAD.size :].decode(errors="surrogateescape")
+    path = real.fsdecode(payload[layout.MODULE_HEAD.size :])
     build_id, identity = id_bytes[:id_size].hex(), (inode, size, mtime) if inode else None
     copy = f"{build_id}-{inode}-{size}-{mtime}.elf" if build_id or inode else None
     return id, Module(path, build_id or None, identity, copy, flags, fd)

@@ -57,7 +57,10 @@ class SymCache:
 
     def places(self, address: int) -> Places:
         found = reversed(self._cache.lookup(address))
-        return tuple(Place.of(each.symbol, each.full_path, each.line) for each in found)
+        return tuple(
+            Place.of(each.symbol, real.fsdecode((each.full_path or "").encode()), each.line)
+            for each in found
+        )
 
 
 def _stored_path(elf: Elf) -> str | None:

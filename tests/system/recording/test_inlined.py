@@ -114,3 +114,12 @@ def test_cython_has_its_own_names_and_lines_and_no_false_recursion(run, flags):
     if "-g" in flags:
         assert f"kernels.pyx:{line_of(source, 'mixing')} " in own_lines(profile)
         assert "# mixing" in own_lines(profile)
+
+
+def test_a_folder_with_accents_is_read_in_an_ascii_locale(run):
+    (folder := run.cwd / "café").mkdir()
+    shutil.copy(PROGRAMS / "stages.cc", folder)
+    build_stages(folder / "libstages.so", "g++", folder=folder)
+    ascii_only = {"LC_ALL": "C", "PYTHONUTF8": 0, "PYTHONCOERCECLOCALE": 0}
+    profile = run.record(RUN, setup=SETUP, cwd=folder, **ascii_only).profile
+    assert "0x9E3779B97F4A7C15" in own_lines(profile)
