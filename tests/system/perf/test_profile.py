@@ -97,7 +97,7 @@ def test_reads_of_two_files_in_quick_turns_keep_their_own_kernel_frames(run, ker
 
 def test_a_python_child_gets_kernel_frames_and_is_counted_once(run, kernel):
     profile = run("""
-        code = "from perf_workloads import *; read_zero(0.4); print(time.process_time())"
+        code = "from perf_workloads import *; read_zero(0.4, 4 << 20); print(time.process_time())"
         start()
         output = subprocess.check_output([sys.executable, "-c", code])
         stop()
