@@ -135,8 +135,9 @@ NO_KERNEL_TICKS = capture(
 NO_NATIVE = capture(
     "frames-unknown",
     "Time that no signal showed was placed from outside the thread, so it has Python frames alone. "
-    "The kernel's ticks miss time on an overloaded machine and in a loop that runs in step with "
-    "them. Leave a processor free, or change the loop's pace a little.",
+    "On aarch64 that is all time in the kernel, and perf=True shows more of it. Elsewhere the "
+    "kernel's ticks miss time on an overloaded machine and in a loop that runs in step with them. "
+    "Leave a processor free, or change the loop's pace a little.",
 )
 STALE_COPY = capture(
     "frames-unknown",
