@@ -16,6 +16,7 @@ _DEPENDENCIES = {
     "attrs": "attr/_make.py",
     "elftools": "elftools/elf",
     "pycxxfilt": "pycxxfilt/__init__.py",
+    "backports": "backports/zstd",
     "symbolic": "symbolic/symcache.py",
 }
 """Each with something that only its true folder holds."""
@@ -65,7 +66,7 @@ def _is_original(name: str, spec: object, standard: list[str]) -> bool:
     if origin in ("built-in", "frozen") or not folders:  # A dependency may be in a zip file.
         return True
     if not isinstance(origin, str):
-        return False
+        return name == "backports" and spec is not None  # It is a namespace package.
     starts = (f"{real.abspath(folder)}/{name}{end}" for folder in folders for end in "./")
     return real.abspath(origin).startswith(tuple(starts))
 

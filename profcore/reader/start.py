@@ -8,7 +8,7 @@ import os
 import sys
 from importlib.util import module_from_spec, spec_from_file_location
 
-_PACKAGES = ("attrs", "cffi", "elftools", "pycxxfilt")
+_PACKAGES = ("attrs", "backports/zstd", "cffi", "elftools", "pycxxfilt")
 _DEPENDENCIES = (*(f"{name}/__init__.py" for name in _PACKAGES), "symbolic/symcache.py")
 
 

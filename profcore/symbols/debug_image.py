@@ -6,7 +6,9 @@ place of an inlined function's, and nothing can change under them.
 
 from __future__ import annotations
 
+import io
 import struct
+import sys
 import zlib
 from collections.abc import Mapping
 
@@ -44,15 +46,28 @@ def unpacked_size(elf: Elf) -> int:
     return total
 
 
-def _without_discarded_code(section: Section, lines: bytes) -> tuple[Section, bytes]:
-    """Linkers move its rows to address 0, from where a long function's reach into live code."""
+def _unpacked(section: Section, content: bytes) -> bytes:
+    """No more than the size that it states, which `unpacked_size` has counted."""
     if section.flags & SHF_COMPRESSED:
-        method, size = _COMPRESSION.unpack_from(lines)
-        if method != _ZLIB:
-            return section, lines
-        lines = zlib.decompressobj().decompress(lines[_COMPRESSION.size :], size + 1)
-    moved = lines.replace(_SET_ADDRESS + bytes(8), _SET_ADDRESS + _NOWHERE)
-    return section._replace(flags=section.flags & ~SHF_COMPRESSED), moved
+        (method, size), body = _COMPRESSION.unpack_from(content), content[_COMPRESSION.size :]
+    elif section.name.startswith(b".z"):
+        (method, size), body = (_ZLIB, int.from_bytes(content[4:12], "big")), content[12:]
+    else:
+        return content
+    if method == _ZLIB:
+        return zlib.decompressobj().decompress(body, size + 1)
+    if sys.version_info >= (3, 14):
+        from compression import zstd
+    else:
+        from backports import zstd
+    with zstd.ZstdFile(io.BytesIO(body)) as stream:
+        return stream.read(size + 1)
+
+
+def _without_discarded_code(section: Section, content: bytes) -> tuple[Section, bytes]:
+    """Linkers move its rows to address 0, from where a long function's reach into live code."""
+    moved = _unpacked(section, content).replace(_SET_ADDRESS + bytes(8), _SET_ADDRESS + _NOWHERE)
+    return section._replace(name=b".debug_line", flags=section.flags & ~SHF_COMPRESSED), moved
 
 
 def debug_image(elf: Elf, more: Mapping[bytes, bytes] = {}) -> bytes:
@@ -80,7 +95,7 @@ def debug_image(elf: Elf, more: Mapping[bytes, bytes] = {}) -> bytes:
         for section in _sections(elf):
             stream.seek(section.offset)
             content = stream.read(section.size)
-            if section.name == b".debug_line":
+            if section.name.endswith(b"debug_line"):
                 section, content = _without_discarded_code(section, content)
             add(section.name, _SHT_PROGBITS, content, section)
     for name, content in more.items():

@@ -70,18 +70,30 @@ def test_a_relative_source_is_placed_where_the_compiler_ran(tmp_path, compiler, 
     assert (str(WORK), hot) in lines(load(path), functions(path)["hidden"]).values()
 
 
-@pytest.mark.parametrize("debug", ["-g", "-g -gz"])
-@pytest.mark.parametrize("linker", ["bfd", "lld"])
-def test_lines_of_discarded_code_are_not_given_to_live_code(tmp_path, linker, debug):
-    require(f"ld.{linker}")
-    source = tmp_path / "dead.c"
+def with_discarded_code(folder, *flags):
+    source = folder / "dead.c"
     body = "sink += sink;\n" * 1000
     source.write_text(
         "volatile int sink; int live(void) { return sink; }\n"
         f'__attribute__((visibility("hidden"))) void dead(void) {{\n{body}}}'
     )
-    flags = *debug.split(), "-ffunction-sections", "-Wl,--gc-sections", f"-fuse-ld={linker}"
-    path = build(tmp_path / "dead.so", *flags, source=source)
+    flags += "-ffunction-sections", "-Wl,--gc-sections"
+    return build(folder / "dead.so", *flags, source=source), source
+
+
+@pytest.mark.parametrize("debug", ["-g", "-g -gz"])
+@pytest.mark.parametrize("linker", ["bfd", "lld"])
+def test_lines_of_discarded_code_are_not_given_to_live_code(tmp_path, linker, debug):
+    require(f"ld.{linker}")
+    path, source = with_discarded_code(tmp_path, *debug.split(), f"-fuse-ld={linker}")
+    found = lines(load(path), range(0x12000))
+    assert found == dict.fromkeys(functions(path)["live"], (str(source), 1))
+
+
+@pytest.mark.parametrize("compression", ["zlib", "zlib-gnu", "zstd"])
+def test_nor_are_they_from_compressed_tables(tmp_path, compression):
+    path, source = with_discarded_code(tmp_path, "-g")
+    tool("objcopy", f"--compress-debug-sections={compression}", path)
     found = lines(load(path), range(0x12000))
     assert found == dict.fromkeys(functions(path)["live"], (str(source), 1))
 
