@@ -19,7 +19,7 @@ from profcore.spool import layout, wrappers
 from profcore.spool.file import Module, Spool
 from profcore.spool.records import Code, Labels
 from profcore.symbols import JitMap, LibraryFile, Location, NativeFrames, Symbolizer
-from profcore.symbols.frames import EVALUATOR as EVALUATOR
+from profcore.symbols.frames import EVALUATOR
 from profcore.symbols.jit import registered_name
 from profcore.symbols.processes import ProcessView
 

@@ -58,7 +58,7 @@ static bool read_origin(void *source, uint64_t position, void *out, size_t size)
     const struct origin *origin = source;
     struct stat now;
     if (origin->fd < 0)
-        return pc_safe_read(origin->header + position, out, size);
+        return pc_read_loaded((void *)origin->header, position, out, size);
     return position <= INT64_MAX &&
            pread(origin->fd, out, size, (off_t)position) == (ssize_t)size &&
            fstat(origin->fd, &now) == 0 &&

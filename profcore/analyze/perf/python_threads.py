@@ -26,7 +26,7 @@ from profcore.analyze.perf.records import Attr, Sample
 from profcore.analyze.perf.stacks import UserStack
 from profcore.analyze.perf.unwinding import IS_AARCH64, PC, SP
 from profcore.analyze.samples import ProcessSamples
-from profcore.analyze.stacks import EVALUATOR, note
+from profcore.analyze.stacks import note
 from profcore.analyze.weights import Weighed
 from profcore.model.context import Context
 from profcore.model.series import Series
@@ -34,6 +34,7 @@ from profcore.model.spans import Span
 from profcore.model.tables import ROOT, TablesBuilder
 from profcore.model.values import FrameKind, State
 from profcore.spool import layout
+from profcore.symbols.frames import EVALUATOR
 
 _TIME, _AMOUNT, _DETAIL, _NODE, _THREAD, _KIND = 0, 2, 3, 5, 6, 7
 _PC_BITS = 48
